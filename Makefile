@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/product
+	$(BIN)/tss demo
+
+test: .venv/extras
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+lint: .venv/extras
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/product: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/extras: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[timm,dev]'
+	touch $@ .venv/product

@@ -1,0 +1,1 @@
+"""Turns what a run stored into text that people read."""

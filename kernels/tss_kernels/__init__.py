@@ -1,0 +1,1 @@
+"""Warp, path-speed and interpolation-error kernels."""

@@ -1,0 +1,1 @@
+"""Certified robustness of image classifiers to semantic transformations."""

@@ -1,0 +1,13 @@
+"""The one exception that users are meant to see."""
+
+
+class InputError(ValueError):
+    """A user's mistake. The message names the cause and stands without a traceback."""
+
+
+def one_line(error: BaseException, limit: int = 400) -> str:
+    """Someone else's exception, short enough to quote inside a message or a table cell."""
+    text = " ".join(str(error).split())
+    if not isinstance(error, InputError):
+        text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return text if len(text) <= limit else text[: limit - 1] + "…"

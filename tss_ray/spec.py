@@ -1,0 +1,73 @@
+"""The base of every settings section: frozen, strict about keys, and clear about what is wrong."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from tss_ray.errors import InputError
+
+
+def _refuse_yes_and_no(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"needs a number, not {str(value).lower()}")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_refuse_yes_and_no)]
+Whole = Annotated[int, BeforeValidator(_refuse_yes_and_no)]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}; {suggest(str(key), cls.model_fields)}")
+        return given
+
+    @classmethod
+    def parse(cls, given: Any, section: str = "") -> Self:
+        """Validate `given`, turning the first problem into an InputError that names the setting."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise InputError(_describe(error.errors()[0], section)) from None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that is not among `known`."""
+    choices = list(known)
+    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(choices)}"
+
+
+def resolve_path(text: str | Path, base: Path) -> Path:
+    """An absolute path, with `~` and `$NAME` expanded and a relative path taken from `base`."""
+    expanded = os.path.expandvars(str(text))
+    path = Path(os.path.normpath(base.absolute() / Path(expanded).expanduser()))
+    unset = re.match(r"\$\{?([A-Za-z_]\w*)", expanded)
+    if unset and not path.exists():
+        raise InputError(f"{text}: the environment variable {unset[1]} is not set")
+    return path
+
+
+def _describe(problem: Mapping[str, Any], section: str) -> str:
+    where = ".".join(str(part) for part in (section, *problem["loc"]) if part != "")
+    given = repr(problem["input"]) if isinstance(problem["input"], str | int | float | None) else "that"
+    if problem["type"] == "value_error":
+        text = str(problem["ctx"]["error"])
+    elif problem["type"] == "missing":
+        text = "is missing"
+    elif problem["type"] == "model_type":
+        text = f"needs keys with values, not {given[:80]}"
+    else:
+        text = f"{problem['msg'].removeprefix('Input ')}, not {given[:80]}"
+    return f"{where}: {text}" if where else text
