@@ -1,0 +1,8 @@
+"""Loading and checking the classifiers that users bring."""
+
+from tss_ray.models.load import load_model
+from tss_ray.models.loaded import InputForm, LoadedModel
+from tss_ray.models.probe import probe_model
+from tss_ray.models.spec import ModelSpec
+
+__all__ = ["InputForm", "LoadedModel", "ModelSpec", "load_model", "probe_model"]

@@ -1,0 +1,100 @@
+"""Trying a model on a small batch, to learn its shape and to refuse one that no certificate would hold for."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from tss_ray.errors import InputError, one_line
+from tss_ray.models.loaded import LoadedModel
+from tss_ray.models.network import logits_of
+
+_BATCH = 4
+# Of the largest logit. Batches of one size round alike; another size may run other kernels.
+_SAME_SIZE_TOLERANCE = 1e-5
+_OTHER_SIZE_TOLERANCE = 1e-2
+
+
+def probe_model(loaded: LoadedModel, size: tuple[int, int], prefer_channels: int) -> tuple[int, int]:
+    """The channels that the model takes at this image size, and its number of classes."""
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        images, output = _first_that_fits(loaded, size, prefer_channels)
+        logits = _checked_logits(output, _BATCH)
+        _refuse_dependence(loaded.module, images, logits)
+    classes = logits.shape[1]
+    if loaded.class_names is not None and len(loaded.class_names) != classes:
+        raise InputError(
+            f"the model has {classes} outputs but {len(loaded.class_names)} class names; "
+            "model.classes must name every output, in order"
+        )
+    return images.shape[1], classes
+
+
+def _first_that_fits(loaded: LoadedModel, size: tuple[int, int], prefer_channels: int) -> tuple[torch.Tensor, Any]:
+    convolutions = [layer.in_channels for layer in loaded.module.modules() if isinstance(layer, nn.Conv2d)]
+    counts = [loaded.form.channels] if loaded.form.channels else [prefer_channels, 3, 1, *convolutions[:1]]
+    errors: dict[int, Exception] = {}
+    for channels in dict.fromkeys(counts):
+        images = torch.rand(_BATCH, channels, *size, generator=torch.Generator().manual_seed(0))
+        try:
+            return images, loaded.module(images.clone())
+        except Exception as error:
+            errors[channels] = error
+    # With the wrong channels, the error says nothing about the size.
+    likeliest = convolutions[0] if convolutions and convolutions[0] in errors else counts[0]
+    raise InputError(
+        f"the model does not take {size[0]} × {size[1]} images with {' or '.join(map(str, errors))} channel(s); "
+        f"with {likeliest} it raised {one_line(errors[likeliest])}. Set data.resize or model.input_size to its size"
+    ) from errors[likeliest]
+
+
+def _checked_logits(output: Any, batch: int) -> torch.Tensor:
+    logits = logits_of(output)
+    if not isinstance(logits, torch.Tensor):
+        raise InputError(f"the model must return a tensor of logits, [batch, classes], not {type(logits).__name__}")
+    if logits.ndim != 2 or logits.shape[0] != batch or logits.shape[1] < 2:
+        hint = "; for one binary logit z, return [0, z]" if logits.shape in ((batch,), (batch, 1)) else ""
+        raise InputError(
+            f"the model must return logits of the shape [batch, classes], with at least two classes, "
+            f"but gave {list(logits.shape)} for a batch of {batch}{hint}"
+        )
+    if not logits.is_floating_point():
+        raise InputError(f"the model must return floating-point logits, not {logits.dtype}")
+    if bool((logits.isnan() | logits.isposinf()).any()):  # −inf is how a class is masked out
+        raise InputError("the model returns NaN or infinite logits; it must take any pixels, even outside [0, 1]")
+    return logits.clone()
+
+
+def _refuse_dependence(module: nn.Module, images: torch.Tensor, logits: torch.Tensor) -> None:
+    """Votes are independent draws only if each output is a function of its own input."""
+    if _differ(_run(module, images), logits, _SAME_SIZE_TOLERANCE):
+        raise InputError(
+            "the model gives different outputs for the same input, so it cannot be certified; "
+            "look for dropout or noise that stays on in eval mode, or state kept between calls"
+        )
+    trials = [(images[:1], 0, _OTHER_SIZE_TOLERANCE)]
+    for kept, companions in ((0, torch.zeros_like(images)), (_BATCH - 1, 0.5 + images.flip(0).round())):
+        companions[kept] = images[kept]
+        trials.append((companions, kept, _SAME_SIZE_TOLERANCE))
+    for batch, kept, tolerance in trials:
+        if _differ(_run(module, batch)[kept], logits[kept], tolerance):
+            raise InputError(
+                "the model's output for one image depends on the rest of its batch, so it cannot be certified; "
+                "look for batch norm without running statistics, or a mean taken over the whole batch"
+            )
+
+
+def _run(module: nn.Module, images: torch.Tensor) -> torch.Tensor:
+    try:
+        output = module(images.clone())
+    except Exception as error:
+        raise InputError(
+            f"the model must take any batch, whatever the rest of its batch holds, "
+            f"but one of {len(images)} raised {one_line(error)}"
+        ) from error
+    return _checked_logits(output, len(images))
+
+
+def _differ(first: torch.Tensor, second: torch.Tensor, tolerance: float) -> bool:
+    scale = float(second.nan_to_num(neginf=0).abs().max())
+    return first.shape != second.shape or not torch.allclose(first, second, rtol=0, atol=tolerance * scale)

@@ -1,0 +1,120 @@
+"""The `model:` section of a job."""
+
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tss_ray.errors import InputError, one_line
+from tss_ray.pixels import MAX_PIXELS
+from tss_ray.spec import Number, Spec, Whole, resolve_path
+
+
+class Source(NamedTuple):
+    kind: Literal["python", "timm", "torchvision", "file"]
+    location: str  # a path, or a library's name for the model
+    function: str = ""
+
+
+class ModelSpec(Spec):
+    source: str = Field(min_length=1)
+    weights: str | None = Field(default=None, min_length=1)
+    trust: bool = False
+    mean: tuple[Number, ...] | None = Field(default=None, min_length=1)
+    std: tuple[Number, ...] | None = Field(default=None, min_length=1)
+    input_size: tuple[Whole, Whole] | None = None
+    channels: Whole | None = Field(default=None, ge=1, le=1024)
+    classes: tuple[str, ...] | str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_source(cls, given: Any) -> Any:
+        return {"source": given} if isinstance(given, str | Path) else given
+
+    @field_validator("source", "weights", mode="before")
+    @classmethod
+    def _path_as_text(cls, given: Any) -> Any:
+        return str(given) if isinstance(given, Path) else given
+
+    @field_validator("mean", "std", mode="before")
+    @classmethod
+    def _one_for_all_channels(cls, given: Any) -> Any:
+        return [given] if isinstance(given, int | float | str) else given
+
+    @field_validator("std")
+    @classmethod
+    def _positive(cls, std: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if std is not None and min(std) <= 0:
+            raise ValueError(f"must be above 0, not {min(std):g}")
+        return std
+
+    @field_validator("input_size", mode="before")
+    @classmethod
+    def _square(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple) and len(given) != 2:
+            raise ValueError(f"needs one number or [height, width], not {len(given)} numbers")
+        return [given, given] if isinstance(given, int | float | str) else given
+
+    @field_validator("input_size")
+    @classmethod
+    def _within_limits(cls, size: tuple[int, int] | None) -> tuple[int, int] | None:
+        if size is not None and (min(size) < 1 or size[0] * size[1] > MAX_PIXELS):
+            raise ValueError(f"must be from 1 × 1 to 4096 × 4096 pixels, not {size[0]} × {size[1]}")
+        return size
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _names_as_text(cls, given: Any) -> Any:
+        if given is None or isinstance(given, str | Path):
+            return given and str(given)
+        if not isinstance(given, list | tuple):
+            raise ValueError("needs a list of names, or a text file with one name a line")
+        for name in given:
+            if isinstance(name, bool) or not isinstance(name, str | int | float):
+                raise ValueError(f"{name!r} is not a name; in YAML, put quotes around yes, no, on, off and null")
+        return _checked_names([str(name) for name in given])
+
+    @property
+    def origin(self) -> Source:
+        prefix, colon, name = self.source.partition(":")
+        if colon and prefix == "timm":
+            return Source("timm", name.strip())
+        if colon and prefix == "torchvision":
+            return Source("torchvision", name.strip())
+        path, colon, function = self.source.rpartition(":")
+        if colon and path.endswith(".py"):
+            return Source("python", path, function.strip())
+        return Source("python" if self.source.endswith(".py") else "file", self.source)
+
+    def resolved(self, base: Path) -> Self:
+        """The same settings with absolute paths, relative ones taken from `base`."""
+        changes = {}
+        kind, location, function = self.origin
+        if kind in ("python", "file"):
+            changes["source"] = str(resolve_path(location, base)) + (f":{function}" if function else "")
+        if self.weights is not None:
+            changes["weights"] = str(resolve_path(self.weights, base))
+        if isinstance(self.classes, str):
+            changes["classes"] = str(resolve_path(self.classes, base))
+        return self.model_copy(update=changes)
+
+    def class_names(self) -> tuple[str, ...] | None:
+        if not isinstance(self.classes, str):
+            return self.classes
+        try:
+            lines = Path(self.classes).read_text(encoding="utf-8-sig").rstrip().splitlines()
+            return _checked_names([line.strip() for line in lines])
+        except (OSError, UnicodeError) as error:
+            raise InputError(
+                f"model.classes: cannot read {self.classes} as UTF-8 text with one name a line ({one_line(error)})"
+            ) from None
+        except ValueError as error:
+            raise InputError(f"model.classes: {self.classes} {error}") from None
+
+
+def _checked_names(names: list[str]) -> tuple[str, ...]:
+    if len(names) < 2:
+        raise ValueError(f"needs at least two names, not {len(names)}")
+    if "" in names:  # skipping it would shift every later class
+        raise ValueError(f"has no name for class {names.index('')}")
+    return tuple(names)

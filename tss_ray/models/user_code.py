@@ -1,0 +1,135 @@
+"""Running a user's Python file, and the files beside it, without leaving a trace in this process or their folder."""
+
+import contextlib
+import hashlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+
+from torch import nn
+
+from tss_ray.errors import InputError, one_line
+from tss_ray.models.files import first_bytes
+from tss_ray.spec import suggest
+
+_OWN_PACKAGES = ("tss_ray", "tss_kernels", "tss_dashboards", "__main__")
+_UNIMPORTABLE_FILE = "_tss_model_file"
+
+
+class _FreshLoader(SourceFileLoader):
+    """Compiles from source each time: cached bytecode misses a same-size edit within one second."""
+
+    def __init__(self, name: str, path: str, sources: dict[str, bytes]) -> None:
+        super().__init__(name, path)
+        self.sources = sources
+
+    def get_code(self, fullname: str) -> CodeType:
+        self.sources[fullname] = self.get_data(self.path)
+        return compile(self.sources[fullname], self.path, "exec", dont_inherit=True)
+
+
+class UserFolder:
+    """An import finder for one folder, which remembers the source of all that it runs."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.sources: dict[str, bytes] = {}
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path or [str(self.folder)])
+        if spec is None or spec.origin is None or not self.holds(name, spec):
+            return None
+        spec.loader = _FreshLoader(name, spec.origin, self.sources)
+        return spec
+
+    def holds(self, name: str, spec: ModuleSpec | None) -> bool:
+        top = name.partition(".")[0]
+        if spec is None or top in _OWN_PACKAGES or top in sys.stdlib_module_names:
+            return False
+        place = self.folder.joinpath(*name.split("."))
+        if spec.origin is None:  # a package without __init__.py
+            return str(place) in getattr(spec.submodule_search_locations, "_path", ())
+        return Path(spec.origin) in (place.parent / f"{place.name}.py", place / "__init__.py")
+
+    def take_modules(self) -> dict[str, ModuleType]:
+        """Remove this folder's modules from sys.modules."""
+        names = [
+            name
+            for name, module in list(sys.modules.items())
+            if name in self.sources or self.holds(name, inspect.getattr_static(module, "__spec__", None))
+        ]
+        return {name: sys.modules.pop(name) for name in names}
+
+    def code(self) -> bytes:
+        return b"".join(sorted(hashlib.sha256(source).digest() for source in self.sources.values()))
+
+    def run(self, path: Path) -> ModuleType:
+        # Its own name lets siblings import it back and pickles find its classes, unless a library has that name.
+        name = path.stem
+        if not name.isidentifier() or name in sys.modules or name in sys.stdlib_module_names:
+            name = _UNIMPORTABLE_FILE
+        loader = _FreshLoader(name, str(path), self.sources)
+        spec = ModuleSpec(name, loader, origin=str(path))
+        spec.has_location = True
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        loader.exec_module(module)
+        return module
+
+    def describe(self, error: BaseException) -> str:
+        """The error, with the last line of the user's own code that it passed through."""
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if Path(frame.filename).parent == self.folder]
+        where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+        return one_line(error) + ("" if isinstance(error, SyntaxError) else where)
+
+
+@contextlib.contextmanager
+def importing_from(folder: Path) -> Iterator[UserFolder]:
+    finder = UserFolder(folder)
+    callers_modules = finder.take_modules()
+    saved = list(sys.path), sys.argv, sys.dont_write_bytecode
+    sys.path.append(str(folder))
+    sys.argv, sys.dont_write_bytecode = sys.argv[:1], True  # a script's argparse must not read our arguments
+    sys.meta_path.insert(0, finder)
+    sys.path_importer_cache.pop(str(folder), None)
+    importlib.invalidate_caches()
+    try:
+        yield finder
+    finally:
+        sys.meta_path.remove(finder)
+        finder.take_modules()
+        sys.modules.update(callers_modules)
+        sys.path[:], sys.argv, sys.dont_write_bytecode = saved
+
+
+def build_from_file(folder: UserFolder, path: Path, function: str) -> nn.Module:
+    first_bytes(path, "model.source")
+    if not function:
+        raise InputError(f"model.source: name the function that builds the model, as in {path.name}:build")
+    try:
+        module = folder.run(path)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"model.source: running {path} failed with {folder.describe(error)}") from error
+    if not hasattr(module, function):
+        defined = [
+            name
+            for name, value in vars(module).items()
+            if callable(value) and getattr(value, "__module__", None) == module.__name__
+        ]
+        hint = suggest(function, defined) if defined else "it defines none"
+        raise InputError(f"model.source: {path} has no function {function!r}; {hint}")
+    build = getattr(module, function)
+    try:
+        built = build if isinstance(build, nn.Module) else build()
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"model.source: calling {function}() of {path} failed with {folder.describe(error)}"
+        ) from error
+    if not isinstance(built, nn.Module):
+        raise InputError(f"model.source: {function}() of {path} returned {type(built).__name__}, not a torch.nn.Module")
+    return built
