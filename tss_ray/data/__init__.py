@@ -1,0 +1,7 @@
+"""The images that users bring: listed on the driver, read wherever they are certified."""
+
+from tss_ray.data.opening import open_source
+from tss_ray.data.source import Source
+from tss_ray.data.spec import DataSpec
+
+__all__ = ["DataSpec", "Source", "open_source"]

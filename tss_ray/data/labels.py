@@ -1,0 +1,158 @@
+"""Turns the labels of a data set into a model's class numbers: by name, or not at all, but never shifted."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+from tss_ray.errors import InputError
+
+Label = int | str
+
+_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_DIGIT_NAMES = {name: str(digit) for digit, word in enumerate(_DIGITS) for name in (word, f"{digit}{word}")}
+_OTHER_NAMES = {"plane": "airplane", "aeroplane": "airplane", "car": "automobile", "tshirt": "tshirttop"}
+_IMAGENET_LANDMARKS = {0: "tench", 1: "goldfish", 340: "zebra", 999: "toilet"}
+_ADVICE = "give the model's class names, in the order of its outputs, as the data spells them"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One label an image: an int is a class number, a str is a class name (which may be "10")."""
+
+    values: Sequence[Label | None]
+    names: tuple[str, ...] | None = None  # what the data calls its class numbers
+    empty_classes: tuple[str, ...] = ()  # class folders without images, which still take a place in the order
+
+    def numbering(self, class_names: tuple[str, ...] | None, class_count: int) -> dict[Label, int]:
+        """The model's number for each label. All labels are checked, as a selection could hide a shift."""
+        used = sorted({value for value in self.values if value is not None}, key=_in_order)
+        if not used:
+            return {}
+        if self.names is not None:
+            numbers = _from_named_numbers([int(value) for value in used], self.names, class_names, class_count)
+        elif all(isinstance(value, int) for value in used):
+            numbers = _from_numbers([int(value) for value in used], class_names)
+        else:
+            numbers = _from_names([str(value) for value in used], self.empty_classes, class_names, class_count)
+        for value, number in zip(used, numbers, strict=True):
+            if not 0 <= number < class_count:
+                raise InputError(
+                    f"the data has the label {value}, but the model's {class_count} classes are numbered "
+                    f"0 to {class_count - 1}; if the labels are names, {_ADVICE}"
+                )
+        return dict(zip(used, numbers, strict=True))
+
+
+def _in_order(value: Label) -> tuple[bool, Label]:
+    return isinstance(value, str), value
+
+
+def _from_numbers(numbers: list[int], class_names: tuple[str, ...] | None) -> list[int]:
+    """Numbers mean themselves, unless the model has a class that is called by another number than its place."""
+    if class_names and any(key.isdecimal() and int(key) != i for i, key in enumerate(map(_key, class_names))):
+        return _match([str(number) for number in numbers], class_names)
+    return numbers
+
+
+def _from_named_numbers(
+    numbers: list[int], names: tuple[str, ...], class_names: tuple[str, ...] | None, class_count: int
+) -> list[int]:
+    if len(names) == class_count:
+        if class_names is None or names == class_names:
+            return numbers
+        if _only_counts(class_names) and not all(_key(name).isdecimal() for name in names):
+            return numbers
+        if _is_imagenet(names) and _is_imagenet(class_names):  # every library spells these differently
+            return numbers
+    used = [names[number] for number in numbers]
+    if class_names is not None and not _is_imagenet(class_names):
+        return _imagenet_numbers(used, class_names, class_count) or _match(used, class_names)
+    return _from_names(used, names, class_names, class_count)
+
+
+def _from_names(
+    names: list[str], others: tuple[str, ...], class_names: tuple[str, ...] | None, class_count: int
+) -> list[int]:
+    if by_wnid := _imagenet_numbers(names, class_names, class_count):
+        return by_wnid
+    if all(name.isdecimal() for name in names):
+        numbers = [int(name) for name in names]
+        if class_names is None or _is_imagenet(class_names):
+            return numbers
+        if sorted(numbers) == list(range(class_count)):
+            return _from_numbers(numbers, class_names)
+    if class_names is not None:
+        return _match(names, class_names)
+    classes = sorted({*names, *others})
+    if len(classes) != class_count:
+        raise InputError(
+            f"the data has {len(classes)} classes ({_some(classes)}) and the model has {class_count} without "
+            f"names, so they cannot be matched; {_ADVICE}"
+        )
+    places = {name: place for place, name in enumerate(classes)}
+    return [places[name] for name in names]
+
+
+def _match(names: list[str], class_names: tuple[str, ...]) -> list[int]:
+    """Each name's place among the model's, by the strictest spelling that finds it."""
+    spellings = (str, _key, _loose_key)
+    places: list[dict[str, list[int]]] = [{} for _ in spellings]
+    for spell, table in zip(spellings, places, strict=True):
+        for place, class_name in enumerate(class_names):
+            table.setdefault(spell(class_name), []).append(place)
+    matched: dict[int, str] = {}
+    for name in names:
+        found = next(filter(None, (table.get(spell(name)) for spell, table in zip(spellings, places, strict=True))), [])
+        if not found:
+            raise InputError(f"the data's class {name!r} is not among the model's ({_some(class_names)}); {_ADVICE}")
+        if len(found) > 1:
+            raise InputError(f"the data's class {name!r} could be the model's class {found[0]} or {found[1]}")
+        if (rival := matched.setdefault(found[0], name)) != name:
+            raise InputError(
+                f"the data's classes {rival!r} and {name!r} both match the model's {class_names[found[0]]!r}; "
+                "spell each class one way"
+            )
+    return list(matched)
+
+
+def _key(name: str) -> str:
+    """A name without its case, spacing or Unicode form; a number without its leading zeros."""
+    text = unicodedata.normalize("NFKC", name).casefold().strip()
+    text = re.sub(r"(?<=.)[\s_/-]+(?=.)", "", text)
+    text = re.sub(r"^(label|class|digit)(?=\d+$)", "", text)
+    return str(int(text)) if text.isdecimal() else _DIGIT_NAMES.get(text, text)
+
+
+def _loose_key(name: str) -> str:
+    key = _key(name.partition(",")[0])  # ImageNet's names list synonyms: "tench, Tinca tinca"
+    return _OTHER_NAMES.get(key, key)
+
+
+def _only_counts(class_names: tuple[str, ...]) -> bool:
+    """Whether the names just repeat their places, like LABEL_0, LABEL_1, …"""
+    return all(_key(name) == str(place) for place, name in enumerate(class_names))
+
+
+def _is_imagenet(names: tuple[str, ...]) -> bool:
+    return len(names) == 1000 and all(word in _key(names[place]) for place, word in _IMAGENET_LANDMARKS.items())
+
+
+def _imagenet_numbers(names: list[str], class_names: tuple[str, ...] | None, class_count: int) -> list[int] | None:
+    if class_count != 1000 or not (class_names is None or _is_imagenet(class_names) or _only_counts(class_names)):
+        return None
+    known = imagenet_wnids()
+    return [known[name] for name in names] if all(name in known for name in names) else None
+
+
+@cache
+def imagenet_wnids() -> dict[str, int]:
+    """The class number of each of ImageNet's 1,000 WordNet ids."""
+    _credit, *wnids = files("tss_ray.data").joinpath("imagenet_wnids.txt").read_text("ascii").splitlines()
+    return {wnid: number for number, wnid in enumerate(wnids)}
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + (", …" if len(names) > 10 else "")

@@ -1,0 +1,93 @@
+"""What every kind of data gives the rest of the product."""
+
+import hashlib
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+
+from tss_ray.data.fitting import fit
+from tss_ray.data.labels import Labels
+from tss_ray.errors import InputError, one_line
+from tss_ray.models.loaded import InputForm
+from tss_ray.pixels import as_image
+
+T = TypeVar("T")
+
+
+class Source(ABC):
+    """A list of images in a fixed order. It pickles without its pixels, and threads may share it."""
+
+    def __init__(self, labels: Labels) -> None:
+        self._labels = labels
+
+    def __len__(self) -> int:
+        return len(self._labels.values)
+
+    def name(self, index: int) -> str:
+        """What to call an image in results and messages. Bytes of a file name that are not UTF-8 are escaped."""
+        return printable(self._name(index))
+
+    def digest(self, index: int) -> str:
+        """16 hex digits that change when the stored image does. InputError if its bytes cannot be read."""
+        with reading(self.name(index)):
+            return hashlib.sha256(self._stored(index)).hexdigest()[:16]
+
+    def read(self, index: int, form: InputForm) -> torch.Tensor:
+        """One float32 `[C, H, W]` image in [0, 1], in the given form."""
+        name = self.name(index)
+        with reading(name):
+            return as_image(fit(self._pixels(index, form), form, name), name)
+
+    def labels(self, indexes: Iterable[int], class_names: tuple[str, ...] | None, class_count: int) -> list[int | None]:
+        """The labels of these images as the model's class numbers; None where an image has no label."""
+        numbers = self._labels.numbering(class_names, class_count)
+        return [None if value is None else numbers[value] for value in (self._labels.values[i] for i in indexes)]
+
+    @abstractmethod
+    def _name(self, index: int) -> str: ...
+
+    @abstractmethod
+    def _stored(self, index: int) -> bytes: ...
+
+    @abstractmethod
+    def _pixels(self, index: int, form: InputForm) -> np.ndarray:
+        """`[H, W, C]`, as uint8 or as float32 in [0, 1]."""
+
+
+class Lazy(Generic[T]):
+    """A value that each process makes once, on first use, and that is left out of pickles."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._made: list[T] = []
+        self._lock = threading.Lock()
+
+    def get(self) -> T:
+        with self._lock:
+            if not self._made:
+                self._made.append(self._make())
+            return self._made[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lazy, (self._make,)
+
+
+@contextmanager
+def reading(what: object) -> Iterator[None]:
+    """Name the file in whatever a decoder raises: on damaged input they raise nearly every type there is."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(printable(str(error))) from None
+    except Exception as error:
+        cause = error.strerror if isinstance(error, OSError) and error.strerror else one_line(error)
+        raise InputError(printable(f"{what} cannot be read: {cause}")) from error
+
+
+def printable(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode()

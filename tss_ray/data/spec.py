@@ -1,0 +1,90 @@
+"""The job's `data:` section."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tss_ray.errors import InputError
+from tss_ray.models.loaded import InputForm
+from tss_ray.spec import Spec, Whole, resolve_path
+
+NAMED_SETS = ("mnist", "mnist-5k", "fashion-mnist", "cifar10", "imagenet")
+
+Side = Annotated[Whole, Field(ge=1, le=4096)]
+
+
+class DataSpec(Spec):
+    source: Annotated[str, Field(min_length=1)]
+    root: Path | None = None
+    split: Annotated[str, Field(min_length=1)] = "test"
+    every: Annotated[Whole, Field(ge=1)] = 1
+    offset: Annotated[Whole, Field(ge=0)] = 0
+    limit: Annotated[Whole, Field(ge=1)] | None = None
+    resize: Side | None = None
+    crop: tuple[Side, Side] | None = None
+    image_column: str | None = None  # of a CSV or Parquet file, or an array of an .npz
+    label_column: str | None = None
+    image_folder: Path | None = None  # where a table's relative paths start, if not beside the table
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_bare_source(cls, given: Any) -> Any:
+        return {"source": given} if isinstance(given, str | Path) else given
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _accept_path(cls, given: Any) -> Any:
+        # A Path always means a place on disk, even one called "mnist".
+        if isinstance(given, Path):
+            return f"./{given}" if str(given) in NAMED_SETS else str(given)
+        return given
+
+    @field_validator("resize", mode="before")
+    @classmethod
+    def _refuse_stretching(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple):
+            raise ValueError("needs one number, the length of the shorter side; crop takes [height, width]")
+        return given
+
+    @field_validator("crop", mode="before")
+    @classmethod
+    def _accept_square(cls, given: Any) -> Any:
+        return given if given is None or isinstance(given, list | tuple) else (given, given)
+
+    @model_validator(mode="after")
+    def _refuse_crop_beyond_resize(self) -> Self:
+        if self.resize and self.crop and min(self.crop) > self.resize:
+            raise ValueError(f"a crop of {self.crop[0]} × {self.crop[1]} does not fit in resize {self.resize}")
+        return self
+
+    def resolved(self, base: Path) -> Self:
+        """The same data with absolute paths, taken from `base`, and the root filled in."""
+        source = self.source if self.source in NAMED_SETS else str(resolve_path(self.source, base))
+        root = resolve_path(self.root, base) if self.root else default_root()
+        image_folder = resolve_path(self.image_folder, base) if self.image_folder else None
+        return self.model_copy(update={"source": source, "root": root, "image_folder": image_folder})
+
+    def select(self, count: int) -> range:
+        """The chosen indexes of a source that has `count` images."""
+        chosen = range(count)[self.offset :: self.every][: self.limit]
+        if not chosen:
+            raise InputError(f"data.offset: {self.offset} selects nothing, as {self.source} has {count:,} images")
+        return chosen
+
+    def input_form(self, model_form: InputForm) -> InputForm:
+        """The form to read images in: this section's resize and crop if it has either, else the model's."""
+        if self.resize or self.crop:
+            return replace(model_form, resize=self.resize, size=self.crop)
+        if self.source == "imagenet" and not (model_form.resize or model_form.size):
+            return replace(model_form, resize=256, size=(224, 224))
+        return model_form
+
+
+def default_root() -> Path:
+    """Where named sets live when the job does not say. The shell's paths start where the shell is."""
+    if given := os.environ.get("TSS_DATA"):
+        return resolve_path(given, Path.cwd())
+    return resolve_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", Path.cwd()) / "tss-ray" / "data"
