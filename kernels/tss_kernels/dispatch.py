@@ -1,0 +1,75 @@
+"""One entry point a kernel: Triton for tensors on a CUDA device, Numba for all others."""
+
+import importlib.util
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from tss_kernels import cpu
+from tss_kernels.geometry import Floats, Steps
+
+Backend = Literal["numba", "triton"]
+
+
+@cache
+def backend_for(device: torch.device) -> Backend:
+    return "triton" if device.type == "cuda" and importlib.util.find_spec("triton") else "numba"
+
+
+def warp(images: torch.Tensor, poses: Floats, turning: bool, backend: Backend | None = None) -> torch.Tensor:
+    """[poses, C, H, W] from one image [1, C, H, W] or one a pose; computed in float64 and rounded once."""
+    if len(images) not in (1, len(poses)) or images.dtype not in (torch.float32, torch.float64):
+        raise ValueError("warp takes float32 or float64 images: one, or one a pose")
+    _check(images, poses)
+    images = images.detach().contiguous()
+    if (backend or backend_for(images.device)) == "triton":
+        return _on_gpu("warp", images, [poses], turning)
+    source = images.cpu().numpy()
+    out = np.zeros((len(poses), *source.shape[1:]), source.dtype)
+    cpu.warp(source, np.ascontiguousarray(poses), turning, out)
+    return torch.from_numpy(out).to(images.device)
+
+
+def path_speeds(image: torch.Tensor, steps: Steps, backend: Backend | None = None) -> Floats:
+    """See `reference.path_speeds`."""
+    steps.check(*image.shape[1:])
+    arrays = [steps.middles, steps.half_lengths]
+    _check(image, *arrays)
+    if (backend or backend_for(image.device)) == "triton":
+        return _on_gpu("path_speeds", image, arrays, steps.turning).cpu().numpy()
+    return _on_cpu(cpu.path_speeds, image, arrays, steps.turning)
+
+
+def interpolation_errors(
+    image: torch.Tensor, steps: Steps, anchors: Floats, points: int, backend: Backend | None = None
+) -> tuple[Floats, Floats]:
+    """See `reference.interpolation_errors`. No warped image is ever stored."""
+    steps.check(*image.shape[1:])
+    arrays = [steps.middles, steps.half_lengths, steps.tracks(points), anchors]
+    _check(image, *arrays)
+    if (backend or backend_for(image.device)) == "triton":
+        errors, sums = _on_gpu("interpolation_errors", image, arrays, steps.turning)
+        return errors.cpu().numpy(), sums.cpu().numpy()
+    return _on_cpu(cpu.interpolation_errors, image, arrays, steps.turning)
+
+
+def _check(image: torch.Tensor, *arrays: Floats) -> None:
+    """The kernels index memory without bounds checks."""
+    if min(image.shape[-2:]) < 2 or not all(np.isfinite(array).all() for array in arrays):
+        raise ValueError("the kernels need at least 2 × 2 pixels and finite poses")
+
+
+def _on_cpu(kernel: Callable[..., Any], image: torch.Tensor, arrays: list[Floats], turning: bool) -> Any:
+    pixels = image.detach().cpu().double().contiguous().numpy()
+    return kernel(pixels, *map(np.ascontiguousarray, arrays), turning)
+
+
+def _on_gpu(name: str, image: torch.Tensor, arrays: list[Floats], turning: bool) -> Any:
+    from tss_kernels import gpu  # Triton exists on Linux only
+
+    tensors = [torch.from_numpy(np.ascontiguousarray(array)).to(image.device) for array in arrays]
+    with torch.cuda.device_of(image):
+        return getattr(gpu, name)(image.detach().contiguous(), *tensors, turning)

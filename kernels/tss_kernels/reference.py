@@ -1,0 +1,110 @@
+"""The kernels in plain float64 NumPy: slow, short, and what the fast versions are tested against."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tss_kernels.geometry import BOX_PADDING, Floats, Steps, disk
+
+Indexes = NDArray[np.int64]
+
+
+def warp(image: Floats, poses: Floats, turning: bool) -> Floats:
+    """[poses, C, H, W]: the image under each pose, interpolated bilinearly."""
+    _, height, width = image.shape
+    frames = []
+    for pose in poses:
+        y, x = _source(pose, height, width)
+        y, x = np.clip(y, 0, height - 1), np.clip(x, 0, width - 1)
+        row, column = _cell(y, height), _cell(x, width)
+        down, right = y - row, x - column
+        top_left, top_right, low_left, low_right = _corners(image, row, column)
+        top = (1 - right) * top_left + right * top_right
+        low = (1 - right) * low_left + right * low_right
+        frames.append(((1 - down) * top + down * low) * _visible(pose, height, width, turning))
+    return np.array(frames).reshape(len(poses), *image.shape)
+
+
+def path_speeds(image: Floats, steps: Steps) -> Floats:
+    """For each step, an upper bound on ‖dφ/dt‖₂ anywhere in it (docs/pooled-certificate.md, "The speed bound")."""
+    _, height, width = image.shape
+    speeds = []
+    for pose, half in zip(steps.middles, steps.half_lengths, strict=True):
+        speed_y, speed_x, veer = _velocity(pose, half, height, width, steps.turning)
+        worst = np.zeros(image.shape)
+        for (row, down, reach_y), (column, right, reach_x) in _cells_met(pose, half, height, width, steps.turning):
+            top_left, top_right, low_left, low_right = _corners(image, row, column)
+            twist = top_left - top_right - low_left + low_right
+            slope_y = low_left - top_left + twist * right
+            slope_x = top_right - top_left + twist * down
+            along = abs(speed_y * slope_y + speed_x * slope_x)
+            along += abs(twist) * (abs(speed_y) * reach_x + abs(speed_x) * reach_y)
+            steepest = abs(slope_y) + abs(slope_x) + abs(twist) * (reach_x + reach_y)
+            worst = np.maximum(worst, along + veer * steepest)
+        speeds.append(np.linalg.norm(worst * _visible(pose, height, width, steps.turning)))
+    return np.array(speeds)
+
+
+def interpolation_errors(image: Floats, steps: Steps, anchors: Floats, points: int) -> tuple[Floats, Floats]:
+    """Squared distances [steps, 2, points] to each step's two anchors, and each step's Σ d·m_Δ·m̄ (as in TSS)."""
+    _, height, width = image.shape
+    radius = np.hypot(*_offsets(height, width))
+    errors, sums = [], []
+    for pose, half, track, pair in zip(steps.middles, steps.half_lengths, steps.tracks(points), anchors, strict=True):
+        frames = warp(image, np.column_stack([*track, np.tile(pose[2:], (points, 1))]), steps.turning)
+        ends = warp(image, pair, steps.turning)
+        errors.append(((frames[None] - ends[:, None]) ** 2).sum(axis=(2, 3, 4)))
+        cells = _cells_met(pose, half, height, width, steps.turning)
+        corners = np.array([_corners(image, rows[0], columns[0]) for rows, columns in cells])
+        contrast = np.ptp(corners, axis=1).max(axis=0)
+        span = np.ptp([*corners.reshape(-1, *image.shape), *ends, np.zeros(image.shape)], axis=0)
+        sums.append((radius * contrast * span * _visible(pose, height, width, steps.turning)).sum())
+    return np.array(errors), np.array(sums)
+
+
+def _offsets(height: int, width: int) -> tuple[Floats, Floats]:
+    rows, columns = np.mgrid[:height, :width]
+    return rows - (height - 1) / 2, columns - (width - 1) / 2
+
+
+def _source(pose: Floats, height: int, width: int) -> tuple[Floats, Floats]:
+    dy, dx = _offsets(height, width)
+    return (height - 1) / 2 + pose[0] * dy + pose[1] * dx, (width - 1) / 2 + pose[0] * dx - pose[1] * dy
+
+
+def _visible(pose: Floats, height: int, width: int, turning: bool) -> NDArray[np.bool_]:
+    dy, dx = _offsets(height, width)
+    shown = (abs(dy) <= (height - 1) / 2 - pose[2]) & (abs(dx) <= (width - 1) / 2 - pose[3])
+    return shown & disk(height, width) if turning else shown
+
+
+def _cell(coordinate: Floats, size: int) -> Indexes:
+    return np.clip(np.floor(coordinate), 0, size - 2).astype(np.int64)
+
+
+def _corners(image: Floats, row: Indexes, column: Indexes) -> list[Floats]:
+    return [image[:, row + down, column + right] for down in (0, 1) for right in (0, 1)]
+
+
+def _velocity(pose: Floats, half: float, height: int, width: int, turning: bool) -> tuple[Floats, Floats, Floats]:
+    """The source point's velocity at the step's middle, and how far it can stray from that."""
+    dy, dx = _offsets(height, width)
+    if not turning:
+        return dy, dx, np.zeros_like(dy)
+    y, x = _source(pose, height, width)
+    return x - (width - 1) / 2, (height - 1) / 2 - y, np.hypot(dy, dx) * half
+
+
+def _cells_met(pose: Floats, half: float, height: int, width: int, turning: bool) -> Iterator[tuple[tuple, tuple]]:
+    """The 2 × 2 cells under the track's box. Per axis: the cell, and the middle and reach of the box within it."""
+    *speeds, veer = _velocity(pose, half, height, width, turning)
+    axes = []
+    for middle, speed, size in zip(_source(pose, height, width), speeds, (height, width), strict=True):
+        reach = (abs(speed) + veer / 2) * half + BOX_PADDING
+        parts = []
+        for cell in (_cell(middle - reach, size), _cell(middle + reach, size)):
+            start, end = np.clip(middle - reach - cell, 0, 1), np.clip(middle + reach - cell, 0, 1)
+            parts.append((cell, (start + end) / 2, (end - start) / 2))
+        axes.append(parts)
+    return ((rows, columns) for rows in axes[0] for columns in axes[1])

@@ -1,0 +1,42 @@
+"""Compare a backend with the float64 reference on a small seeded case."""
+
+import numpy as np
+import torch
+
+from tss_kernels import dispatch, reference
+from tss_kernels.geometry import Floats, Steps, rotation_poses, scaling_poses
+
+TOLERANCES = {"warp": 2.0**-24, "path speed": 1e-10, "interpolation error": 1e-10}
+
+
+def deviations(
+    backend: dispatch.Backend, device: str, turning: bool, shape: tuple[int, int, int] = (3, 9, 14)
+) -> dict[str, float]:
+    """Each kernel's largest deviation: absolute for pixels, relative to the largest value for the bounds."""
+    random = np.random.default_rng(shape)
+    image = random.random(shape, dtype=np.float32)
+    image[:, : shape[1] // 3] = 0  # flat regions take a short cut on CPUs
+    _, height, width = shape
+    if turning:
+        degrees = np.array([0, 90, *random.uniform(-180, 180, 3)])
+        poses, times = rotation_poses(degrees), np.deg2rad(degrees)
+    else:
+        poses = scaling_poses([1, 0.5, np.nextafter(1, 0), *random.uniform(0.3, 2, 2)], height, width)
+        times = poses[:, 0]
+    steps = Steps(turning, times, times - 0.8 / max(height, width), poses[:, 2:])
+    anchors = np.stack([poses, np.roll(poses, 1, axis=0)], axis=1)
+    exact, tensor = image.astype(np.float64), torch.from_numpy(image).to(device)
+
+    warped = dispatch.warp(tensor[None], poses, turning, backend).cpu().numpy()
+    speeds = dispatch.path_speeds(tensor, steps, backend)
+    errors = dispatch.interpolation_errors(tensor, steps, anchors, 6, backend)
+    expected_errors = reference.interpolation_errors(exact, steps, anchors, 6)
+    return {
+        "warp": float(np.abs(warped - reference.warp(exact, poses, turning)).max()),
+        "path speed": _relative(speeds, reference.path_speeds(exact, steps)),
+        "interpolation error": float(np.max(list(map(_relative, errors, expected_errors)))),
+    }
+
+
+def _relative(actual: Floats, expected: Floats) -> float:
+    return float(np.abs(actual - expected).max() / max(np.abs(expected).max(), 1e-12))
