@@ -18,6 +18,8 @@ def all_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
 
 def model_digest(code: bytes, module: nn.Module) -> str:
     digest = hashlib.sha256(hashlib.sha256(code).digest())
+    # The same code may build other layers from a settings file.
+    digest.update(" ".join(type(layer).__name__ for layer in module.modules()).encode())
     for name, tensor in all_tensors(module):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
         dense = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()

@@ -1,5 +1,6 @@
 """Telling model files apart by their contents, since their endings vary."""
 
+import hashlib
 import zipfile
 from pathlib import Path
 from typing import Literal
@@ -63,3 +64,8 @@ def untrusted(path: Path, setting: str, what: str) -> InputError:
     return InputError(
         f"{setting}: {path} {what}, so loading it can run any code. If you trust its author, set model.trust: true"
     )
+
+
+def file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

@@ -11,12 +11,14 @@ import torch
 from torch import nn
 
 from tss_ray.errors import InputError
+from tss_ray.models.checkpoints import from_file
 from tss_ray.models.digest import all_tensors, model_digest
+from tss_ray.models.libraries import from_timm, from_torchvision
 from tss_ray.models.loaded import InputForm, LoadedModel
 from tss_ray.models.network import Network, PixelsToLogits
 from tss_ray.models.spec import ModelSpec
 from tss_ray.models.user_code import build_from_file, importing_from
-from tss_ray.models.weights import find_weights, load_weights, read_checkpoint
+from tss_ray.models.weights import load_weights, read_weights
 
 
 def load_model(spec: ModelSpec) -> LoadedModel:
@@ -26,25 +28,40 @@ def load_model(spec: ModelSpec) -> LoadedModel:
         network = _from_source(spec)
     mean, std = spec.mean or network.mean, spec.std or network.std
     form = _form(network.form, spec, mean, std)
-    _refuse_unusable_tensors(network.module)
-    module = PixelsToLogits(_without_data_parallel(network.module), mean, std).cpu().float().eval()
+    bare = _without_data_parallel(network.module)
+    _refuse_unusable_tensors(bare)
+    module = PixelsToLogits(bare, mean, std).cpu().float().eval()
     return LoadedModel(module, form, class_names or network.class_names, model_digest(network.code, module))
 
 
 def _from_source(spec: ModelSpec) -> Network:
-    if spec.origin.kind != "python":
-        raise InputError(f"model.source must be FILE.py:FUNCTION, not {spec.source}")
-    return _from_python(spec)
+    kind, location, _ = spec.origin
+    if kind == "python":
+        return _from_python(spec)
+    if kind == "timm":
+        return from_timm(spec)
+    if kind == "torchvision":
+        return from_torchvision(spec)
+    path = Path(location)
+    if not path.exists():
+        raise InputError(
+            f"model.source: {path} does not exist; give FILE.py:FUNCTION, timm:NAME, torchvision:NAME or a model file"
+        )
+    if spec.weights is not None:
+        raise InputError(
+            "model.weights goes only with a model.source of FILE.py:FUNCTION, timm:NAME or torchvision:NAME"
+        )
+    return from_file(path, spec.trust)
 
 
 def _from_python(spec: ModelSpec) -> Network:
     _, location, function = spec.origin
     with importing_from(Path(location).parent) as folder:
-        module = build_from_file(folder, Path(location), function)
+        module = build_from_file(folder, Path(location), function).float()  # else half layers would round the weights
         code = folder.code() + function.encode()
         if spec.weights is not None:
             path = Path(spec.weights)
-            load_weights(module, find_weights(read_checkpoint(path, "model.weights", spec.trust), path), path)
+            load_weights(module, read_weights(path, spec.trust), path)
     return Network(module, code)
 
 
@@ -70,8 +87,10 @@ def _form(form: InputForm, spec: ModelSpec, mean: tuple[float, ...], std: tuple[
             channels = channels or len(values)
             if len(values) != channels:
                 raise InputError(
-                    f"model.{name} has {len(values)} values for {channels} channel(s); give one, or one each"
+                    f"model.{name} has {len(values)} values for {channels} channel(s); set it to one, or one a channel"
                 )
+    if channels and form.channels and channels != form.channels:
+        raise InputError(f"model.channels is {channels}, but {spec.source} takes {form.channels}")
     if spec.input_size is None or spec.input_size == form.size:
         return replace(form, channels=channels)
     resize = None

@@ -1,7 +1,9 @@
 """Trying a model on a small batch, to learn its shape and to refuse one that no certificate would hold for."""
 
+import random
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -13,6 +15,7 @@ _BATCH = 4
 # Of the largest logit. Batches of one size round alike; another size may run other kernels.
 _SAME_SIZE_TOLERANCE = 1e-5
 _OTHER_SIZE_TOLERANCE = 1e-2
+_MASKED = -1e3  # lower logits switch a class off, and must not widen the tolerance for the others
 
 
 def probe_model(loaded: LoadedModel, size: tuple[int, int], prefer_channels: int) -> tuple[int, int]:
@@ -38,6 +41,8 @@ def _first_that_fits(loaded: LoadedModel, size: tuple[int, int], prefer_channels
         images = torch.rand(_BATCH, channels, *size, generator=torch.Generator().manual_seed(0))
         try:
             return images, loaded.module(images.clone())
+        except InputError:
+            raise
         except Exception as error:
             errors[channels] = error
     # With the wrong channels, the error says nothing about the size.
@@ -67,9 +72,10 @@ def _checked_logits(output: Any, batch: int) -> torch.Tensor:
 
 def _refuse_dependence(module: nn.Module, images: torch.Tensor, logits: torch.Tensor) -> None:
     """Votes are independent draws only if each output is a function of its own input."""
-    if _differ(_run(module, images), logits, _SAME_SIZE_TOLERANCE):
+    generators = _generator_states()  # a rare draw, such as a dropped layer, would seldom show in the outputs
+    if _differ(_run(module, images), logits, _SAME_SIZE_TOLERANCE) or _generator_states() != generators:
         raise InputError(
-            "the model gives different outputs for the same input, so it cannot be certified; "
+            "the model's output depends on chance or on earlier calls, so it cannot be certified; "
             "look for dropout or noise that stays on in eval mode, or state kept between calls"
         )
     trials = [(images[:1], 0, _OTHER_SIZE_TOLERANCE)]
@@ -84,17 +90,21 @@ def _refuse_dependence(module: nn.Module, images: torch.Tensor, logits: torch.Te
             )
 
 
+def _generator_states() -> tuple[Any, ...]:
+    _, numpy_key, *numpy_position = np.random.get_state()
+    return torch.get_rng_state().tolist(), random.getstate(), np.asarray(numpy_key).tolist(), numpy_position
+
+
 def _run(module: nn.Module, images: torch.Tensor) -> torch.Tensor:
     try:
         output = module(images.clone())
     except Exception as error:
         raise InputError(
-            f"the model must take any batch, whatever the rest of its batch holds, "
-            f"but one of {len(images)} raised {one_line(error)}"
+            f"the model must take batches of any size and any pixels, but one of {len(images)} raised {one_line(error)}"
         ) from error
     return _checked_logits(output, len(images))
 
 
 def _differ(first: torch.Tensor, second: torch.Tensor, tolerance: float) -> bool:
-    scale = float(second.nan_to_num(neginf=0).abs().max())
-    return first.shape != second.shape or not torch.allclose(first, second, rtol=0, atol=tolerance * scale)
+    scale = float(second.where(second > _MASKED, 0).abs().max())
+    return first.shape != second.shape or not torch.allclose(first, second, rtol=tolerance, atol=tolerance * scale)

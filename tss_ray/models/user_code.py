@@ -38,6 +38,7 @@ class UserFolder:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.entry = _UNIMPORTABLE_FILE  # the module that the user named
         self.sources: dict[str, bytes] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -51,7 +52,7 @@ class UserFolder:
         top = name.partition(".")[0]
         if spec is None or top in _OWN_PACKAGES or top in sys.stdlib_module_names:
             return False
-        place = self.folder.joinpath(*name.split("."))
+        place = self.folder.joinpath(*name.removeprefix(f"{self.entry}.").split("."))
         if spec.origin is None:  # a package without __init__.py
             return str(place) in getattr(spec.submodule_search_locations, "_path", ())
         return Path(spec.origin) in (place.parent / f"{place.name}.py", place / "__init__.py")
@@ -76,6 +77,7 @@ class UserFolder:
         loader = _FreshLoader(name, str(path), self.sources)
         spec = ModuleSpec(name, loader, origin=str(path))
         spec.has_location = True
+        self.entry, spec.submodule_search_locations = name, [str(self.folder)]  # so `from .layers import …` works
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         loader.exec_module(module)
         return module

@@ -21,6 +21,10 @@ _USUAL_ENTRIES = ("state_dict", "model_state_dict", "model_state", "model", "net
 _WRAPPERS = ("module", "_orig_mod")  # DataParallel's and torch.compile's
 
 
+def read_weights(path: Path, trust: bool) -> Weights:
+    return find_weights(read_checkpoint(path, "model.weights", trust), path)
+
+
 def read_checkpoint(path: Path, setting: str, trust: bool) -> Any:
     """Whatever the file holds, on the CPU. Code in it runs only with `trust`."""
     kind = file_format(path, setting)
@@ -88,7 +92,7 @@ def without_wrappers(key: str) -> str:
 
 def load_weights(module: nn.Module, weights: Weights, path: Path) -> None:
     expected = module.state_dict(keep_vars=True)
-    given = _with_model_keys(weights, expected)
+    given = with_model_keys(weights, expected)
     _fill_in_implied(given, expected)
     problems = {
         "missing": [key for key in expected if key not in given],
@@ -112,9 +116,11 @@ def _has_shape(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value)
 
 
-def _with_model_keys(weights: Weights, expected: Collection[str]) -> Weights:
+def with_model_keys(weights: Weights, expected: Collection[str]) -> Weights:
     """Rename keys that differ from the model's only by wrappers, on either side, where that is unambiguous."""
-    wanted, offered = _by_bare_key(expected), _by_bare_key(weights)
+    wanted = _by_bare_key(expected)
+    weights = _without_holder(weights, wanted)
+    offered = _by_bare_key(weights)
     renamed = {}
     for bare, keys in offered.items():
         if len(keys) == 1 and len(wanted.get(bare, ())) == 1:
@@ -124,6 +130,15 @@ def _with_model_keys(weights: Weights, expected: Collection[str]) -> Weights:
             if sorted(keys) == sorted(outer + key for key in wanted[bare]):
                 renamed |= {key: key.removeprefix(outer) for key in keys}
     return {renamed.get(key, key): value for key, value in weights.items()}
+
+
+def _without_holder(weights: Weights, wanted: Collection[str]) -> Weights:
+    """A training harness, such as Lightning's, saves the network under the attribute that holds it."""
+    bare = [without_wrappers(key) for key in weights]
+    for holder in ("model.", "net.", "network."):
+        if all(key.startswith(holder) and key not in wanted and key.removeprefix(holder) in wanted for key in bare):
+            return {key.replace(holder, "", 1): value for key, value in weights.items()}
+    return weights
 
 
 def _by_bare_key(keys: Iterable[str]) -> dict[str, list[str]]:

@@ -1,0 +1,84 @@
+"""A file as `model.source`: an export, TorchScript, a pickled module, or a checkpoint of the research code."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from tss_ray.errors import InputError
+from tss_ray.models.architectures import build_architecture
+from tss_ray.models.exported import load_export
+from tss_ray.models.files import file_digest, file_format
+from tss_ray.models.libraries import imagenet_names
+from tss_ray.models.loaded import InputForm
+from tss_ray.models.network import Network
+from tss_ray.models.user_code import importing_from
+from tss_ray.models.weights import Weights, find_weights, load_weights, read_checkpoint, without_wrappers
+
+
+class _Convention(NamedTuple):
+    """What the research code knows from an architecture's name, and so does not store."""
+
+    form: InputForm
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    first_layer: str = "conv1"
+    last_layer: str = "fc"
+
+
+_CIFAR = _Convention(InputForm(3, (32, 32)), (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010))
+_IMAGENET = _Convention(InputForm(3, (224, 224), 256), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_CONVENTIONS = {
+    "mnist_43": _Convention(InputForm(1, (28, 28)), (0.5,), (0.5,), first_layer="0", last_layer="13"),
+    "cifar_resnet20": _CIFAR,
+    "cifar_resnet110": _CIFAR,
+    "resnet50": _IMAGENET,
+}
+_CIFAR_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+
+
+def from_file(path: Path, trust: bool) -> Network:
+    if file_format(path, "model.source") == "export":
+        return load_export(path, trust)
+    # A pickle's classes are likely to be beside it; without trust, nothing there may be imported.
+    with importing_from(path.parent) if trust else nullcontext() as folder:
+        held = read_checkpoint(path, "model.source", trust)
+    entries = held if isinstance(held, Mapping) else {"model": held}
+    for key in ("model", "net", "network", "module"):
+        if isinstance(entries.get(key), nn.Module):
+            # The file's bytes, since a pickle's settings and a frozen script's constants are not among its tensors.
+            return Network(entries[key], file_digest(path) + (folder.code() if folder else b""))
+    weights = {without_wrappers(key): value for key, value in find_weights(held, path).items()}
+    architecture = entries.get("arch")
+    if isinstance(architecture, str) and architecture in _CONVENTIONS and any(key[:2] == "1." for key in weights):
+        # The research code saves Sequential(normalisation, network).
+        return _from_research_code(
+            architecture, {key.removeprefix("1."): value for key, value in weights.items()}, path
+        )
+    named = f" (for {architecture!r})" if isinstance(architecture, str) else ""
+    raise InputError(
+        f"model.source: {path} holds only weights{named}, not a model. Give it as model.weights, "
+        "and set model.source to FILE.py:FUNCTION, timm:NAME or torchvision:NAME"
+    )
+
+
+def _from_research_code(architecture: str, weights: Weights, path: Path) -> Network:
+    usual = _CONVENTIONS[architecture]
+    channels = _extent(weights.get(f"{usual.first_layer}.weight"), 1, default=3)
+    classes = _extent(weights.get(f"{usual.last_layer}.weight"), 0, default=10)
+    module = build_architecture(architecture, channels, classes)
+    load_weights(module, weights, path)
+    names: tuple[str, ...] | None = None
+    if usual is _CIFAR and (channels, classes) == (3, 10):
+        names = _CIFAR_NAMES
+    elif usual is _IMAGENET:
+        names = imagenet_names(classes)
+    form = InputForm(channels, usual.form.size, usual.form.resize)
+    return Network(module, architecture.encode(), form, usual.mean, usual.std, names)
+
+
+def _extent(tensor: Any, axis: int, default: int) -> int:
+    """With a layer missing or misshapen, build anyway: strict loading then lists what is wrong."""
+    return tensor.shape[axis] if tensor is not None and tensor.ndim >= 2 else default

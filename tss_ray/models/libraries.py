@@ -1,0 +1,127 @@
+"""`timm:NAME` and `torchvision:NAME`. Both libraries are slow to import, so they are imported only when named."""
+
+import difflib
+import math
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from tss_ray.errors import InputError, one_line
+from tss_ray.models.loaded import InputForm, Interpolation
+from tss_ray.models.network import Network
+from tss_ray.models.spec import ModelSpec
+from tss_ray.models.weights import Weights, load_weights, read_weights, with_model_keys
+
+_IMAGENET_CLASSES = 1000
+_INTERPOLATIONS: dict[str, Interpolation] = {"nearest": "nearest", "bilinear": "bilinear"}  # else bicubic is closest
+
+
+def imagenet_names(classes: int) -> tuple[str, ...] | None:
+    """ImageNet's names for a model with that many classes. Unlike timm's, torchvision's are all different."""
+    if classes != _IMAGENET_CLASSES:
+        return None
+    from torchvision.models import ResNet50_Weights
+
+    return tuple(ResNet50_Weights.IMAGENET1K_V1.meta["categories"])
+
+
+def from_timm(spec: ModelSpec) -> Network:
+    try:
+        import timm
+    except ImportError as error:
+        raise InputError(f"{spec.source} needs timm: pip install 'tss-ray[timm]' ({one_line(error)})") from None
+    name = spec.origin.location
+    options = {}
+    if not name.startswith(("hf-hub:", "hf_hub:")):
+        known = timm.list_models(include_tags="." in name)
+        _refuse_unknown(name, known, "timm has no model", "see timm.list_models()")
+        if spec.input_size and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
+            options["img_size"] = spec.input_size
+
+    def build(classes: int, channels: int) -> nn.Module:
+        return timm.create_model(name, num_classes=classes, in_chans=channels, **options)
+
+    module: Any
+    if spec.weights is None:
+        module = _pretrained(spec, lambda: timm.create_model(name, pretrained=True, **options))
+        classes, channels = module.num_classes, module.pretrained_cfg["input_size"][0]
+        if classes == 0:
+            raise InputError(f"{spec.source} has no classifier: it gives features, not logits; set model.weights")
+    else:
+        module, classes, channels = _fitted(spec, build, read_weights(Path(spec.weights), spec.trust))
+    config = timm.data.resolve_model_data_config(module)
+    _, height, width = config["input_size"]
+    resize = math.floor(max(height, width) / config["crop_pct"])
+    form = InputForm(channels, (height, width), resize, _INTERPOLATIONS.get(config["interpolation"], "bicubic"))
+    names = module.pretrained_cfg.get("label_names") if spec.weights is None else None
+    names = tuple(map(str, names)) if isinstance(names, list) else imagenet_names(classes)
+    return Network(module, f"timm:{name} {options}".encode(), form, tuple(config["mean"]), tuple(config["std"]), names)
+
+
+def from_torchvision(spec: ModelSpec) -> Network:
+    from torchvision import models
+
+    name, _, tag = spec.origin.location.partition(".")
+    name, tag = name.lower(), tag.upper() or "DEFAULT"
+    _refuse_unknown(name, models.list_models(module=models), "torchvision has no classifier", "see its list_models()")
+    published = models.get_model_weights(name).__members__
+    _refuse_unknown(tag, published, f"torchvision's {name} has no weights", f"choose from {', '.join(published)}")
+    recipe = published[tag].transforms()
+    side = recipe.crop_size[0]
+    if spec.weights is None:
+        module = _pretrained(spec, lambda: models.get_model(name, weights=published[tag], progress=False))
+        classes = len(published[tag].meta["categories"])
+    else:
+        weights = read_weights(Path(spec.weights), spec.trust)
+        options = _torchvision_options(name, spec.input_size[0] if spec.input_size else side, weights)
+        module, classes, _ = _fitted(
+            spec, lambda count, _: models.get_model(name, num_classes=count, **options), weights
+        )
+    form = InputForm(3, (side, side), recipe.resize_size[0], _INTERPOLATIONS.get(recipe.interpolation.value, "bicubic"))
+    code = f"torchvision:{name}".encode()
+    return Network(module, code, form, tuple(recipe.mean), tuple(recipe.std), imagenet_names(classes))
+
+
+def _torchvision_options(name: str, side: int, weights: Weights) -> dict[str, Any]:
+    """What torchvision sets by itself for its published weights, and so for anything fine-tuned from them."""
+    if name in ("googlenet", "inception_v3"):
+        auxiliary = any("aux" in key.lower() for key in weights)
+        return {"transform_input": True, "aux_logits": auxiliary, "init_weights": False}
+    return {"image_size": side} if name.startswith("vit_") else {}
+
+
+def _pretrained(spec: ModelSpec, download: Callable[[], nn.Module]) -> nn.Module:
+    try:
+        return download()
+    except Exception as error:
+        raise InputError(
+            f"cannot get the pretrained weights of {spec.source} ({one_line(error, 200)}); "
+            "check the connection, or name a file with model.weights"
+        ) from error
+
+
+def _fitted(spec: ModelSpec, build: Callable[[int, int], nn.Module], weights: Weights) -> tuple[nn.Module, int, int]:
+    """The architecture with the user's weights, and their numbers of classes and channels."""
+    classes, channels = usual = _IMAGENET_CLASSES, 3
+    try:
+        module = build(*usual)
+        expected = module.state_dict()
+        given = with_model_keys(weights, expected)
+        layers = [(ours.shape, given[key].shape) for key, ours in expected.items() if key in given and ours.ndim > 1]
+        layers = [(ours, theirs) for ours, theirs in layers if len(ours) == len(theirs)]
+        classes = next((theirs[0] for ours, theirs in reversed(layers) if ours[0] == classes), classes)
+        channels = next((theirs[1] for ours, theirs in layers if len(ours) == 4 and ours[1] == channels), channels)
+        if (classes, channels) != usual:
+            module = build(classes, channels)
+    except Exception as error:
+        raise InputError(f"cannot build {spec.source}: {one_line(error)}") from error
+    load_weights(module, weights, Path(str(spec.weights)))
+    return module, classes, channels
+
+
+def _refuse_unknown(name: str, known: Collection[str], problem: str, otherwise: str) -> None:
+    if name not in known:
+        close = difflib.get_close_matches(name, list(known), n=3)
+        raise InputError(f"{problem} {name!r}; " + (f"did you mean {' or '.join(close)}?" if close else otherwise))
