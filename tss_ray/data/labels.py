@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -24,7 +24,6 @@ class Labels:
 
     values: Sequence[Label | None]
     names: tuple[str, ...] | None = None  # what the data calls its class numbers
-    empty_classes: tuple[str, ...] = ()  # class folders without images, which still take a place in the order
 
     def numbering(self, class_names: tuple[str, ...] | None, class_count: int) -> dict[Label, int]:
         """The model's number for each label. All labels are checked, as a selection could hide a shift."""
@@ -36,7 +35,7 @@ class Labels:
         elif all(isinstance(value, int) for value in used):
             numbers = _from_numbers([int(value) for value in used], class_names)
         else:
-            numbers = _from_names([str(value) for value in used], self.empty_classes, class_names, class_count)
+            numbers = _from_names([str(value) for value in used], (), class_names, class_count)
         for value, number in zip(used, numbers, strict=True):
             if not 0 <= number < class_count:
                 raise InputError(
@@ -92,13 +91,15 @@ def _from_names(
             f"the data has {len(classes)} classes ({_some(classes)}) and the model has {class_count} without "
             f"names, so they cannot be matched; {_ADVICE}"
         )
+    if len({_key(name) for name in classes}) < len(classes):
+        raise InputError(f"the data seems to spell one class in two ways ({_some(classes)}); if not, {_ADVICE}")
     places = {name: place for place, name in enumerate(classes)}
     return [places[name] for name in names]
 
 
 def _match(names: list[str], class_names: tuple[str, ...]) -> list[int]:
     """Each name's place among the model's, by the strictest spelling that finds it."""
-    spellings = (str, _key, _loose_key)
+    spellings: tuple[Callable[[str], str], ...] = (str, _key, _loose_key)
     places: list[dict[str, list[int]]] = [{} for _ in spellings]
     for spell, table in zip(spellings, places, strict=True):
         for place, class_name in enumerate(class_names):
@@ -121,7 +122,7 @@ def _match(names: list[str], class_names: tuple[str, ...]) -> list[int]:
 def _key(name: str) -> str:
     """A name without its case, spacing or Unicode form; a number without its leading zeros."""
     text = unicodedata.normalize("NFKC", name).casefold().strip()
-    text = re.sub(r"(?<=.)[\s_/-]+(?=.)", "", text)
+    text = re.sub(r"(?<=\D)[\s_/-]+|(?<=\d)[\s_/-]+(?=\D)", "", text)  # "1-2" is not 12
     text = re.sub(r"^(label|class|digit)(?=\d+$)", "", text)
     return str(int(text)) if text.isdecimal() else _DIGIT_NAMES.get(text, text)
 

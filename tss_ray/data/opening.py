@@ -2,17 +2,65 @@
 
 from pathlib import Path
 
+from tss_ray.data.cifar import find_cifar10, open_cifar10
+from tss_ray.data.folders import has_image_suffix, images_among, list_files, open_imagenet, open_images, split_folder
+from tss_ray.data.label_file import open_label_file
 from tss_ray.data.mnist import IDX_SETS, open_idx_set, open_mnist_5k
-from tss_ray.data.source import Source
-from tss_ray.data.spec import DataSpec, default_root
+from tss_ray.data.npz import open_npz
+from tss_ray.data.parquet import ParquetImages, open_shards, shards_among, splits_of
+from tss_ray.data.source import Source, reading
+from tss_ray.data.spec import NAMED_SETS, DataSpec, default_root
 from tss_ray.errors import InputError
+from tss_ray.spec import suggest
 
 
 def open_source(spec: DataSpec) -> Source:
     """List the images of `spec`, downloading a named set that is missing."""
     spec = spec.resolved(Path.cwd())
+    with reading(spec.source):
+        if spec.source in NAMED_SETS:
+            return _open_named_set(spec, spec.root or default_root())
+        path = Path(spec.source)
+        return _open_folder(path, spec) if path.is_dir() else _open_file(path, spec)
+
+
+def _open_named_set(spec: DataSpec, root: Path) -> Source:
     if spec.source == "mnist-5k":
         return open_mnist_5k(spec)
     if spec.source in IDX_SETS:
-        return open_idx_set(spec, spec.root or default_root())
-    raise InputError(f"data.source: {spec.source} is not one of mnist, mnist-5k, fashion-mnist")
+        return open_idx_set(spec, root)
+    if spec.source == "imagenet":
+        return open_imagenet(root, spec.split)
+    copy = root / "cifar10"  # from Hugging Face, which saves a download
+    if find_cifar10(root) is None and copy.is_dir() and (shards := shards_among(list_files(copy))):
+        return open_shards(copy, shards, spec)
+    return open_cifar10(spec, root)
+
+
+def _open_folder(top: Path, spec: DataSpec) -> Source:
+    folder = split_folder(top, spec.split)
+    paths = list_files(folder)
+    images, shards = images_among(folder, paths), shards_among(paths)
+    # A data set's repository may hold a picture for its README, and a folder of images a run's results.
+    if shards and (not images or any(splits_of(Path(shard).name, spec.split) for shard in shards)):
+        return open_shards(folder, shards, spec)
+    return open_images(folder, images)
+
+
+def _open_file(path: Path, spec: DataSpec) -> Source:
+    suffix = path.suffix.lower()
+    if not path.exists():
+        hint = "" if suffix else f"; if you meant a named set, {suggest(path.name, NAMED_SETS)}"
+        raise InputError(f"data.source: {path} does not exist{hint}")
+    if suffix in (".csv", ".tsv", ".txt"):
+        return open_label_file(path, spec)
+    if suffix == ".parquet":
+        return ParquetImages([path], spec)
+    if suffix == ".npz":
+        return open_npz(path, spec)
+    if has_image_suffix(path.name):
+        return open_images(path.parent, [path.name])
+    raise InputError(
+        f"data.source: {path} is not a folder, an image, or a .csv, .parquet or .npz file; "
+        "unpack an archive, and save a workbook as CSV or an array with np.savez"
+    )

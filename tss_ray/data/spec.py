@@ -26,7 +26,7 @@ class DataSpec(Spec):
     resize: Side | None = None
     crop: tuple[Side, Side] | None = None
     image_column: str | None = None  # of a CSV or Parquet file, or an array of an .npz
-    label_column: str | None = None
+    label_column: str | None = None  # "none" reads the images without labels
     image_folder: Path | None = None  # where a table's relative paths start, if not beside the table
 
     @model_validator(mode="before")

@@ -1,0 +1,68 @@
+"""Finds the images and the labels among a table's columns, or an archive's arrays."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+from tss_ray.data.labels import Label
+from tss_ray.errors import InputError
+from tss_ray.spec import suggest
+
+# Most telling first. Names are compared by `plain`.
+IMAGE_COLUMNS = (
+    *("path", "filepath", "imagepath", "imgpath", "filename", "file"),
+    *("image", "img", "images", "imagename", "imagefile", "imageid", "jpg", "png"),
+)
+LABEL_COLUMNS = (
+    *("label", "labels", "finelabel", "target", "targets", "y"),
+    *("class", "classname", "classid", "classindex", "category", "cls"),
+)
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def find_column(setting: str, given: str | None, columns: Sequence[str], usual: Iterable[str]) -> str | None:
+    """The column that the user named, else the first with a usual name."""
+    if given in columns and columns.count(given) == 1:
+        return given
+    for wanted in usual if given is None else [plain(given)]:
+        found = [column for column in columns if plain(column) == wanted]
+        if len(found) > 1:
+            raise InputError(f"data.{setting}: could be {found[0]!r} or {found[1]!r}; name one, or rename the other")
+        if found:
+            return found[0]
+    if given is not None:
+        raise InputError(f"data.{setting}: there is no {given!r}; {suggest(given, columns)}")
+    return None
+
+
+def find_label_column(
+    given: str | None, others: Sequence[str], file: object, usual: Iterable[str] = LABEL_COLUMNS
+) -> str | None:
+    """The labels among the columns that are not the images. Labels under an unknown name are never just dropped."""
+    if given is not None and given.lower() == "none":
+        return None
+    found = find_column("label_column", given, others, usual)
+    if found is None and others:
+        raise InputError(
+            f"{file}: cannot tell which of {', '.join(others)} holds the labels; set data.label_column to one, "
+            "or to none"
+        )
+    return found
+
+
+def as_labels(values: Iterable[object], where: str) -> list[Label | None]:
+    """Typed values as labels. Whole floats are class numbers: one missing value makes pandas write those."""
+    labels: list[Label | None] = []
+    for value in values:
+        if value is None or value == "" or (isinstance(value, float) and math.isnan(value)):
+            labels.append(None)
+        elif isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+            labels.append(int(value))
+        elif isinstance(value, str | bytes):
+            labels.append(value.decode() if isinstance(value, bytes) else value)
+        else:
+            raise InputError(f"{where} holds {str(value)[:40]}, but a label is one whole number or one name")
+    return labels

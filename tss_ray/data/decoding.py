@@ -1,0 +1,130 @@
+"""Turns the bytes of an image file into upright gray or RGB pixels, at their full depth."""
+
+import io
+import sys
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+
+from tss_ray.data.fitting import MAX_DECODED_PIXELS
+from tss_ray.errors import InputError
+from tss_ray.models.loaded import InputForm
+from tss_ray.pixels import MAX_PIXELS, as_image
+
+# Not all that Pillow knows: it opens some formats by running other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_OTHER_BYTE_ORDER = {"16B": "16L", "16L": "16B", "16N": "16B" if sys.byteorder == "little" else "16L"}
+
+
+def decode(content: bytes, name: str, form: InputForm) -> np.ndarray:
+    """`[H, W, 1 or 3]`: uint8 for files of up to 8 bits, float32 in [0, 1] for deeper ones."""
+    ImageFile.LOAD_TRUNCATED_IMAGES = False  # training code often turns this on, and gray would fill what is missing
+    image = _open(content, name)
+    if image.width * image.height > MAX_DECODED_PIXELS:
+        raise _too_large(name)
+    if image.width * image.height > MAX_PIXELS and not (form.resize or form.size):
+        raise InputError(
+            f"{name} has {image.height} × {image.width} pixels, over the limit of 4096 × 4096; set data.resize"
+        )
+    if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO: a camera's JPEG with a preview
+        raise InputError(f"{name} has several frames or pages; save the one to certify as its own file")
+    if image.format == "PNG":
+        _open(content, name).verify()  # decoding alone skips the checksums
+    return _without_alpha(_samples(image, content, name), name)
+
+
+def _open(content: bytes, name: str) -> ImageFile.ImageFile:
+    Image.init()
+    try:
+        return Image.open(io.BytesIO(content), formats=[known for known in _FORMATS if known in Image.OPEN])
+    except Image.DecompressionBombError:
+        raise _too_large(name) from None
+    except UnidentifiedImageError:
+        if content.startswith(b"version https://git-lfs"):
+            raise InputError(f"{name} is a Git LFS pointer, not the image; run git lfs pull") from None
+        cause = f"damaged, or in none of the formats {', '.join(_FORMATS)}" if content else "empty"
+        raise InputError(f"{name} is {cause}") from None
+
+
+def _too_large(name: str) -> InputError:
+    return InputError(f"{name} is over the limit of {MAX_DECODED_PIXELS:,} pixels for a file; save it smaller")
+
+
+def _samples(image: ImageFile.ImageFile, content: bytes, name: str) -> np.ndarray:
+    """`[H, W, C]` as gray, gray and alpha, RGB or RGBA."""
+    bits = _bits(image)
+    if image.mode == "F":
+        return as_image(_upright(image)[None], name).numpy().transpose(1, 2, 0)
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+        gray = _upright(image)[..., None].astype(np.float32) / (4095 if bits == 12 else 65535)
+        white_is_zero = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+        return 1 - gray if white_is_zero else gray
+    if bits > 8:
+        return _sixteen_bit_colour(image, content, name).astype(np.float32) / 65535
+    if image.mode in ("1", "L", "LA"):
+        return np.atleast_3d(_upright(image, "L" if image.mode == "1" else None))
+    if image.mode in ("P", "PA"):
+        pixels = _upright(image, "RGBA")
+        palette = np.reshape(image.getpalette() or [], (-1, 3))
+        return pixels[..., [0, 3]] if (palette == palette[:, :1]).all() else pixels
+    return _upright(image, None if image.mode in ("RGB", "RGBA") else "RGB")
+
+
+def _bits(image: ImageFile.ImageFile) -> int:
+    """The depth of a sample in the file, which Pillow's mode hides."""
+    if image.format == "TIFF":
+        return int(np.max(getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, 1)))
+    if image.format == "PNG":
+        return 16 if ";16" in _arguments(image.tile[0].args)[0] else 8
+    if image.format == "PPM" and image.mode == "RGB" and image.tile[0].codec_name != "raw":
+        return int(_arguments(image.tile[0].args)[-1]).bit_length()
+    return 8
+
+
+def _arguments(given: tuple | str | None) -> tuple:
+    """A Pillow decoder's arguments, of which the first is the layout of the file's samples."""
+    return given if isinstance(given, tuple) else (given,)
+
+
+def _sixteen_bit_colour(image: ImageFile.ImageFile, content: bytes, name: str) -> np.ndarray:
+    """Pillow keeps each sample's high byte. Told the opposite byte order, it keeps the low one."""
+    bands, _, order = _arguments(image.tile[0].args)[0].partition(";")
+    if image.format == "PNG" and bands == "LA":
+        return _decode_as(image, "RGBA").view(">u2")  # as wide as 8-bit RGBA, so all four bytes come through
+    in_planes = getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2
+    if bands not in ("RGB", "RGBA", "RGBX") or order not in _OTHER_BYTE_ORDER or in_planes:
+        raise InputError(f"{name} holds signed, 32-bit or unusually packed samples; save it as an 8- or 16-bit PNG")
+    low = _decode_as(_open(content, name), f"{bands};{_OTHER_BYTE_ORDER[order]}")
+    return _upright(image).astype(np.uint16) << 8 | low
+
+
+def _decode_as(image: ImageFile.ImageFile, layout: str) -> np.ndarray:
+    image.tile = [tile._replace(args=(layout, *_arguments(tile.args)[1:])) for tile in image.tile]
+    return _upright(image)
+
+
+def _upright(image: Image.Image, mode: str | None = None) -> np.ndarray:
+    image.load()  # first, because loading a TIFF already turns it
+    # Not ImageOps.exif_transpose: it writes the EXIF block again, which fails on some cameras' tags.
+    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    converted = image.convert(mode) if mode else image
+    return np.asarray(converted if turn is None else converted.transpose(turn))
+
+
+def _without_alpha(pixels: np.ndarray, name: str) -> np.ndarray:
+    """Alpha is dropped, as by the loaders that models are trained with, unless that would leave a blank."""
+    if pixels.shape[2] in (1, 3):
+        return pixels
+    colour, alpha = pixels[..., :-1], pixels[..., -1]
+    if alpha.min() != alpha.max() and (colour == colour[0, 0]).all():
+        raise InputError(f"{name} is one flat colour, drawn only by its transparency; save it on a background")
+    return colour

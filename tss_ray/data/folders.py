@@ -1,0 +1,136 @@
+"""Image files on disk: class folders, a flat folder, and ImageNet's layouts."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tss_ray.data.decoding import decode
+from tss_ray.data.labels import Labels
+from tss_ray.data.source import Source, reading
+from tss_ray.errors import InputError
+from tss_ray.models.loaded import InputForm
+
+SPLITS = frozenset({"train", "training", "test", "testing", "val", "valid", "validation"})
+
+_READABLE = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
+_NETPBM = (".ppm", ".pgm", ".pbm", ".pnm")
+# Listed too, so that they count as errors and do not vanish from the accuracy's denominator.
+_UNREADABLE = (".heic", ".heif", ".jxl", ".jp2", ".dcm", ".dng", ".exr", ".tga")
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
+_LITTER = frozenset({"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+
+
+class ImageFiles(Source):
+    def __init__(self, folder: Path, paths: Sequence[str], labels: Labels) -> None:
+        super().__init__(labels)
+        self._folder = folder
+        self._paths = paths
+
+    def _name(self, index: int) -> str:
+        return unicodedata.normalize("NFC", self._paths[index])
+
+    def _stored(self, index: int) -> bytes:
+        return (self._folder / self._paths[index]).read_bytes()
+
+    def _pixels(self, index: int, form: InputForm) -> np.ndarray:
+        return decode(self._stored(index), self.name(index), form)
+
+
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(_READABLE + _NETPBM + _UNREADABLE)
+
+
+def list_files(folder: Path) -> list[str]:
+    """Relative paths of all but litter, in torchvision's order, whichever way the file system spells accents."""
+    return sorted(_walk(folder, "", frozenset()), key=_place)
+
+
+def _place(path: str) -> tuple[str, ...]:
+    parent, _, name = unicodedata.normalize("NFC", path).rpartition("/")
+    return parent.partition("/")[0], parent, name, path
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with reading(folder), os.scandir(folder) as entries:
+        return [entry for entry in entries if not entry.name.startswith(".") and entry.name not in _LITTER]
+
+
+def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
+    real = folder.resolve()
+    if real in ancestors:  # a link back up the tree
+        return
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
+        elif entry.is_file() or entry.is_symlink():
+            yield prefix + entry.name
+
+
+def split_folder(folder: Path, split: str) -> Path:
+    """The subfolder for `split` where the folder is divided into splits, else the folder itself."""
+    names = sorted(entry.name for entry in _entries(folder) if entry.is_dir())
+    words = {name: SPLITS.intersection(re.split(r"[\W_\d]+", name.lower())) for name in names}
+    if all(words.values()) and len(set(words.values())) > 1:
+        splits = names  # such as training_set and test_set
+    else:
+        splits = [name for name in names if name.lower() in SPLITS]
+        if not splits or (len(splits) == 1 and len(names) > 1 and _could_be_class(folder / splits[0])):
+            return folder
+    exact = [name for name in names if name.lower() == split.lower()]
+    found = exact or [name for name in splits if split.lower() in words[name]]
+    if len(found) != 1:
+        raise InputError(f"data.split: {folder} has the splits {', '.join(splits)}, not {split!r}")
+    return folder / found[0]
+
+
+def _could_be_class(folder: Path) -> bool:
+    """A train may be a vehicle, and valid the opposite of invalid."""
+    return folder.name.lower() != "test" and not any(entry.is_dir() for entry in _entries(folder))
+
+
+def images_among(folder: Path, paths: list[str]) -> list[str]:
+    return [path for path in paths if has_image_suffix(path) or _is_bare_image(folder / path)]
+
+
+def _is_bare_image(path: Path) -> bool:
+    if path.suffix or not path.is_file():
+        return False
+    with reading(path), path.open("rb") as file:
+        return file.read(4).startswith(_SIGNATURES)
+
+
+def open_images(folder: Path, paths: list[str]) -> Source:
+    """Images in class folders, or without labels when none is in a subfolder."""
+    if not paths:
+        raise InputError(f"data.source: {folder} holds no images")
+    classes = [unicodedata.normalize("NFC", path.partition("/")[0]) if "/" in path else None for path in paths]
+    if None in classes and any(classes):
+        raise InputError(
+            f"{folder} has both class folders ({next(filter(None, classes))}) and images outside them "
+            f"({paths[classes.index(None)]}); move those away, or list the images in a CSV file"
+        )
+    return ImageFiles(folder, paths, Labels(classes))
+
+
+def open_imagenet(root: Path, split: str) -> Source:
+    if split not in ("train", "test", "val", "validation"):
+        raise InputError(f"data.split: imagenet has the splits train and val, not {split!r}")
+    part = "train" if split == "train" else "val"  # the real test set's labels are not public
+    for home in ("imagenet", "ImageNet", "ILSVRC2012", "ILSVRC/Data/CLS-LOC", "."):
+        folder = root / home / part
+        if folder.is_dir():
+            paths = images_among(folder, list_files(folder))
+            if paths and not any("/" in path for path in paths):
+                raise InputError(
+                    f"{folder} is not sorted into class folders like n01440764, so it has no labels; "
+                    "sort it, or give a CSV of paths and labels as data.source"
+                )
+            return open_images(folder, paths)
+    raise InputError(
+        f"ImageNet cannot be downloaded, and {root} has no {part}/ or imagenet/{part}/; set data.root or $TSS_DATA "
+        "to where it is unpacked (torchvision.datasets.ImageNet unpacks the archives)"
+    )

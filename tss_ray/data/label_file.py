@@ -1,0 +1,149 @@
+"""A CSV of paths and labels, in the forms that scripts and spreadsheets save."""
+
+import codecs
+import csv
+import io
+import re
+import unicodedata
+from pathlib import Path
+
+from tss_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, find_column, find_label_column, plain
+from tss_ray.data.folders import ImageFiles, has_image_suffix
+from tss_ray.data.labels import Label, Labels
+from tss_ray.data.source import Source, reading
+from tss_ray.data.spec import DataSpec
+from tss_ray.errors import InputError
+
+Row = tuple[int, list[str]]  # a line number and its cells
+
+_HEADER_WITHIN_ROWS = 20
+_NO_VALUE = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
+# A spreadsheet shows 3 as 3.0 or 3,00. Three zeros are left out: 1.000 could be a thousand.
+_WHOLE_NUMBER = re.compile(r"'?([+-]?\d+)(?:[.,](?:0{1,2}|0{4,}))?")
+_OTHER_NUMBER = re.compile(r"[+-]?\d*[.,]\d[\d.,]*(?:[eE][+-]?\d+)?")
+
+
+def open_label_file(file: Path, spec: DataSpec) -> Source:
+    with reading(file):
+        header, rows = _table(file, spec)
+    columns = [name for name in header if name and not name.startswith("Unnamed: ")]  # not pandas's row numbers
+    image_column = find_column("image_column", spec.image_column, columns, IMAGE_COLUMNS)
+    split_column = find_column("split", None, columns, ["split"])
+    others = [name for name in columns if name not in (image_column, split_column)]
+    label_column = find_label_column(spec.label_column, others, file)
+    records = [(line, _record(header, cells, f"{file}, line {line}")) for line, cells in rows]
+    if split_column and records:
+        splits = sorted({record[split_column] for _, record in records})
+        records = [(line, record) for line, record in records if record[split_column].lower() == spec.split.lower()]
+        if not records:
+            raise InputError(f"data.split: {file} has the splits {', '.join(splits)}, not {spec.split!r}")
+    if not records or image_column is None:
+        raise InputError(f"{file} lists no images")
+
+    folder = spec.image_folder or file.parent
+    paths: list[str] = []
+    labels: list[Label | None] = []
+    first_seen: dict[str, tuple[int, Label | None]] = {}
+    for line, record in records:
+        where = f"{file}, line {line}"
+        paths.append(_path(record[image_column], folder, where))
+        labels.append(_label(record[label_column], where) if label_column else None)
+        first_line, first_label = first_seen.setdefault(paths[-1], (line, labels[-1]))
+        if first_label != labels[-1]:
+            raise InputError(f"{where}: {paths[-1]} has another label on line {first_line}")
+    if not any(_exists(folder / path) for path in paths):
+        raise InputError(
+            f"none of the images in {file} exists, such as {folder / paths[0]}; "
+            "set data.image_folder to the folder where its paths start"
+        )
+    if any(isinstance(label, str) for label in labels):
+        labels = [None if label is None else str(label) for label in labels]
+    return ImageFiles(folder, paths, Labels(labels))
+
+
+def _text(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    if 0 in content[:2]:
+        return content.decode("utf-16-le" if content[0] else "utf-16-be")
+    try:
+        return content.decode("utf-8")
+    except UnicodeDecodeError:
+        return content.decode("cp1252")  # Excel's plain "CSV" on a Western Windows
+
+
+def _table(file: Path, spec: DataSpec) -> tuple[list[str], list[Row]]:
+    """The header and the rows under it, by the separator that gives a header the most cells."""
+    text = _text(file.read_bytes()).replace("\ufeff", "").rstrip("\x1a")
+    tables, failures = [], []
+    for separator in ",;\t|":
+        try:
+            tables.append(_under_header(_rows(text, separator), spec))
+        except csv.Error as error:
+            failures.append(error)
+    if found := [table for table in tables if table is not None]:
+        return max(found, key=lambda table: len(table[0]))
+    if len(failures) == 4:
+        raise InputError(f"{file} has a quote that is misplaced or never closed ({failures[0]})")
+    wanted = f"the column {spec.image_column!r}" if spec.image_column else "a column of image paths"
+    raise InputError(f"{file}: cannot find {wanted}; start the file with the line path,label, or set data.image_column")
+
+
+def _rows(text: str, separator: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    # An open quote swallows the lines after it, which would drop their images.
+    if any(has_image_suffix(line.split(separator)[0]) for _, r in rows for c in r for line in c.splitlines()[1:]):
+        raise csv.Error("a cell runs over several rows")
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _under_header(rows: list[Row], spec: DataSpec) -> tuple[list[str], list[Row]] | None:
+    """Titles and Excel's `sep=;` above the header are passed over, and so are repeats of the header."""
+    image_names = {plain(spec.image_column)} if spec.image_column else set(IMAGE_COLUMNS)
+    header: list[str] | None = None
+    start = 0
+    for place, (_, cells) in enumerate(rows[:_HEADER_WITHIN_ROWS]):
+        if any(map(has_image_suffix, cells)):
+            if place == 0 and len(cells) <= 2 and has_image_suffix(cells[0]):
+                return ["path", "label"][: len(cells)], rows
+            break
+        names = set(map(plain, cells))
+        if names & image_names and (header is None or names & set(LABEL_COLUMNS)):  # a title may read "Images"
+            header, start = cells, place + 1
+    return None if header is None else (header, [row for row in rows[start:] if row[1] != header])
+
+
+def _record(header: list[str], cells: list[str], where: str) -> dict[str, str]:
+    named = max(place for place, name in enumerate(header) if name) + 1
+    if any(cells[named:]):
+        raise InputError(f"{where}: has more cells than the header; put quotes around a value that holds the separator")
+    return dict(zip(header, cells + [""] * len(header), strict=False))
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # a name too long, or a folder closed to us
+        return False
+
+
+def _path(cell: str, folder: Path, where: str) -> str:
+    """The spelling of a path that is on disk. A missing image keeps its row, to be reported as an error."""
+    path = cell.replace("\\", "/").removeprefix("./")
+    for spelling in (path, cell, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
+        if _exists(folder / spelling):
+            return spelling
+    if not has_image_suffix(path):
+        raise InputError(f"{where}: {cell[:80]!r} is not the path of an image in {folder}")
+    return path
+
+
+def _label(cell: str, where: str) -> Label | None:
+    if cell in _NO_VALUE:
+        return None
+    if whole := _WHOLE_NUMBER.fullmatch(cell):
+        return int(whole[1])
+    if _OTHER_NUMBER.fullmatch(cell) or cell.startswith(("#", "=")):
+        raise InputError(f"{where}: the label {cell!r} is neither a plain whole number nor a class name")
+    return unicodedata.normalize("NFC", cell)
