@@ -20,6 +20,7 @@ _HEADER_WITHIN_ROWS = 20
 _NO_VALUE = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
 # A spreadsheet shows 3 as 3.0 or 3,00. Three zeros are left out: 1.000 could be a thousand.
 _WHOLE_NUMBER = re.compile(r"'?([+-]?\d+)(?:[.,](?:0{1,2}|0{4,}))?")
+_SCIENTIFIC = re.compile(r"\d(?:\.\d+)?[eE]\+0\d")  # np.savetxt's default
 _OTHER_NUMBER = re.compile(r"[+-]?\d*[.,]\d[\d.,]*(?:[eE][+-]?\d+)?")
 
 
@@ -83,7 +84,7 @@ def _table(file: Path, spec: DataSpec) -> tuple[list[str], list[Row]]:
             failures.append(error)
     if found := [table for table in tables if table is not None]:
         return max(found, key=lambda table: len(table[0]))
-    if len(failures) == 4:
+    if failures:
         raise InputError(f"{file} has a quote that is misplaced or never closed ({failures[0]})")
     wanted = f"the column {spec.image_column!r}" if spec.image_column else "a column of image paths"
     raise InputError(f"{file}: cannot find {wanted}; start the file with the line path,label, or set data.image_column")
@@ -93,8 +94,10 @@ def _rows(text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     # An open quote swallows the lines after it, which would drop their images.
-    if any(has_image_suffix(line.split(separator)[0]) for _, r in rows for c in r for line in c.splitlines()[1:]):
-        raise csv.Error("a cell runs over several rows")
+    for line, cells in rows:
+        later_lines = (later for cell in cells for later in cell.splitlines()[1:])
+        if any(has_image_suffix(part.strip()) for later in later_lines for part in later.split(separator)):
+            raise csv.Error(f"a cell runs over several rows, up to line {line}")
     return [(line, cells) for line, cells in rows if any(cells)]
 
 
@@ -144,6 +147,8 @@ def _label(cell: str, where: str) -> Label | None:
         return None
     if whole := _WHOLE_NUMBER.fullmatch(cell):
         return int(whole[1])
+    if _SCIENTIFIC.fullmatch(cell) and float(cell).is_integer():
+        return int(float(cell))
     if _OTHER_NUMBER.fullmatch(cell) or cell.startswith(("#", "=")):
         raise InputError(f"{where}: the label {cell!r} is neither a plain whole number nor a class name")
     return unicodedata.normalize("NFC", cell)

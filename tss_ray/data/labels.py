@@ -91,6 +91,9 @@ def _from_names(
             f"the data has {len(classes)} classes ({_some(classes)}) and the model has {class_count} without "
             f"names, so they cannot be matched; {_ADVICE}"
         )
+    words = [name for name in classes if not name.isdecimal()]
+    if len(words) == 1 < len(classes):
+        raise InputError(f"the data's labels are all numbers but for {words[0]!r}; if that is a class too, {_ADVICE}")
     if len({_key(name) for name in classes}) < len(classes):
         raise InputError(f"the data seems to spell one class in two ways ({_some(classes)}); if not, {_ADVICE}")
     places = {name: place for place, name in enumerate(classes)}

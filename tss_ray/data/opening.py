@@ -42,7 +42,8 @@ def _open_folder(top: Path, spec: DataSpec) -> Source:
     paths = list_files(folder)
     images, shards = images_among(folder, paths), shards_among(paths)
     # A data set's repository may hold a picture for its README, and a folder of images a run's results.
-    if shards and (not images or any(splits_of(Path(shard).name, spec.split) for shard in shards)):
+    named_for_split = any(splits_of(shard, spec.split) for shard in shards if Path(shard).parent.name != "results")
+    if shards and (not images or named_for_split):
         return open_shards(folder, shards, spec)
     return open_images(folder, images)
 
