@@ -25,8 +25,8 @@ def test_a_path_is_never_a_named_set(tmp_path):
 def test_root_is_tss_data_and_else_in_the_cache(monkeypatch, tmp_path):
     assert DataSpec.parse("mnist").resolved(Path("/job")).root == tmp_path
     monkeypatch.delenv("TSS_DATA")
-    monkeypatch.setenv("XDG_CACHE_HOME", "/cache")
-    assert DataSpec.parse("mnist").resolved(Path("/job")).root == Path("/cache/tss-ray/data")
+    monkeypatch.setenv("TSS_CACHE", "/cache")
+    assert DataSpec.parse("mnist").resolved(Path("/job")).root == Path("/cache/data")
 
 
 def test_selection():

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from tss_ray.errors import InputError
+from tss_ray.files import cache_folder
 from tss_ray.models.loaded import InputForm
 from tss_ray.spec import Spec, Whole, resolve_path
 
@@ -87,4 +88,4 @@ def default_root() -> Path:
     """Where named sets live when the job does not say. The shell's paths start where the shell is."""
     if given := os.environ.get("TSS_DATA"):
         return resolve_path(given, Path.cwd())
-    return resolve_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", Path.cwd()) / "tss-ray" / "data"
+    return cache_folder() / "data"
