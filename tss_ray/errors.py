@@ -1,8 +1,12 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see."""
 
 
 class InputError(ValueError):
     """A user's mistake. The message names the cause and stands without a traceback."""
+
+
+class RunError(RuntimeError):
+    """A run was cut short through no fault of the job. Running it again goes on from where it stopped."""
 
 
 def one_line(error: BaseException, limit: int = 400) -> str:

@@ -43,5 +43,7 @@ def as_image(given: Any, name: str = "image") -> torch.Tensor:
             "give pixels in [0, 1] and let the model normalise them"
         )
     if high > 1 + _RANGE_SLACK:
-        raise InputError(f"{name} runs up to {high:.3g}, but pixels must be in [0, 1]; if they are 0–255, divide by 255")
+        raise InputError(
+            f"{name} runs up to {high:.3g}, but pixels must be in [0, 1]; if they are 0–255, divide by 255"
+        )
     return image.float().contiguous()

@@ -28,6 +28,11 @@ class Steps:
     ends: Floats
     hidden: Floats  # [steps, 2]: rows and columns, constant within a step
 
+    @staticmethod
+    def joined(parts: "list[Steps]") -> "Steps":
+        columns = zip(*((part.starts, part.ends, part.hidden) for part in parts), strict=True)
+        return Steps(parts[0].turning, *map(np.concatenate, columns))
+
     def __len__(self) -> int:
         return len(self.starts)
 

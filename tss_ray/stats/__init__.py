@@ -1,0 +1,1 @@
+"""Bets, confidence bounds and Neyman–Pearson thresholds. Nothing here knows about images or networks."""

@@ -1,0 +1,1 @@
+"""What an attacker may do, how the classifier is smoothed against it, and what must then be shown."""

@@ -1,0 +1,30 @@
+"""Gaussian blur by a squared radius α: each frequency ω is multiplied by exp(−αω²/2).
+
+That is exactly additive in α, which a sampled kernel is not. The result may overshoot slightly and is not clipped.
+"""
+
+import math
+
+import torch
+
+from tss_ray.threats.base import Borders, Transformation, per_image
+
+
+class Blur(Transformation):
+    key = "blur"
+
+    def apply(self, images: torch.Tensor, values: torch.Tensor, borders: Borders) -> torch.Tensor:
+        height, width = images.shape[-2:]
+        if not borders.periodic_blur:  # the Fourier basis of the mirrored image is the DCT-I basis of the image
+            images = torch.cat([images, images[..., 1:-1, :].flip(-2)], dim=-2)
+            images = torch.cat([images, images[..., 1:-1].flip(-1)], dim=-1)
+        rows, columns = images.shape[-2:]
+        down = torch.fft.fftfreq(rows, dtype=images.dtype, device=images.device)[:, None]
+        across = torch.fft.rfftfreq(columns, dtype=images.dtype, device=images.device)
+        rate = -2 * math.pi**2 * per_image(values, images)
+        gain = _decay(rate * down**2) * _decay(rate * across**2)
+        return torch.fft.irfft2(torch.fft.rfft2(images) * gain, s=(rows, columns))[..., :height, :width]
+
+
+def _decay(exponents: torch.Tensor) -> torch.Tensor:
+    return exponents.clamp(min=-30).exp()  # smaller gains change no pixel, and their subnormal products are slow

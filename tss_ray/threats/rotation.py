@@ -1,0 +1,29 @@
+"""Rotation by degrees, counter-clockwise about the centre. Everything outside the inscribed disk is black."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from tss_kernels.geometry import Floats, disk, rotation_poses
+from tss_ray.threats.base import Geometric
+
+
+class Rotation(Geometric):
+    key = "rotation"
+    turning = True
+
+    def poses(self, values: Floats, height: int, width: int) -> Floats:
+        return rotation_poses(values)
+
+    def time(self, values: Floats) -> Floats:
+        return np.deg2rad(values)
+
+    def value(self, times: Floats) -> Floats:
+        return np.rad2deg(times)
+
+
+@lru_cache(maxsize=16)
+def disk_mask(height: int, width: int, device: torch.device) -> torch.Tensor:
+    with torch.inference_mode(False):  # a cached inference tensor could not be used in training later
+        return torch.from_numpy(disk(height, width)).float().to(device)

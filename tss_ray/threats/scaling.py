@@ -1,0 +1,34 @@
+"""Scaling by a factor about the centre. Rows and columns whose source is off the image are black."""
+
+import math
+
+import numpy as np
+
+from tss_kernels.geometry import Floats, line_jumps, scaling_poses
+from tss_ray.threats.base import Geometric, Piece, Range
+
+JUMP_TOLERANCE = 1e-9  # whether 0.6 is above 3/5 is an accident of rounding, so an end this near covers both sides
+
+
+class Scaling(Geometric):
+    key = "scaling"
+    identity = 1.0
+    turning = False
+
+    def poses(self, values: Floats, height: int, width: int) -> Floats:
+        return scaling_poses(values, height, width)
+
+    def time(self, values: Floats) -> Floats:
+        return 1 / values
+
+    def value(self, times: Floats) -> Floats:
+        return 1 / times
+
+    def pieces(self, span: Range, height: int, width: int) -> list[Piece]:
+        """A jump belongs to the piece above it, so a span that ends on one has a last piece of one point."""
+        low, high = span
+        jumps = np.union1d(line_jumps(height), line_jumps(width))
+        cuts = jumps[(jumps >= low - JUMP_TOLERANCE) & (jumps <= high + JUMP_TOLERANCE)].tolist()
+        ends = [math.nextafter(cut, 0) for cut in cuts]
+        starts = [min([low, *ends]), *cuts]
+        return [Piece(*pair) for pair in zip(starts, [*ends, max([high, *cuts])], strict=True)]
