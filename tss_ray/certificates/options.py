@@ -1,0 +1,36 @@
+"""How to certify: the settings that `certify` and a job file share."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tss_ray.errors import InputError
+from tss_ray.spec import Number, Spec, Whole, suggest
+from tss_ray.threats.smoothing import Smoothing
+
+MAX_VOTES = 10**9
+
+
+class Options(Spec):
+    method: Literal["auto", "paper"] = "auto"
+    alpha: Number = Field(0.001, ge=1e-30, lt=1)
+    seed: Whole = Field(0, ge=0)
+    max_samples: Whole | None = Field(None, ge=1, le=MAX_VOTES)
+    radius: str | None = None
+    anchors: Whole | None = Field(None, ge=2, le=10**6)
+    steps: Whole | None = Field(None, ge=2, le=10**6)
+
+    def check(self, smoothing: Smoothing) -> None:
+        """Refuse settings that mean nothing for this threat."""
+        threat = smoothing.threat
+        on_anchors = self.method == "paper" and threat.geometric is not None
+        if (self.anchors or self.steps) and not on_anchors:
+            raise InputError("anchors and steps belong to method: paper against rotation or scaling")
+        if self.radius is None:
+            return
+        if self.radius not in threat.keys:
+            raise InputError(f"radius: {self.radius!r} is not a key of the threat; {suggest(self.radius, threat.keys)}")
+        if not threat.size(self.radius):
+            raise InputError(f"radius: give threat.{self.radius} as one positive size; a lopsided range has no radius")
+        if on_anchors:
+            raise InputError("radius: the paper's progressive sampling gives no valid radius; use method: auto")

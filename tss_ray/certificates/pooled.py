@@ -1,0 +1,156 @@
+"""The pooled certificate for rotation and scaling (docs/pooled-certificate.md)."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tss_ray.certificates.cells import Cells
+from tss_ray.certificates.options import Options
+from tss_ray.certificates.result import OUT_OF_VOTES, TOO_CLOSE, TOO_LITTLE_NOISE, Finding, Verdict
+from tss_ray.certificates.schedule import Outlook, Schedule
+from tss_ray.certificates.votes import Voter
+from tss_ray.certificates.witness import Challenger
+from tss_ray.stats.evidence import Evidence
+from tss_ray.stats.spread import Counts, Floats
+
+_LEAST_FLOOR = 1e-12  # no permitted budget can clear less
+_HARD = 0.4  # a cell is hard when its loss rate is above this share of the most that it may lose
+_DOUBT = 2.5  # standard deviations of benefit of the doubt before a cell is given up
+_FRONTIER_VOTES = 1000  # what one more cell of radius is worth, once the whole threat is lost
+_L2_RUNGS = 8
+
+
+def prove(voter: Voter, challenger: Challenger, cells: Cells, options: Options, label: int) -> Finding:
+    pool, l2 = _Pool(voter, challenger, cells, label, options.alpha), cells.threat.l2 or 0.0
+    if options.radius is None:
+        return pool.clear(l2)
+    if options.radius != "l2":
+        return pool.clear_outwards(l2, cells.inner_sizes(options.radius), cells.threat.size(options.radius) or 0.0)
+    # A fixed ladder that stops at its first failure: a false claim needs the lowest false rung cleared.
+    radius = None
+    for rung in np.linspace(0, l2, _L2_RUNGS + 1).tolist():
+        finding = pool.clear(rung)
+        if finding.verdict != Verdict.CERTIFIED:
+            break
+        radius = rung
+    return replace(finding, radius=radius)
+
+
+class _Pool:
+    """One image's votes. Only `Evidence.cleared` can certify; all else here decides where to vote and when to stop."""
+
+    _evidence: Evidence
+
+    def __init__(self, voter: Voter, challenger: Challenger, cells: Cells, label: int, alpha: float) -> None:
+        self._voter, self._challenger, self._cells, self._label, self._alpha = voter, challenger, cells, label, alpha
+        self._schedule = Schedule(cells)
+        self._inside = cells.inside()
+        self._challenged = np.zeros(len(self._inside), dtype=bool)
+
+    def clear(self, l2: float) -> Finding:
+        """Settle the weakest stretch first: if it fails, the votes for the rest are saved."""
+        reachable = self._begin(l2)
+        while len((outlook := self._open()).cells):
+            if (cell := self._suspect(outlook)) is not None:
+                if finding := self._challenge(cell):
+                    return finding
+                continue
+            if not reachable:
+                return TOO_LITTLE_NOISE
+            hard = outlook[self._hard(outlook)]
+            weakest = self._weakest(hard) if len(hard.cells) else outlook
+            if not self._affordable(outlook, weakest):
+                return TOO_CLOSE if len(hard.cells) else OUT_OF_VOTES
+            self._vote(self._schedule.plan(self._evidence, weakest))
+        return Finding(Verdict.CERTIFIED) if reachable else TOO_LITTLE_NOISE
+
+    def clear_outwards(self, l2: float, sizes: Floats, whole: float) -> Finding:
+        """Clear the widest symmetric range that the budget allows, easy cells first."""
+        reachable = self._begin(l2)
+        frontier, finding = np.inf, None if reachable else TOO_LITTLE_NOISE
+        while len((outlook := self._open(sizes < frontier)).cells):
+            decided = finding is not None and finding.verdict == Verdict.REFUTED
+            if not decided and (cell := self._suspect(outlook)) is not None:
+                if found := self._challenge(cell):
+                    frontier, finding = sizes[cell], found
+                continue
+            if not reachable or not self._voter.remaining:
+                break
+            alone = self._schedule.costs_alone(self._evidence, outlook, _DOUBT)
+            shares = self._schedule.shares(self._evidence, outlook, _DOUBT)
+            own, worth = sizes[outlook.cells], _FRONTIER_VOTES if finding else np.inf
+            order = np.argsort(own, kind="stable")
+            lost = (alone > min(self._voter.remaining, worth)) & self._hard(outlook)
+            lost[order] |= np.cumsum(shares[order]) * (1.1 if finding else 1) > self._voter.remaining
+            if lost.any():
+                frontier, finding = own[lost].min(), finding or TOO_CLOSE
+                continue
+            hard = self._hard(outlook)
+            inner = ~hard & (own <= own[hard].min(initial=np.inf))
+            outlook = outlook[inner] if inner.any() else outlook[own <= np.quantile(own[hard], 0.5)]
+            self._vote(self._schedule.plan(self._evidence, outlook), sizes)
+        if not reachable:
+            return finding or TOO_LITTLE_NOISE
+        if self._evidence.cleared.all():
+            return Finding(Verdict.CERTIFIED, radius=whole)
+        radius = min(float(sizes[~self._evidence.cleared].min()), whole * (1 - 1e-9))
+        return replace(finding or OUT_OF_VOTES, radius=radius or None)
+
+    def _begin(self, l2: float) -> bool:
+        """Stake on the cells afresh, counting every vote so far. False where no budget could clear them."""
+        reachable = bool(self._cells.floors(l2)[0, 0] > _LEAST_FLOOR)
+        self._evidence = self._cells.evidence(l2 if reachable else 0.0, self._alpha)
+        wins, losses = self._schedule.wins, self._schedule.losses
+        if len(voted := np.flatnonzero(wins + losses)):
+            self._evidence.add(voted, wins[voted], losses[voted])
+        else:
+            self._vote(np.bincount(self._schedule.first_pass(self._voter.remaining // 4), minlength=len(wins)))
+        return reachable
+
+    def _open(self, wanted: np.ndarray | bool = True) -> Outlook:
+        return self._schedule.outlook(np.flatnonzero(~self._evidence.cleared & wanted))
+
+    def _hard(self, outlook: Outlook) -> np.ndarray:
+        return outlook.loss_rate > _HARD * self._evidence.floor
+
+    def _weakest(self, hard: Outlook) -> Outlook:
+        """The nearer the worst cell is to failing, the fewer cells are worth votes before it is settled."""
+        rates = hard.hopeful(1)
+        room = max(self._evidence.floor - rates.max(), 0.02 * self._evidence.floor)
+        return hard[rates >= rates.max() - room / 2]
+
+    def _affordable(self, outlook: Outlook, weakest: Outlook) -> bool:
+        stride = len(outlook.cells) // 2000 | 1  # odd, so that it does not follow the columns
+        whole = self._schedule.shares(self._evidence, outlook[::stride], _DOUBT / 2).clip(max=200).sum() * stride
+        alone = self._schedule.costs_alone(self._evidence, weakest[weakest.losses > 0], _DOUBT).max(initial=1)
+        return bool(max(whole, alone) <= self._voter.remaining)
+
+    def _suspect(self, outlook: Outlook) -> int | None:
+        """The cell where losses outnumber wins most clearly, if there is one; a possible witness if there is one."""
+        lead = (2 * outlook.losses - outlook.votes) / np.sqrt(outlook.votes + 1e-9)
+        suspects = (lead > 1.2) & ~self._challenged[outlook.cells]
+        if not (suspects.any() and self._voter.remaining):
+            return None
+        score = np.where(suspects, outlook.hopeful(1) + self._inside[outlook.cells], -1)
+        return int(outlook.cells[score.argmax()])
+
+    def _challenge(self, cell: int) -> Finding | None:
+        cells = np.array([cell])
+        outcome = self._challenger.challenge(self._cells.points(cells))
+        self._challenged[cell] = True
+        self._count(cells, np.array([outcome.wins]), np.array([outcome.losses]))
+        return outcome.finding
+
+    def _vote(self, plan: Counts, priority: Floats | None = None) -> None:
+        cells = np.flatnonzero(plan)
+        if priority is not None:
+            cells = cells[np.argsort(priority[cells], kind="stable")]
+        repeats = np.diff(np.minimum(np.cumsum(plan[cells]), self._voter.remaining), prepend=0)
+        cells, repeats = cells[repeats > 0], repeats[repeats > 0]
+        if len(cells):
+            wins = self._voter.take(self._cells.points(cells), repeats, self._label).wins
+            self._count(cells, wins, repeats - wins)
+
+    def _count(self, cells: Counts, wins: Counts, losses: Counts) -> None:
+        self._evidence.add(cells, wins, losses)
+        self._schedule.record(cells, wins, losses)

@@ -1,0 +1,38 @@
+"""What a certification returns."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+
+class Verdict(StrEnum):
+    CERTIFIED = "certified"
+    REFUTED = "refuted"
+    UNDECIDED = "undecided"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A method's conclusion about one class."""
+
+    verdict: Verdict
+    reason: str | None = None
+    witness: dict[str, Any] | None = None
+    radius: float | None = None
+
+
+@dataclass(frozen=True)
+class Certificate:
+    verdict: Verdict
+    label: int | None  # the class that the verdict is about
+    prediction: int | None  # the smoothed classifier's on the clean image; None where it abstains
+    samples: int  # every forward pass
+    radius: float | None = None  # the largest certified size of the key named by the option `radius`
+    witness: dict[str, Any] | None = None  # for `refuted`: the keywords with which `transform` makes the attack
+    reason: str | None = None  # why the image is not certified
+
+
+OUT_OF_VOTES = Finding(Verdict.UNDECIDED, "max_samples is too small to settle it")
+TOO_CLOSE = Finding(Verdict.UNDECIDED, "the win rate is too low to certify within max_samples")
+NO_MAJORITY = Finding(Verdict.UNDECIDED, "no majority: somewhere in the set the class wins at most half the votes")
+TOO_LITTLE_NOISE = Finding(Verdict.UNDECIDED, "the noise is too small to certify this threat within max_samples")

@@ -1,0 +1,72 @@
+"""The classifier that the certificates are about."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import nn
+
+from tss_ray.certificates.options import MAX_VOTES
+from tss_ray.certificates.prediction import predict
+from tss_ray.certificates.votes import CHECK_PASSES, ModelVoter, votes_at
+from tss_ray.errors import InputError
+from tss_ray.models.classifier import Classifier, device_of
+from tss_ray.pixels import as_pixels
+from tss_ray.spec import Number, Spec, Whole
+from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.stream import NoiseStream
+
+
+class _Sampling(Spec):
+    samples: Whole = Field(ge=1, le=MAX_VOTES)
+    alpha: Number = Field(gt=0, lt=1)
+    seed: Whole | None = Field(ge=0)
+
+
+class SmoothedClassifier(nn.Module):
+    """`model` under the noise, and the disk mask, that `certify` uses for this threat.
+
+    With `seed=None` every call draws fresh noise, which an attacker cannot know. With a seed, an image's answer
+    depends on that seed and its pixels alone. It runs on the model's device, always in eval mode.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        threat: Any,
+        noise: Any = None,
+        *,
+        samples: int = 1000,
+        alpha: float = 0.001,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(model, nn.Module):
+            raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+        self.model = model
+        self.smoothing = Smoothing.parse(threat, noise)
+        self.sampling = _Sampling.parse({"samples": samples, "alpha": alpha, "seed": seed})
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        """[B, classes]: each class's share of `samples` votes."""
+        votes = self.sampling.samples if self.smoothing.noise.keys else 1
+        counts = [votes_at(voter, {}, votes, label=0).classes for voter in self._voters(images)]
+        return torch.from_numpy(np.stack(counts) / votes).float().to(device_of(self.model))
+
+    def predict(self, images: torch.Tensor) -> list[int | None]:
+        """Each image's class, or None to abstain. An answer is not the smoothed class with probability ≤ alpha."""
+        if not self.smoothing.noise.keys:
+            return self(images).argmax(dim=1).tolist()
+        return [predict(voter, self.sampling.alpha, self.sampling.samples)[0] for voter in self._voters(images)]
+
+    def _voters(self, images: torch.Tensor) -> Iterator[ModelVoter]:
+        images = as_pixels(images, "images").detach().float()  # attacked images may leave [0, 1]
+        if images.ndim != 4 or images.numel() == 0:
+            raise InputError(f"images must have the shape [B, C, H, W], not {list(images.shape)}")
+        classifier = Classifier(self.model, device_of(self.model))
+        with classifier.evaluating():
+            for image in images:
+                stream = NoiseStream.for_image(image, self.sampling.seed, classifier.device, "predict")
+                yield ModelVoter(classifier, image, self.smoothing, stream, self.sampling.samples + CHECK_PASSES)

@@ -1,0 +1,67 @@
+"""Resolvable threats: one win rate, at one point, against the whole set's threshold."""
+
+import math
+from dataclasses import replace
+
+from tss_ray.certificates.options import Options
+from tss_ray.certificates.result import TOO_LITTLE_NOISE, Finding, Verdict
+from tss_ray.certificates.search import SEARCH_VOTES, find_witness
+from tss_ray.certificates.votes import Voter, votes_at
+from tss_ray.certificates.witness import Challenger
+from tss_ray.stats.confidence import hopeful_rate, rate_upper_bound
+from tss_ray.stats.evidence import SequentialTest
+from tss_ray.threats.base import Points
+from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.threshold import anchor, largest_size, loss_floor
+
+FIXED_VOTES = {"auto": 10_000, "paper": 100_000}
+_LEAST_FLOOR = 1e-12  # no permitted budget can clear less
+
+
+def prove(voter: Voter, challenger: Challenger, smoothing: Smoothing, options: Options, label: int) -> Finding:
+    threat, noise, paper = smoothing.threat, smoothing.noise, options.method == "paper"
+    floor, radius = loss_floor(threat, noise, paper), None
+    if paper or options.radius:
+        spare = voter.remaining - min(SEARCH_VOTES, voter.remaining // 10)
+        trials = spare if options.max_samples and options.radius else min(FIXED_VOTES[options.method], voter.remaining)
+        wins = int(votes_at(voter, anchor(threat), trials, label).wins[0]) if trials else 0
+        losing = rate_upper_bound(trials - wins, trials, options.alpha)
+        passed, reachable = losing < floor, rate_upper_bound(0, trials, options.alpha) < floor
+        if options.radius:
+            radius = largest_size(threat, noise, options.radius, losing, paper)
+            if passed:  # the search rounds down, but the threat's own size has just been shown
+                radius = max(radius or 0.0, threat.size(options.radius) or 0.0)
+    else:
+        reachable = floor > _LEAST_FLOOR and SequentialTest(floor, options.alpha).votes_needed(0) <= voter.remaining
+        passed = reachable and _bet(voter, anchor(threat), floor, options.alpha, label)
+    if passed:
+        return Finding(Verdict.CERTIFIED, radius=radius)
+    unmet = Finding(Verdict.UNDECIDED, f"the win rate was not shown to be above the threshold {1 - floor:.6g}")
+    found = find_witness(voter, challenger, threat, label) or (unmet if reachable else TOO_LITTLE_NOISE)
+    return replace(found, radius=radius)
+
+
+def least_votes(smoothing: Smoothing, options: Options) -> float:
+    """The cost when every vote wins."""
+    if options.radius:
+        return options.max_samples or FIXED_VOTES[options.method]
+    floor = loss_floor(smoothing.threat, smoothing.noise, options.method == "paper")
+    votes = SequentialTest(floor, options.alpha).votes_needed(0) if floor > _LEAST_FLOOR else math.inf
+    return (
+        max(votes, min(FIXED_VOTES["paper"], options.max_samples or math.inf)) if options.method == "paper" else votes
+    )
+
+
+def _bet(voter: Voter, point: Points, floor: float, alpha: float, label: int) -> bool:
+    test = SequentialTest(floor, alpha)
+    while not test.passed:
+        votes = test.wins + test.losses
+        if test.votes_needed(float(hopeful_rate(test.losses, votes, deviations=3))) > voter.remaining:
+            return False
+        forecast = test.votes_needed(test.losses / max(votes, 1))
+        size = min(math.ceil(min(max(forecast, 4), max(votes, 64))), voter.remaining)
+        if size == 0:
+            return False
+        wins = int(votes_at(voter, point, size, label).wins[0])
+        test.add(wins, size - wins)
+    return True

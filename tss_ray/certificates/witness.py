@@ -1,0 +1,70 @@
+"""Confirming that an attack works, on fresh votes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tss_ray.certificates.result import NO_MAJORITY, Finding, Verdict
+from tss_ray.certificates.votes import Voter, votes_at
+from tss_ray.stats.evidence import SequentialTest
+from tss_ray.stats.spread import Counts
+from tss_ray.threats.base import Points
+from tss_ray.threats.threat import Threat
+
+_FIRST_VOTES, _MOST_VOTES = 16, 1024
+
+
+@dataclass(frozen=True)
+class Challenge:
+    finding: Finding | None  # None where the label held, or nothing was shown
+    wins: int
+    losses: int
+
+
+class Challenger:
+    """Runs all of one image's sign tests. The t-th has level alpha / (t (t + 1)), and those add up to under alpha."""
+
+    def __init__(self, voter: Voter, threat: Threat, label: int, alpha: float) -> None:
+        self._voter, self._threat, self._label, self._alpha = voter, threat, label, alpha
+        self._tests = 0
+
+    def challenge(self, point: Points) -> Challenge:
+        """Vote at one point until a rival is shown to beat the label there, or the label holds."""
+        counts = np.zeros(1, dtype=np.int64)
+        minority = SequentialTest(0.5, self._alpha)
+        rival, duel, wins, total = -1, None, 0, 0
+        while size := min(max(_FIRST_VOTES, total // 2), _MOST_VOTES - total, self._voter.remaining):
+            fresh = votes_at(self._voter, point, size, self._label).classes
+            won = int(fresh[self._label])
+            counts, wins, total = counts + fresh, wins + won, total + size
+            minority.add(size - won, won)
+            if duel is not None:  # its rival was named before these votes were drawn
+                duel.add(int(fresh[rival]), won)
+                if duel.passed:
+                    return Challenge(self._refutation(point, rival), wins, total - wins)
+            leader = _strongest_rival(counts, self._label)
+            if 2 * wins > total or (minority.passed and wins - counts[leader] > 2 * np.sqrt(wins + counts[leader])):
+                break
+            if duel is None or counts[leader] > 1.2 * counts[rival]:
+                self._tests += 1
+                rival, duel = leader, SequentialTest(0.5, self._alpha / (self._tests * (self._tests + 1)))
+        return Challenge(NO_MAJORITY if minority.passed else None, wins, total - wins)
+
+    def _refutation(self, point: Points, rival: int) -> Finding:
+        if not self._threat.holds(point):  # the sliver beyond an end that sits on a jump
+            return Finding(Verdict.UNDECIDED, "the class loses just across a jump at the end of the range")
+        return refuted(self._threat, point, rival)
+
+
+def refuted(threat: Threat, point: Points, rival: int) -> Finding:
+    witness: dict[str, Any] = {key: values[0].tolist() for key, values in point.items()}
+    if "translation" in witness:
+        witness["translation"] = tuple(map(int, witness["translation"]))
+    if threat.padding != "wrap":
+        witness["padding"] = threat.padding
+    return Finding(Verdict.REFUTED, f"class {rival} beats it at the witness", witness)
+
+
+def _strongest_rival(counts: Counts, label: int) -> int:
+    return int(np.where(np.arange(len(counts)) == label, -1, counts).argmax())

@@ -1,0 +1,132 @@
+"""A user's module made safe and fast to vote with: eval mode, the right device, checked outputs."""
+
+import copy
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from tss_ray.errors import InputError, one_line
+from tss_ray.models.network import logits_of
+
+
+class Classifier:
+    """Never changes the module that it is given."""
+
+    def __init__(self, module: nn.Module, device: str | torch.device | None = None, batch_size: int | None = None):
+        if not isinstance(module, nn.Module):
+            raise InputError(f"model must be a torch.nn.Module, not {type(module).__name__}")
+        home = device_of(module)
+        self.device = choose_device(device, home)
+        self.module = module if home == self.device else copy.deepcopy(module).to(self.device)
+        tensors = itertools.chain(module.parameters(), module.buffers())
+        has_parameters = next(module.parameters(), None) is not None
+        self.dtype = next(
+            (each.dtype for each in tensors if each.is_floating_point() and has_parameters), torch.float32
+        )
+        self.batch_size = batch_size
+        self.classes = 0  # known after the first call
+        self.seconds = 0.0  # inside the module; on a GPU only the time to queue the work
+        self._layout = torch.channels_last
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Eval mode and no gradients, then each submodule's own mode again."""
+        modes = [(each, each.training) for each in self.module.modules()]
+        for each, _ in modes:
+            each.training = False  # not .eval(), which a module may override to stay in training mode, or refuse
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            for each, training in modes:
+                each.training = training
+
+    def logits(self, inputs: torch.Tensor) -> torch.Tensor:
+        """[N, classes], in batches. Running out of memory halves the batch and leaves the inputs as they were."""
+        parts, done = [], 0
+        while done < len(inputs):
+            batch = inputs[done : done + self.batch_for(inputs[0].numel())]
+            try:
+                parts.append(self._forward(batch))
+                done += len(batch)
+            except torch.OutOfMemoryError as error:
+                if len(batch) == 1:
+                    raise InputError(f"one image does not fit in the memory of {self.device}") from error
+                self.batch_size = len(batch) // 2
+        return torch.cat(parts)
+
+    def check_repeats(self, inputs: torch.Tensor, earlier: torch.Tensor) -> None:
+        """Votes must be independent, so inputs seen before in a larger batch must get the same logits now."""
+        again = self.logits(inputs).double()
+        check_finite(again.amax(dim=1).isfinite().all())
+        # The order of a sum depends on the batch size, and GPUs round products to 10 bits (TF32).
+        precise = self.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled(self.device.type)
+        share = (1e-3 if self.device.type == "cpu" else 2e-2) if precise else 1e-1
+        scale = float(earlier.nan_to_num(0, 0, 0).abs().max())
+        if not torch.allclose(again, earlier.double(), rtol=0, atol=share * scale + 1e-4):
+            raise InputError(
+                "the model's output for an image depends on its batch or on chance, even in eval mode; "
+                "look for batch norm without running statistics, or dropout called with training=True"
+            )
+
+    def answer(self, image: torch.Tensor) -> int:
+        """The plain model's class for one image."""
+        with self.evaluating():
+            top, index = self.logits(image[None]).max(dim=1)
+        check_finite(top.isfinite().all())
+        return int(index)
+
+    def batch_for(self, values: int) -> int:
+        """For images of this many values. A CPU's activations should stay in cache; a GPU wants large batches."""
+        if self.batch_size:
+            return self.batch_size
+        return min(max(2**19 // values, 4), 64) if self.device.type == "cpu" else min(max(2**24 // values, 4), 4096)
+
+    def _forward(self, batch: torch.Tensor) -> torch.Tensor:
+        # Always a copy: the cast comes after the noise, and a model may write to its input.
+        fed = torch.empty(batch.shape, dtype=self.dtype, device=self.device, memory_format=self._layout).copy_(batch)
+        started = time.perf_counter()
+        try:
+            output = self.module(fed)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            if self._layout == torch.channels_last and isinstance(error, RuntimeError) and "contiguous" in str(error):
+                self._layout = torch.contiguous_format  # .view() refuses the faster layout
+                return self._forward(batch)
+            raise InputError(f"the model failed on a batch of shape {list(batch.shape)}: {one_line(error)}") from error
+        self.seconds += time.perf_counter() - started
+        logits = logits_of(output)
+        if not isinstance(logits, torch.Tensor) or logits.ndim != 2 or len(logits) != len(batch) or logits.shape[1] < 2:
+            found = list(logits.shape) if isinstance(logits, torch.Tensor) else f"a {type(logits).__name__}"
+            raise InputError(f"the model must return logits of shape [{len(batch)}, classes ≥ 2], not {found}")
+        if self.classes not in (0, logits.shape[1]):
+            raise InputError(
+                f"the model returned {self.classes} classes for one batch and {logits.shape[1]} for another"
+            )
+        self.classes = logits.shape[1]
+        return logits if logits.is_floating_point() else logits.float()
+
+
+def check_finite(all_finite: torch.Tensor | int) -> None:
+    if not all_finite:
+        raise InputError("the model returned NaN or infinite logits, so its votes mean nothing")
+
+
+def device_of(module: nn.Module) -> torch.device:
+    tensor = next(itertools.chain(module.parameters(), module.buffers()), None)
+    return torch.device("cpu") if tensor is None else tensor.device
+
+
+def choose_device(wanted: str | torch.device | None, home: torch.device) -> torch.device:
+    """The one asked for; else the model's own accelerator; else CUDA where there is one."""
+    if wanted is None or wanted == "auto":
+        wanted = "cuda" if home.type == "cpu" and torch.cuda.is_available() else home
+    try:
+        return torch.empty(0, device=wanted).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise InputError(f"device: {wanted} cannot be used here ({one_line(error, 120)})") from None
