@@ -1,1 +1,48 @@
 """Certified robustness of image classifiers to semantic transformations."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tss_ray.errors import InputError
+
+if TYPE_CHECKING:
+    from tss_ray.api import certify, interpolation_bound, path_length, transform
+    from tss_ray.certificates.result import Certificate, Verdict
+    from tss_ray.certificates.smoothed import SmoothedClassifier
+    from tss_ray.launch import run
+    from tss_ray.runs.stored import Run, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "Certificate",
+    "InputError",
+    "Run",
+    "SmoothedClassifier",
+    "Verdict",
+    "certify",
+    "interpolation_bound",
+    "load",
+    "path_length",
+    "run",
+    "transform",
+]
+
+# Imported on first use, so that `tss --help` and `tss.load` do not wait for torch.
+_HOMES = {
+    "api": ("certify", "interpolation_bound", "path_length", "transform"),
+    "certificates.result": ("Certificate", "Verdict"),
+    "certificates.smoothed": ("SmoothedClassifier",),
+    "launch": ("run",),
+    "runs.stored": ("Run", "load"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from tss_ray.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Parsing and printing. Heavy imports wait inside the commands, so that `tss --help` is quick."""

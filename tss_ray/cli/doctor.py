@@ -1,0 +1,41 @@
+"""`tss doctor`: what is installed, what will run, and whether it computes the right numbers."""
+
+import torch
+
+from tss_kernels import backend_for, selfcheck
+from tss_ray.cli.terminal import Terminal
+from tss_ray.errors import one_line
+from tss_ray.files import cache_folder
+from tss_ray.runs.local import core_count
+from tss_ray.versions import package_versions
+
+
+def examine() -> int:
+    """Returns the exit status."""
+    lines = [(name, version or "not installed") for name, version in package_versions().items()]
+    lines.append(("cache", str(cache_folder())))
+    devices = {"cpu": f"{core_count()} core(s)"}
+    devices |= {f"cuda:{n}": torch.cuda.get_device_name(n) for n in range(torch.cuda.device_count())}
+    checks = {device: _check(device) for device in devices}
+    for device, name in devices.items():
+        lines.append((device, f"{name}; {backend_for(torch.device(device))} kernels"))
+        lines += [(f"  {kernel}", f"{'ok' if good else 'FAILED'}: {text}") for kernel, good, text in checks[device]]
+    if len(devices) == 1:
+        lines.append(("cuda", "no device, so the Triton kernels will not run"))
+    Terminal().table(lines)
+    return int(not all(good for results in checks.values() for _, good, _ in results))
+
+
+def _check(device: str) -> list[tuple[str, bool, str]]:
+    try:
+        found = [selfcheck.deviations(backend_for(torch.device(device)), device, turning) for turning in (True, False)]
+    except Exception as error:
+        return [("kernels", False, one_line(error))]
+    return [
+        (
+            kernel,
+            all(each[kernel] <= limit for each in found),
+            f"{max(each[kernel] for each in found):.1e} from the reference",
+        )
+        for kernel, limit in selfcheck.TOLERANCES.items()
+    ]

@@ -1,0 +1,70 @@
+"""The `tss` command."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tss_ray.errors import InputError, RunError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+JobFile = Annotated[Path, typer.Argument(metavar="JOB.yaml", help="The job file.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY.SUB=VALUE]...", help="Changes to the job.")]
+
+
+@app.callback()
+def about() -> None:
+    """Prove that an image classifier keeps its answer under rotation, scaling, blur, translation and lighting."""
+
+
+@app.command()
+def certify(job: JobFile, overrides: Overrides = None) -> None:
+    """Certify a job's images, or finish its earlier run."""
+    from tss_ray.cli.certify import certify_and_report
+
+    raise typer.Exit(certify_and_report(job, overrides or []))
+
+
+@app.command()
+def demo(out: Annotated[Path, typer.Option(help="Where the model, job and results go.")] = Path("runs/demo")) -> None:
+    """Train a small network on digits and certify 100 others against ±30°. Needs no network."""
+    from tss_ray.cli.certify import certify_and_report
+    from tss_ray.cli.terminal import Terminal
+    from tss_ray.demo.setup import set_up
+
+    raise typer.Exit(certify_and_report(set_up(out, Terminal().note), []))
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Argument(help="A run's folder.")],
+    file: Annotated[Path, typer.Argument(help="FILE.csv, or FILE.tsv for `idx label predict radius correct time`.")],
+    format: Annotated[str | None, typer.Option(help="csv or tsv, where the file's ending does not say.")] = None,
+) -> None:
+    """Write a run's rows as CSV, or as the table that randomised-smoothing scripts read."""
+    from tss_ray.runs.stored import load
+
+    load(out).export(file, format)
+
+
+@app.command()
+def doctor() -> None:
+    """Show versions and devices, and check the kernels that will run against the reference."""
+    from tss_ray.cli.doctor import examine
+
+    raise typer.Exit(examine())
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # a terminal that lacks σ or ° must not end a run
+    try:
+        app(prog_name="tss")
+    except (InputError, RunError) as error:
+        from tss_dashboards.wording import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

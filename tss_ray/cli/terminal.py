@@ -1,0 +1,72 @@
+"""Showing a run: a live bar on a terminal, a line now and then in a log."""
+
+import time
+from collections import Counter
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from tss_dashboards.wording import duration, printable
+from tss_ray.runs.engine import Observer
+
+_LOG_SECONDS = 15
+
+
+class Terminal(Observer):
+    def __init__(self) -> None:
+        # No markup: users' text stays text.
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._bar = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}"),
+            console=self._console,
+            auto_refresh=False,
+        )
+        self._task = self._bar.add_task("")
+        self._first: tuple[float, int] | None = None  # when rows began to arrive, and how many there were
+        self._before: int | None = None
+        self._logged = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    @property
+    def began(self) -> bool:
+        return self._before is not None
+
+    def note(self, text: str) -> None:
+        self._console.print(printable(text))
+
+    def warn(self, text: str) -> None:
+        self._console.print(f"Warning: {printable(text)}", style="yellow")
+
+    def table(self, lines: list[tuple[str, str]]) -> None:
+        width = max(len(name) for name, _ in lines)
+        self._console.print()
+        for name, text in lines:
+            self.note(f"{name:<{width}}  {text}")
+
+    def progress(self, verdicts: Counter[str], total: int) -> None:
+        done, now = verdicts.total(), time.monotonic()
+        if self._before is None:
+            self._before = done
+        if self._first is None and done > self._before:
+            self._first = now, done
+        status = f"certified {verdicts['certified'] / done:.1%}" if done else "starting"
+        if verdicts["error"]:
+            status += f", {verdicts['error']:,} in error"
+        if self._first and self._first[1] < done < total:
+            status += f", {duration((now - self._first[0]) / (done - self._first[1]) * (total - done))} left"
+        if self._console.is_terminal:
+            self._bar.update(self._task, completed=done, total=total, description=status)
+            self._bar.start()
+            self._bar.refresh()
+        elif now - self._logged > _LOG_SECONDS:
+            self._logged = now
+            self.note(f"{done:,}/{total:,} {status}")

@@ -1,0 +1,118 @@
+"""Joining the cluster that the user named, or starting a private Ray that talks to nothing but itself."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
+
+from tss_ray.errors import InputError, one_line
+
+_PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, Ray's switch for loopback on every system
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+
+
+@dataclass(frozen=True)
+class Session:
+    dashboard: str | None
+    token_file: Path | None = None
+
+
+@contextmanager
+def ray_session(address: str | None = None, cpus: int | None = None) -> Iterator[Session]:
+    """A connected Ray. One that the caller had started is used as it is, and left running."""
+    if ray.is_initialized():
+        yield Session(_url(ray._private.worker.get_dashboard_url()))
+        return
+    address = address or os.environ.get("RAY_ADDRESS")
+    with ExitStack() as stack:
+        with _keeping_sigterm_handler():
+            session = _join(address, stack) if address and address != "local" else _start(cpus, stack)
+        yield session
+
+
+def _join(address: str, stack: ExitStack) -> Session:
+    if address.startswith(("http://", "https://", "ray://")):
+        raise InputError(f"address: {address} is not a head's own address; give HOST:6379, or auto on a cluster's node")
+    stack.callback(ray.shutdown)
+    try:
+        return Session(_url(ray.init(address=address, **_QUIET).dashboard_url))
+    except Exception as error:
+        raise InputError(f"address: cannot join the Ray cluster at {address}: {one_line(error, 200)}") from error
+
+
+def _start(cpus: int | None, stack: ExitStack) -> Session:
+    # Ray asks the cloud metadata addresses where it is, even with usage statistics off, unless its home has this file.
+    home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tss-ray-", ignore_cleanup_errors=True)))
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    token_file = _token_file(home)
+    stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+    stack.enter_context(_environment(_PRIVATE | ({"RAY_AUTH_TOKEN_PATH": str(token_file)} if token_file else {})))
+    AuthenticationTokenLoader.instance().reset_cache()
+
+    # Ray read these two at import, which may have been before this module's.
+    for switch in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
+        stack.callback(setattr, ray_constants, switch, getattr(ray_constants, switch))
+        setattr(ray_constants, switch, False)
+
+    stack.callback(ray.shutdown)
+    real_home = {"env_vars": {"HOME": str(Path.home())}}
+    with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
+        context = ray.init(address="local", num_cpus=cpus, dashboard_host="127.0.0.1", runtime_env=real_home, **_QUIET)
+    return Session(_url(context.dashboard_url), token_file)
+
+
+def _token_file(home: Path) -> Path | None:
+    """The user's own token where there is one; otherwise a new one that lasts as long as this Ray."""
+    if os.environ.get("RAY_AUTH_TOKEN"):
+        return None
+    own = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
+    if own.is_file():
+        return own.absolute()
+    (home / "token").write_text(secrets.token_hex(32))  # the folder is readable by this user alone
+    return home / "token"
+
+
+def _url(dashboard: str | None) -> str | None:
+    return f"http://{dashboard}" if dashboard else None
+
+
+@contextmanager
+def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _keeping_sigterm_handler() -> Iterator[None]:
+    """`ray.init` installs one that exits on the spot."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)

@@ -1,0 +1,1 @@
+"""`tss demo`: a model, its weights and a job file, made from nothing but what is installed."""

@@ -1,0 +1,22 @@
+"""Running a job on the engine that it names."""
+
+from collections.abc import Iterable
+
+from tss_ray.runs.driver import drive
+from tss_ray.runs.engine import Observer
+from tss_ray.runs.job_file import JobSource, read_job
+from tss_ray.runs.local import local_engine
+from tss_ray.runs.stored import Run
+
+
+def run(job: JobSource, overrides: Iterable[str] = (), *, observer: Observer | None = None) -> Run:
+    """Certify the images of a job, given as a file or a dict, or finish its earlier run.
+
+    `overrides` are `key.sub=value` texts. Ctrl-C or SIGTERM stores what is finished, then raises KeyboardInterrupt.
+    """
+    settings = read_job(job, overrides)
+    if settings.engine == "local":
+        return drive(settings, local_engine, observer or Observer())
+    from tss_ray.cluster.engine import ray_engine
+
+    return drive(settings, ray_engine, observer or Observer())

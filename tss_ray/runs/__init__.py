@@ -1,0 +1,1 @@
+"""A job from its file to its stored rows. Nothing here needs Ray."""

@@ -1,0 +1,91 @@
+"""One sitting of a job: check, resume, pilot, then store rows as an engine finishes them."""
+
+import contextlib
+import time
+from dataclasses import asdict
+from typing import Any
+
+from tss_dashboards.wording import duration
+from tss_ray.errors import InputError
+from tss_ray.runs.engine import Engine, Observer
+from tss_ray.runs.interrupts import deferred_interrupts
+from tss_ray.runs.job import Job
+from tss_ray.runs.pilot import fly
+from tss_ray.runs.plan import Plan, prepare
+from tss_ray.runs.resume import Earlier, earlier_work
+from tss_ray.runs.store import Store
+from tss_ray.runs.stored import FORMAT, Run, load
+from tss_ray.versions import package_versions
+
+
+def drive(job: Job, engine: Engine, observer: Observer) -> Run:
+    plan = prepare(job)
+    with Store.locked(job.out) as store:
+        earlier = earlier_work(plan, job.out)
+        todo = {index: label for index, label in plan.labels.items() if index not in earlier.indexes}
+        if earlier.indexes:
+            observer.note(f"{len(earlier.indexes):,} of {len(plan.indexes):,} images are already finished in {job.out}")
+        manifest = _manifest(plan, earlier)
+        if todo:
+            pilot = fly(plan)
+            manifest["pilot"] = asdict(pilot)
+            for warning in pilot.warnings:
+                observer.warn(warning)
+        store.drop_errors()
+        store.write_manifest(manifest | {"state": "running" if todo else "finished"})
+        if todo:
+            _sit(plan, todo, earlier, manifest, store, engine, observer)
+    return load(job.out)
+
+
+def _sit(
+    plan: Plan,
+    todo: dict[int, int | None],
+    earlier: Earlier,
+    manifest: dict[str, Any],
+    store: Store,
+    engine: Engine,
+    observer: Observer,
+) -> None:
+    started, verdicts, waiting = time.monotonic(), earlier.verdicts, set(todo)
+
+    def close() -> None:
+        store.flush()
+        seconds = manifest["seconds"] + time.monotonic() - started
+        store.write_manifest(manifest | {"state": "stopped" if waiting else "finished", "seconds": seconds})
+
+    with deferred_interrupts() as interrupted, contextlib.ExitStack() as stack:
+        try:
+            running = stack.enter_context(engine(plan.assignment, todo, observer))
+            estimate = duration(manifest["pilot"]["seconds_an_image"] * len(todo) / running.workers)
+            observer.note(
+                f"Time estimate: about {estimate} on {running.workers} worker(s), more if many images are hard"
+            )
+            for rows in running.ticks:
+                for row in rows:
+                    waiting.remove(row["index"])
+                    verdicts[row["verdict"]] += 1
+                store.add(rows)
+                observer.progress(verdicts, len(plan.indexes))
+                if interrupted.is_set() and waiting:
+                    raise KeyboardInterrupt
+        except BaseException:
+            with contextlib.suppress(InputError):  # a full disk must not hide what went wrong first
+                close()
+            raise
+        close()  # before the engine, which may take seconds to wind down
+
+
+def _manifest(plan: Plan, earlier: Earlier) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "state": "running",
+        "job": plan.assignment.job.as_json(),
+        "fingerprint": plan.fingerprint,
+        "selection": {"start": plan.indexes.start, "stop": plan.indexes.stop, "step": plan.indexes.step},
+        "labelled": any(label is not None for label in plan.labels.values()),
+        "class_names": plan.model.class_names,
+        "versions": package_versions(),
+        "pilot": earlier.manifest.get("pilot"),
+        "seconds": earlier.manifest.get("seconds", 0.0),
+    }

@@ -1,0 +1,35 @@
+"""What the driver expects of an engine, and what it tells whoever is watching."""
+
+import logging
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from tss_ray.runs.plan import Assignment
+from tss_ray.runs.rows import Row
+
+TICK = 0.2  # seconds
+
+
+class Observer:
+    """By default notes are logged, warnings are Python warnings, and progress is not shown."""
+
+    def note(self, text: str) -> None:
+        logging.getLogger("tss_ray").info("%s", text)
+
+    def warn(self, text: str) -> None:
+        warnings.warn(text, stacklevel=2)
+
+    def progress(self, verdicts: Counter[str], total: int) -> None:
+        """Called once a tick, with the verdicts so far, earlier sittings included."""
+
+
+@dataclass(frozen=True)
+class Started:
+    workers: int
+    ticks: Iterator[list[Row]]  # the newly finished rows, perhaps none, about once a TICK
+
+
+Engine = Callable[[Assignment, Mapping[int, int | None], Observer], AbstractContextManager[Started]]

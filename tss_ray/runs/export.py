@@ -1,0 +1,69 @@
+"""A run's rows as CSV, or as the table that this field's analysis scripts read."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tss_ray.errors import InputError
+from tss_ray.files import write_whole
+from tss_ray.runs.rows import Row
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def write(table: pa.Table, path: Path, kind: str | None, job: dict[str, Any]) -> None:
+    kind = kind or (
+        "csv" if path.suffix.lower() == ".csv" else "tsv" if path.suffix.lower() in (".tsv", ".txt", "") else None
+    )
+    if kind not in ("csv", "tsv"):
+        raise InputError(f"cannot tell how to write {path.name}; end it in .csv or .tsv, or give the format csv or tsv")
+    content = _as_csv(table) if kind == "csv" else _as_field_table(table, job)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _as_csv(table: pa.Table) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(table.column_names)
+    writer.writerows(map(_inert, row.values()) for row in table.to_pylist())
+    return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")  # Excel needs the mark
+
+
+def _inert(cell: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+
+
+def _as_field_table(table: pa.Table, job: dict[str, Any]) -> bytes:
+    """Scripts count `correct and radius ≥ r`, so a row with no certificate is never correct."""
+    whole = _threat_size(job["threat"])
+    lines = ["idx\tlabel\tpredict\tradius\tcorrect\ttime"]
+    for row in table.to_pylist():
+        radius = row["radius"] if job.get("radius") else whole if row["verdict"] == "certified" else None
+        answer = -1 if radius is None else row["target"]
+        label = -1 if row["label"] is None else row["label"]
+        cells = row["index"], label, answer, radius or 0.0, int(answer == row["label"]), _clock(row)
+        lines.append("\t".join(map(str, cells)))
+    return ("\n".join(lines) + "\n").encode()
+
+
+def _threat_size(threat: dict[str, Any]) -> float:
+    """The largest size, about the identity, that the threat's first key covers."""
+    key = next(key for key in threat if key != "padding")
+    if not isinstance(threat[key], list):
+        return threat[key]
+    (low, high), identity = threat[key], float(key in ("scaling", "contrast"))
+    below = (high if low == 0 else 0.0) if key == "blur" else identity - low
+    return max(round(min(below, high - identity), 14), 0.0)
+
+
+def _clock(row: Row) -> str:
+    seconds, micros = divmod(round((row["seconds"] or 0) * 1e6), 10**6)
+    return f"{seconds // 3600}:{seconds // 60 % 60:02d}:{seconds % 60:02d}.{micros:06d}"

@@ -1,0 +1,45 @@
+"""What a job may say."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from tss_ray.certificates.options import Options
+from tss_ray.data import DataSpec
+from tss_ray.errors import InputError
+from tss_ray.models import ModelSpec
+from tss_ray.spec import Whole, resolve_path
+from tss_ray.threats.noise import Noise
+from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.threat import Threat
+
+
+class Job(Options):
+    model: ModelSpec
+    data: DataSpec
+    threat: Threat
+    noise: Noise = Noise()
+    precision: Literal["float32", "float16", "bfloat16"] = "float32"
+    out: Path
+
+    # Where and how fast it runs. A certificate does not depend on these.
+    engine: Literal["ray", "local"] = "ray"
+    address: str | None = Field(None, min_length=1)
+    workers: Whole | None = Field(None, ge=1, le=10_000)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    batch_size: Whole | None = Field(None, ge=1)
+
+    @property
+    def smoothing(self) -> Smoothing:
+        return Smoothing(self.threat, self.noise)
+
+    def resolved(self, base: Path) -> Self:
+        """The same job with absolute paths, relative ones taken from `base`."""
+        if ":/" in str(self.out) and not self.out.drive:
+            raise InputError(f"out: {self.out} must be a folder, not an address")
+        sections = {"model": self.model.resolved(base), "data": self.data.resolved(base)}
+        return self.model_copy(update={**sections, "out": resolve_path(self.out, base)})
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)

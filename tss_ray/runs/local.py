@@ -1,0 +1,68 @@
+"""`engine: local`: one thread a worker, in this process."""
+
+import os
+import queue
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+
+import torch
+
+from tss_ray.errors import InputError
+from tss_ray.runs.engine import TICK, Observer, Started
+from tss_ray.runs.job import Job
+from tss_ray.runs.plan import Assignment
+from tss_ray.runs.rows import Row
+from tss_ray.runs.worker import Cancelled, Worker, one_torch_thread
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def local_devices(job: Job) -> list[str]:
+    """A device for each worker: by default one a GPU, else one a core."""
+    gpus = 0 if job.device == "cpu" else torch.cuda.device_count()
+    if job.device == "cuda" and not gpus:
+        raise InputError("device: cuda, but this machine has no CUDA device")
+    return [f"cuda:{n % gpus}" if gpus else "cpu" for n in range(job.workers or gpus or core_count())]
+
+
+@contextmanager
+def local_engine(assignment: Assignment, labels: Mapping[int, int | None], observer: Observer) -> Iterator[Started]:
+    todo: queue.SimpleQueue[int] = queue.SimpleQueue()
+    done: queue.SimpleQueue[Row] = queue.SimpleQueue()
+    stopping = threading.Event()
+    for index in labels:
+        todo.put(index)
+
+    def checkpoint() -> None:
+        if stopping.is_set():
+            raise Cancelled
+
+    def work(worker: Worker) -> None:
+        torch.set_num_threads(1)  # OpenMP keeps this setting by thread
+        while not stopping.is_set():
+            try:
+                index = todo.get_nowait()
+            except queue.Empty:
+                return
+            done.put(worker.row(index, labels[index], checkpoint))
+
+    def ticks() -> Iterator[list[Row]]:
+        running = True
+        while running:
+            running = bool(wait(futures, timeout=TICK).not_done)
+            yield [done.get() for _ in range(done.qsize())]
+        for future in futures:
+            future.result()
+
+    # Each has a model of its own: a user's module need not be thread-safe.
+    workers = [Worker(assignment, device) for device in local_devices(assignment.job)[: len(labels)]]
+    with one_torch_thread(), ThreadPoolExecutor(len(workers), "tss-worker") as pool:
+        try:
+            futures = [pool.submit(work, worker) for worker in workers]
+            yield Started(len(workers), ticks())
+        finally:
+            stopping.set()

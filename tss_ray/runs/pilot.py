@@ -1,0 +1,106 @@
+"""A few seconds of trial before a run: is the model right, does it stand the noise, and how long will it take?"""
+
+import contextlib
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from tss_ray.certificates.votes import CHECK_PASSES, ModelVoter, votes_at
+from tss_ray.errors import InputError
+from tss_ray.runs.local import local_devices
+from tss_ray.runs.plan import Plan
+from tss_ray.runs.worker import Worker, one_torch_thread
+from tss_ray.threats.stream import NoiseStream
+
+_SECONDS, _MOST_IMAGES, _LEAST_IMAGES, _VOTES = 3.0, 64, 8, 8
+_FORECASTS = 4
+
+
+@dataclass(frozen=True)
+class Pilot:
+    images: int  # those with a label
+    plain_right: int
+    noisy_right: int
+    seconds_an_image: float  # on one worker like this machine's, when nearly every vote wins
+    warnings: list[str]
+
+
+def fly(plan: Plan) -> Pilot:
+    """Its votes come from a stream of their own and reach no certificate."""
+    job = plan.assignment.job
+    on_cluster = job.engine == "ray" and not torch.cuda.is_available()  # the driver may lack the workers' GPU
+    worker = Worker(plan.assignment, "cpu" if on_cluster else local_devices(job)[0], plan.model)
+    spread = plan.indexes[:: max(len(plan.indexes) // _MOST_IMAGES, 1)][:_MOST_IMAGES]
+    images: list[torch.Tensor] = []
+    right, errors = [], []
+    with one_torch_thread():
+        started = time.monotonic()
+        for tried, index in enumerate(_in_passes(spread)):
+            if tried >= _LEAST_IMAGES and time.monotonic() - started > _SECONDS:
+                break
+            try:
+                image = plan.assignment.source.read(index, plan.assignment.form)
+                answers = worker.certifier.classifier.answer(image), int(_votes(worker, image, _VOTES).argmax())
+            except InputError as error:
+                errors.append(error)
+                continue
+            images = [*images[: _FORECASTS - 1], image]
+            if plan.labels[index] is not None:
+                right.append([answer == plan.labels[index] for answer in answers])
+        if not images:
+            raise errors[0]
+        seconds, warnings = _forecast(worker, images)
+    if errors:
+        warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
+    plain, noisy = (sum(each[column] for each in right) for column in (0, 1))
+    return Pilot(len(right), plain, noisy, seconds, _judge(len(right), plain, noisy, plan.classes) + warnings)
+
+
+def _in_passes(indexes: range) -> list[int]:
+    """Ascending passes, each spread over the whole set: it may be sorted by class, and slow to read backwards."""
+    passes = max(len(indexes) // _LEAST_IMAGES, 1)
+    return [index for start in range(passes) for index in indexes[start::passes]]
+
+
+def _votes(worker: Worker, image: torch.Tensor, count: int) -> np.ndarray:
+    classifier = worker.certifier.classifier
+    stream = NoiseStream.for_image(image, 0, classifier.device, "pilot")
+    voter = ModelVoter(classifier, image, worker.certifier.smoothing, stream, count + CHECK_PASSES)
+    with classifier.evaluating():
+        return votes_at(voter, {}, count, label=0).classes
+
+
+def _forecast(worker: Worker, images: list[torch.Tensor]) -> tuple[float, list[str]]:
+    certifier, large = worker.certifier, images[0].numel() > 3 * 64 * 64
+    votes = float(np.mean([certifier.least_votes(image) for image in images[: 1 if large else None]]))
+    count = 2 * certifier.classifier.batch_for(images[0].numel())
+    started = time.perf_counter()
+    with contextlib.suppress(InputError):  # a rare failure is for that image's own row to report
+        _votes(worker, images[0], count)
+    rate = (time.perf_counter() - started) / (count + CHECK_PASSES)
+    budget = certifier.options.max_samples or np.inf
+    if np.isfinite(votes) and votes <= budget:
+        return votes * rate, []
+    need = (
+        f"about {votes:,.0f} votes an image, over max_samples" if np.isfinite(votes) else "more votes than the budget"
+    )
+    return 1000 * rate, [f"Even a perfect model needs {need}; raise the noise or max_samples, or narrow the threat."]
+
+
+def _judge(images: int, plain: int, noisy: int, classes: int) -> list[str]:
+    if images < _LEAST_IMAGES:
+        return []
+    chance = 1 / classes
+    if max(plain, noisy) / images <= chance + 0.2 * (1 - chance):
+        return [
+            f"The model is right on only {plain} of {images} clean images, which is near chance. The likely causes are "
+            "a wrong normalisation (model.mean, model.std) or class order (model.classes)."
+        ]
+    if noisy < 0.6 * plain and plain - noisy >= 3:
+        return [
+            f"The model is right on {plain} of {images} clean images but on only {noisy} under this noise, so "
+            "few will be certified. Train it on the noise with `tss train`, or find a gentler one with `tss tune`."
+        ]
+    return []

@@ -1,0 +1,62 @@
+"""A job with its model and data opened and checked: all that can go wrong before the first vote."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+
+from tss_ray.data import Source, open_source
+from tss_ray.errors import InputError
+from tss_ray.models import InputForm, LoadedModel, load_model, probe_model
+from tss_ray.runs.job import Job
+
+_TRIES = 16
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a worker needs. It is small, and holds neither weights nor pixels."""
+
+    job: Job
+    source: Source
+    form: InputForm
+    model_digest: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    assignment: Assignment
+    model: LoadedModel
+    classes: int
+    indexes: range
+    labels: dict[int, int | None]
+
+    @property
+    def fingerprint(self) -> dict[str, Any]:
+        """What a certificate depends on, apart from its own image and label, which each row records."""
+        job, form = self.assignment.job.as_json(), asdict(self.assignment.form)
+        keys = ("threat", "noise", "method", "alpha", "seed", "precision", "max_samples", "radius", "anchors", "steps")
+        preprocessing = form | {"size": form["size"] and list(form["size"])}
+        return {"model": self.model.digest, "preprocessing": preprocessing} | {key: job.get(key) for key in keys}
+
+
+def prepare(job: Job) -> Plan:
+    model, source = load_model(job.model), open_source(job.data)
+    indexes, form = job.data.select(len(source)), job.data.input_form(model.form)
+    example = _first_readable(source, indexes, form)
+    channels, classes = probe_model(model, (example.shape[1], example.shape[2]), prefer_channels=len(example))
+    labels = dict(zip(indexes, source.labels(indexes, model.class_names, classes), strict=True))
+    return Plan(
+        Assignment(job, source, replace(form, channels=channels), model.digest), model, classes, indexes, labels
+    )
+
+
+def _first_readable(source: Source, indexes: range, form: InputForm) -> torch.Tensor:
+    """One bad image costs one row. When all that are tried fail, the data as a whole is at fault."""
+    errors = []
+    for index in indexes[:: max(len(indexes) // _TRIES, 1)]:
+        try:
+            return source.read(index, form)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]

@@ -1,0 +1,66 @@
+"""Deciding whether a job may go on in a folder that already holds rows."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tss_ray.errors import InputError
+from tss_ray.runs.plan import Plan
+from tss_ray.runs.rows import ERROR, Row
+from tss_ray.runs.stored import MANIFEST, RESULTS, part_files, read_manifest, read_part
+
+
+@dataclass
+class Earlier:
+    """What earlier sittings finished. Error rows do not count."""
+
+    indexes: set[int] = field(default_factory=set)
+    verdicts: Counter[str] = field(default_factory=Counter)
+    manifest: dict[str, Any] = field(default_factory=dict)
+
+
+def earlier_work(plan: Plan, out: Path) -> Earlier:
+    if not (out / MANIFEST).exists():
+        if (out / RESULTS).is_dir() and any((out / RESULTS).iterdir()):
+            raise InputError(f"{out / RESULTS} holds files, but there is no {MANIFEST} beside it; choose another out")
+        return Earlier()
+    earlier = Earlier(manifest=read_manifest(out))
+    changes = _changes(earlier.manifest["fingerprint"], plan.fingerprint)
+    for path in part_files(out):
+        for row in read_part(path).select(["index", "name", "label", "verdict", "digest"]).to_pylist():
+            if row["verdict"] == ERROR:
+                continue
+            if change := "; ".join(changes) or _image_change(plan, row):
+                raise InputError(f"{out} holds results of another job: {change}. Undo that, or choose another out")
+            earlier.indexes.add(row["index"])
+            earlier.verdicts[row["verdict"]] += 1
+    return earlier if earlier.indexes else Earlier()
+
+
+def _changes(stored: Any, wanted: Any, name: str = "") -> list[str]:
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        keys = dict.fromkeys([*stored, *wanted])
+        return [
+            each for key in keys for each in _changes(stored.get(key), wanted.get(key), f"{name}.{key}".lstrip("."))
+        ]
+    if stored == wanted:
+        return []
+    if name == "model":
+        return ["the model changed (its code, weights or normalisation)"]
+    was, now = ("not set" if value is None else json.dumps(value) for value in (stored, wanted))
+    return [f"{name} was {was} and is now {now}"]
+
+
+def _image_change(plan: Plan, row: Row) -> str | None:
+    source, index, name = plan.assignment.source, row["index"], row["name"]
+    if index not in plan.labels:
+        return f"the data selection no longer includes image {index} ({name}), and may only grow"
+    if source.name(index) != name:
+        return f"the data changed: image {index} was {name} and is now {source.name(index)}"
+    if source.digest(index) != row["digest"]:
+        return f"the data changed: image {index} ({name}) has other content"
+    if plan.labels[index] != row["label"]:
+        return f"the data or the model's classes changed: {name} had label {row['label']}, now {plan.labels[index]}"
+    return None

@@ -1,0 +1,106 @@
+"""Writing a run's folder (docs/results.md). Every file is replaced whole, so it can be read at any moment."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+
+from tss_ray.errors import InputError
+from tss_ray.files import PARTIAL, write_whole
+from tss_ray.runs.rows import ERROR, SCHEMA, Row
+from tss_ray.runs.stored import MANIFEST, RESULTS, part_files, read_part
+
+_FLUSH_SECONDS = 0.5
+_GROUPS_A_PART, _BYTES_A_PART = 32, 2**21
+
+
+class Store:
+    """The open part is written again with one more row group at each flush.
+
+    That keeps files few, and as the earlier groups keep their offsets, a reader who has the old footer is not misled.
+    """
+
+    def __init__(self, out: Path) -> None:
+        self._out = out
+        self._part = 1 + max((int(path.stem.removeprefix("part-")) for path in part_files(out)), default=0)
+        self._groups: list[pa.Table] = []
+        self._pending: list[Row] = []
+        self._flushed = 0.0
+
+    @classmethod
+    @contextmanager
+    def locked(cls, out: Path) -> Iterator[Self]:
+        """The lock is the operating system's, so it ends with the process, however that ends."""
+        lock = FileLock(out / ".lock")
+        with _writing(out):
+            out.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                raise InputError(f"another run is writing to {out}; wait for it, or choose another out") from None
+        try:
+            for leftover in out.glob(f".*{PARTIAL}"):
+                leftover.unlink()
+            yield cls(out)
+        finally:
+            lock.release()
+
+    def write_manifest(self, manifest: dict[str, Any]) -> None:
+        with _writing(self._out):
+            write_whole(self._out / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
+            (self._out / RESULTS).mkdir(exist_ok=True)
+        if not part_files(self._out):
+            self._write(self._path(0), [])  # so that readers find the columns before the first row
+
+    def drop_errors(self) -> None:
+        """Before they are tried again, so that no index is ever stored twice."""
+        for path in part_files(self._out):
+            table = read_part(path)
+            kept = table.filter(pc.field("verdict") != ERROR)
+            if len(kept) < len(table):
+                self._write(path, [kept])
+
+    def add(self, rows: list[Row]) -> None:
+        self._pending += rows
+        if time.monotonic() - self._flushed >= _FLUSH_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._pending:
+            return
+        groups = [*self._groups, pa.Table.from_pylist(self._pending, SCHEMA)]
+        self._write(self._path(self._part), groups)
+        full = len(groups) >= _GROUPS_A_PART or sum(group.nbytes for group in groups) >= _BYTES_A_PART
+        self._part, self._groups, self._pending = self._part + full, [] if full else groups, []
+        self._flushed = time.monotonic()
+
+    def _path(self, part: int) -> Path:
+        return self._out / RESULTS / f"part-{part:06d}.parquet"
+
+    def _write(self, path: Path, groups: list[pa.Table]) -> None:
+        sink = pa.BufferOutputStream()
+        with pq.ParquetWriter(sink, SCHEMA, compression="zstd", write_statistics=False) as writer:
+            for group in groups:
+                writer.write_table(group)
+        with _writing(self._out):
+            write_whole(path, sink.getvalue().to_pybytes(), scratch=self._out)
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileExistsError, NotADirectoryError):
+        raise InputError(f"out: {out} must be a folder, but a file is in the way") from None
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {out}: {error.strerror or error}. What is stored is intact; "
+            "once that is mended, the same command goes on from there"
+        ) from None

@@ -1,0 +1,100 @@
+"""Reading a run's folder. This needs neither torch nor Ray, and writes nothing."""
+
+import json
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tss_ray.errors import InputError, one_line
+from tss_ray.runs import export
+from tss_ray.runs.rows import SCHEMA
+from tss_ray.runs.summary import summarise
+
+if TYPE_CHECKING:
+    from tss_ray.certificates.smoothed import SmoothedClassifier
+
+FORMAT = 1
+MANIFEST, RESULTS = "run.json", "results"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run as it stood when it was loaded."""
+
+    out: Path
+    manifest: dict[str, Any]  # run.json
+    table: pa.Table  # one row an image, by index
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.out)!r}: {len(self.table)} of {len(self.indexes)} images)"
+
+    @property
+    def indexes(self) -> range:
+        """The selected images' places in the source."""
+        selection = self.manifest["selection"]
+        return range(selection["start"], selection["stop"], selection["step"])
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return summarise(self.table, len(self.indexes), self.manifest)
+
+    def certified_accuracy(self, radius: float) -> float:
+        """The share of all selected images whose certified radius is at least this."""
+        if not self.manifest["job"].get("radius"):
+            raise InputError("this run has no radii; set `radius:` in the job to a key of its threat")
+        return len(self.table.filter(pc.field("radius") >= radius)) / len(self.indexes)
+
+    def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
+        """Write the rows as `csv`, or as the field's `tsv` table. The default follows the file's ending."""
+        export.write(self.table, Path(path), format, self.manifest["job"])
+
+    def classifier(self, **sampling: Any) -> "SmoothedClassifier":
+        """The smoothed classifier that this run's certificates are about. It loads, and so runs, the job's model."""
+        from tss_ray.runs.deployment import smoothed_classifier
+
+        return smoothed_classifier(self.manifest, **sampling)
+
+
+def load(out: str | os.PathLike[str]) -> Run:
+    """Open a finished, stopped or running run."""
+    folder = Path(out).expanduser().absolute()
+    manifest = read_manifest(folder)
+    table = pa.concat_tables([SCHEMA.empty_table(), *map(read_part, part_files(folder))]).sort_by("index")
+    if len(table["index"].unique()) != len(table):
+        raise InputError(f"{folder / RESULTS} holds an image twice; were files copied into it?")
+    return Run(folder, manifest, table)
+
+
+def read_manifest(out: Path) -> dict[str, Any]:
+    path = out / MANIFEST
+    try:
+        manifest = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{out} is not a run: it has no {MANIFEST}") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {one_line(error)}") from None
+    version = manifest.get("format") if isinstance(manifest, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(f"{path} has format {version}, from a newer tss_ray; upgrade to open it")
+    if version != FORMAT or not {"job", "fingerprint", "selection", "state"} <= manifest.keys():
+        raise InputError(f"{path} was not written by tss_ray, or is damaged")
+    return manifest
+
+
+def part_files(out: Path) -> list[Path]:
+    return sorted(path for path in (out / RESULTS).glob("part-*.parquet") if path.stem[5:].isdecimal())
+
+
+def read_part(path: Path) -> pa.Table:
+    try:
+        return pq.ParquetFile(pa.BufferReader(path.read_bytes())).read().select(SCHEMA.names).cast(SCHEMA)
+    except (OSError, KeyError, pa.ArrowException) as error:
+        raise InputError(
+            f"{path} is damaged ({one_line(error, 120)}); delete it, and the job redoes its images"
+        ) from None

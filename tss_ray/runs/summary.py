@@ -1,0 +1,46 @@
+"""A run's headline figures."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tss_ray.runs.rows import ERROR
+from tss_ray.stats.confidence import rate_interval
+
+
+def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[str, Any]:
+    """Shares are of all selected images, so errors and unfinished images count against them."""
+    verdicts = Counter(table["verdict"].to_pylist())
+    labelled = manifest.get("labelled", True)
+    label, samples = pc.field("label"), table["samples"].drop_null().to_numpy()
+    right = len(table.filter((pc.field("verdict") == "certified") & label.is_valid()))
+    timed = table.filter(pc.field("model_seconds").is_valid())
+
+    def accuracy(column: str) -> float | None:
+        return len(table.filter(pc.field(column) == label)) / selected if labelled else None
+
+    return {
+        "state": manifest["state"],
+        "images": selected,
+        "certified": verdicts["certified"],
+        "refuted": verdicts["refuted"],
+        "undecided": verdicts["undecided"],
+        "errors": verdicts[ERROR],
+        "unfinished": selected - len(table),
+        "certified_share": verdicts["certified"] / selected,
+        "certified_accuracy": right / selected if labelled else None,
+        "certified_accuracy_interval": rate_interval(right, selected) if labelled else None,
+        "smoothed_accuracy": accuracy("prediction"),
+        "plain_accuracy": accuracy("plain_prediction"),
+        "median_samples": float(np.median(samples)) if len(samples) else None,
+        "mean_samples": float(np.mean(samples)) if len(samples) else None,
+        "seconds": manifest.get("seconds"),
+        "model_time_share": _sum(timed, "model_seconds") / _sum(timed, "seconds") if len(timed) else None,
+    }
+
+
+def _sum(table: pa.Table, column: str) -> float:
+    return float(table[column].to_numpy().sum())
