@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
+from tss_ray.runs.certification import Certification
 from tss_ray.runs.driver import drive
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.engine import Engine, Observer
+from tss_ray.runs.job import Job
 from tss_ray.runs.job_file import JobSource, read_job
 from tss_ray.runs.local import local_engine
 from tss_ray.runs.stored import Run
@@ -15,8 +17,12 @@ def run(job: JobSource, overrides: Iterable[str] = (), *, observer: Observer | N
     `overrides` are `key.sub=value` texts. Ctrl-C or SIGTERM stores what is finished, then raises KeyboardInterrupt.
     """
     settings = read_job(job, overrides)
-    if settings.engine == "local":
-        return drive(settings, local_engine, observer or Observer())
+    return drive(settings, Certification(), engine_for(settings), observer or Observer())
+
+
+def engine_for(job: Job) -> Engine:
+    if job.engine == "local":
+        return local_engine
     from tss_ray.cluster.engine import ray_engine
 
-    return drive(settings, ray_engine, observer or Observer())
+    return ray_engine

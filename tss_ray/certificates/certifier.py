@@ -59,7 +59,9 @@ class Certifier:
         threat = self.smoothing.threat
         if (found.verdict == Verdict.CERTIFIED or found.radius is not None) and threat.holds(threat.identity):
             prediction = label
-        return Certificate(found.verdict, label, prediction, voter.samples, found.radius, found.witness, found.reason)
+        return Certificate(
+            found.verdict, label, prediction, voter.samples, found.radius, found.witness, found.reason, found.win_rates
+        )
 
     def least_votes(self, image: torch.Tensor) -> float:
         """A forecast of the cost when every vote wins; infinite where the default budget cannot reach."""

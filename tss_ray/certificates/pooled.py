@@ -6,7 +6,7 @@ import numpy as np
 
 from tss_ray.certificates.cells import Cells
 from tss_ray.certificates.options import Options
-from tss_ray.certificates.result import OUT_OF_VOTES, TOO_CLOSE, TOO_LITTLE_NOISE, Finding, Verdict
+from tss_ray.certificates.result import OUT_OF_VOTES, TOO_CLOSE, TOO_LITTLE_NOISE, Finding, Verdict, WinRate
 from tss_ray.certificates.schedule import Outlook, Schedule
 from tss_ray.certificates.votes import Voter
 from tss_ray.certificates.witness import Challenger
@@ -18,10 +18,16 @@ _HARD = 0.4  # a cell is hard when its loss rate is above this share of the most
 _DOUBT = 2.5  # standard deviations of benefit of the doubt before a cell is given up
 _FRONTIER_VOTES = 1000  # what one more cell of radius is worth, once the whole threat is lost
 _L2_RUNGS = 8
+_WIN_RATE_BINS = 40
 
 
 def prove(voter: Voter, challenger: Challenger, cells: Cells, options: Options, label: int) -> Finding:
-    pool, l2 = _Pool(voter, challenger, cells, label, options.alpha), cells.threat.l2 or 0.0
+    pool = _Pool(voter, challenger, cells, label, options.alpha)
+    return replace(_settle(pool, cells, options), win_rates=pool.win_rates())
+
+
+def _settle(pool: "_Pool", cells: Cells, options: Options) -> Finding:
+    l2 = cells.threat.l2 or 0.0
     if options.radius is None:
         return pool.clear(l2)
     if options.radius != "l2":
@@ -95,6 +101,16 @@ class _Pool:
             return Finding(Verdict.CERTIFIED, radius=whole)
         radius = min(float(sizes[~self._evidence.cleared].min()), whole * (1 - 1e-9))
         return replace(finding or OUT_OF_VOTES, radius=radius or None)
+
+    def win_rates(self) -> tuple[WinRate, ...]:
+        wins, losses = (
+            each.reshape(self._cells.shape).sum(axis=1) for each in (self._schedule.wins, self._schedule.losses)
+        )
+        centres = self._cells.path.centres
+        edges = np.linspace(centres[0] - 1e-6, centres[-1] + 1e-6, _WIN_RATE_BINS + 1)
+        won, cast = (np.histogram(centres, edges, weights=each)[0] for each in (wins, wins + losses))
+        middles = (edges[1:] + edges[:-1]) / 2
+        return tuple(WinRate(float(middles[n]), int(won[n]), int(cast[n])) for n in np.flatnonzero(cast))
 
     def _begin(self, l2: float) -> bool:
         """Stake on the cells afresh, counting every vote so far. False where no budget could clear them."""

@@ -1,14 +1,22 @@
 """What a certification returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class Verdict(StrEnum):
     CERTIFIED = "certified"
     REFUTED = "refuted"
     UNDECIDED = "undecided"
+
+
+class WinRate(NamedTuple):
+    """The votes around one angle or factor. They were placed adaptively, so they illustrate and prove nothing."""
+
+    at: float
+    wins: int
+    votes: int
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,7 @@ class Finding:
     reason: str | None = None
     witness: dict[str, Any] | None = None
     radius: float | None = None
+    win_rates: tuple[WinRate, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Certificate:
     radius: float | None = None  # the largest certified size of the key named by the option `radius`
     witness: dict[str, Any] | None = None  # for `refuted`: the keywords with which `transform` makes the attack
     reason: str | None = None  # why the image is not certified
+    win_rates: tuple[WinRate, ...] = field(default=(), repr=False)  # from the pooled certificate only
 
 
 OUT_OF_VOTES = Finding(Verdict.UNDECIDED, "max_samples is too small to settle it")

@@ -10,19 +10,20 @@ import torch
 
 from tss_ray.errors import one_line
 from tss_ray.runs.rows import error_row
-from tss_ray.runs.worker import Cancelled, Worker
+from tss_ray.runs.task import Cancelled
 
 NO_LABEL = -1
 _ATTEMPTS = 2  # one death may be the node's fault
 _STOP_CHECK_SECONDS = 1.0
 
 
-class CertifyImages:
+class ProcessImages:
     def __init__(self, ledger_name: str, device: str) -> None:
         self._ledger = ledger = ray.get_actor(ledger_name)
         self._checked = 0.0
         try:
-            self._worker = Worker(pickle.loads(ray.get(ledger.assignment.remote())), device)
+            self._assignment = pickle.loads(ray.get(ledger.assignment.remote()))
+            self._worker = self._assignment.task.worker(self._assignment, device)
         except Exception as error:  # raising here would reach the user as a dead actor and a long trace
             ray.get(ledger.fail.remote(f"a worker on {ray.util.get_node_ip_address()} cannot start: {one_line(error)}"))
 
@@ -37,7 +38,7 @@ class CertifyImages:
                     continue
                 if attempt > _ATTEMPTS:
                     reason = "its worker died twice on it: a crash in the model or a decoder, or too little memory"
-                    row = error_row(index, self._worker.assignment.source.name(index), label, reason)
+                    row = error_row(index, self._assignment.source.name(index), label, reason)
                 else:
                     row = self._worker.row(index, label, self._checkpoint)
                 attempt = ray.get(self._ledger.finish.remote(row, following))

@@ -14,7 +14,7 @@ import ray
 import ray.data
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tss_ray.cluster.actor import NO_LABEL, CertifyImages
+from tss_ray.cluster.actor import NO_LABEL, ProcessImages
 from tss_ray.cluster.ledger import Ledger
 from tss_ray.cluster.startup import ray_session
 from tss_ray.errors import InputError, RunError, one_line
@@ -41,18 +41,18 @@ def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observe
         ledger = ray.remote(num_cpus=0, name=name, scheduling_strategy=beside_driver)(Ledger).remote(
             pickle.dumps(assignment)
         )
-        certified = _indexes(labels, workers).map_batches(
-            CertifyImages,
+        images = _indexes(labels, workers).map_batches(
+            ProcessImages,
             fn_constructor_args=(name, "cuda" if gpus else "cpu"),  # kept small, or Ray cannot promise a restart
             batch_size=None,
             compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=2),
             num_cpus=0 if gpus else 1,
             num_gpus=gpus,
         )
-        certified.set_name(f"certify_{job.out.name}")
+        images.set_name(f"{assignment.task.kind}_{job.out.name}")
         stopping: threading.Event = threading.Event()
         pulled: Future[None] = Future()
-        threading.Thread(target=_pull, args=(certified, stopping, pulled), name="tss-pull", daemon=True).start()
+        threading.Thread(target=_pull, args=(images, stopping, pulled), name="tss-pull", daemon=True).start()
         try:
             yield Started(workers, _ticks(ledger, pulled))
         finally:

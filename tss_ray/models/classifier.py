@@ -112,6 +112,11 @@ class Classifier:
         return logits if logits.is_floating_point() else logits.float()
 
 
+def at_precision(module: nn.Module, precision: str) -> nn.Module:
+    """Converts in place. float32 is how models are loaded, and leaves any deliberate mixture alone."""
+    return module if precision == "float32" else module.to(getattr(torch, precision))
+
+
 def check_finite(all_finite: torch.Tensor | int) -> None:
     if not all_finite:
         raise InputError("the model returned NaN or infinite logits, so its votes mean nothing")

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import torch
-
 from tss_ray.certificates.smoothed import SmoothedClassifier
 from tss_ray.errors import InputError
 from tss_ray.models import ModelSpec, load_model
+from tss_ray.models.classifier import at_precision
 
 
 def smoothed_classifier(manifest: dict[str, Any], **sampling: Any) -> SmoothedClassifier:
@@ -16,5 +15,4 @@ def smoothed_classifier(manifest: dict[str, Any], **sampling: Any) -> SmoothedCl
         raise InputError(
             f"{job['model']['source']} or its weights changed since this run, so its certificates do not apply"
         )
-    module = model.module if job["precision"] == "float32" else model.module.to(getattr(torch, job["precision"]))
-    return SmoothedClassifier(module, job["threat"], job["noise"], **sampling)
+    return SmoothedClassifier(at_precision(model.module, job["precision"]), job["threat"], job["noise"], **sampling)

@@ -10,24 +10,24 @@ from tss_ray.errors import InputError
 from tss_ray.runs.engine import Engine, Observer
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.job import Job
-from tss_ray.runs.pilot import fly
 from tss_ray.runs.plan import Plan, prepare
 from tss_ray.runs.resume import Earlier, earlier_work
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import FORMAT, Run, load
+from tss_ray.runs.task import Task
 from tss_ray.versions import package_versions
 
 
-def drive(job: Job, engine: Engine, observer: Observer) -> Run:
-    plan = prepare(job)
-    with Store.locked(job.out) as store:
-        earlier = earlier_work(plan, job.out)
+def drive(job: Job, task: Task, engine: Engine, observer: Observer) -> Run:
+    plan, out = prepare(job, task), task.folder(job)
+    with Store.locked(out, task.kind) as store:
+        earlier = earlier_work(plan, out)
         todo = {index: label for index, label in plan.labels.items() if index not in earlier.indexes}
         if earlier.indexes:
-            observer.note(f"{len(earlier.indexes):,} of {len(plan.indexes):,} images are already finished in {job.out}")
+            observer.note(f"{len(earlier.indexes):,} of {len(plan.indexes):,} images are already finished in {out}")
         manifest = _manifest(plan, earlier)
         if todo:
-            pilot = fly(plan)
+            pilot = task.pilot(plan)
             manifest["pilot"] = asdict(pilot)
             for warning in pilot.warnings:
                 observer.warn(warning)
@@ -35,7 +35,7 @@ def drive(job: Job, engine: Engine, observer: Observer) -> Run:
         store.write_manifest(manifest | {"state": "running" if todo else "finished"})
         if todo:
             _sit(plan, todo, earlier, manifest, store, engine, observer)
-    return load(job.out)
+    return load(out)
 
 
 def _sit(
@@ -79,6 +79,7 @@ def _sit(
 def _manifest(plan: Plan, earlier: Earlier) -> dict[str, Any]:
     return {
         "format": FORMAT,
+        "kind": plan.assignment.task.kind,
         "state": "running",
         "job": plan.assignment.job.as_json(),
         "fingerprint": plan.fingerprint,

@@ -29,6 +29,9 @@ def write(table: pa.Table, path: Path, kind: str | None, job: dict[str, Any]) ->
 
 
 def _as_csv(table: pa.Table) -> bytes:
+    table = table.select(
+        [each.name for each in table.schema if pa.types.is_primitive(each.type) or each.type == pa.string()]
+    )
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(table.column_names)

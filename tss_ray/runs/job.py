@@ -9,6 +9,9 @@ from tss_ray.certificates.options import Options
 from tss_ray.data import DataSpec
 from tss_ray.errors import InputError
 from tss_ray.models import ModelSpec
+from tss_ray.runs.attack_section import AttackSpec
+from tss_ray.runs.train_section import TrainSpec
+from tss_ray.runs.tune_section import TuneSpec
 from tss_ray.spec import Whole, resolve_path
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.smoothing import Smoothing
@@ -22,6 +25,9 @@ class Job(Options):
     noise: Noise = Noise()
     precision: Literal["float32", "float16", "bfloat16"] = "float32"
     out: Path
+    train: TrainSpec | None = None
+    tune: TuneSpec | None = None
+    attack: AttackSpec | None = None
 
     # Where and how fast it runs. A certificate does not depend on these.
     engine: Literal["ray", "local"] = "ray"
@@ -38,7 +44,8 @@ class Job(Options):
         """The same job with absolute paths, relative ones taken from `base`."""
         if ":/" in str(self.out) and not self.out.drive:
             raise InputError(f"out: {self.out} must be a folder, not an address")
-        sections = {"model": self.model.resolved(base), "data": self.data.resolved(base)}
+        names = ("model", "data", "train", "tune", "attack")
+        sections = {name: section.resolved(base) for name in names if (section := getattr(self, name))}
         return self.model_copy(update={**sections, "out": resolve_path(self.out, base)})
 
     def as_json(self) -> dict[str, Any]:

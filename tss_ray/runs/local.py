@@ -14,7 +14,8 @@ from tss_ray.runs.engine import TICK, Observer, Started
 from tss_ray.runs.job import Job
 from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import Row
-from tss_ray.runs.worker import Cancelled, Worker, one_torch_thread
+from tss_ray.runs.task import Cancelled, RowMaker
+from tss_ray.runs.worker import one_torch_thread
 
 
 def core_count() -> int:
@@ -29,6 +30,11 @@ def local_devices(job: Job) -> list[str]:
     return [f"cuda:{n % gpus}" if gpus else "cpu" for n in range(job.workers or gpus or core_count())]
 
 
+def pilot_device(job: Job) -> str:
+    """On a cluster the driver may lack the GPU that the workers have."""
+    return "cpu" if job.engine == "ray" and not torch.cuda.is_available() else local_devices(job)[0]
+
+
 @contextmanager
 def local_engine(assignment: Assignment, labels: Mapping[int, int | None], observer: Observer) -> Iterator[Started]:
     todo: queue.SimpleQueue[int] = queue.SimpleQueue()
@@ -41,7 +47,7 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
         if stopping.is_set():
             raise Cancelled
 
-    def work(worker: Worker) -> None:
+    def work(worker: RowMaker) -> None:
         torch.set_num_threads(1)  # OpenMP keeps this setting by thread
         while not stopping.is_set():
             try:
@@ -59,7 +65,7 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
             future.result()
 
     # Each has a model of its own: a user's module need not be thread-safe.
-    workers = [Worker(assignment, device) for device in local_devices(assignment.job)[: len(labels)]]
+    workers = [assignment.task.worker(assignment, device) for device in local_devices(assignment.job)[: len(labels)]]
     with one_torch_thread(), ThreadPoolExecutor(len(workers), "tss-worker") as pool:
         try:
             futures = [pool.submit(work, worker) for worker in workers]

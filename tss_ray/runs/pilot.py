@@ -2,15 +2,15 @@
 
 import contextlib
 import time
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from tss_ray.certificates.votes import CHECK_PASSES, ModelVoter, votes_at
 from tss_ray.errors import InputError
-from tss_ray.runs.local import local_devices
+from tss_ray.runs.local import pilot_device
 from tss_ray.runs.plan import Plan
+from tss_ray.runs.task import Pilot
 from tss_ray.runs.worker import Worker, one_torch_thread
 from tss_ray.threats.stream import NoiseStream
 
@@ -18,20 +18,9 @@ _SECONDS, _MOST_IMAGES, _LEAST_IMAGES, _VOTES = 3.0, 64, 8, 8
 _FORECASTS = 4
 
 
-@dataclass(frozen=True)
-class Pilot:
-    images: int  # those with a label
-    plain_right: int
-    noisy_right: int
-    seconds_an_image: float  # on one worker like this machine's, when nearly every vote wins
-    warnings: list[str]
-
-
 def fly(plan: Plan) -> Pilot:
     """Its votes come from a stream of their own and reach no certificate."""
-    job = plan.assignment.job
-    on_cluster = job.engine == "ray" and not torch.cuda.is_available()  # the driver may lack the workers' GPU
-    worker = Worker(plan.assignment, "cpu" if on_cluster else local_devices(job)[0], plan.model)
+    worker = Worker(plan.assignment, pilot_device(plan.assignment.job), plan.model)
     spread = plan.indexes[:: max(len(plan.indexes) // _MOST_IMAGES, 1)][:_MOST_IMAGES]
     images: list[torch.Tensor] = []
     right, errors = [], []
@@ -55,7 +44,8 @@ def fly(plan: Plan) -> Pilot:
     if errors:
         warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
     plain, noisy = (sum(each[column] for each in right) for column in (0, 1))
-    return Pilot(len(right), plain, noisy, seconds, _judge(len(right), plain, noisy, plan.classes) + warnings)
+    figures = {"labelled_images": len(right), "plain_right": plain, "noisy_right": noisy}
+    return Pilot(seconds, _judge(len(right), plain, noisy, plan.classes) + warnings, figures)
 
 
 def _in_passes(indexes: range) -> list[int]:

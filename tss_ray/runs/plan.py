@@ -1,6 +1,7 @@
 """A job with its model and data opened and checked: all that can go wrong before the first vote."""
 
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,7 +9,9 @@ import torch
 from tss_ray.data import Source, open_source
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm, LoadedModel, load_model, probe_model
+from tss_ray.models.classifier import Classifier, at_precision
 from tss_ray.runs.job import Job
+from tss_ray.runs.task import Task
 
 _TRIES = 16
 
@@ -17,10 +20,22 @@ _TRIES = 16
 class Assignment:
     """What a worker needs. It is small, and holds neither weights nor pixels."""
 
+    task: Task
     job: Job
     source: Source
     form: InputForm
     model_digest: str
+
+    @property
+    def folder(self) -> Path:
+        return self.task.folder(self.job)
+
+    def classifier(self, device: str, model: LoadedModel | None = None) -> Classifier:
+        """The job's model, loaded afresh unless it is given, at the job's precision."""
+        model = model or load_model(self.job.model)
+        if model.digest != self.model_digest:
+            raise InputError("the model differs each time it is loaded, or its files changed during the run")
+        return Classifier(at_precision(model.module, self.job.precision), device, self.job.batch_size)
 
 
 @dataclass(frozen=True)
@@ -35,19 +50,20 @@ class Plan:
     def fingerprint(self) -> dict[str, Any]:
         """What a certificate depends on, apart from its own image and label, which each row records."""
         job, form = self.assignment.job.as_json(), asdict(self.assignment.form)
-        keys = ("threat", "noise", "method", "alpha", "seed", "precision", "max_samples", "radius", "anchors", "steps")
+        keys = ("threat", "noise", "alpha", "seed", "precision")
         preprocessing = form | {"size": form["size"] and list(form["size"])}
-        return {"model": self.model.digest, "preprocessing": preprocessing} | {key: job.get(key) for key in keys}
+        shared = {"model": self.model.digest, "preprocessing": preprocessing} | {key: job[key] for key in keys}
+        return shared | self.assignment.task.settings(self.assignment.job)
 
 
-def prepare(job: Job) -> Plan:
+def prepare(job: Job, task: Task) -> Plan:
     model, source = load_model(job.model), open_source(job.data)
     indexes, form = job.data.select(len(source)), job.data.input_form(model.form)
     example = _first_readable(source, indexes, form)
     channels, classes = probe_model(model, (example.shape[1], example.shape[2]), prefer_channels=len(example))
     labels = dict(zip(indexes, source.labels(indexes, model.class_names, classes), strict=True))
     return Plan(
-        Assignment(job, source, replace(form, channels=channels), model.digest), model, classes, indexes, labels
+        Assignment(task, job, source, replace(form, channels=channels), model.digest), model, classes, indexes, labels
     )
 
 

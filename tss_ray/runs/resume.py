@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tss_ray.errors import InputError
+from tss_ray.runs.kinds import KINDS
 from tss_ray.runs.plan import Plan
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.stored import MANIFEST, RESULTS, part_files, read_manifest, read_part
@@ -27,9 +28,14 @@ def earlier_work(plan: Plan, out: Path) -> Earlier:
             raise InputError(f"{out / RESULTS} holds files, but there is no {MANIFEST} beside it; choose another out")
         return Earlier()
     earlier = Earlier(manifest=read_manifest(out))
+    kind = plan.assignment.task.kind
+    if earlier.manifest["kind"] != kind:
+        raise InputError(f"{out} holds the results of tss {earlier.manifest['kind']}; choose another out")
     changes = _changes(earlier.manifest["fingerprint"], plan.fingerprint)
     for path in part_files(out):
-        for row in read_part(path).select(["index", "name", "label", "verdict", "digest"]).to_pylist():
+        for row in (
+            read_part(path, KINDS[kind].schema).select(["index", "name", "label", "verdict", "digest"]).to_pylist()
+        ):
             if row["verdict"] == ERROR:
                 continue
             if change := "; ".join(changes) or _image_change(plan, row):

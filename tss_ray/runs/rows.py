@@ -23,6 +23,9 @@ SCHEMA = pa.schema(
         ("plain_prediction", pa.int64()),
         ("model_seconds", pa.float64()),
         ("digest", pa.string()),  # of the stored image
+        ("win_rates", pa.list_(pa.struct([("at", pa.float64()), ("wins", pa.int64()), ("votes", pa.int64())]))),
+        ("picture", pa.binary()),  # these two for refuted images only
+        ("witness_picture", pa.binary()),
     ]
 )
 

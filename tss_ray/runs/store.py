@@ -14,7 +14,8 @@ from filelock import FileLock, Timeout
 
 from tss_ray.errors import InputError
 from tss_ray.files import PARTIAL, write_whole
-from tss_ray.runs.rows import ERROR, SCHEMA, Row
+from tss_ray.runs.kinds import KINDS
+from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.stored import MANIFEST, RESULTS, part_files, read_part
 
 _FLUSH_SECONDS = 0.5
@@ -27,8 +28,8 @@ class Store:
     That keeps files few, and as the earlier groups keep their offsets, a reader who has the old footer is not misled.
     """
 
-    def __init__(self, out: Path) -> None:
-        self._out = out
+    def __init__(self, out: Path, kind: str) -> None:
+        self._out, self._schema = out, KINDS[kind].schema
         self._part = 1 + max((int(path.stem.removeprefix("part-")) for path in part_files(out)), default=0)
         self._groups: list[pa.Table] = []
         self._pending: list[Row] = []
@@ -36,7 +37,7 @@ class Store:
 
     @classmethod
     @contextmanager
-    def locked(cls, out: Path) -> Iterator[Self]:
+    def locked(cls, out: Path, kind: str) -> Iterator[Self]:
         """The lock is the operating system's, so it ends with the process, however that ends."""
         lock = FileLock(out / ".lock")
         with _writing(out):
@@ -48,7 +49,7 @@ class Store:
         try:
             for leftover in out.glob(f".*{PARTIAL}"):
                 leftover.unlink()
-            yield cls(out)
+            yield cls(out, kind)
         finally:
             lock.release()
 
@@ -62,7 +63,7 @@ class Store:
     def drop_errors(self) -> None:
         """Before they are tried again, so that no index is ever stored twice."""
         for path in part_files(self._out):
-            table = read_part(path)
+            table = read_part(path, self._schema)
             kept = table.filter(pc.field("verdict") != ERROR)
             if len(kept) < len(table):
                 self._write(path, [kept])
@@ -75,7 +76,7 @@ class Store:
     def flush(self) -> None:
         if not self._pending:
             return
-        groups = [*self._groups, pa.Table.from_pylist(self._pending, SCHEMA)]
+        groups = [*self._groups, pa.Table.from_pylist(self._pending, self._schema)]
         self._write(self._path(self._part), groups)
         full = len(groups) >= _GROUPS_A_PART or sum(group.nbytes for group in groups) >= _BYTES_A_PART
         self._part, self._groups, self._pending = self._part + full, [] if full else groups, []
@@ -86,7 +87,7 @@ class Store:
 
     def _write(self, path: Path, groups: list[pa.Table]) -> None:
         sink = pa.BufferOutputStream()
-        with pq.ParquetWriter(sink, SCHEMA, compression="zstd", write_statistics=False) as writer:
+        with pq.ParquetWriter(sink, self._schema, compression="zstd", write_statistics=False) as writer:
             for group in groups:
                 writer.write_table(group)
         with _writing(self._out):

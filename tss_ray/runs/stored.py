@@ -13,8 +13,7 @@ import pyarrow.parquet as pq
 
 from tss_ray.errors import InputError, one_line
 from tss_ray.runs import export
-from tss_ray.runs.rows import SCHEMA
-from tss_ray.runs.summary import summarise
+from tss_ray.runs.kinds import KINDS
 
 if TYPE_CHECKING:
     from tss_ray.certificates.smoothed import SmoothedClassifier
@@ -42,7 +41,7 @@ class Run:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return summarise(self.table, len(self.indexes), self.manifest)
+        return KINDS[self.manifest["kind"]].summarise(self.table, len(self.indexes), self.manifest)
 
     def certified_accuracy(self, radius: float) -> float:
         """The share of all selected images whose certified radius is at least this."""
@@ -65,7 +64,9 @@ def load(out: str | os.PathLike[str]) -> Run:
     """Open a finished, stopped or running run."""
     folder = Path(out).expanduser().absolute()
     manifest = read_manifest(folder)
-    table = pa.concat_tables([SCHEMA.empty_table(), *map(read_part, part_files(folder))]).sort_by("index")
+    schema = KINDS[manifest["kind"]].schema
+    parts = [read_part(path, schema) for path in part_files(folder)]
+    table = pa.concat_tables([schema.empty_table(), *parts]).sort_by("index").combine_chunks()
     if len(table["index"].unique()) != len(table):
         raise InputError(f"{folder / RESULTS} holds an image twice; were files copied into it?")
     return Run(folder, manifest, table)
@@ -84,6 +85,8 @@ def read_manifest(out: Path) -> dict[str, Any]:
         raise InputError(f"{path} has format {version}, from a newer tss_ray; upgrade to open it")
     if version != FORMAT or not {"job", "fingerprint", "selection", "state"} <= manifest.keys():
         raise InputError(f"{path} was not written by tss_ray, or is damaged")
+    if manifest.get("kind") not in KINDS:
+        raise InputError(f"{path} is a run of the unknown kind {manifest.get('kind')!r}; a newer tss_ray may open it")
     return manifest
 
 
@@ -91,9 +94,9 @@ def part_files(out: Path) -> list[Path]:
     return sorted(path for path in (out / RESULTS).glob("part-*.parquet") if path.stem[5:].isdecimal())
 
 
-def read_part(path: Path) -> pa.Table:
+def read_part(path: Path, schema: pa.Schema) -> pa.Table:
     try:
-        return pq.ParquetFile(pa.BufferReader(path.read_bytes())).read().select(SCHEMA.names).cast(SCHEMA)
+        return pq.ParquetFile(pa.BufferReader(path.read_bytes())).read().select(schema.names).cast(schema)
     except (OSError, KeyError, pa.ArrowException) as error:
         raise InputError(
             f"{path} is damaged ({one_line(error, 120)}); delete it, and the job redoes its images"

@@ -7,27 +7,20 @@ from contextlib import contextmanager
 
 import torch
 
+from tss_ray.api import transform
 from tss_ray.certificates.certifier import Certifier
-from tss_ray.errors import InputError, one_line
-from tss_ray.models import LoadedModel, load_model
-from tss_ray.models.classifier import Classifier
+from tss_ray.errors import one_line
+from tss_ray.models import LoadedModel
+from tss_ray.runs.pictures import thumbnail
 from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import Row, error_row
-
-
-class Cancelled(BaseException):
-    """The run is stopping. Not an Exception, so that it never becomes an error row."""
 
 
 class Worker:
     def __init__(self, assignment: Assignment, device: str, model: LoadedModel | None = None) -> None:
         job = assignment.job
-        model = model or load_model(job.model)
-        if model.digest != assignment.model_digest:
-            raise InputError("the model differs each time it is loaded, or its files changed during the run")
-        module = model.module if job.precision == "float32" else model.module.to(getattr(torch, job.precision))
         self.assignment = assignment
-        self.certifier = Certifier(Classifier(module, device, job.batch_size), job.smoothing, job)
+        self.certifier = Certifier(assignment.classifier(device, model), job.smoothing, job)
 
     def row(self, index: int, label: int | None, checkpoint: Callable[[], None] = lambda: None) -> Row:
         source, classifier = self.assignment.source, self.certifier.classifier
@@ -36,6 +29,7 @@ class Worker:
             digest, image = source.digest(index), source.read(index, self.assignment.form)
             plain = classifier.answer(image)
             found = self.certifier.certify(image, label, checkpoint)
+            attacked = transform(image, **found.witness) if found.witness else None
         except (Exception, SystemExit) as error:
             return error_row(index, source.name(index), label, one_line(error))
         return {
@@ -53,6 +47,9 @@ class Worker:
             "plain_prediction": plain,
             "model_seconds": classifier.seconds - model_started if classifier.device.type == "cpu" else None,
             "digest": digest,
+            "win_rates": [each._asdict() for each in found.win_rates] or None,
+            "picture": None if attacked is None else thumbnail(image),
+            "witness_picture": None if attacked is None else thumbnail(attacked),
         }
 
 
