@@ -28,6 +28,43 @@ def certify(job: JobFile, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def train(job: JobFile, overrides: Overrides = None) -> None:
+    """Train a model on the job's threat and noise, or finish training it."""
+    from tss_ray.cli.train import train_and_report
+
+    raise typer.Exit(train_and_report(job, overrides or []))
+
+
+@app.command()
+def tune(job: JobFile, overrides: Overrides = None) -> None:
+    """Search for the noise that certifies most, then certify the winner on the test images."""
+    from tss_ray.cli.tune import tune_and_report
+
+    raise typer.Exit(tune_and_report(job, overrides or []))
+
+
+@app.command()
+def attack(job: JobFile, overrides: Overrides = None) -> None:
+    """Attack the job's images, and set the result beside what was certified."""
+    from tss_ray.cli.attack import attack_and_report
+
+    raise typer.Exit(attack_and_report(job, overrides or []))
+
+
+@app.command()
+def report(
+    outs: Annotated[list[str], typer.Argument(metavar="OUT...", help="The runs' folders.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="FILE.html; or .md or .tex for the tables.")] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Serve the page on loopback and follow the runs.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For --watch; 0 takes a free one.")] = 0,
+) -> None:
+    """Write one HTML page about stored runs. It needs no network."""
+    from tss_ray.cli.report import write_or_serve
+
+    write_or_serve(outs, output, watch, port)
+
+
+@app.command()
 def demo(out: Annotated[Path, typer.Option(help="Where the model, job and results go.")] = Path("runs/demo")) -> None:
     """Train a small network on digits and certify 100 others against ±30°. Needs no network."""
     from tss_ray.cli.certify import certify_and_report
