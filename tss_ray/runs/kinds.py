@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tss_ray.runs import rows, summary
+from tss_ray.runs import rows, summary, tune_rows
 
 
 @dataclass(frozen=True)
@@ -15,4 +15,7 @@ class Kind:
     summarise: Callable[[pa.Table, int, dict[str, Any]], dict[str, Any]]
 
 
-KINDS = {"certify": Kind(rows.SCHEMA, summary.summarise)}
+KINDS = {
+    "certify": Kind(rows.SCHEMA, summary.summarise),
+    "tune": Kind(tune_rows.SCHEMA, tune_rows.summarise),
+}

@@ -1,12 +1,101 @@
 """The `tune:` section of a job."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
 
-from tss_ray.spec import Spec
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from tss_ray.data import DataSpec
+from tss_ray.spec import Spec, Whole, suggest
+from tss_ray.threats.noise import Noise, Scale
+
+MAX_TRIALS = 10_000
+_GRID_STEPS = 5
+
+
+class Choices(Spec):
+    """What one key of `noise` may be: the listed scales, or those from `low` to `high`, under each distribution."""
+
+    scale: tuple[Scale, ...] | None = Field(None, min_length=1)
+    low: Scale | None = None
+    high: Scale | None = None
+    count: Whole | None = Field(None, ge=2, le=MAX_TRIALS)
+    distribution: tuple[str, ...] | None = Field(None, min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_forms(cls, given: Any) -> Any:
+        if isinstance(given, Spec):
+            return given
+        keys = dict(given) if isinstance(given, Mapping) else {"scale": given}
+        if isinstance(keys.get("scale"), Mapping):  # {scale: {low: …, high: …}}
+            keys |= keys.pop("scale")
+        return keys
+
+    @field_validator("scale", "distribution", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple) and any(isinstance(each, Mapping) for each in given):
+            raise ValueError("list plain values, as in {distribution: [gaussian, laplace], scale: [0.1, 0.2]}")
+        return given if given is None or isinstance(given, list | tuple) else [given]
+
+    @model_validator(mode="after")
+    def _a_list_or_a_range(self) -> Self:
+        if (self.low, self.high, self.count) == (None, None, None):
+            if not (self.scale or self.distribution):
+                raise ValueError("needs a list of scales, or low and high")
+        elif self.scale:
+            raise ValueError("give a list of scales, or low and high, but not both")
+        elif self.low is None or self.high is None or self.low >= self.high:
+            raise ValueError("a range needs both low and high, with low the smaller")
+        return self
+
+    @property
+    def levels(self) -> list[float]:
+        """The scales of a grid, ascending. Those of a range are in equal ratios."""
+        if self.low and self.high:
+            return sorted({self.rounded(each) for each in np.geomspace(self.low, self.high, self.count or _GRID_STEPS)})
+        return sorted(set(self.scale or ()))
+
+    def rounded(self, scale: float) -> float:
+        """Three digits, so that the noise that is printed is the noise that was tried."""
+        return min(max(float(f"{scale:.3g}"), self.low or 0), self.high or np.inf)
 
 
 class TuneSpec(Spec):
+    noise: dict[str, Choices] = Field(min_length=1)
+    search: Literal["grid", "optuna"] = "grid"
+    trials: Whole | None = Field(None, ge=1, le=MAX_TRIALS)
+    train: bool = False
+
+    data: DataSpec | None = None
+    images: Whole | None = Field(None, ge=1)
+
+    early_stopping: bool = True
+    grace: Whole = Field(10, ge=1)
+    reduction: Whole = Field(2, ge=2, le=100)
+    margin: Whole = Field(2, ge=1)
+
+    certify_winner: bool = True
+
+    @field_validator("noise", mode="before")
+    @classmethod
+    def _keys_of_noise(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping) or not given:
+            raise ValueError("needs keys of noise with the values to try, as in {pixel: [0.06, 0.12, 0.25]}")
+        for key in given:
+            if key not in Noise.model_fields:
+                raise ValueError(f"unknown key {key!r}; {suggest(str(key), Noise.model_fields)}")
+        return given
+
+    @model_validator(mode="after")
+    def _trials_are_for_optuna(self) -> Self:
+        if self.trials and self.search == "grid":
+            raise ValueError("trials belongs to search: optuna; a grid tries every combination")
+        return self
+
     def resolved(self, base: Path) -> Self:
         """The same settings with absolute paths, relative ones taken from `base`."""
-        return self
+        return self.model_copy(update={"data": self.data and self.data.resolved(base)})
