@@ -1,12 +1,80 @@
-"""The `attack:` section of a job."""
+"""The `attack:` section of a job (docs/attacks.md)."""
 
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Any, Literal, Self
 
-from tss_ray.spec import Spec
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from tss_ray.errors import InputError
+from tss_ray.spec import Spec, Whole, resolve_path, suggest
+from tss_ray.threats.threat import Threat
+
+Method = Literal["random", "random+", "pgd"]
+Model = Literal["smoothed", "plain"]
+
+METHODS: tuple[Method, ...] = ("random", "random+", "pgd")
+MODELS: tuple[Model, ...] = ("smoothed", "plain")
+NO_CERTIFICATION = "none"
 
 
 class AttackSpec(Spec):
+    methods: tuple[Method, ...] = METHODS
+    models: tuple[Model, ...] = Field(MODELS, min_length=1)
+    starts: Whole = Field(100, ge=1, le=10_000)
+    steps: Whole = Field(10, ge=1, le=1000)  # of PGD
+    votes: Whole = Field(4, ge=1, le=10_000)  # for a first look at a point
+    beyond: tuple[Threat, ...] = ()  # wider sets; each gives only the keys that it widens
+    certification: str | None = Field(None, min_length=1)  # a run's folder, or "none"; by default the job's `out`
+    corruptions: Path | None = None
+    corruption_names: tuple[str, ...] | None = Field(None, min_length=1)
+    severities: tuple[Annotated[Whole, Field(ge=1, le=5)], ...] | None = Field(None, min_length=1)
+
+    @field_validator("beyond", "corruption_names", "severities", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: Any) -> Any:
+        return given if given is None or isinstance(given, list | tuple) else [given]
+
+    @field_validator("methods", "models", mode="before")
+    @classmethod
+    def _known_names_in_order(cls, given: Any, info: ValidationInfo) -> list[str]:
+        known = METHODS if info.field_name == "methods" else MODELS
+        names = [str(each).strip().lower() for each in (given if isinstance(given, list | tuple) else [given])]
+        if unknown := [name for name in names if name not in known]:
+            raise ValueError(f"{unknown[0]!r} is unknown; {suggest(unknown[0], known)}")
+        return [name for name in known if name in names]
+
+    @field_validator("certification", mode="before")
+    @classmethod
+    def _path_as_text(cls, given: Any) -> Any:
+        return NO_CERTIFICATION if given is False else str(given) if isinstance(given, Path) else given
+
+    @model_validator(mode="after")
+    def _refuse_idle_settings(self) -> Self:
+        if self.corruptions is None and (self.corruption_names or self.severities):
+            raise ValueError("corruption_names and severities need corruptions, the folder that holds the files")
+        if not self.methods and (self.beyond or self.corruptions is None):
+            raise ValueError("methods may be empty only to measure corruptions alone")
+        return self
+
     def resolved(self, base: Path) -> Self:
         """The same settings with absolute paths, relative ones taken from `base`."""
-        return self
+        changes: dict[str, Any] = {"corruptions": self.corruptions and resolve_path(self.corruptions, base)}
+        if self.certification and self.certification != NO_CERTIFICATION:
+            changes["certification"] = str(resolve_path(self.certification, base))
+        return self.model_copy(update=changes)
+
+    def sets(self, threat: Threat) -> list[Threat]:
+        """What is attacked: the job's threat, then each wider set."""
+        return [threat, *(_widened(threat, wider) for wider in self.beyond)]
+
+
+def _widened(threat: Threat, wider: Threat) -> Threat:
+    if wider.padding not in ("wrap", threat.padding):
+        raise InputError("attack.beyond: the padding is the threat's own; leave it out")
+    for key in wider.keys:
+        old, new = getattr(threat, key), getattr(wider, key)
+        if old is None:
+            raise InputError(f"attack.beyond: {key} is not a key of the threat; {suggest(key, threat.keys)}")
+        if not (new[0] <= old[0] and old[1] <= new[1] if isinstance(old, tuple) else old <= new):
+            raise InputError(f"attack.beyond: {key} {new} must include the threat's {old}")
+    return threat.model_copy(update={key: getattr(wider, key) for key in wider.keys})

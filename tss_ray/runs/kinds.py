@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tss_ray.runs import rows, summary, tune_rows
+from tss_ray.runs import attack_rows, rows, summary, tune_rows
 
 
 @dataclass(frozen=True)
@@ -17,5 +17,6 @@ class Kind:
 
 KINDS = {
     "certify": Kind(rows.SCHEMA, summary.summarise),
+    "attack": Kind(attack_rows.SCHEMA, attack_rows.summarise),
     "tune": Kind(tune_rows.SCHEMA, tune_rows.summarise),
 }
