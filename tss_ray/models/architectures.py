@@ -23,6 +23,14 @@ def _mnist_43(channels: int, classes: int) -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(512, classes))
 
 
+def _small_cnn(channels: int, classes: int) -> nn.Module:
+    """A tenth of the work of mnist_43, for 28 × 28 images."""
+    layers: list[nn.Module] = []
+    for inputs, width in ((channels, 16), (16, 32)):
+        layers += [nn.Conv2d(inputs, width, kernel_size=5, stride=2, padding=2), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(32 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, classes))
+
+
 def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Conv2d:
     layer = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
     nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
@@ -69,6 +77,7 @@ ARCHITECTURES: dict[str, Callable[[int, int], nn.Module]] = {
     "cifar_resnet20": partial(_cifar_resnet, 20),
     "cifar_resnet110": partial(_cifar_resnet, 110),
     "resnet50": _resnet50,
+    "small_cnn": _small_cnn,
 }
 
 

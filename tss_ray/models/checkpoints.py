@@ -9,6 +9,7 @@ from torch import nn
 
 from tss_ray.errors import InputError
 from tss_ray.models.architectures import build_architecture
+from tss_ray.models.blueprint import Blueprint
 from tss_ray.models.exported import load_export
 from tss_ray.models.files import file_digest, file_format
 from tss_ray.models.libraries import imagenet_names
@@ -35,6 +36,7 @@ _CONVENTIONS = {
     "cifar_resnet20": _CIFAR,
     "cifar_resnet110": _CIFAR,
     "resnet50": _IMAGENET,
+    "small_cnn": _Convention(InputForm(1, (28, 28)), (0.5,), (0.5,), first_layer="0", last_layer="7"),
 }
 _CIFAR_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
@@ -49,7 +51,10 @@ def from_file(path: Path, trust: bool) -> Network:
     for key in ("model", "net", "network", "module"):
         if isinstance(entries.get(key), nn.Module):
             # The file's bytes, since a pickle's settings and a frozen script's constants are not among its tensors.
-            return Network(entries[key], file_digest(path) + (folder.code() if folder else b""))
+            code = file_digest(path) + (folder.code() if folder else b"")
+            return Network(
+                entries[key], code, Blueprint(kind="saved", name=path.name, files=folder.files() if folder else {})
+            )
     weights = {without_wrappers(key): value for key, value in find_weights(held, path).items()}
     architecture = entries.get("arch")
     if isinstance(architecture, str) and architecture in _CONVENTIONS and any(key[:2] == "1." for key in weights):
@@ -76,7 +81,23 @@ def _from_research_code(architecture: str, weights: Weights, path: Path) -> Netw
     elif usual is _IMAGENET:
         names = imagenet_names(classes)
     form = InputForm(channels, usual.form.size, usual.form.resize)
-    return Network(module, architecture.encode(), form, usual.mean, usual.std, names)
+    return Network(
+        module,
+        architecture.encode(),
+        Blueprint(kind="architecture", name=architecture),
+        form,
+        usual.mean,
+        usual.std,
+        names,
+    )
+
+
+def untrained(architecture: str, channels: int, classes: int) -> Network:
+    """A built-in network with fresh weights and its usual preprocessing."""
+    module, usual = build_architecture(architecture, channels, classes), _CONVENTIONS[architecture]
+    mean, std = (usual.mean, usual.std) if channels == usual.form.channels else ((0.5,), (0.5,))
+    form = InputForm(channels, usual.form.size, usual.form.resize)
+    return Network(module, architecture.encode(), Blueprint(kind="architecture", name=architecture), form, mean, std)
 
 
 def _extent(tensor: Any, axis: int, default: int) -> int:

@@ -9,6 +9,7 @@ import torch
 from torch import fx, nn
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.models.blueprint import Blueprint
 from tss_ray.models.files import file_digest, untrusted
 from tss_ray.models.loaded import InputForm
 from tss_ray.models.network import Network, logits_of
@@ -81,7 +82,12 @@ def load_export(path: Path, trust: bool) -> Network:
     batch, channels, height, width = _input_shape(program, path)
     size = (height, width) if isinstance(height, int) and isinstance(width, int) else None
     form = InputForm(channels if isinstance(channels, int) else None, size)
-    return Network(Exported(graph, *_batch_limits(program, batch)), file_digest(path), form)
+    return Network(
+        Exported(graph, *_batch_limits(program, batch)),
+        file_digest(path),
+        Blueprint(kind="saved", name=path.name),
+        form,
+    )
 
 
 def _graphs(module: nn.Module) -> Iterator[fx.GraphModule]:

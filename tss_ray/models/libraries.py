@@ -3,12 +3,14 @@
 import difflib
 import math
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.models.blueprint import Blueprint, LibraryOptions
 from tss_ray.models.loaded import InputForm, Interpolation
 from tss_ray.models.network import Network
 from tss_ray.models.spec import ModelSpec
@@ -27,14 +29,37 @@ def imagenet_names(classes: int) -> tuple[str, ...] | None:
     return tuple(ResNet50_Weights.IMAGENET1K_V1.meta["categories"])
 
 
-def from_timm(spec: ModelSpec) -> Network:
+def _import_timm(source: str) -> Any:
     try:
         import timm
     except ImportError as error:
-        raise InputError(f"{spec.source} needs timm: pip install 'tss-ray[timm]' ({one_line(error)})") from None
-    name = spec.origin.location
+        raise InputError(f"{source} needs timm: pip install 'tss-ray[timm]' ({one_line(error)})") from None
+    return timm
+
+
+def build_from_library(blueprint: Blueprint, channels: int, classes: int) -> nn.Module:
+    """With fresh weights. Only the library's own names pass, since others can stand for a download or a folder."""
+    name, options = blueprint.name, blueprint.options.model_dump(exclude_none=True)
+    if blueprint.kind == "timm":
+        timm = _import_timm(f"timm:{name}")
+        _refuse_unknown(name, timm.list_models(include_tags="." in name), "timm has no model", "upgrade timm")
+        build = partial(timm.create_model, in_chans=channels)
+    else:
+        from torchvision import models
+
+        _refuse_unknown(name, models.list_models(module=models), "torchvision has no classifier", "upgrade it")
+        build = partial(models.get_model)
+    try:
+        return build(name, num_classes=classes, **options)
+    except Exception as error:
+        raise InputError(f"cannot build {blueprint.kind}:{name}: {one_line(error)}") from error
+
+
+def from_timm(spec: ModelSpec, pretrained: bool = True) -> Network:
+    timm, name = _import_timm(spec.source), spec.origin.location
     options = {}
-    if not name.startswith(("hf-hub:", "hf_hub:")):
+    on_hub = name.startswith(("hf-hub:", "hf_hub:"))
+    if not on_hub:
         known = timm.list_models(include_tags="." in name)
         _refuse_unknown(name, known, "timm has no model", "see timm.list_models()")
         if spec.input_size and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
@@ -44,7 +69,10 @@ def from_timm(spec: ModelSpec) -> Network:
         return timm.create_model(name, num_classes=classes, in_chans=channels, **options)
 
     module: Any
-    if spec.weights is None:
+    if not pretrained:
+        classes, channels = _IMAGENET_CLASSES, spec.channels or 3
+        module = _pretrained(spec, lambda: build(classes, channels)) if on_hub else build(classes, channels)
+    elif spec.weights is None:
         module = _pretrained(spec, lambda: timm.create_model(name, pretrained=True, **options))
         classes, channels = module.num_classes, module.pretrained_cfg["input_size"][0]
         if classes == 0:
@@ -57,10 +85,15 @@ def from_timm(spec: ModelSpec) -> Network:
     form = InputForm(channels, (height, width), resize, _INTERPOLATIONS.get(config["interpolation"], "bicubic"))
     names = module.pretrained_cfg.get("label_names") if spec.weights is None else None
     names = tuple(map(str, names)) if isinstance(names, list) else imagenet_names(classes)
-    return Network(module, f"timm:{name} {options}".encode(), form, tuple(config["mean"]), tuple(config["std"]), names)
+    own_name = module.pretrained_cfg["architecture"] if on_hub else name
+    blueprint = Blueprint(kind="timm", name=own_name, options=LibraryOptions.parse(options))
+    mean, std = tuple(config["mean"]), tuple(config["std"])
+    if not pretrained and len(mean) != channels:
+        mean = std = (0.5,)
+    return Network(module, f"timm:{name} {options}".encode(), blueprint, form, mean, std, names)
 
 
-def from_torchvision(spec: ModelSpec) -> Network:
+def from_torchvision(spec: ModelSpec, pretrained: bool = True) -> Network:
     from torchvision import models
 
     name, _, tag = spec.origin.location.partition(".")
@@ -70,18 +103,24 @@ def from_torchvision(spec: ModelSpec) -> Network:
     _refuse_unknown(tag, published, f"torchvision's {name} has no weights", f"choose from {', '.join(published)}")
     recipe = published[tag].transforms()
     side = recipe.crop_size[0]
-    if spec.weights is None:
+    own_side = spec.input_size[0] if spec.input_size else side
+    if not pretrained:
+        options, classes = _torchvision_options(name, own_side, {}), _IMAGENET_CLASSES
+        module = models.get_model(name, **options)
+    elif spec.weights is None:
         module = _pretrained(spec, lambda: models.get_model(name, weights=published[tag], progress=False))
         classes = len(published[tag].meta["categories"])
+        options = _torchvision_options(name, side, module.state_dict())
     else:
         weights = read_weights(Path(spec.weights), spec.trust)
-        options = _torchvision_options(name, spec.input_size[0] if spec.input_size else side, weights)
+        options = _torchvision_options(name, own_side, weights)
         module, classes, _ = _fitted(
             spec, lambda count, _: models.get_model(name, num_classes=count, **options), weights
         )
     form = InputForm(3, (side, side), recipe.resize_size[0], _INTERPOLATIONS.get(recipe.interpolation.value, "bicubic"))
     code = f"torchvision:{name}".encode()
-    return Network(module, code, form, tuple(recipe.mean), tuple(recipe.std), imagenet_names(classes))
+    blueprint = Blueprint(kind="torchvision", name=name, options=LibraryOptions.parse(options))
+    return Network(module, code, blueprint, form, tuple(recipe.mean), tuple(recipe.std), imagenet_names(classes))
 
 
 def _torchvision_options(name: str, side: int, weights: Weights) -> dict[str, Any]:

@@ -1,83 +1,91 @@
 """From a job's `model:` section to a module that is ready to vote."""
 
-import contextlib
-import random
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import torch
 from torch import nn
 
 from tss_ray.errors import InputError
+from tss_ray.models.blueprint import Blueprint
 from tss_ray.models.checkpoints import from_file
 from tss_ray.models.digest import all_tensors, model_digest
 from tss_ray.models.libraries import from_timm, from_torchvision
 from tss_ray.models.loaded import InputForm, LoadedModel
 from tss_ray.models.network import Network, PixelsToLogits
+from tss_ray.models.rebuilding import with_new_head, without_data_parallel
+from tss_ray.models.seeding import fixed_seeds
 from tss_ray.models.spec import ModelSpec
+from tss_ray.models.trained import ModelCard, from_trained, read_card
 from tss_ray.models.user_code import build_from_file, importing_from
 from tss_ray.models.weights import load_weights, read_weights
 
 
 def load_model(spec: ModelSpec) -> LoadedModel:
+    return as_loaded(load_network(spec))
+
+
+def load_network(spec: ModelSpec, pretrained: bool = True, seed: int = 0) -> Network:
+    """The bare network, with the section's settings over its source's. `pretrained` is for timm and torchvision."""
     spec = spec.resolved(Path.cwd())
-    class_names = spec.class_names()
-    with _fixed_seeds():
-        network = _from_source(spec)
+    with fixed_seeds(seed):  # whatever a model draws while it is built must be the same in every worker
+        return with_settings(_from_source(spec, pretrained), spec)
+
+
+def with_settings(network: Network, spec: ModelSpec) -> Network:
     mean, std = spec.mean or network.mean, spec.std or network.std
-    form = _form(network.form, spec, mean, std)
-    bare = _without_data_parallel(network.module)
+    form, names = _form(network.form, spec, mean, std), spec.class_names() or network.class_names
+    bare = without_data_parallel(network.module)
     _refuse_unusable_tensors(bare)
-    module = PixelsToLogits(bare, mean, std).cpu().float().eval()
-    return LoadedModel(module, form, class_names or network.class_names, model_digest(network.code, module))
+    return replace(network, module=bare, form=form, mean=mean, std=std, class_names=names)
 
 
-def _from_source(spec: ModelSpec) -> Network:
+def as_loaded(network: Network) -> LoadedModel:
+    module = PixelsToLogits(network.module, network.mean, network.std).cpu().float().eval()
+    return LoadedModel(module, network.form, network.class_names, model_digest(network.code, module))
+
+
+def _from_source(spec: ModelSpec, pretrained: bool) -> Network:
     kind, location, _ = spec.origin
+    if kind == "file":
+        return _from_path(Path(location), spec)
+    card = read_card(Path(spec.weights), "model.weights") if spec.weights else None
     if kind == "python":
-        return _from_python(spec)
-    if kind == "timm":
-        return from_timm(spec)
-    if kind == "torchvision":
-        return from_torchvision(spec)
-    path = Path(location)
+        network = _from_python(spec, card)
+    else:
+        if card and not spec.input_size:  # some networks are built for one size
+            spec = spec.model_copy(update={"input_size": card.form.size})
+        network = (from_timm if kind == "timm" else from_torchvision)(spec, pretrained)
+    return card.describe(network) if card else network
+
+
+def _from_path(path: Path, spec: ModelSpec) -> Network:
     if not path.exists():
+        hint = "run `tss train` to make it, or " if path.suffix == ".safetensors" else ""
         raise InputError(
-            f"model.source: {path} does not exist; give FILE.py:FUNCTION, timm:NAME, torchvision:NAME or a model file"
+            f"model.source: {path} does not exist; {hint}give FILE.py:FUNCTION, timm:NAME, torchvision:NAME "
+            "or a model file"
         )
     if spec.weights is not None:
         raise InputError(
             "model.weights goes only with a model.source of FILE.py:FUNCTION, timm:NAME or torchvision:NAME"
         )
-    return from_file(path, spec.trust)
+    card = read_card(path)
+    return from_trained(path, card, spec.trust) if card else from_file(path, spec.trust)
 
 
-def _from_python(spec: ModelSpec) -> Network:
+def _from_python(spec: ModelSpec, card: ModelCard | None) -> Network:
     _, location, function = spec.origin
+    new_head = card is not None and card.blueprint.new_head
     with importing_from(Path(location).parent) as folder:
         module = build_from_file(folder, Path(location), function).float()  # else half layers would round the weights
-        code = folder.code() + function.encode()
+        code, files = folder.code() + function.encode(), folder.files()
+        if card and new_head:
+            module = with_new_head(module, card.classes)
         if spec.weights is not None:
             path = Path(spec.weights)
             load_weights(module, read_weights(path, spec.trust), path)
-    return Network(module, code)
-
-
-@contextlib.contextmanager
-def _fixed_seeds() -> Iterator[None]:
-    """Whatever a model draws while it is built must be the same in every worker."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)  # torch.manual_seed would also reseed the caller's GPUs
-        random.seed(0)
-        np.random.seed(0)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+    name = f"{Path(location).name}:{function}"
+    return Network(module, code, Blueprint(kind="python", name=name, new_head=new_head, files=files))
 
 
 def _form(form: InputForm, spec: ModelSpec, mean: tuple[float, ...], std: tuple[float, ...]) -> InputForm:
@@ -97,16 +105,6 @@ def _form(form: InputForm, spec: ModelSpec, mean: tuple[float, ...], std: tuple[
     if form.resize and form.size:  # keep the share of the image that the source's crop keeps
         resize = round(max(spec.input_size) * form.resize / min(form.size))
     return replace(form, channels=channels, size=spec.input_size, resize=resize)
-
-
-def _without_data_parallel(module: nn.Module) -> nn.Module:
-    """DataParallel would send every worker's batches to the same devices."""
-    while isinstance(module, nn.DataParallel):
-        module = module.module
-    for name, child in list(module.named_children()):
-        if (bare := _without_data_parallel(child)) is not child:
-            setattr(module, name, bare)
-    return module
 
 
 def _refuse_unusable_tensors(module: nn.Module) -> None:

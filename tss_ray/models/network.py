@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import nn
 
+from tss_ray.models.blueprint import Blueprint
 from tss_ray.models.loaded import InputForm
 
 
@@ -13,6 +14,7 @@ from tss_ray.models.loaded import InputForm
 class Network:
     module: nn.Module
     code: bytes  # whatever decides the computation, apart from the tensors
+    blueprint: Blueprint
     form: InputForm = field(default_factory=InputForm)
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)

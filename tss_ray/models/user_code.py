@@ -40,12 +40,14 @@ class UserFolder:
         self.folder = folder
         self.entry = _UNIMPORTABLE_FILE  # the module that the user named
         self.sources: dict[str, bytes] = {}
+        self.paths: dict[str, str] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path or [str(self.folder)])
         if spec is None or spec.origin is None or not self.holds(name, spec):
             return None
         spec.loader = _FreshLoader(name, spec.origin, self.sources)
+        self.paths[name] = spec.origin
         return spec
 
     def holds(self, name: str, spec: ModuleSpec | None) -> bool:
@@ -69,12 +71,21 @@ class UserFolder:
     def code(self) -> bytes:
         return b"".join(sorted(hashlib.sha256(source).digest() for source in self.sources.values()))
 
+    def files(self) -> dict[str, bytes]:
+        """The sources that have run, by their paths within the folder."""
+        return {
+            Path(path).relative_to(self.folder).as_posix(): self.sources[name]
+            for name, path in self.paths.items()
+            if name in self.sources
+        }
+
     def run(self, path: Path) -> ModuleType:
         # Its own name lets siblings import it back and pickles find its classes, unless a library has that name.
         name = path.stem
         if not name.isidentifier() or name in sys.modules or name in sys.stdlib_module_names:
             name = _UNIMPORTABLE_FILE
         loader = _FreshLoader(name, str(path), self.sources)
+        self.paths[name] = str(path)
         spec = ModuleSpec(name, loader, origin=str(path))
         spec.has_location = True
         self.entry, spec.submodule_search_locations = name, [str(self.folder)]  # so `from .layers import …` works

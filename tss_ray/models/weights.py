@@ -17,6 +17,8 @@ from tss_ray.models.files import damaged, file_format, untrusted
 
 Weights = dict[str, Any]  # tensors, but for a layer's `_extra_state`
 
+CARRIED_FILE = "tss_ray.file/"  # starts the key of a file, not a weight, that a trained model carries
+
 _USUAL_ENTRIES = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "module", "weights")
 _WRAPPERS = ("module", "_orig_mod")  # DataParallel's and torch.compile's
 
@@ -35,7 +37,8 @@ def read_checkpoint(path: Path, setting: str, trust: bool) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             if kind == "safetensors":
-                return safetensors.torch.load_file(path)
+                held = safetensors.torch.load_file(path)
+                return {key: tensor for key, tensor in held.items() if not key.startswith(CARRIED_FILE)}
             if kind == "torchscript":
                 return torch.jit.load(path, map_location="cpu")
             with path.open("rb") as file:  # given a path, torch would choose the format by its ending

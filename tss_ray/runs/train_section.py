@@ -1,12 +1,98 @@
 """The `train:` section of a job."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
 
-from tss_ray.spec import Spec
+from pydantic import Field, field_validator, model_validator
+
+from tss_ray.data import DataSpec
+from tss_ray.models import ModelSpec
+from tss_ray.models.architectures import ARCHITECTURES
+from tss_ray.spec import Number, Spec, Whole, resolve_path, suggest
+from tss_ray.threats.noise import Noise
+from tss_ray.threats.threat import Threat
 
 
 class TrainSpec(Spec):
+    architecture: str | None = Field(None, min_length=1)  # to train from scratch
+    model: ModelSpec | None = None  # to fine-tune
+    output: Path | None = None
+
+    data: DataSpec | None = None
+    holdout: Whole = Field(0, ge=0)
+    allow_overlap: bool = False
+
+    augment: Literal["all", "noise", "none"] = "all"
+    threat: Threat | None = None
+    noise: Noise | None = None
+    flip: bool = False
+    crop_padding: Whole = Field(0, ge=0, le=1024)
+
+    consistency: Number = Field(0, ge=0)
+    entropy: Number = Field(0.5, ge=0)
+    copies: Whole | None = Field(None, ge=1, le=1024)
+
+    epochs: Whole = Field(10, ge=1, le=10**6)
+    batch_size: Whole = Field(128, ge=1, le=10**6)
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    learning_rate: Number | None = Field(None, gt=0, le=1e30)
+    momentum: Number = Field(0.9, ge=0, lt=1)
+    weight_decay: Number = Field(1e-4, ge=0, le=1)
+    schedule: Literal["cosine", "step", "constant"] = "cosine"
+    step_epochs: Whole = Field(50, ge=1)
+    step_factor: Number = Field(0.1, gt=0, le=1)
+    warmup_epochs: Number = Field(0, ge=0)
+    seed: Whole = Field(0, ge=0, lt=2**32)
+    mixed_precision: bool = True
+
+    @field_validator("architecture")
+    @classmethod
+    def _known(cls, name: str | None) -> str | None:
+        if name is not None and name not in ARCHITECTURES and ModelSpec(source=name).origin.kind == "file":
+            raise ValueError(
+                f"{name!r} is not timm:NAME, torchvision:NAME, FILE.py:FUNCTION or a built-in network "
+                f"(a model file to fine-tune goes in train.model); {suggest(name, ARCHITECTURES)}"
+            )
+        return name
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _training_split(cls, given: Any) -> Any:
+        if isinstance(given, str | Path):
+            given = {"source": given}
+        return {"split": "train", **given} if isinstance(given, Mapping) else given
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _yes_or_no(cls, given: Any) -> Any:
+        return ("all" if given else "none") if isinstance(given, bool) else given
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        if self.architecture and self.model:
+            raise ValueError("give architecture to train from scratch, or model to fine-tune, but not both")
+        if self.threat and self.augment != "all":
+            raise ValueError(f"augment: {self.augment} would not use train.threat; remove one of them")
+        if self.augment == "none" and (self.noise or self.consistency):
+            raise ValueError("augment: none trains without noise, so it takes neither noise nor consistency")
+        if self.consistency and self.copies == 1:
+            raise ValueError("consistency compares noisy copies of an image, so copies must be at least 2")
+        if self.warmup_epochs > self.epochs:
+            raise ValueError(f"warmup_epochs ({self.warmup_epochs:g}) is more than epochs ({self.epochs})")
+        return self
+
     def resolved(self, base: Path) -> Self:
         """The same settings with absolute paths, relative ones taken from `base`."""
-        return self
+        changes: dict[str, Any] = {
+            name: part.resolved(base) for name in ("model", "data") if (part := getattr(self, name))
+        }
+        if self.output:
+            changes["output"] = resolve_path(self.output, base)
+        if self.architecture and self.architecture not in ARCHITECTURES:
+            changes["architecture"] = ModelSpec(source=self.architecture).resolved(base).source
+        return self.model_copy(update=changes)
+
+    def data_beside(self, certified: DataSpec) -> DataSpec:
+        """What to train on, in a job that certifies `certified`."""
+        return self.data or certified.model_copy(update={"split": "train", "every": 1, "offset": 0, "limit": None})

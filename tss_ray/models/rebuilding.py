@@ -1,0 +1,74 @@
+"""From a blueprint to layers. Only a blueprint that `runs_code` runs anything but installed libraries."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from tss_ray.errors import InputError, one_line
+from tss_ray.models.architectures import build_architecture
+from tss_ray.models.blueprint import Blueprint
+from tss_ray.models.checkpoints import from_file
+from tss_ray.models.libraries import build_from_library
+from tss_ray.models.user_code import build_from_file, importing_from
+
+
+def rebuild(blueprint: Blueprint, channels: int, classes: int) -> nn.Module:
+    """The caller must have the user's trust for a blueprint that runs code."""
+    if blueprint.kind == "architecture":
+        return build_architecture(blueprint.name, channels, classes)
+    if not blueprint.runs_code:
+        return build_from_library(blueprint, channels, classes)
+    with tempfile.TemporaryDirectory(prefix="tss-model-") as scratch:
+        folder = Path(scratch).resolve()
+        for name, content in blueprint.files.items():
+            path = _inside(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        if blueprint.kind == "saved":
+            module = from_file(_inside(folder, blueprint.name), trust=True).module
+        else:
+            file, _, function = blueprint.name.rpartition(":")
+            with importing_from(folder) as code:
+                module = build_from_file(code, _inside(folder, file), function)
+    module = without_data_parallel(module).float()
+    return with_new_head(module, classes) if blueprint.new_head else module
+
+
+def _inside(folder: Path, name: str) -> Path:
+    path = (folder / name).resolve()
+    if folder not in path.parents:
+        raise InputError(f"the model file names {name!r}, which is outside it")
+    return path
+
+
+def with_new_head(module: nn.Module, classes: int) -> nn.Module:
+    """Replaces the last linear or convolutional layer in place. Whether that gives the logits is for a probe to say."""
+    layers = [(name, each) for name, each in module.named_modules() if isinstance(each, nn.Linear | nn.Conv2d)]
+    if not layers:
+        raise InputError(f"the model has no Linear or Conv2d layer that could be replaced to give {classes} classes")
+    name, old = layers[-1]
+    new: nn.Module
+    try:
+        if isinstance(old, nn.Linear):
+            new = nn.Linear(old.in_features, classes, bias=old.bias is not None)
+        else:
+            shape: list[Any] = [old.kernel_size, old.stride, old.padding, old.dilation]
+            new = nn.Conv2d(old.in_channels, classes, *shape, bias=old.bias is not None)
+    except RuntimeError as error:
+        raise InputError(f"cannot give the model {classes} classes: {one_line(error)}") from error
+    if not name:
+        return new
+    module.set_submodule(name, new)
+    return module
+
+
+def without_data_parallel(module: nn.Module) -> nn.Module:
+    """DataParallel would send every worker's batches to the same devices."""
+    while isinstance(module, nn.DataParallel):
+        module = module.module
+    for name, child in list(module.named_children()):
+        if (bare := without_data_parallel(child)) is not child:
+            setattr(module, name, bare)
+    return module

@@ -1,0 +1,89 @@
+"""The file that `tss train` writes: safetensors, with a JSON card in its metadata (docs/models.md)."""
+
+import hashlib
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import safetensors.torch
+import torch
+from pydantic import Field
+from torch import nn
+
+from tss_ray.errors import InputError
+from tss_ray.models.blueprint import Blueprint
+from tss_ray.models.files import damaged, file_format, untrusted
+from tss_ray.models.loaded import InputForm
+from tss_ray.models.network import Network
+from tss_ray.models.rebuilding import rebuild
+from tss_ray.models.weights import CARRIED_FILE, load_weights, read_checkpoint
+from tss_ray.spec import Spec
+from tss_ray.threats.noise import Noise
+
+FORMAT = 1
+_CARD = "tss_ray"
+
+
+class ModelCard(Spec):
+    format: int = FORMAT
+    blueprint: Blueprint
+    form: InputForm
+    classes: int = Field(ge=2)
+    class_names: tuple[str, ...] | None
+    mean: tuple[float, ...] = Field(min_length=1)
+    std: tuple[Annotated[float, Field(gt=0)], ...] = Field(min_length=1)
+    noise: Noise  # that it was trained on
+    holdout: int  # that many of the training source's images were kept out
+    source_length: int
+    training: dict[str, Any]  # all that decided the weights
+
+    def describe(self, network: Network) -> Network:
+        """The same network, with this card's preprocessing and names."""
+        return replace(network, form=self.form, mean=self.mean, std=self.std, class_names=self.class_names)
+
+
+def model_file_content(module: nn.Module, card: ModelCard) -> bytes:
+    tensors = {}
+    for key, value in module.state_dict().items():
+        if not isinstance(value, torch.Tensor):
+            raise InputError(f"the model's {key} is not a tensor, so a safetensors file cannot hold it")
+        tensors[key] = value.detach().cpu().clone(memory_format=torch.contiguous_format)  # ties are refused
+    for name, content in card.blueprint.files.items():
+        tensors[CARRIED_FILE + name] = torch.frombuffer(bytearray(content or b"\n"), dtype=torch.uint8)
+    return safetensors.torch.save(tensors, {_CARD: json.dumps(card.model_dump(mode="json"))})
+
+
+def read_card(path: Path, setting: str = "model.source") -> ModelCard | None:
+    """None for a model file that `tss train` did not write. Runs nothing."""
+    if file_format(path, setting) != "safetensors":
+        return None
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            if _CARD not in (file.metadata() or {}):
+                return None
+            held, keys = json.loads(file.metadata()[_CARD]), file.keys()
+            files = {
+                key.removeprefix(CARRIED_FILE): file.get_tensor(key).numpy().tobytes()
+                for key in keys
+                if key.startswith(CARRIED_FILE)
+            }
+        if held["format"] == FORMAT:
+            return ModelCard.parse(held | {"blueprint": held["blueprint"] | {"files": files}})
+    except Exception as error:
+        raise damaged(path, setting, error) from error
+    raise InputError(f"{setting}: {path} has the format {held['format']!r}, not {FORMAT}; upgrade tss-ray")
+
+
+def from_trained(path: Path, card: ModelCard, trust: bool) -> Network:
+    blueprint = card.blueprint
+    if blueprint.runs_code and not trust:
+        refusal = untrusted(path, "model.source", f"carries the code of {blueprint.name}")
+        if blueprint.kind == "python":
+            raise InputError(f"{refusal}; or name your own copy as model.source, and this file as model.weights")
+        raise refusal
+    module = rebuild(blueprint, card.form.channels or 3, card.classes)
+    load_weights(module, read_checkpoint(path, "model.source", trust=False), path)
+    files = b"".join(sorted(hashlib.sha256(content).digest() for content in blueprint.files.values()))
+    code = f"{blueprint.kind}:{blueprint.name} {blueprint.options.model_dump_json(exclude_none=True)}".encode()
+    return card.describe(Network(module, code + files, blueprint))

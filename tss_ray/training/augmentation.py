@@ -1,0 +1,73 @@
+"""From clean images to what the smoothed classifier will feed the model under attack."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from tss_ray.runs.job import Job
+from tss_ray.runs.train_section import TrainSpec
+from tss_ray.threats.base import Borders, Points
+from tss_ray.threats.noise import Noise
+from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.stream import NoiseStream
+from tss_ray.threats.translation import Translation, shifts_within
+
+
+class _ForTraining(Smoothing):
+    def __post_init__(self) -> None:
+        """Any noise may be trained on, whether or not it has a certificate."""
+
+
+class Augmentation:
+    def __init__(self, job: Job, settings: TrainSpec) -> None:
+        self._settings = settings
+        self.copies = settings.copies or (2 if settings.consistency else 1)
+        noise = settings.noise or job.noise
+        self.noise = Noise() if settings.augment == "none" else noise
+        # The noise comes with the job's borders and mask, since those are what the model will see.
+        self._noising = _ForTraining(job.threat, self.noise)
+        self._attacking = _ForTraining(settings.threat or job.threat, self.noise)
+        threat = self._attacking.threat
+        # A random ℓ₂ change is just more pixel noise.
+        self._keys = [key for key in threat.keys if key != "l2"] if settings.augment == "all" else []
+        self._shifts = shifts_within(threat.translation or 0)
+
+    def describe(self) -> dict[str, Any]:
+        """What is really done, so that jobs with different threats can share a model."""
+        attacking, noising = self._attacking.threat, self._noising.threat
+        drawn = attacking.model_dump(mode="json", include={*self._keys, "padding"}) if self._keys else None
+        return {
+            "threat": drawn,
+            "noise": self.noise.model_dump(mode="json", exclude_none=True),
+            "disk_mask": noising.rotation is not None and self._settings.augment != "none",
+            "periodic_blur": self.noise.blur is not None and noising.borders.periodic_blur,
+            "copies": self.copies,
+        }
+
+    def __call__(self, images: torch.Tensor, seeds: np.random.SeedSequence) -> torch.Tensor:
+        """[copies × N, C, H, W]. The copies of an image share its flip and crop, and nothing else."""
+        choices, noise = seeds.spawn(2)
+        random = np.random.default_rng(choices)
+        images = self._flip_and_crop(images, random).repeat(self.copies, 1, 1, 1)
+        if self._settings.augment == "none":
+            return images
+        attacked = self._attacking.attack(images, self._points(random, len(images)))
+        return self._noising.add_noise(attacked, len(images), NoiseStream(noise, images.device))
+
+    def _points(self, random: np.random.Generator, count: int) -> Points:
+        return {
+            key: random.choice(self._shifts, count)
+            if key == "translation"
+            else random.uniform(*getattr(self._attacking.threat, key), size=count)
+            for key in self._keys
+        }
+
+    def _flip_and_crop(self, images: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
+        if self._settings.flip:
+            flipped = torch.from_numpy(random.random(len(images)) < 0.5).to(images.device)
+            images = torch.where(flipped.view(-1, 1, 1, 1), images.flip(3), images)
+        if padding := self._settings.crop_padding:
+            shifts = torch.from_numpy(random.integers(-padding, padding + 1, (len(images), 2)))
+            images = Translation().apply(images, shifts, Borders("black"))
+        return images

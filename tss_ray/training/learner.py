@@ -1,0 +1,110 @@
+"""One step of gradient descent, and the state that the next step needs."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from tss_ray.errors import InputError, one_line
+from tss_ray.models.network import Network, PixelsToLogits
+from tss_ray.models.seeding import fixed_seeds
+from tss_ray.runs.train_section import TrainSpec
+from tss_ray.training.augmentation import Augmentation
+from tss_ray.training.batches import Batch
+
+_USUAL_RATES = {"adamw": 1e-3, "sgd": 1e-2}
+
+
+class Diverged(InputError):
+    """The loss or the weights are no longer numbers."""
+
+
+def noisy_loss(logits: torch.Tensor, labels: torch.Tensor, consistency: float, entropy: float) -> torch.Tensor:
+    """For logits [copies, N, classes]: cross-entropy + λ·KL(mean ‖ each) + η·H(mean), after Jeong and Shin (2020)."""
+    each = logits.log_softmax(dim=2)
+    loss = functional.nll_loss(each.flatten(0, 1), labels.repeat(len(each)))
+    if not consistency:
+        return loss
+    each = each.clamp(min=-1e4)  # a class that is masked with −inf would give 0 × ∞
+    mean = each.logsumexp(dim=0) - math.log(len(each))
+    divergence = (mean.exp() * (mean - each)).sum(dim=2).mean()
+    return loss + consistency * divergence - entropy * (mean.exp() * mean).sum(dim=1).mean()
+
+
+def learning_rate(settings: TrainSpec, step: int, steps_an_epoch: int) -> float:
+    rate = settings.learning_rate or _USUAL_RATES[settings.optimizer]
+    warmup, steps = round(settings.warmup_epochs * steps_an_epoch), settings.epochs * steps_an_epoch
+    if step < warmup:
+        return rate * (step + 1) / warmup
+    if settings.schedule == "cosine":
+        return rate * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+    if settings.schedule == "step":
+        return rate * settings.step_factor ** (step // steps_an_epoch // settings.step_epochs)
+    return rate
+
+
+class Learner:
+    def __init__(self, network: Network, settings: TrainSpec, augmentation: Augmentation, device: torch.device) -> None:
+        self._settings, self._augmentation, self._device = settings, augmentation, device
+        self._model = PixelsToLogits(network.module, network.mean, network.std).to(device).train()
+        weights = [each for each in self._model.parameters() if each.requires_grad]
+        if not weights:
+            raise InputError("the model has no weights that can be trained: it has none, or all are frozen")
+        self._optimizer: torch.optim.Optimizer
+        if settings.optimizer == "sgd":
+            self._optimizer = torch.optim.SGD(weights, momentum=settings.momentum, weight_decay=settings.weight_decay)
+        else:
+            betas = (settings.momentum, 0.999)
+            self._optimizer = torch.optim.AdamW(weights, betas=betas, weight_decay=settings.weight_decay)
+        self._mixed = settings.mixed_precision and device.type == "cuda"
+        narrow = self._mixed and torch.cuda.get_device_capability(device)[0] < 8  # before bfloat16
+        self._half = torch.float16 if narrow else torch.bfloat16
+        self._scaler = torch.amp.GradScaler("cuda", enabled=narrow)
+
+    def step(self, batch: Batch, number: int, rate: float) -> tuple[float, float]:
+        """Returns the loss and the accuracy on the augmented batch. All chance comes from the seed and `number`."""
+        seeds = np.random.SeedSequence([self._settings.seed, 1, number])
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate
+        try:
+            labels = batch.labels.to(self._device)
+            inputs = self._augmentation(batch.images.to(self._device), seeds).contiguous()
+            with torch.enable_grad():
+                with (
+                    fixed_seeds(int(seeds.generate_state(1)[0]), self._device),
+                    torch.autocast(self._device.type, self._half, enabled=self._mixed),
+                ):
+                    logits = self._model(inputs)
+                logits = logits.float().unflatten(0, (self._augmentation.copies, -1))
+                loss = noisy_loss(logits, labels, self._settings.consistency, self._settings.entropy)
+                self._optimizer.zero_grad()
+                self._scaler.scale(loss).backward()
+            if not math.isfinite(value := loss.item()):
+                raise Diverged(f"the loss is {value}")
+            self._scaler.step(self._optimizer)
+            self._scaler.update()
+        except InputError:
+            raise
+        except torch.OutOfMemoryError as error:
+            raise InputError(f"train.batch_size: a batch does not fit in the memory of {self._device}") from error
+        except Exception as error:
+            raise InputError(
+                f"the model failed in training, on {len(batch.labels)} image(s): {one_line(error)}"
+            ) from error
+        return value, (logits.argmax(dim=2) == labels).float().mean().item()
+
+    def check_finite(self) -> None:
+        if not all(bool(each.isfinite().all()) for each in self._model.parameters()):
+            raise Diverged("the weights hold NaN or infinite values")
+
+    def state(self) -> dict[str, Any]:
+        parts = {"weights": self._model.network, "optimizer": self._optimizer, "scaler": self._scaler}
+        return {name: part.state_dict() for name, part in parts.items()}  # type: ignore[attr-defined]
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._model.network.load_state_dict(state["weights"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:  # empty when it was saved on another kind of device
+            self._scaler.load_state_dict(state["scaler"])

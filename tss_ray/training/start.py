@@ -1,0 +1,132 @@
+"""The network that training starts from, fitted to the training images and their classes."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tss_ray.errors import InputError
+from tss_ray.models import InputForm, ModelSpec, probe_model
+from tss_ray.models.architectures import ARCHITECTURES
+from tss_ray.models.checkpoints import untrained
+from tss_ray.models.load import as_loaded, load_network, with_settings
+from tss_ray.models.network import Network
+from tss_ray.models.rebuilding import rebuild, with_new_head
+from tss_ray.models.seeding import fixed_seeds
+from tss_ray.runs.job import Job
+from tss_ray.runs.train_section import TrainSpec
+from tss_ray.training.images import TrainingImages
+
+_PREPROCESSING = ("mean", "std", "input_size", "channels")
+
+
+@dataclass(frozen=True)
+class Start:
+    network: Network  # its form is complete
+    classes: int
+    identity: str  # changes with the code, and with the weights of a model that is fine-tuned
+    new_head: bool
+
+
+def names_trained_file(model: ModelSpec) -> bool:
+    return model.origin.kind == "file" and model.source.lower().endswith(".safetensors")
+
+
+def starting_spec(job: Job, settings: TrainSpec) -> ModelSpec:
+    if settings.architecture is None and settings.model is None:
+        if names_trained_file(job.model) and settings.output in (None, Path(job.model.source)):
+            raise InputError(
+                f"train: say what to train: train.architecture (such as {', '.join(ARCHITECTURES)}) from scratch, "
+                "or train.model to fine-tune"
+            )
+        return job.model
+    spec = settings.model or ModelSpec(source=str(settings.architecture))
+    if not names_trained_file(job.model):
+        return spec
+    # These will override the finished file's own, so training has to use them too.
+    return spec.model_copy(update=job.model.model_dump(include=set(_PREPROCESSING), exclude_none=True))
+
+
+def open_start(job: Job, settings: TrainSpec, images: TrainingImages) -> Start:
+    spec = starting_spec(job, settings)
+    wanted = (job.model.class_names() if names_trained_file(job.model) else None) or spec.class_names()
+    names, classes = (wanted, len(wanted)) if wanted else images.classes()
+    with fixed_seeds(settings.seed):
+        network = _with_whole_form(_network(spec, settings, images, classes), job, images)
+        # Fresh weights need not be the same on another machine, or with another torch.
+        identity = network.code.hex() if settings.architecture else as_loaded(network).digest
+        has = _outputs(replace(network, class_names=None))
+        own_names = None if settings.architecture else network.class_names
+        keeps_head = has == classes and (wanted is not None or _labels_fit(images, own_names, has))
+        if keeps_head and not wanted:
+            names = own_names or names
+        network = _for_classes(replace(network, class_names=None), classes, keeps_head)
+        if (has := _outputs(network)) != classes:
+            raise InputError(
+                f"the training data has {classes} classes and the model has {has} outputs, which a new last layer "
+                "does not change; build the model for that many classes"
+            )
+    return Start(replace(network, class_names=names), classes, identity, not keeps_head and not settings.architecture)
+
+
+def _network(spec: ModelSpec, settings: TrainSpec, images: TrainingImages, classes: int) -> Network:
+    if settings.architecture in ARCHITECTURES:
+        channels = spec.channels or max(map(len, images.examples(InputForm(size=(8, 8)))))
+        return with_settings(untrained(spec.source, channels, classes), spec)
+    try:
+        network = load_network(spec, pretrained=not settings.architecture, seed=settings.seed)
+    except InputError as error:
+        if settings.architecture:
+            raise InputError(str(error).replace("model.source", "train.architecture")) from error
+        raise InputError(f"train.model: {error}") if settings.model else error from None
+    blueprint = network.blueprint
+    if blueprint.kind == "saved" and blueprint.name not in blueprint.files:
+        files = {**blueprint.files, blueprint.name: Path(spec.source).read_bytes()}
+        network = replace(network, blueprint=blueprint.model_copy(update={"files": files}))
+    return network
+
+
+def _with_whole_form(network: Network, job: Job, images: TrainingImages) -> Network:
+    form = (images.spec if images.spec.resize or images.spec.crop else job.data).input_form(network.form)
+    examples = images.examples(form)
+    sizes = sorted({(image.shape[1], image.shape[2]) for image in examples})
+    if len(sizes) > 1:
+        raise InputError(
+            f"train.data: the images differ in size ({sizes[0][0]} × {sizes[0][1]}, {sizes[-1][0]} × {sizes[-1][1]}); "
+            "set model.input_size, or data.resize and data.crop"
+        )
+    channels, _ = probe_model(as_loaded(replace(network, class_names=None)), sizes[0], max(map(len, examples)))
+    return replace(network, form=replace(form, channels=channels, size=sizes[0]))
+
+
+def _outputs(network: Network) -> int:
+    assert network.form.size and network.form.channels
+    try:
+        return probe_model(as_loaded(network), network.form.size, network.form.channels)[1]
+    except InputError as error:
+        raise InputError(f"the model does not work with a new last layer for the data's classes: {error}") from error
+
+
+def _labels_fit(images: TrainingImages, names: tuple[str, ...] | None, classes: int) -> bool:
+    with contextlib.suppress(InputError):
+        images.source.labels((), names, classes)
+        return True
+    return False
+
+
+def _for_classes(network: Network, classes: int, keeps_head: bool) -> Network:
+    blueprint = network.blueprint
+    if blueprint.runs_code:
+        if keeps_head:
+            return network
+        module = with_new_head(network.module, classes)
+        return replace(network, module=module, blueprint=blueprint.model_copy(update={"new_head": True}))
+    # Built as the model file will be, so that what is trained is what is loaded later.
+    module = rebuild(blueprint, network.form.channels or 3, classes)
+    fresh, given = module.state_dict(), network.module.state_dict()
+    kept = {key: tensor for key, tensor in given.items() if key in fresh and fresh[key].shape == tensor.shape}
+    if fresh.keys() != given.keys() or (keeps_head and len(kept) < len(given)):
+        raise InputError(f"the model is not a plain {blueprint.name}; build it in a FILE.py:FUNCTION to train it")
+    module.load_state_dict(kept, strict=False)
+    if not keeps_head and len(kept) == len(given):  # as many classes, but other ones
+        module = with_new_head(module, classes)
+    return replace(network, module=module)
