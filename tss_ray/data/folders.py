@@ -54,16 +54,16 @@ def _place(path: str) -> tuple[str, ...]:
     return parent.partition("/")[0], parent, name, path
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    with reading(folder), os.scandir(folder) as entries:
-        return [entry for entry in entries if not entry.name.startswith(".") and entry.name not in _LITTER]
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    with reading(folder), os.scandir(folder) as listing:
+        return [entry for entry in listing if not entry.name.startswith(".") and entry.name not in _LITTER]
 
 
 def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
     real = folder.resolve()
     if real in ancestors:  # a link back up the tree
         return
-    for entry in _entries(folder):
+    for entry in entries(folder):
         if entry.is_dir():
             yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
         elif entry.is_file() or entry.is_symlink():
@@ -72,7 +72,7 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str
 
 def split_folder(folder: Path, split: str) -> Path:
     """The subfolder for `split` where the folder is divided into splits, else the folder itself."""
-    names = sorted(entry.name for entry in _entries(folder) if entry.is_dir())
+    names = sorted(entry.name for entry in entries(folder) if entry.is_dir())
     words = {name: SPLITS.intersection(re.split(r"[\W_\d]+", name.lower())) for name in names}
     if all(words.values()) and len(set(words.values())) > 1:
         splits = names  # such as training_set and test_set
@@ -89,7 +89,7 @@ def split_folder(folder: Path, split: str) -> Path:
 
 def _could_be_class(folder: Path) -> bool:
     """A train may be a vehicle, and valid the opposite of invalid."""
-    return folder.name.lower() != "test" and not any(entry.is_dir() for entry in _entries(folder))
+    return folder.name.lower() != "test" and not any(entry.is_dir() for entry in entries(folder))
 
 
 def images_among(folder: Path, paths: list[str]) -> list[str]:
@@ -107,13 +107,17 @@ def open_images(folder: Path, paths: list[str]) -> Source:
     """Images in class folders, or without labels when none is in a subfolder."""
     if not paths:
         raise InputError(f"data.source: {folder} holds no images")
+    return ImageFiles(folder, paths, folder_labels(folder, paths))
+
+
+def folder_labels(folder: Path, paths: list[str]) -> Labels:
     classes = [unicodedata.normalize("NFC", path.partition("/")[0]) if "/" in path else None for path in paths]
     if None in classes and any(classes):
         raise InputError(
             f"{folder} has both class folders ({next(filter(None, classes))}) and images outside them "
             f"({paths[classes.index(None)]}); move those away, or list the images in a CSV file"
         )
-    return ImageFiles(folder, paths, Labels(classes))
+    return Labels(classes)
 
 
 def open_imagenet(root: Path, split: str) -> Source:

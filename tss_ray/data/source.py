@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from tss_ray.data.fitting import fit
-from tss_ray.data.labels import Labels
+from tss_ray.data.labels import Label, Labels
 from tss_ray.errors import InputError, one_line
 from tss_ray.models.loaded import InputForm
 from tss_ray.pixels import as_image
@@ -47,6 +47,10 @@ class Source(ABC):
         """The labels of these images as the model's class numbers; None where an image has no label."""
         numbers = self._labels.numbering(class_names, class_count)
         return [None if value is None else numbers[value] for value in (self._labels.values[i] for i in indexes)]
+
+    def numbered_alike(self, numbers: Sequence[Label | None]) -> Labels:
+        """Bare class numbers from a copy of this set, with the names that this set gives them."""
+        return Labels(numbers, self._labels.names)
 
     @abstractmethod
     def _name(self, index: int) -> str: ...

@@ -50,7 +50,7 @@ SCHEMA = pa.schema(
         ("witness_picture", pa.binary()),
     ]
 )
-_PREDICTIONS = {"smoothed": "prediction", "plain": "plain_prediction"}
+PREDICTIONS = {"smoothed": "prediction", "plain": "plain_prediction"}
 
 
 def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
         return shares(model, 0)[ALL_METHODS] if labelled and methods and model in models else None
 
     def clean(model: str) -> float | None:
-        right = sum(row[_PREDICTIONS[model]] == row["label"] for row in counted)
+        right = sum(row[PREDICTIONS[model]] == row["label"] for row in counted)
         return right / selected if labelled and model in models else None
 
     accuracy = empirical("smoothed")
@@ -120,7 +120,7 @@ def _corruption_accuracies(rows: list[Row], models: list[str], selected: int) ->
     for row in rows:
         for each in row["corruptions"] or ():
             right.setdefault((each["name"], each["severity"]), Counter()).update(
-                model for model in models if each["label"] is not None and each[_PREDICTIONS[model]] == each["label"]
+                model for model in models if each["label"] is not None and each[PREDICTIONS[model]] == each["label"]
             )
     return [
         {"name": name, "severity": severity} | {model: counts[model] / selected for model in models}

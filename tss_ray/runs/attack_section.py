@@ -19,15 +19,17 @@ NO_CERTIFICATION = "none"
 
 class AttackSpec(Spec):
     methods: tuple[Method, ...] = METHODS
-    models: tuple[Model, ...] = Field(MODELS, min_length=1)
-    starts: Whole = Field(100, ge=1, le=10_000)
-    steps: Whole = Field(10, ge=1, le=1000)  # of PGD
-    votes: Whole = Field(4, ge=1, le=10_000)  # for a first look at a point
+    models: tuple[Model, ...] = Field(default=MODELS, min_length=1)
+    starts: Whole = Field(default=100, ge=1, le=10_000)
+    steps: Whole = Field(default=10, ge=1, le=1000)  # of PGD
+    votes: Whole = Field(default=4, ge=1, le=10_000)  # for a first look at a point
     beyond: tuple[Threat, ...] = ()  # wider sets; each gives only the keys that it widens
-    certification: str | None = Field(None, min_length=1)  # a run's folder, or "none"; by default the job's `out`
+    certification: str | None = Field(
+        default=None, min_length=1
+    )  # a run's folder, or "none"; by default the job's `out`
     corruptions: Path | None = None
-    corruption_names: tuple[str, ...] | None = Field(None, min_length=1)
-    severities: tuple[Annotated[Whole, Field(ge=1, le=5)], ...] | None = Field(None, min_length=1)
+    corruption_names: tuple[str, ...] | None = Field(default=None, min_length=1)
+    severities: tuple[Annotated[Whole, Field(ge=1, le=5)], ...] | None = Field(default=None, min_length=1)
 
     @field_validator("beyond", "corruption_names", "severities", mode="before")
     @classmethod

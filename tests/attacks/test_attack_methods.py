@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+import torch
+
+import tss_ray as tss
+from support.toys import Recorder, Rule, blob, half_space, speckle
+from tss_ray.attacks.defender import Defender, Subject
+from tss_ray.attacks.methods import Search
+from tss_ray.attacks.space import Space
+from tss_ray.certificates.votes import pick
+from tss_ray.models.classifier import Classifier
+from tss_ray.runs.attack_section import METHODS, AttackSpec
+from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.stream import NoiseStream
+from tss_ray.threats.threat import Threat
+
+FOUR_WAY = {"blur": 2, "translation": 2.5, "brightness": 0.1, "contrast": 0.2}
+FOUR_NOISES = {"blur": 0.01, "translation": 0.1, "brightness": 0.01, "contrast": 0.01}
+# A threat, its noise, and a point near its edge.
+CASES = [
+    ({"rotation": 30}, {"pixel": 0.05}, {"rotation": 25}),
+    ({"scaling": 0.3}, {"pixel": 0.05}, {"scaling": 1.25}),
+    ({"blur": 4}, {"blur": 0.1}, {"blur": 3}),
+    ({"brightness": [0.1, 0.3]}, {"brightness": 0.05}, {"brightness": 0.26}),
+    ({"contrast": 0.4}, {"contrast": 0.05}, {"contrast": 0.68}),
+    ({"translation": 3}, {"translation": 0.3}, {"translation": (0, -1)}),
+    ({"translation": 3, "padding": "reflect"}, {}, {"translation": (1, 0), "padding": "reflect"}),
+    ({"translation": 3, "padding": "black"}, {}, {"translation": (1, 0), "padding": "black"}),
+    (FOUR_WAY, FOUR_NOISES, {"blur": 1, "translation": (1, 0), "brightness": 0.02}),
+    ({"rotation": 20, "brightness": 0.1, "l2": 0.2}, {"pixel": 0.05, "brightness": 0.01}, {"rotation": 22}),
+]
+
+
+def searched(model, threat, noise, method, smoothed=True, image=None, seed=0, alpha=0.001, **spec):
+    classifier, smoothing = Classifier(model, "cpu"), Smoothing.parse(threat, noise)
+    subject = Subject(classifier, blob() if image is None else image, smoothing, seed, smoothed)
+    defender = Defender(subject, 0, smoothing.threat, alpha)
+    with classifier.evaluating():
+        return Search(defender, Space(smoothing.threat), AttackSpec.parse(spec)).run(method)
+
+
+def stream():
+    return NoiseStream(np.random.SeedSequence(0), torch.device("cpu"))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("threat", "noise", "edge"), CASES)
+def test_every_threat_is_broken_by_a_witness_that_replays(threat, noise, edge, method):
+    model = half_space(blob(), tss.transform(blob(), **edge))
+    for smoothed in (True, False):
+        hit = searched(model, threat, noise, method, smoothed)
+        attacked = tss.transform(blob(), **hit.finding.witness)[None]
+        deployed = tss.SmoothedClassifier(model, threat, noise, samples=4000, seed=1) if smoothed else model
+        assert Threat.parse(threat).holds(hit.point)
+        assert deployed(attacked).argmax() == 1
+
+
+@pytest.mark.parametrize("threat", [case[0] for case in CASES] + [{"translation": 0.5}, {"rotation": [7, 7]}])
+def test_starts_and_steps_stay_inside_the_set(threat):
+    space = Space(Threat.parse(threat))
+    for towards_ends in (False, True):
+        rows = space.draw(stream(), 30, towards_ends)
+        for _ in range(2):
+            rows = np.vstack([rows, *space.neighbours(rows)])
+        points = space.points(rows)
+        assert all(space.threat.holds(pick(points, index)) for index in range(len(rows)))
+        assert not np.any(rows[:, -2:] % 1)
+
+
+def test_random_is_uniform_and_random_plus_follows_the_arcsine_law():
+    space = Space(Threat.parse({"rotation": 10}))
+    outer = [np.mean(np.abs(space.draw(stream(), 10_000, ends)[:, 0]) > 9) for ends in (False, True)]
+    assert outer == pytest.approx([0.1, 2 / np.pi * np.arccos(0.9)], abs=0.015)
+
+
+def test_random_plus_favours_long_shifts():
+    space = Space(Threat.parse({"translation": 40}))
+    uniform, outward = (np.linalg.norm(space.draw(stream(), 500, ends), axis=1).mean() for ends in (False, True))
+    assert uniform == pytest.approx(2 / 3 * 40, abs=1.5)
+    assert outward > uniform + 2
+
+
+@pytest.mark.parametrize("smoothed", [True, False])
+def test_pgd_climbs_to_a_corner_that_sampling_misses(smoothed):
+    model, image = Rule(lambda images: 0.978 - images.mean(dim=(1, 2, 3))), torch.full((1, 6, 6), 0.5)
+    threat, noise = {"brightness": 0.2, "contrast": 0.4}, {"brightness": 1e-4, "contrast": 1e-4}
+    assert searched(model, threat, noise, "random", smoothed, image, starts=10) is None
+    hit = searched(model, threat, noise, "pgd", smoothed, image, starts=10)
+    assert hit.finding.witness == pytest.approx({"brightness": 0.2, "contrast": 1.4}, abs=0.003)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("smoothed", [True, False])
+def test_the_gradient_finds_a_plane_just_inside_the_ball_and_none_just_outside(method, smoothed):
+    direction = speckle(1, 12, 12) - 0.5
+    plane = half_space(blob(), blob() + direction / direction.norm())
+    sure = Rule(lambda images: 300 * plane.margin(images))  # its float32 cross-entropy has no gradient at all
+    hit = searched(sure, {"l2": 1.05}, {"pixel": 0.05}, method, smoothed)
+    assert 1 < np.linalg.norm(hit.finding.witness["l2"]) <= 1.05
+    assert searched(sure, {"l2": 0.99}, {"pixel": 0.05}, method, smoothed) is None
+
+
+def test_a_model_without_gradients_still_gets_a_change_inside_the_ball():
+    model = Rule(lambda images: 0.5 - (images - blob()).flatten(1).norm(dim=1).detach())
+    hit = searched(model, {"l2": 0.6}, {"pixel": 0.05}, "random", smoothed=False)
+    assert 0.59 < np.linalg.norm(hit.finding.witness["l2"]) <= 0.6
+
+
+def test_a_coin_flip_is_called_broken_no_more_often_than_alpha():
+    """Every point is a tie, so screening always finds some that look lost."""
+    coin, image = Rule(lambda images: images[:, 0, 1, 1] - images[:, 0, 2, 2]), torch.full((1, 4, 4), 0.5)
+    smoothing, classifier, broken = Smoothing.parse({"rotation": 5}, {"pixel": 0.5}), Classifier(coin, "cpu"), 0
+    for seed in range(60):
+        defender = Defender(Subject(classifier, image, smoothing, seed, True), 0, smoothing.threat, alpha=0.1)
+        search = Search(defender, Space(smoothing.threat), AttackSpec(starts=20))
+        broken += any([search.run(method) for method in METHODS])  # noqa: C419 (every method must run)
+    assert broken <= 6
+
+
+def test_a_class_that_leads_without_a_majority_is_not_broken():
+    class Plurality(torch.nn.Module):
+        def forward(self, images):
+            return images[:, 0, 5, 4:8] + torch.tensor([0.25, 0, 0, 0])  # class 0 takes about 39% of the votes
+
+    image = torch.zeros(1, 12, 12)
+    assert not any(searched(Plurality(), {"rotation": 5}, {"pixel": 0.5}, each, image=image) for each in METHODS)
+
+
+def test_a_sure_model_costs_few_votes_and_never_sees_the_same_noise_twice():
+    model = Recorder()
+    assert searched(model, {"rotation": 30}, {"pixel": 0.1}, "random") is None
+    assert len(model.inputs.unique(dim=0)) == len(model.inputs) < 700

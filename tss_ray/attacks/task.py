@@ -1,0 +1,109 @@
+"""The task of `tss attack`."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tss_ray.attacks.comparison import Claims, contradiction_in_words
+from tss_ray.attacks.defender import Subject
+from tss_ray.attacks.worker import Attacker
+from tss_ray.data.corruptions import Corruptions, find_corruptions
+from tss_ray.errors import InputError
+from tss_ray.runs.attack_section import AttackSpec
+from tss_ray.runs.driver import drive
+from tss_ray.runs.engine import Engine, Observer
+from tss_ray.runs.job import Job
+from tss_ray.runs.local import pilot_device
+from tss_ray.runs.plan import Assignment, Plan, prepare
+from tss_ray.runs.rows import ERROR
+from tss_ray.runs.store import Store
+from tss_ray.runs.stored import Run, load
+from tss_ray.runs.task import Pilot, Task
+from tss_ray.runs.worker import one_torch_thread
+
+_PILOT_TRIES = 16
+_WARNINGS = 20
+
+
+@dataclass(frozen=True)
+class Attack(Task):
+    claims: Claims | None = None
+    corruptions: Corruptions | None = None
+
+    kind = "attack"
+
+    def folder(self, job: Job) -> Path:
+        return job.out / "attack"
+
+    def settings(self, job: Job) -> dict[str, Any]:
+        """The certification is left out: it may come later, or grow, and is compared anew at each sitting."""
+        spec = job.attack or AttackSpec()
+        settings = spec.model_dump(mode="json", include={"methods", "models", "starts", "steps", "votes"})
+        settings["sets"] = [each.model_dump(mode="json", exclude_none=True) for each in spec.sets(job.threat)]
+        return {"attack": settings | {"corruptions": self.corruptions and self.corruptions.digests}}
+
+    def pilot(self, plan: Plan) -> Pilot:
+        """Attacks one image, and throws the row away."""
+        job, source = plan.assignment.job, plan.assignment.source
+        attacker = Attacker(plan.assignment, pilot_device(job), self.claims, self.corruptions, plan.model)
+        with one_torch_thread():
+            for index in plan.indexes[:: max(len(plan.indexes) // _PILOT_TRIES, 1)]:
+                row = attacker.row(index, plan.labels[index])
+                if row["verdict"] != ERROR:
+                    break
+            else:
+                raise InputError(f"every image of the pilot failed. The last, {row['name']}: {row['reason']}")
+            warnings = []
+            if job.threat.l2 is not None:
+                image = source.read(index, plan.assignment.form)
+                subject = Subject(attacker.classifier, image, job.smoothing, job.seed, smoothed=True)
+                with attacker.classifier.evaluating():
+                    if subject.slope(job.threat.identity, row["target"]) is None:
+                        warnings.append("The model gives no gradient, so ℓ₂ changes are random: a weak attack.")
+        return Pilot(row["seconds"], warnings, {})
+
+    def worker(self, assignment: Assignment, device: str) -> Attacker:
+        return Attacker(assignment, device, self.claims, self.corruptions)
+
+
+def attack(job: Job, engine: Engine, observer: Observer) -> Run:
+    """Attack the job's images into `job.out / "attack"`, or finish doing so, and check any certificates on them."""
+    task, fingerprint = _checked_task(job)
+    if task.claims and not task.claims.by_index:
+        observer.warn(f"The certification in {task.claims.out} has finished none of these images.")
+    try:
+        run = drive(job, task, engine, observer)
+    except KeyboardInterrupt:
+        with contextlib.suppress(InputError):  # it may have stopped before anything was stored
+            run = load(task.folder(job))
+            if run.manifest["fingerprint"] == fingerprint:
+                _compared(run, task.claims, observer)
+        raise
+    return _compared(run, task.claims, observer)
+
+
+def _checked_task(job: Job) -> tuple[Attack, dict[str, Any]]:
+    """The task, with all that it reads opened and checked, and its fingerprint."""
+    spec = job.attack or AttackSpec()
+    spec.sets(job.threat)
+    plan, corruptions = prepare(job, Attack()), None
+    if spec.corruptions:
+        found = find_corruptions(spec.corruptions, spec.corruption_names, spec.severities)
+        corruptions = Corruptions.open(
+            found, plan.assignment.source, plan.indexes, plan.model.class_names, plan.classes
+        )
+    task = Attack(Claims.find(plan, spec), corruptions)
+    return task, plan.fingerprint | task.settings(job)
+
+
+def _compared(run: Run, claims: Claims | None, observer: Observer) -> Run:
+    if claims is None:
+        return run
+    comparison = claims.compare(run)
+    manifest = run.manifest | {"certification": comparison}
+    with Store.locked(run.out, Attack.kind) as store:
+        store.write_manifest(manifest)
+    for contradiction in comparison["contradictions"][:_WARNINGS]:
+        observer.warn(f"BROKEN CERTIFICATE: {contradiction_in_words(contradiction)}")
+    return replace(run, manifest=manifest)

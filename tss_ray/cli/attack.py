@@ -1,0 +1,124 @@
+"""`tss attack`: run the attacks in view, then print how the model and its certificates stood up."""
+
+import time
+from collections import Counter
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from tss_dashboards.wording import duration, threat_in_words
+from tss_ray.attacks import attack
+from tss_ray.attacks.comparison import contradiction_in_words
+from tss_ray.attacks.task import Attack
+from tss_ray.cli.terminal import _LOG_SECONDS, Terminal
+from tss_ray.launch import engine_for
+from tss_ray.runs.attack_rows import ALL_METHODS, BROKEN
+from tss_ray.runs.job_file import read_job
+from tss_ray.runs.rows import ERROR
+from tss_ray.runs.stored import Run, load
+
+Lines = list[tuple[str, str]]
+
+_LISTED_CONTRADICTIONS = 5
+
+
+def attack_and_report(job_file: Path, overrides: list[str]) -> int:
+    """Returns the exit status, which is 1 also when a certificate is broken."""
+    job = read_job(job_file, overrides)
+    with _AttackTerminal() as terminal:
+        try:
+            run = attack(job, engine_for(job), terminal)
+        except KeyboardInterrupt:
+            terminal.note("Stopped. The same command goes on from here.")
+            if not terminal.began:
+                return 1
+            run = load(Attack().folder(job))
+    summary, models = run.summary, run.manifest["fingerprint"]["attack"]["models"]
+    contradictions = (summary["certification"] or {}).get("contradictions", [])
+    terminal.table(
+        _accuracies(summary, models)
+        + _corruptions(summary["corruptions"], models)
+        + _certification(summary["certification"])
+        + _details(run)
+        + _alarm(contradictions, run)
+    )
+    return int(bool(summary["errors"] or summary["unfinished"] or contradictions))
+
+
+class _AttackTerminal(Terminal):
+    def progress(self, verdicts: Counter[str], total: int) -> None:
+        self._before = self._before or 0
+        status = f"{verdicts[BROKEN]:,} broken" + (f", {verdicts[ERROR]:,} in error" if verdicts[ERROR] else "")
+        if self._console.is_terminal:
+            self._bar.start()
+            self._bar.update(self._task, completed=verdicts.total(), total=total, description=status, refresh=True)
+        elif time.monotonic() - self._logged > _LOG_SECONDS:
+            self._logged = time.monotonic()
+            self.note(f"{verdicts.total():,}/{total:,} {status}")
+
+
+def _accuracies(summary: dict[str, Any], models: list[str]) -> Lines:
+    clean = {"smoothed": summary["smoothed_accuracy"], "plain": summary["plain_accuracy"]}
+    labelled = clean[models[0]] is not None
+    lines = [("Images", f"{summary['images']:,}")]
+    if labelled:
+        lines.append(("Clean accuracy", ", ".join(f"{clean[model]:.1%} {model}" for model in models)))
+    for number, attacked in enumerate(summary["sets"]):
+        lines.append(("Beyond the threat" if number else "Threat", threat_in_words(attacked["threat"])))
+        for model in models:
+            apart = ", ".join(f"{name} {share:.1%}" for name, share in attacked[model].items() if name != ALL_METHODS)
+            what = "empirical accuracy" if labelled else "kept their answer"
+            lines.append((f"  {model}", f"{attacked[model][ALL_METHODS]:.1%} {what} ({apart})"))
+    return lines
+
+
+def _corruptions(figures: list[dict[str, Any]], models: list[str]) -> Lines:
+    if not figures:
+        return []
+    means = ", ".join(f"{fmean(each[model] for each in figures):.1%} {model}" for model in models)
+    lines = [("Corruptions", f"mean accuracy {means}; by severity:")]
+    for name in dict.fromkeys(each["name"] for each in figures):
+        own = [each for each in figures if each["name"] == name]
+        cells = [f"{each['severity']}: " + " /".join(f"{each[model]:6.1%}" for model in models) for each in own]
+        lines.append((f"  {name}", "   ".join(cells)))
+    return lines
+
+
+def _certification(compared: dict[str, Any] | None) -> Lines:
+    if not compared or not compared["images"]:
+        return []
+    about = f"{threat_in_words(compared['threat'])}, on {compared['images']:,} of these images, in {compared['out']}"
+    lines = [("Certification", about)]
+    if compared["certified_accuracy"] is not None:
+        both = f"{compared['certified_accuracy']:.1%} certified, {compared['empirical_accuracy']:.1%} empirical"
+        lines.append(("  accuracy", both))
+    counts = [
+        f"{compared[f'{verdict}_broken']:,} of {compared[verdict]:,} {verdict}"
+        for verdict in ("certified", "refuted", "undecided")
+    ]
+    return [*lines, ("  broken", ", ".join(counts))]
+
+
+def _details(run: Run) -> Lines:
+    summary, lines = run.summary, []
+    if summary["errors"]:
+        first = next(
+            row for row in run.table.select(["name", "verdict", "reason"]).to_pylist() if row["verdict"] == ERROR
+        )
+        lines.append(("Errors", f"{summary['errors']:,}; the first is {first['name']}: {first['reason']}"))
+    if summary["unfinished"]:
+        lines.append(("Unfinished", f"{summary['unfinished']:,}"))
+    if summary["mean_samples"] is not None:
+        lines.append(("Passes an image", f"mean {summary['mean_samples']:,.0f}"))
+    return [*lines, ("Time", duration(summary["seconds"])), ("Results", str(run.out))]
+
+
+def _alarm(contradictions: list[dict[str, Any]], run: Run) -> Lines:
+    if not contradictions:
+        return []
+    advice = (
+        f"{len(contradictions):,}, confirmed on fresh votes. Chance alone explains about alpha of the images at most; "
+        f"beyond that, do not rely on the certification. All witnesses are in the run.json of {run.out}"
+    )
+    listed = [("", contradiction_in_words(each)) for each in contradictions[:_LISTED_CONTRADICTIONS]]
+    return [("BROKEN CERTIFICATES", advice), *listed]

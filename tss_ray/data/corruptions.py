@@ -1,0 +1,147 @@
+"""Corrupted copies of a test set, in the layouts of CIFAR-10-C and ImageNet-C (Hendrycks and Dietterich 2019)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from tss_ray.data.columns import as_labels
+from tss_ray.data.folders import ImageFiles, entries, folder_labels, images_among, list_files
+from tss_ray.data.labels import Labels
+from tss_ray.data.source import Lazy, Source, printable, reading
+from tss_ray.errors import InputError
+from tss_ray.models.loaded import InputForm
+from tss_ray.spec import suggest
+
+SEVERITIES = (1, 2, 3, 4, 5)
+_LABELS = "labels.npy"
+_DEPTH = 3  # a corruption may lie below the archive's own folder and a category's
+
+Places = dict[tuple[str, int], Path]  # by corruption and severity: an array file, or a folder of class folders
+
+
+class StackedImages(Source):
+    """One severity of a memory-mapped file that holds all five, one after another."""
+
+    def __init__(self, file: Path, severity: int, labels: Labels) -> None:
+        super().__init__(labels)
+        self._title, self._start = f"{file.name}/{severity}", (severity - 1) * len(self)
+        self._images = Lazy(partial(_mapped, file))
+        images = self._images.get()
+        if images.dtype != np.uint8 or images.ndim not in (3, 4) or images.shape[3:] not in ((), (1,), (3,)):
+            raise InputError(f"{file} holds {images.dtype} of shape {list(images.shape)}, not uint8 [5N, H, W, C]")
+        if len(images) != len(SEVERITIES) * len(self):
+            raise InputError(f"{file} holds {len(images):,} images, not 5 severities of the data's {len(self):,}")
+
+    def _name(self, index: int) -> str:
+        return f"{self._title}/{index}"
+
+    def _stored(self, index: int) -> bytes:
+        return self._images.get()[self._start + index].tobytes()
+
+    def _pixels(self, index: int, form: InputForm) -> np.ndarray:
+        return np.atleast_3d(np.array(self._images.get()[self._start + index]))
+
+
+class _CorruptedFiles(ImageFiles):
+    def _name(self, index: int) -> str:
+        return f"{self._folder.parent.name}/{self._folder.name}/{super()._name(index)}"
+
+
+@dataclass(frozen=True)
+class Corruptions:
+    """Sets as long as the clean data, so that one selection of indexes serves them all."""
+
+    sets: dict[tuple[str, int], Source]
+    labels: dict[int, int | None]  # of the selected indexes, the same in every set
+    digests: dict[str, str]  # of each set's first image
+
+    @classmethod
+    def open(
+        cls, places: Places, clean: Source, indexes: range, class_names: tuple[str, ...] | None, class_count: int
+    ) -> Self:
+        first = next(iter(places.values()))
+        if any(place.is_dir() != first.is_dir() for place in places.values()):
+            raise InputError(
+                "attack.corruptions holds both .npy files and folders of images; name a folder of one kind"
+            )
+        sets = _open_folders(places, clean) if first.is_dir() else _open_arrays(places, clean)
+        labels = next(iter(sets.values())).labels(indexes, class_names, class_count)
+        if None in labels:
+            raise InputError(f"attack.corruptions: the images of {first} have no labels or class folders")
+        digests = {f"{name}/{severity}": source.digest(0) for (name, severity), source in sets.items()}
+        return cls(sets, dict(zip(indexes, labels, strict=True)), digests)
+
+
+def find_corruptions(folder: Path, names: Sequence[str] | None, severities: Sequence[int] | None) -> Places:
+    """By default, all that are there."""
+    if not folder.is_dir():
+        raise InputError(f"attack.corruptions: {folder} is not a folder; unpack an archive first")
+    found = _search(folder, _DEPTH)
+    if not found:
+        raise InputError(
+            f"attack.corruptions: {folder} has neither NAME.npy files beside {_LABELS} nor NAME/SEVERITY/CLASS folders"
+        )
+    known = sorted({name for name, _ in found})
+    for name in names or known:
+        if name not in known:
+            raise InputError(f"attack.corruption_names: {folder} has no {name!r}; {suggest(name, known)}")
+        if missing := [severity for severity in severities or () if (name, severity) not in found]:
+            raise InputError(f"attack.severities: {name} in {folder} has no severity {missing[0]}")
+    return {
+        key: found[key] for key in sorted(found) if key[0] in (names or known) and key[1] in (severities or SEVERITIES)
+    }
+
+
+def _search(folder: Path, depth: int) -> Places:
+    children = [Path(entry.path) for entry in entries(folder)]
+    arrays = [each for each in children if each.suffix.lower() == ".npy" and each.name != _LABELS]
+    if arrays and (folder / _LABELS).exists():
+        return {(printable(each.stem), severity): each for each in arrays for severity in SEVERITIES}
+    if levels := [severity for severity in SEVERITIES if (folder / str(severity)).is_dir()]:
+        return {(printable(folder.name), severity): folder / str(severity) for severity in levels}
+    found: Places = {}
+    for child in sorted(filter(Path.is_dir, children)) if depth else ():
+        for key, place in _search(child, depth - 1).items():
+            if found.setdefault(key, place) != place:
+                raise InputError(f"attack.corruptions: {key[0]} is in both {found[key].parent} and {place.parent}")
+    return found
+
+
+def _open_arrays(places: Places, clean: Source) -> dict[tuple[str, int], Source]:
+    files = {place.parent / _LABELS for place in places.values()}
+    if len(files) > 1:
+        raise InputError(f"attack.corruptions holds several sets; name one folder, such as {min(files).parent}")
+    file = files.pop()
+    stored = np.array(_mapped(file))
+    if stored.dtype.kind not in "iu" or stored.size not in (len(clean), len(SEVERITIES) * len(clean)):
+        raise InputError(
+            f"{file} holds {stored.size:,} {stored.dtype} values, not class numbers for 5 severities of the data's "
+            f"{len(clean):,} images; data must be the set that was corrupted"
+        )
+    by_severity = stored.reshape(-1, len(clean))
+    if (by_severity != by_severity[0]).any():
+        raise InputError(f"{file} does not repeat its labels for each severity, so they are not stacked one by one")
+    labels = clean.numbered_alike(as_labels(by_severity[0].tolist(), str(file)))
+    return {key: StackedImages(place, key[1], labels) for key, place in places.items()}
+
+
+def _open_folders(places: Places, clean: Source) -> dict[tuple[str, int], Source]:
+    """Only the first is listed: ImageNet-C has millions of files, under the same 50,000 names."""
+    first = next(iter(places.values()))
+    paths = images_among(first, list_files(first))
+    if len(paths) != len(clean):
+        raise InputError(
+            f"{first} holds {len(paths):,} images and the data {len(clean):,}; data must be the set that was "
+            "corrupted, or one of the corrupted folders"
+        )
+    labels = folder_labels(first, paths)
+    return {key: _CorruptedFiles(place, paths, labels) for key, place in places.items()}
+
+
+def _mapped(file: Path) -> np.ndarray:
+    with reading(file):
+        return np.lib.format.open_memmap(file, mode="r")  # which never unpickles
