@@ -1,0 +1,95 @@
+"""`tss tune`: run a study in view, then print how it stands."""
+
+from pathlib import Path
+from typing import Any
+
+from tss_dashboards.wording import summary_lines
+from tss_ray.cli.terminal import Terminal
+from tss_ray.runs.job_file import read_job
+from tss_ray.runs.stored import Run
+from tss_ray.runs.tune_rows import FAILED, FINISHED, TOO_SMALL
+from tss_ray.tuning.folder import stored_study
+from tss_ray.tuning.sitting import StagedObserver
+from tss_ray.tuning.space import noise_in_words
+
+
+class _Stages(Terminal, StagedObserver):
+    def next_stage(self) -> None:
+        self.__exit__()
+        Terminal.__init__(self)  # a new bar, and a new estimate of the time left
+
+
+def tune_and_report(job_file: Path, overrides: list[str]) -> int:
+    """Returns the exit status."""
+    job = read_job(job_file, overrides)
+    from tss_ray.cluster.tune import tune  # after the job is read, so that a typing mistake does not wait for Ray
+
+    with _Stages() as terminal:
+        try:
+            study: Run | None = tune(job, terminal)
+        except KeyboardInterrupt:
+            terminal.note("Stopped. The same command goes on from here.")
+            study = stored_study(job) if terminal.began else None
+    if study is None:
+        return 1
+    summary, test = study.summary, study.summary["test"]
+    trials = sorted(summary["trials"], key=_by_noise)
+    terminal.table([("Noise", _columns("Images", "Certified", "Clean", "Votes", "State")), *map(_trial_line, trials)])
+    terminal.table(_study_lines(study))
+    if test:
+        terminal.table(
+            [("Winner's run", "on the job's own images, with fresh noise"), *summary_lines(job.as_json(), test)]
+        )
+    done = summary["state"] == "finished" and summary["winner"] and not summary[FAILED]
+    return int(not done or bool(test and (test["errors"] or test["unfinished"])))
+
+
+def _by_noise(trial: dict[str, Any]) -> list[tuple[str, float]]:
+    return [
+        (each["distribution"], each["scale"]) if isinstance(each, dict) else ("", each)
+        for each in trial["noise"].values()
+    ]
+
+
+def _columns(images: str, certified: str, clean: str, votes: str, state: str) -> str:
+    return f"{images:>6}  {certified:>9}  {clean:>6}  {votes:>11}  {state}"
+
+
+def _trial_line(trial: dict[str, Any]) -> tuple[str, str]:
+    certified, clean = (
+        f"{trial[key]:.1%}" if trial["images"] else "" for key in ("certified_accuracy", "clean_accuracy")
+    )
+    state = trial["state"].replace("_", " ")
+    return noise_in_words(trial["noise"]), _columns(
+        f"{trial['images']:,}", certified, clean, f"{trial['votes']:,}", state
+    )
+
+
+def _study_lines(study: Run) -> list[tuple[str, str]]:
+    summary, chosen = study.summary, study.manifest["winner"]
+    lines = [("Winner", _winner_in_words(summary)), ("Votes spent", f"{summary['votes']:,} in the search")]
+    if summary["images_skipped"]:
+        how = f"the {summary['images_skipped']:,} images skipped, each at its trial's mean so far"
+        lines.append(
+            ("Votes saved", f"about {summary['votes_saved_estimate']:,} by early stopping (an estimate: {how})")
+        )
+    if failed := [trial for trial in summary["trials"] if trial["state"] == FAILED]:
+        lines.append(("First failure", f"trial {failed[0]['trial']}: {failed[0]['reason']}"))
+    if caveat := study.manifest["validation"]["caveat"]:
+        lines.append(("Caution", caveat))
+    if chosen:
+        lines.append(("Winner's job", str(study.out / chosen["job"])))
+    return [*lines, ("Results", str(study.out))]
+
+
+def _winner_in_words(summary: dict[str, Any]) -> str:
+    if winner := summary["winner"]:
+        counted = f"{winner['certified']:,} of {winner['images']:,} validation images certified"
+        return f"{noise_in_words(winner['noise'])} (trial {winner['trial']}; {counted})"
+    if summary["unfinished"]:
+        return f"none yet: {summary['unfinished']:,} of {summary['planned']:,} trials are unfinished"
+    if summary[TOO_SMALL] == summary["planned"]:
+        return "none: every noise is too small; raise tune.noise or max_samples, or narrow the threat"
+    if summary[FINISHED]:
+        return "none: no trial certified an image; train the model for the noise with tune.train: true"
+    return "none: no trial finished"

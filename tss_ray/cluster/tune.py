@@ -1,0 +1,177 @@
+"""`tss tune` on Ray Tune.
+
+Tune places, steps, stops and reuses the trials. What it saves is scratch: a later sitting is a new Tune experiment that
+starts from the study's stored rows. So a kill loses nothing, and the nodes need no shared storage for Tune.
+"""
+
+import logging
+import pickle
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray import tune as ray_tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from tss_ray.cluster.engine import actor_shares, ray_engine
+from tss_ray.cluster.startup import _environment, ray_session
+from tss_ray.cluster.tune_halving import Halving
+from tss_ray.cluster.tune_trial import NoiseTrial
+from tss_ray.errors import InputError, RunError, one_line
+from tss_ray.runs.engine import Observer
+from tss_ray.runs.job import Job
+from tss_ray.runs.local import core_count, local_devices, local_engine
+from tss_ray.runs.stored import Run
+from tss_ray.runs.task import Cancelled
+from tss_ray.runs.worker import one_torch_thread
+from tss_ray.tuning.sitting import run_study
+from tss_ray.tuning.study import Study
+
+_SWITCHES = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the newer output prints its heading even when told to be silent
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
+    "TUNE_RESULT_BUFFER_LENGTH": "1",
+}
+
+
+def tune(job: Job, observer: Observer) -> Run:
+    """Search for the job's best noise and certify the winner, or finish an earlier study.
+
+    Ctrl-C or SIGTERM keeps what is finished, then raises KeyboardInterrupt.
+    """
+    if job.engine == "local":
+        return run_study(job, _in_this_process, local_engine, observer)
+    return run_study(job, _on_ray, ray_engine, observer)
+
+
+@contextmanager
+def _on_ray(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
+    job = study.work.job
+    with ray_session(job.address, job.workers if (job.workers or 0) > core_count() else None) as session:
+        if session.dashboard:
+            token = f" (its token is in {session.token_file})" if session.token_file else ""
+            study.observer.note(f"Ray dashboard: {session.dashboard}{token}")
+        try:
+            _fit(study, stopping)
+        except (ray.exceptions.RayError, ray_tune.TuneError) as error:
+            if isinstance(cause := error.__cause__ or error.__context__, InputError):  # Tune wraps our own
+                raise cause from None
+            raise RunError(f"Ray Tune stopped the study: {one_line(error, 200)}") from error
+        yield  # the winner is certified on the same Ray
+
+
+def _fit(study: Study, stopping: Callable[[], bool]) -> None:
+    workers, gpus = actor_shares(study.work.job, ray.cluster_resources(), study.left)
+    trainable = ray_tune.with_parameters(NoiseTrial, work=pickle.dumps(study.work), device="cuda" if gpus else "cpu")
+    searcher = _Proposals(study, workers)
+    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(workers)}
+    with tempfile.TemporaryDirectory(prefix="tss-tune-") as scratch, _environment(_SWITCHES | pending), _silence():
+        ray_tune.Tuner(
+            ray_tune.with_resources(trainable, {"cpu": 0 if gpus else 1, "gpu": gpus}),
+            tune_config=ray_tune.TuneConfig(
+                search_alg=searcher,
+                scheduler=_Judge(study),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=ray_tune.RunConfig(
+                storage_path=scratch,
+                stop=_Stopper(study, stopping),
+                checkpoint_config=ray_tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=0,
+            ),
+        ).fit()
+
+
+@contextmanager
+def _in_this_process(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
+    """`engine: local`: one trial at a time, by the same rule, with no Ray started."""
+    halving, device = Halving(study.space.spec, study.images, study.earlier), local_devices(study.work.job)[0]
+
+    def checkpoint() -> None:
+        study.show_progress()
+        if stopping():
+            raise Cancelled
+
+    try:
+        with one_torch_thread():
+            while trial := study.next_trial():
+                for report in study.work.reports(trial, device, checkpoint):
+                    over = study.record(report, halving.is_poor)
+                    checkpoint()
+                    if over:
+                        break
+    except Cancelled:
+        pass
+    yield
+
+
+class _NotSaved:
+    """Tune pickles its settings so as to restore an experiment, which is never done here."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _Proposals(_NotSaved, Searcher):
+    def __init__(self, study: Study, workers: int) -> None:
+        super().__init__()
+        self._study, self._workers = study, workers
+        self._live: dict[str, int] = {}
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        if len(self._live) < self._workers and (trial := self._study.next_trial()):
+            self._live[trial_id] = trial["trial"]
+            return {"row": trial}
+        return None if self._live else Searcher.FINISHED  # a live trial may yet die, and need another turn
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        number = self._live.pop(trial_id, None)
+        if error and number is not None:
+            self._study.lost(number)
+
+
+class _Judge(_NotSaved, FIFOScheduler):
+    def __init__(self, study: Study) -> None:
+        super().__init__()
+        self._study, self._halving = study, Halving(study.space.spec, study.images, study.earlier)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        report = {key.removeprefix("report/"): value for key, value in result.items() if key.startswith("report/")}
+        return self.STOP if report and self._study.record(report, self._halving.is_poor) else self.CONTINUE
+
+
+class _Stopper(_NotSaved, ray_tune.Stopper):
+    def __init__(self, study: Study, stopping: Callable[[], bool]) -> None:
+        self._study, self._stopping = study, stopping
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        """Tune asks at each turn of its loop."""
+        self._study.show_progress()
+        return self._stopping()
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """Whatever goes wrong in a trial reaches the user as that trial's reason."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("ray.tune", "ray.train", "ray.air"))}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"ray\.")
+            yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)

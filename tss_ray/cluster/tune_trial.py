@@ -1,0 +1,55 @@
+"""The Ray Tune actor. It certifies directly: Ray Data inside a trial would wait for the cores that trials hold."""
+
+import pickle
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import torch
+from ray import tune
+
+from tss_ray.runs.rows import Row
+from tss_ray.runs.task import Cancelled
+
+_HEARTBEAT_SECONDS = 1.0
+
+
+class NoiseTrial(tune.Trainable):
+    """A step is one image, and the next begins only once that is judged, so a stopped trial wastes no vote.
+
+    Tune can stop a trial only between steps. So the work is on a thread, and while a training or a hard image lasts,
+    steps return with no report.
+    """
+
+    def setup(self, config: dict[str, Any], work: bytes = b"", device: str = "cpu") -> None:
+        self._work, self._device = pickle.loads(work), device
+        self._thread = ThreadPoolExecutor(1, "tss-trial", initializer=torch.set_num_threads, initargs=(1,))
+        self._begin(config)
+
+    def step(self) -> dict[str, Any]:
+        self._next = self._next or self._thread.submit(next, self._reports)
+        if wait([self._next], timeout=_HEARTBEAT_SECONDS).not_done:
+            return {"report": None}
+        report, self._next = self._next.result(), None
+        return {"report": report}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """The process is kept for the next trial, which saves importing torch again."""
+        self._stopping.set()
+        self._begin(new_config)
+        return True
+
+    def cleanup(self) -> None:
+        self._stopping.set()
+        self._thread.shutdown()  # a training saves its state on the way out
+
+    def _begin(self, config: dict[str, Any]) -> None:
+        stopping = threading.Event()
+
+        def checkpoint() -> None:
+            if stopping.is_set():
+                raise Cancelled
+
+        self._stopping = stopping
+        self._reports = self._work.reports(config["row"], self._device, checkpoint)
+        self._next: Future[Row] | None = None

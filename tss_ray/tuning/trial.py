@@ -1,0 +1,121 @@
+"""One trial: a noise, perhaps a model trained for it, and the validation images one by one."""
+
+import hashlib
+import json
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from tss_ray.certificates.certifier import Certifier
+from tss_ray.errors import InputError, one_line
+from tss_ray.models import LoadedModel, load_model
+from tss_ray.models.classifier import Classifier
+from tss_ray.runs.certification import Certification
+from tss_ray.runs.job import Job
+from tss_ray.runs.plan import Assignment
+from tss_ray.runs.rows import ERROR, Row
+from tss_ray.runs.tune_rows import FAILED, FINISHED, RUNNING, TOO_SMALL
+from tss_ray.runs.worker import Worker
+from tss_ray.threats.noise import Noise
+from tss_ray.tuning.trained import train_for, with_trained_model
+from tss_ray.tuning.validation import Validation
+
+
+def search_seed(seed: int) -> int:
+    """All trials vote from this, so that they differ by their noise alone. The winner is certified from `seed`."""
+    return seed + 1 + int.from_bytes(hashlib.sha256(f"tune {seed}".encode()).digest()[:16])
+
+
+def job_at(job: Job, trial: Row) -> Job:
+    return job.model_copy(update={"noise": Noise.parse(json.loads(trial["noise"]))})
+
+
+def ended(trial: Row, state: str, reason: str) -> Row:
+    """A report that adds no image."""
+    text = reason.encode("utf-8", "backslashreplace").decode()
+    return trial | {"state": state, "reason": text, "image": None, "verdict": None}
+
+
+@dataclass(frozen=True)
+class Trials:
+    """What all trials of a study share. It is pickled to the workers, and holds neither weights nor pixels."""
+
+    job: Job
+    validation: Validation
+    model_digest: str | None  # None where each trial trains its own
+
+    def reports(self, trial: Row, device: str, checkpoint: Callable[[], None]) -> Iterator[Row]:
+        """Go on from `trial`, its last stored row. The last report is the one whose state is not `running`."""
+        try:
+            if not trial["images"] and (reason := self._too_small(self._voting(job_at(self.job, trial)), checkpoint)):
+                yield ended(trial, TOO_SMALL, reason)
+                return
+            worker = self._worker(trial, device, checkpoint)
+            for index in self.validation.indexes[trial["images"] :]:
+                started = time.monotonic()
+                row = worker.row(index, self.validation.labels[index], checkpoint)
+                if row["verdict"] == ERROR:
+                    raise InputError(f"{row['name']}: {row['reason']}")
+                trial = self._with_image(trial, row, time.monotonic() - started)
+                trial["model"] = worker.assignment.model_digest
+                yield trial
+        except (Exception, SystemExit) as error:
+            yield ended(trial, FAILED, one_line(error))
+
+    @cached_property
+    def _fixed_model(self) -> LoadedModel:
+        """Loaded once a process."""
+        return load_model(self.job.model)
+
+    def _voting(self, job: Job) -> Job:
+        """A search compares verdicts, so it spends nothing on radii."""
+        return job.model_copy(update={"seed": search_seed(job.seed), "radius": None})
+
+    def _too_small(self, job: Job, checkpoint: Callable[[], None]) -> str | None:
+        """Why no model could certify any of the images. The forecast never calls the classifier."""
+        certifier, least = Certifier(Classifier(torch.nn.Identity(), "cpu"), job.smoothing, job), math.inf
+        for index in self.validation.indexes:
+            checkpoint()
+            image = self.validation.source.read(index, self.validation.form)
+            try:
+                least = min(least, certifier.least_votes(image))
+            except InputError:  # more cells than any budget could clear
+                continue
+            if math.isfinite(least) and least <= (job.max_samples or math.inf):
+                return None
+        if math.isinf(least):
+            return "even a perfect model would need more votes than the budget"
+        return f"even a perfect model would need about {least:,.0f} votes on the easiest image, over max_samples"
+
+    def _worker(self, trial: Row, device: str, checkpoint: Callable[[], None]) -> Worker:
+        job = job_at(self.job, trial)
+        if self.model_digest is None:
+            if not trial["images"]:
+                train_for(job, trial["trial"], device, checkpoint)
+            job = with_trained_model(job, trial["trial"])
+        model = self._fixed_model if self.model_digest else load_model(job.model)
+        source, form = self.validation.source, self.validation.form
+        digest = self.model_digest or trial["model"] or model.digest  # a resumed trial must not change its model
+        return Worker(Assignment(Certification(), self._voting(job), source, form, digest), device, model)
+
+    def _with_image(self, trial: Row, row: Row, seconds: float) -> Row:
+        images = trial["images"] + 1
+        certified = trial["certified"] + (row["verdict"] == "certified")
+        correct = trial["correct"] + (row["prediction"] == row["label"])
+        return trial | {
+            "state": FINISHED if images == len(self.validation.labels) else RUNNING,
+            "reason": None,
+            "images": images,
+            "certified": certified,
+            "correct": correct,
+            "certified_accuracy": certified / images,
+            "clean_accuracy": correct / images,
+            "votes": trial["votes"] + row["samples"],
+            "seconds": trial["seconds"] + seconds,
+            "image": row["index"],
+            "verdict": row["verdict"],
+        }
