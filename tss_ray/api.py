@@ -65,6 +65,7 @@ def transform(
     """Attack an image [C, H, W] or a batch [B, C, H, W], in the order of these arguments. Nothing is clipped.
 
     `scaling` and `contrast` are factors, `translation` is (down, right), and `l2` is the change to add.
+    Blur mirrors the border, except beside a wrap-around `translation` (even (0, 0)), where it wraps too.
     `transform(image, **certificate.witness)` gives the image that refutes.
     """
     pixels = as_pixels(image)

@@ -17,7 +17,7 @@ def run(job: JobSource, overrides: Iterable[str] = (), *, observer: Observer | N
     `overrides` are `key.sub=value` texts. Ctrl-C or SIGTERM stores what is finished, then raises KeyboardInterrupt.
     """
     settings = read_job(job, overrides)
-    return drive(settings, Certification(), engine_for(settings), observer or Observer())
+    return drive(settings, Certification(), engine_for(settings), Observer() if observer is None else observer)
 
 
 def engine_for(job: Job) -> Engine:

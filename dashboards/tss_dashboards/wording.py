@@ -27,7 +27,9 @@ def threat_in_words(threat: dict[str, Any]) -> str:
             low, high = allowed
             unit = "°" if key == "rotation" else ""
             parts.append(f"{key} ±{high:g}{unit}" if low == -high else f"{key} from {low:g}{unit} to {high:g}{unit}")
-    return ", ".join(parts)
+    return ", ".join(parts) + (
+        " (blur wraps around the border too)" if {"blur", "translation"} <= threat.keys() else ""
+    )
 
 
 def summary_lines(job: dict[str, Any], summary: dict[str, Any]) -> list[tuple[str, str]]:

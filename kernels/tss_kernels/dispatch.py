@@ -1,6 +1,8 @@
 """One entry point a kernel: Triton for tensors on a CUDA device, Numba for all others."""
 
 import importlib.util
+import os
+import shutil
 from collections.abc import Callable
 from functools import cache
 from typing import Any, Literal
@@ -16,7 +18,9 @@ Backend = Literal["numba", "triton"]
 
 @cache
 def backend_for(device: torch.device) -> Backend:
-    return "triton" if device.type == "cuda" and importlib.util.find_spec("triton") else "numba"
+    """Triton builds a small C launcher when it first runs, so without a compiler CUDA devices fall back too."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    return "triton" if device.type == "cuda" and compiler and importlib.util.find_spec("triton") else "numba"
 
 
 def warp(images: torch.Tensor, poses: Floats, turning: bool, backend: Backend | None = None) -> torch.Tensor:

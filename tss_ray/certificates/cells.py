@@ -21,6 +21,7 @@ ROWS_PER_SIGMA = 16
 COLUMNS_PER_SIGMA = 8
 MAX_CELLS = 10_000_000
 _REACH = 4  # in σ; no bet is placed further away
+_STAND_IN_FLOOR = 1e-30
 _EDGE_MARGIN = 1e-8  # a radius is rounded down by this, which is more than the tolerance at a jump
 
 
@@ -83,6 +84,10 @@ class Cells:
 
     def evidence(self, l2: float, alpha: float) -> Evidence:
         return Evidence(self.floors(l2), alpha, self.piece_sizes, self.shape[1])
+
+    def stand_in(self, alpha: float) -> Evidence:
+        """For a search for a witness where no budget could clear a cell. Its verdicts mean nothing."""
+        return Evidence(np.array([[_STAND_IN_FLOOR]]), alpha, self.piece_sizes, self.shape[1])
 
     def points(self, cells: Counts) -> Points:
         rows, columns = np.divmod(cells, self.shape[1])

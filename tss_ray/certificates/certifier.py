@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -11,7 +11,7 @@ from tss_ray.certificates.cells import Cells
 from tss_ray.certificates.options import MAX_VOTES, Options
 from tss_ray.certificates.prediction import predict
 from tss_ray.certificates.result import OUT_OF_VOTES, Certificate, Finding, Verdict
-from tss_ray.certificates.search import SEARCH_VOTES
+from tss_ray.certificates.search import SEARCH_VOTES, find_witness
 from tss_ray.certificates.votes import ModelVoter
 from tss_ray.certificates.witness import Challenger
 from tss_ray.errors import InputError
@@ -81,16 +81,25 @@ class Certifier:
         if misread and threat.holds(threat.identity) and (found := challenger.challenge(threat.identity).finding):
             return found
         if threat.geometric is None:
-            searching = SEARCH_VOTES + _PREDICTION_VOTES if options.method == "paper" else 0
-            voter.budget = options.max_samples or DEFAULT_VOTES + searching
+            fixed_size = options.method == "paper" or options.radius
+            voter.budget = options.max_samples or DEFAULT_VOTES + (
+                SEARCH_VOTES + 2 * _PREDICTION_VOTES if fixed_size else 0
+            )
             return threshold.prove(voter, challenger, smoothing, options, label)
         if options.method == "paper":
-            return anchored.prove(
+            found = anchored.prove(
                 voter, challenger, anchored.Anchors.of(voter.image, smoothing, options), options, label
             )
-        cells = Cells.of(voter.image, smoothing)
-        voter.budget = options.max_samples or max(DEFAULT_VOTES, round(_LONG_PATH_FACTOR * cells.least_votes))
-        return pooled.prove(voter, challenger, cells, options, label)
+        else:
+            cells = Cells.of(voter.image, smoothing)
+            voter.budget = options.max_samples or max(DEFAULT_VOTES, round(_LONG_PATH_FACTOR * cells.least_votes))
+            found = pooled.prove(voter, challenger, cells, options, label)
+        # The pooled votes have already searched the path, but not the ball around it.
+        if found.verdict == Verdict.UNDECIDED and (threat.l2 or options.method == "paper"):
+            attack = find_witness(voter, challenger, threat, label)
+            if attack and attack.verdict == Verdict.REFUTED:
+                return replace(attack, radius=found.radius, win_rates=found.win_rates)
+        return found
 
     def _checked(self, label: int) -> int:
         if not 0 <= label < self.classifier.classes:

@@ -1,5 +1,6 @@
 """The pooled certificate for rotation and scaling (docs/pooled-certificate.md)."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,6 @@ _LEAST_FLOOR = 1e-12  # no permitted budget can clear less
 _HARD = 0.4  # a cell is hard when its loss rate is above this share of the most that it may lose
 _DOUBT = 2.5  # standard deviations of benefit of the doubt before a cell is given up
 _FRONTIER_VOTES = 1000  # what one more cell of radius is worth, once the whole threat is lost
-_L2_RUNGS = 8
 _WIN_RATE_BINS = 40
 
 
@@ -34,7 +34,7 @@ def _settle(pool: "_Pool", cells: Cells, options: Options) -> Finding:
         return pool.clear_outwards(l2, cells.inner_sizes(options.radius), cells.threat.size(options.radius) or 0.0)
     # A fixed ladder that stops at its first failure: a false claim needs the lowest false rung cleared.
     radius = None
-    for rung in np.linspace(0, l2, _L2_RUNGS + 1).tolist():
+    for rung in np.linspace(0, l2, min(max(math.ceil(16 * l2 / cells.sigma), 8), 64) + 1).tolist():
         finding = pool.clear(rung)
         if finding.verdict != Verdict.CERTIFIED:
             break
@@ -66,7 +66,8 @@ class _Pool:
             hard = outlook[self._hard(outlook)]
             weakest = self._weakest(hard) if len(hard.cells) else outlook
             if not self._affordable(outlook, weakest):
-                return TOO_CLOSE if len(hard.cells) else OUT_OF_VOTES
+                last = self._suspect(weakest, lead=0)
+                return (last is not None and self._challenge(last)) or (TOO_CLOSE if len(hard.cells) else OUT_OF_VOTES)
             self._vote(self._schedule.plan(self._evidence, weakest))
         return Finding(Verdict.CERTIFIED) if reachable else TOO_LITTLE_NOISE
 
@@ -89,14 +90,19 @@ class _Pool:
             lost = (alone > min(self._voter.remaining, worth)) & self._hard(outlook)
             lost[order] |= np.cumsum(shares[order]) * (1.1 if finding else 1) > self._voter.remaining
             if lost.any():
-                frontier, finding = own[lost].min(), finding or TOO_CLOSE
+                frontier, finding = (
+                    own[lost].min(),
+                    finding or (TOO_CLOSE if self._hard(outlook).any() else OUT_OF_VOTES),
+                )
                 continue
-            hard = self._hard(outlook)
-            inner = ~hard & (own <= own[hard].min(initial=np.inf))
-            outlook = outlook[inner] if inner.any() else outlook[own <= np.quantile(own[hard], 0.5)]
-            self._vote(self._schedule.plan(self._evidence, outlook), sizes)
+            # A hard cell may fail, and then votes on any cell beyond it were wasted.
+            reach = own[self._hard(outlook)].min(initial=np.inf)
+            inner = own < reach if own.min() < reach else own <= reach + (own.max() - reach) / 4
+            self._vote(self._schedule.plan(self._evidence, outlook[inner]), sizes)
         if not reachable:
             return finding or TOO_LITTLE_NOISE
+        if self._evidence.cleared.all() and finding:  # one of two tests erred, and there is no telling which
+            return Finding(Verdict.UNDECIDED, "the votes contradict each other")
         if self._evidence.cleared.all():
             return Finding(Verdict.CERTIFIED, radius=whole)
         radius = min(float(sizes[~self._evidence.cleared].min()), whole * (1 - 1e-9))
@@ -115,7 +121,7 @@ class _Pool:
     def _begin(self, l2: float) -> bool:
         """Stake on the cells afresh, counting every vote so far. False where no budget could clear them."""
         reachable = bool(self._cells.floors(l2)[0, 0] > _LEAST_FLOOR)
-        self._evidence = self._cells.evidence(l2 if reachable else 0.0, self._alpha)
+        self._evidence = self._cells.evidence(l2, self._alpha) if reachable else self._cells.stand_in(self._alpha)
         wins, losses = self._schedule.wins, self._schedule.losses
         if len(voted := np.flatnonzero(wins + losses)):
             self._evidence.add(voted, wins[voted], losses[voted])
@@ -141,10 +147,10 @@ class _Pool:
         alone = self._schedule.costs_alone(self._evidence, weakest[weakest.losses > 0], _DOUBT).max(initial=1)
         return bool(max(whole, alone) <= self._voter.remaining)
 
-    def _suspect(self, outlook: Outlook) -> int | None:
+    def _suspect(self, outlook: Outlook, lead: float = 1.2) -> int | None:
         """The cell where losses outnumber wins most clearly, if there is one; a possible witness if there is one."""
-        lead = (2 * outlook.losses - outlook.votes) / np.sqrt(outlook.votes + 1e-9)
-        suspects = (lead > 1.2) & ~self._challenged[outlook.cells]
+        leads = (2 * outlook.losses - outlook.votes) / np.sqrt(outlook.votes + 1e-9)
+        suspects = (leads > lead) & ~self._challenged[outlook.cells]
         if not (suspects.any() and self._voter.remaining):
             return None
         score = np.where(suspects, outlook.hopeful(1) + self._inside[outlook.cells], -1)

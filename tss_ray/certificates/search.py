@@ -73,7 +73,7 @@ def _with_perturbation(voter: ModelVoter, start: Points, norm: float, label: int
         return start
     # Rounded towards zero, so that it is short as text and stays inside the ball.
     digits = 10.0 ** (3 - math.floor(math.log10(float(change.abs().max()))))
-    return {**start, "l2": np.trunc(change.double().cpu().numpy() * digits) / digits}
+    return {**start, "l2": np.trunc(change.cpu().double().numpy() * digits) / digits}
 
 
 def _margin_slope(voter: ModelVoter, noisy: torch.Tensor, label: int) -> torch.Tensor | None:

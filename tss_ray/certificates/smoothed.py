@@ -1,7 +1,8 @@
 """The classifier that the certificates are about."""
 
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +18,8 @@ from tss_ray.pixels import as_pixels
 from tss_ray.spec import Number, Spec, Whole
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
+
+T = TypeVar("T")
 
 
 class _Sampling(Spec):
@@ -52,21 +55,28 @@ class SmoothedClassifier(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """[B, classes]: each class's share of `samples` votes."""
         votes = self.sampling.samples if self.smoothing.noise.keys else 1
-        counts = [votes_at(voter, {}, votes, label=0).classes for voter in self._voters(images)]
+        counts = self._each(images, lambda voter: votes_at(voter, {}, votes, label=0).classes)
         return torch.from_numpy(np.stack(counts) / votes).float().to(device_of(self.model))
 
     def predict(self, images: torch.Tensor) -> list[int | None]:
         """Each image's class, or None to abstain. An answer is not the smoothed class with probability ≤ alpha."""
         if not self.smoothing.noise.keys:
             return self(images).argmax(dim=1).tolist()
-        return [predict(voter, self.sampling.alpha, self.sampling.samples)[0] for voter in self._voters(images)]
+        alpha, samples = self.sampling.alpha, self.sampling.samples
+        if samples < (least := math.ceil(math.log2(2 / alpha)) + 1):
+            raise InputError(
+                f"samples: {samples} votes could never give an answer at alpha {alpha:g}; use {least} or more"
+            )
+        return self._each(images, lambda voter: predict(voter, alpha, samples)[0])
 
-    def _voters(self, images: torch.Tensor) -> Iterator[ModelVoter]:
+    def _each(self, images: torch.Tensor, ask: Callable[[ModelVoter], T]) -> list[T]:
         images = as_pixels(images, "images").detach().float()  # attacked images may leave [0, 1]
         if images.ndim != 4 or images.numel() == 0:
             raise InputError(f"images must have the shape [B, C, H, W], not {list(images.shape)}")
-        classifier = Classifier(self.model, device_of(self.model))
+        classifier, budget = Classifier(self.model, device_of(self.model)), self.sampling.samples + CHECK_PASSES
+        answers = []
         with classifier.evaluating():
             for image in images:
                 stream = NoiseStream.for_image(image, self.sampling.seed, classifier.device, "predict")
-                yield ModelVoter(classifier, image, self.smoothing, stream, self.sampling.samples + CHECK_PASSES)
+                answers.append(ask(ModelVoter(classifier, image, self.smoothing, stream, budget)))
+        return answers

@@ -14,7 +14,7 @@ from tss_ray.threats.base import Points
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threshold import anchor, largest_size, loss_floor
 
-FIXED_VOTES = {"auto": 10_000, "paper": 100_000}
+_RADIUS_VOTES, _PAPER_VOTES = 10_000, 100_000
 _LEAST_FLOOR = 1e-12  # no permitted budget can clear less
 
 
@@ -23,7 +23,7 @@ def prove(voter: Voter, challenger: Challenger, smoothing: Smoothing, options: O
     floor, radius = loss_floor(threat, noise, paper), None
     if paper or options.radius:
         spare = voter.remaining - min(SEARCH_VOTES, voter.remaining // 10)
-        trials = spare if options.max_samples and options.radius else min(FIXED_VOTES[options.method], voter.remaining)
+        trials = min(_fixed_votes(floor, options), spare)
         wins = int(votes_at(voter, anchor(threat), trials, label).wins[0]) if trials else 0
         losing = rate_upper_bound(trials - wins, trials, options.alpha)
         passed, reachable = losing < floor, rate_upper_bound(0, trials, options.alpha) < floor
@@ -43,13 +43,20 @@ def prove(voter: Voter, challenger: Challenger, smoothing: Smoothing, options: O
 
 def least_votes(smoothing: Smoothing, options: Options) -> float:
     """The cost when every vote wins."""
-    if options.radius:
-        return options.max_samples or FIXED_VOTES[options.method]
     floor = loss_floor(smoothing.threat, smoothing.noise, options.method == "paper")
+    if options.radius:
+        return _fixed_votes(floor, options)
     votes = SequentialTest(floor, options.alpha).votes_needed(0) if floor > _LEAST_FLOOR else math.inf
-    return (
-        max(votes, min(FIXED_VOTES["paper"], options.max_samples or math.inf)) if options.method == "paper" else votes
-    )
+    return max(votes, min(_PAPER_VOTES, options.max_samples or math.inf)) if options.method == "paper" else votes
+
+
+def _fixed_votes(floor: float, options: Options) -> int:
+    """Chosen before any vote. More votes give a larger radius, so a radius gets all of `max_samples`."""
+    if options.radius and options.max_samples:
+        return options.max_samples
+    if options.method == "paper":
+        return _PAPER_VOTES
+    return math.ceil(min(max(-4 * math.log(options.alpha) / max(floor, _LEAST_FLOOR), _RADIUS_VOTES), _PAPER_VOTES))
 
 
 def _bet(voter: Voter, point: Points, floor: float, alpha: float, label: int) -> bool:

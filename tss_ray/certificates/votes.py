@@ -13,7 +13,7 @@ from tss_ray.threats.base import Points
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
 
-CHECK_PASSES = 2  # spent once an image, on making sure that votes do not depend on their batch
+CHECK_PASSES = 2  # spent once or twice an image, on making sure that votes do not depend on their batch
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class ModelVoter:
         self.classifier, self.smoothing, self.stream = classifier, smoothing, stream
         self.image = image.to(classifier.device)
         self.budget, self.samples = budget, 0
-        self._checkpoint, self._checked = checkpoint, False
+        self._checkpoint = checkpoint
+        self._checked = self._checked_mixed = False
         # Noise is drawn in blocks that depend on the image alone, so the model's batch size cannot change a vote.
         self._block = max(2 ** (20 if classifier.device.type == "cpu" else 24) // image.numel(), 4)
 
@@ -58,8 +59,11 @@ class ModelVoter:
     def take(self, points: Points, repeats: Counts, label: int) -> Tally:
         wins = torch.zeros(len(repeats), dtype=torch.int64, device=self.image.device)
         classes, finite = None, wins.new_ones(1)
+        can_check = repeats.sum() + CHECK_PASSES <= self.remaining
         for owners, inputs in self._blocks(points, repeats):
-            top, answers = self._logits(self.smoothing.add_noise(inputs, len(owners), self.stream)).max(dim=1)
+            # Copies of one image share their batch statistics, so the first batch of different ones is checked too.
+            mixed = bool(can_check and len(inputs) > 1 and not self._checked_mixed)
+            top, answers = self._logits(self.smoothing.add_noise(inputs, len(owners), self.stream), mixed).max(dim=1)
             if classes is None:
                 classes = wins.new_zeros(self.classifier.classes)
             classes.index_add_(0, answers, torch.ones_like(answers))
@@ -91,15 +95,16 @@ class ModelVoter:
                 attacked = attacked[torch.from_numpy(places).to(attacked.device)]
             yield owners, attacked
 
-    def _logits(self, inputs: torch.Tensor) -> torch.Tensor:
+    def _logits(self, inputs: torch.Tensor, mixed: bool = False) -> torch.Tensor:
         logits = self.classifier.logits(inputs)
         self.samples += len(inputs)
-        if not self._checked and len(inputs) > CHECK_PASSES:
+        if (mixed or not self._checked) and len(inputs) > CHECK_PASSES:
             check_finite(logits.amax(dim=1).isfinite().all())
             # Under pixel noise the repeats are nudged by two ulps, so that equal inputs always mean reused noise.
             nudge = 1 + 2.0**-22 if self.smoothing.noise.pixel else 1
-            self.classifier.check_repeats(inputs[-CHECK_PASSES:] * nudge, logits[-CHECK_PASSES:])
-            self._checked, self.samples = True, self.samples + CHECK_PASSES
+            self.classifier.check_repeats(inputs[[0, -1]] * nudge, logits[[0, -1]])
+            self.samples += CHECK_PASSES
+            self._checked, self._checked_mixed = True, self._checked_mixed or mixed
         return logits
 
 

@@ -12,7 +12,8 @@ from tss_ray.stats.spread import Counts
 from tss_ray.threats.base import Points
 from tss_ray.threats.threat import Threat
 
-_FIRST_VOTES, _MOST_VOTES = 16, 1024
+_FIRST_VOTES, _MOST_VOTES = 16, 2048
+_PATIENCE = 128  # with fewer votes, a narrow lead for the label does not end a challenge
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Challenger:
                 if duel.passed:
                     return Challenge(self._refutation(point, rival), wins, total - wins)
             leader = _strongest_rival(counts, self._label)
-            if 2 * wins > total or (minority.passed and wins - counts[leader] > 2 * np.sqrt(wins + counts[leader])):
+            holds = 2 * wins - total > (np.sqrt(total) if total < _PATIENCE else 0)
+            if holds or (minority.passed and wins - counts[leader] > 2 * np.sqrt(wins + counts[leader])):
                 break
             if duel is None or counts[leader] > 1.2 * counts[rival]:
                 self._tests += 1

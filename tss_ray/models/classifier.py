@@ -12,6 +12,8 @@ from torch import nn
 from tss_ray.errors import InputError, one_line
 from tss_ray.models.network import logits_of
 
+_MASKED = -1e3  # lower logits switch a class off, and must not widen the tolerance for the others
+
 
 class Classifier:
     """Never changes the module that it is given."""
@@ -21,7 +23,11 @@ class Classifier:
             raise InputError(f"model must be a torch.nn.Module, not {type(module).__name__}")
         home = device_of(module)
         self.device = choose_device(device, home)
-        self.module = module if home == self.device else copy.deepcopy(module).to(self.device)
+        self._hint = "" if home == self.device else f' (it was copied to {self.device}; device="{home}" leaves it be)'
+        try:
+            self.module = module if home == self.device else copy.deepcopy(module).to(self.device)
+        except Exception as error:
+            raise InputError(f"the model cannot be moved: {one_line(error)}{self._hint}") from error
         tensors = itertools.chain(module.parameters(), module.buffers())
         has_parameters = next(module.parameters(), None) is not None
         self.dtype = next(
@@ -35,7 +41,7 @@ class Classifier:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Eval mode and no gradients, then each submodule's own mode again."""
-        modes = [(each, each.training) for each in self.module.modules()]
+        modes = [(each, each.training) for each in self.module.modules() if hasattr(each, "training")]
         for each, _ in modes:
             each.training = False  # not .eval(), which a module may override to stay in training mode, or refuse
         try:
@@ -51,7 +57,7 @@ class Classifier:
         while done < len(inputs):
             batch = inputs[done : done + self.batch_for(inputs[0].numel())]
             try:
-                parts.append(self._forward(batch))
+                parts.append(self._forward(batch).clone())  # a model may reuse its output's memory
                 done += len(batch)
             except torch.OutOfMemoryError as error:
                 if len(batch) == 1:
@@ -61,13 +67,14 @@ class Classifier:
 
     def check_repeats(self, inputs: torch.Tensor, earlier: torch.Tensor) -> None:
         """Votes must be independent, so inputs seen before in a larger batch must get the same logits now."""
-        again = self.logits(inputs).double()
+        again = self.logits(inputs).cpu().double()
         check_finite(again.amax(dim=1).isfinite().all())
         # The order of a sum depends on the batch size, and GPUs round products to 10 bits (TF32).
         precise = self.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled(self.device.type)
         share = (1e-3 if self.device.type == "cpu" else 2e-2) if precise else 1e-1
-        scale = float(earlier.nan_to_num(0, 0, 0).abs().max())
-        if not torch.allclose(again, earlier.double(), rtol=0, atol=share * scale + 1e-4):
+        earlier = earlier.cpu().double()
+        scale = float(earlier.where(earlier > _MASKED, 0).abs().max())
+        if not torch.allclose(again, earlier, rtol=share, atol=share * scale + 1e-4):
             raise InputError(
                 "the model's output for an image depends on its batch or on chance, even in eval mode; "
                 "look for batch norm without running statistics, or dropout called with training=True"
@@ -98,7 +105,8 @@ class Classifier:
             if self._layout == torch.channels_last and isinstance(error, RuntimeError) and "contiguous" in str(error):
                 self._layout = torch.contiguous_format  # .view() refuses the faster layout
                 return self._forward(batch)
-            raise InputError(f"the model failed on a batch of shape {list(batch.shape)}: {one_line(error)}") from error
+            cause = f"{one_line(error)}{self._hint}"
+            raise InputError(f"the model failed on a batch of shape {list(batch.shape)}: {cause}") from error
         self.seconds += time.perf_counter() - started
         logits = logits_of(output)
         if not isinstance(logits, torch.Tensor) or logits.ndim != 2 or len(logits) != len(batch) or logits.shape[1] < 2:

@@ -13,7 +13,8 @@ from scipy.special import ndtr, ndtri
 
 from tss_ray.stats.spread import Floats
 
-_CELL = 0.004  # in k
+_CELL = 0.008  # in k
+_REFINED, _SPLITS = 8, 8  # the worst cells are bounded again in parts
 _TOTAL_VARIATION = 0.484  # ≥ 2φ(1): how fast a Gaussian moves in total variation with the log of its deviation
 _MARGIN = 1e-12  # absolute; above the rounding of a sum of a few thousand terms that add up to at most 1
 
@@ -22,9 +23,18 @@ _MARGIN = 1e-12  # absolute; above the rounding of a sum of a few thousand terms
 def one_step_mass(low: float, high: float, sigma: float, brightness: float, other: float) -> float:
     """Our bound. Every discretisation in it errs downwards."""
     edges = np.linspace(low, high, math.ceil((high - low) / _CELL) + 1)
-    k = ((edges[1:] + edges[:-1]) / 2)[:, None]
-    shift = np.hypot(np.maximum(abs(edges[1:]), abs(edges[:-1])) / sigma, other)[:, None]
-    mass = (0.5 - _TOTAL_VARIATION * np.diff(edges) / 2)[:, None]
+    masses = _cell_masses(edges[:-1], edges[1:], sigma, brightness, other)
+    for cell in np.argsort(masses)[:_REFINED]:
+        finer = np.linspace(edges[cell], edges[cell + 1], _SPLITS + 1)
+        masses[cell] = np.maximum(masses[cell], _cell_masses(finer[:-1], finer[1:], sigma, brightness, other).min())
+    return max(float(masses.min()) - _MARGIN, 0.0)
+
+
+def _cell_masses(lows: Floats, highs: Floats, sigma: float, brightness: float, other: float) -> Floats:
+    """A bound for each cell of k: its largest shift, its middle stretch, and a mass lowered to cover the rest."""
+    k = ((lows + highs) / 2)[:, None]
+    shift = np.hypot(np.maximum(abs(lows), abs(highs)) / sigma, other)[:, None]
+    mass = (0.5 - _TOTAL_VARIATION * (highs - lows) / 2)[:, None]
 
     # Any multiplier gives a valid bound, so a coarse search for the best one is safe.
     below, above = np.full_like(k, -60.0), np.full_like(k, 0.7)
@@ -32,8 +42,9 @@ def one_step_mass(low: float, high: float, sigma: float, brightness: float, othe
         middle = (below + above) / 2
         too_much = _dual(middle, k, shift, brightness, bins=96, safe=False)[0] > mass
         below, above = np.where(too_much, below, middle), np.where(too_much, middle, above)
-    taken, clean = _dual(below, k, shift, brightness, bins=3000, safe=True)
-    return max(float(np.min(clean + np.exp(below) * (mass - taken))) - _MARGIN, 0.0)
+    bins = round(3000 * min(math.exp(-lows[0]), 4))  # a wider stretch makes the density ratio steeper
+    taken, clean = _dual(below, k, shift, brightness, bins=max(bins, 3000), safe=True)
+    return (clean + np.exp(below) * (mass - taken)).ravel()
 
 
 def _dual(level: Floats, k: Floats, shift: Floats, brightness: float, bins: int, safe: bool) -> tuple[Floats, Floats]:

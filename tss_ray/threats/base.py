@@ -73,11 +73,13 @@ class Geometric(Transformation):
             raise InputError(f"{self.key} needs an image of at least 2 × 2 pixels, not {height} × {width}")
         return height, width
 
-    def steps(self, piece: Piece, height: int, width: int, pixels: float) -> Steps:
-        """Equal steps across a piece, in which no source point moves further than `pixels`."""
+    def steps(self, piece: Piece, height: int, width: int, pixels: float, least: int) -> Steps:
+        """At least `least` equal steps across a piece, in which no source point moves further than `pixels`."""
         start, end = self.time(np.array([piece.low, piece.high]))
         hidden = self.poses(np.array([piece.low]), height, width)[:, 2:]
-        count = max(int(np.ceil(abs(end - start) * fastest_source(height, width, self.turning, hidden)[0] / pixels)), 1)
+        count = max(
+            int(np.ceil(abs(end - start) * fastest_source(height, width, self.turning, hidden)[0] / pixels)), least
+        )
         times = np.linspace(start, end, count + 1)
         return Steps(self.turning, times[:-1], times[1:], np.repeat(hidden, count, axis=0))
 

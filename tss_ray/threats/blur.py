@@ -21,7 +21,7 @@ class Blur(Transformation):
         rows, columns = images.shape[-2:]
         down = torch.fft.fftfreq(rows, dtype=images.dtype, device=images.device)[:, None]
         across = torch.fft.rfftfreq(columns, dtype=images.dtype, device=images.device)
-        rate = -2 * math.pi**2 * per_image(values, images)
+        rate = -2 * math.pi**2 * per_image(values.clamp(max=1e30), images)
         gain = _decay(rate * down**2) * _decay(rate * across**2)
         return torch.fft.irfft2(torch.fft.rfft2(images) * gain, s=(rows, columns))[..., :height, :width]
 

@@ -11,6 +11,7 @@ from tss_kernels.geometry import Floats, Steps
 from tss_ray.threats.base import Geometric, Piece, Range
 
 _SUM_MARGIN = 1 + 1e-8  # above float64's error in a sum of 10⁸ squares
+_LEAST_STEPS = 100
 _LEAST_SPEED = 1e-9  # keeps u strictly increasing, so that it can be inverted
 
 
@@ -38,7 +39,9 @@ def measure(image: torch.Tensor, transformation: Geometric, span: Range) -> list
     # Shorter steps tighten the bound, which saves more votes than it costs on small images.
     pixels = 0.03 if height * width <= 64 * 64 else 0.1
     pieces = transformation.pieces(span, height, width)
-    parts = [transformation.steps(piece, height, width, pixels) for piece in pieces]
+    parts = [
+        transformation.steps(piece, height, width, pixels, math.ceil(_LEAST_STEPS / len(pieces))) for piece in pieces
+    ]
     speeds = path_speeds(image, Steps.joined(parts)) * _SUM_MARGIN + _LEAST_SPEED
     if not np.isfinite(speeds).all():
         raise FloatingPointError("the path's speed is not a number")

@@ -123,6 +123,8 @@ def _norm(value: Any) -> float:
 def _number(key: str, given: Any) -> float:
     """A number as people write it: 30, "1e-3", "±30°", "20%"."""
     value = math.nan
+    if getattr(given, "ndim", None) == 0:  # a tensor or an array of one number
+        given = given.item()
     if isinstance(given, str):
         text = given.strip().removeprefix("±").removeprefix("+-").replace("−", "-")
         percent = key in (*_FACTORS, "brightness") and text.endswith("%")

@@ -14,11 +14,12 @@ _MARGIN = 1 - 1e-9
 
 
 def anchor(threat: Threat) -> Points:
-    """Where the votes are taken: the middle of a two-sided range, the low end of blur's, otherwise the identity."""
+    """Where the votes are taken: the middle of a lopsided range, the low end of blur's, otherwise the identity."""
     point = threat.identity
-    for key in ("brightness", "contrast"):
-        if key in point and threat.size(key) is None:
-            point[key] = np.array([sum(getattr(threat, key)) / 2])
+    if threat.brightness and threat.size("brightness") is None:
+        point["brightness"] = np.array([sum(threat.brightness) / 2])
+    if threat.contrast and threat.size("contrast") is None:  # its noise is in the logarithm
+        point["contrast"] = np.clip([math.sqrt(math.prod(threat.contrast))], *threat.contrast)
     if threat.blur:
         point["blur"] = np.array([threat.blur[0]])
     return point

@@ -1,0 +1,52 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import norm
+
+import tss_ray as tss
+from support.toys import Rule, speckle
+
+IMAGE = speckle(1, 6, 7)
+
+
+def answer(model, down, right, padding="wrap"):
+    return int(model(tss.transform(IMAGE, translation=(down, right), padding=padding)[None]).argmax())
+
+
+def within(norm):
+    return [shift for shift in itertools.product(range(-5, 6), repeat=2) if math.hypot(*shift) <= norm]
+
+
+@pytest.mark.parametrize("level", np.linspace(0.25, 0.65, 9))
+def test_the_exact_certificate_agrees_with_a_direct_sum(level):
+    model, moves = Rule(lambda images: images[:, 0, 2, 3] - level), np.arange(-8, 9)
+    chances = norm.cdf((moves + 0.5) / 0.9) - norm.cdf((moves - 0.5) / 0.9)
+    wins = np.array([[answer(model, down, right) == 0 for right in range(7)] for down in range(6)])
+    rates = {(y, x): chances @ wins[np.ix_((y + moves) % 6, (x + moves) % 7)] @ chances for y, x in within(2)}
+    first, second = (tss.certify(model, IMAGE, 0, {"translation": 2}, {"translation": 0.9}, seed=n) for n in (0, 1))
+    assert first == second and first.samples == 6 * 7 + 2
+    assert first.verdict == ("certified" if min(rates.values()) > 0.5 else "refuted")
+    assert first.witness is None or rates[first.witness["translation"]] < 0.5
+
+
+@pytest.mark.parametrize("padding", ["reflect", "black"])
+@pytest.mark.parametrize("level", [0.2, 0.3, 0.42])
+def test_other_paddings_are_enumerated_on_the_plain_model(padding, level):
+    model = Rule(lambda images: images.mean(dim=(1, 2, 3)) - level)
+    failing = [math.hypot(*shift) for shift in within(3) if answer(model, *shift, padding)]
+    certificate = tss.certify(model, IMAGE, 0, {"translation": 3, "padding": padding}, radius="translation")
+    assert certificate.samples == len(within(3)) + 2
+    if failing:
+        assert certificate.verdict == "refuted" and certificate.radius < min(failing)
+        assert model(tss.transform(IMAGE, **certificate.witness)[None]).argmax() == 1
+    else:
+        assert (certificate.verdict, certificate.radius) == ("certified", 3)
+
+
+def test_an_exact_tie_is_undecided():
+    stripes = torch.tensor([0.0, 1.0]).repeat(1, 6, 4)
+    certificate = tss.certify(Rule(lambda x: x[:, 0, 0, 0] - 0.5), stripes, 0, {"translation": 0}, {"translation": 50})
+    assert (certificate.verdict, certificate.prediction) == ("undecided", None)

@@ -1,0 +1,49 @@
+"""Run by test_ray_engine.py inside an empty network namespace: runs a job, and reports all that touched the network."""
+
+import contextlib
+import fcntl
+import json
+import socket
+import struct
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import ray  # noqa: F401  Imported first, as in a user's notebook: the guard must hold all the same.
+
+import tss_ray as tss
+from tss_ray.runs.engine import Observer
+
+SET_FLAGS, UP = 0x8914, 0x1
+
+
+def unroutable_packets():
+    """With only loopback up, any attempt to reach another address, a name server included, adds to this."""
+    names, values = (line.split() for line in Path("/proc/net/snmp").read_text().splitlines()[:2])
+    six = Path("/proc/net/snmp6").read_text().split() if Path("/proc/net/snmp6").exists() else ["Ip6OutNoRoutes", "0"]
+    return int(values[names.index("OutNoRoutes")]) + int(six[six.index("Ip6OutNoRoutes") + 1])
+
+
+def watch(listeners):
+    while True:
+        listeners.update(each.laddr.ip for each in psutil.net_connections("tcp") if each.status == "LISTEN")
+        time.sleep(0.2)
+
+
+class Notes(Observer, list):
+    def note(self, text):
+        self.append(text)
+
+
+with socket.socket() as probe:
+    with contextlib.suppress(OSError):
+        probe.connect(("127.0.0.1", 9))  # loopback is still down, so this shows that the counter counts
+    counted = unroutable_packets()
+    fcntl.ioctl(probe, SET_FLAGS, struct.pack("16sH22x", b"lo", UP))
+listeners, notes = set(), Notes()
+threading.Thread(target=watch, args=(listeners,), daemon=True).start()
+tss.run(sys.argv[1], ["engine=ray", "workers=2"], observer=notes)
+report = {"control": counted, "outside": unroutable_packets() - counted, "listeners": list(listeners), "notes": notes}
+Path(sys.argv[2]).write_text(json.dumps(report))

@@ -1,0 +1,88 @@
+import pytest
+
+from tss_ray import InputError
+from tss_ray.runs.job_file import read_job
+
+JOB = """\
+model:
+  source: net.py:build
+data:
+  source: images
+threat: {rotation: 30°}
+noise: {pixel: 0.12}
+alpha: 1e-3
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "my jobs").mkdir()
+    (tmp_path / "my jobs" / "job.yaml").write_text(JOB, encoding="utf-8")
+    return tmp_path / "my jobs" / "job.yaml"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        JOB.replace("\n", "\r\n").encode("utf-8-sig"),
+        JOB.encode("utf-16"),
+        JOB.encode("cp1252"),
+        JOB.replace(" ", "\xa0", 3).encode(),
+        JOB.replace("30°", "030").encode(),
+        f"---\n{JOB}\n# end\n".encode(),
+    ],
+)
+def test_a_file_is_read_however_it_was_saved(path, content):
+    expected = read_job(path)
+    assert (expected.alpha, expected.threat.rotation) == (0.001, (-30, 30))
+    path.write_bytes(content)
+    assert read_job(path) == expected
+
+
+def test_paths_follow_the_file_but_an_overrides_follow_the_shell(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    job = read_job(path, ["out=2024", "data.limit=5", "threat.rotation=[-5, 10]", "model.weights=w: 1.pt"])
+    assert (job.model.source, job.data.source) == (f"{path.parent}/net.py:build", f"{path.parent}/images")
+    assert (job.out, job.model.weights) == (tmp_path / "2024", f"{tmp_path}/w: 1.pt")
+    assert (job.data.limit, job.threat.rotation) == (5, (-5, 10))
+    assert read_job(path).out == path.parent / "runs" / "job"
+    assert read_job(job.as_json()) == job
+
+
+def test_null_removes_a_key(path):
+    assert read_job(path, ["threat.rotation=null", "threat.scaling=0.1"]).threat.keys == ["scaling"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "not a job"),
+        ("- a\n- b\n", "not a job"),
+        ("model: [", "not valid YAML"),
+        ("\x00\x01", "not valid YAML"),
+        (JOB.replace("  source", "\tsource"), "indent with spaces"),
+        (JOB + "threat: {rotation: 1}\n", "line 8 .* 'threat' is given twice"),
+        (JOB + "sed: 1\n", "did you mean seed"),
+        (JOB + "seed: 1:30\n", "seed"),
+        (JOB + "workers: yes\n", "workers: needs a number"),
+        (JOB + "x: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
+        (JOB.replace("30°", "[30, -30]"), "threat.rotation: .* reversed"),
+        (JOB.replace("0.12", "0,12"), "noise"),
+        (JOB.replace("data:\n  source: images\n", ""), "data: is missing"),
+        (JOB + "#" * 2**20, "limit of 1 MiB"),
+        ("a: &a [*a]", "expands to more than"),
+        ("[" * 5000, "not valid YAML"),
+    ],
+    ids=lambda value: value[-25:],
+)
+def test_a_bad_file_gets_one_line(path, content, message):
+    path.write_text(content, encoding="utf-8")
+    with pytest.raises(InputError, match=message) as caught:
+        read_job(path)
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("override", ["alpha", "=1", "alpha=", "data..limit=1"])
+def test_a_bad_override_is_named(path, override):
+    with pytest.raises(InputError, match=r"not an override|has no value"):
+        read_job(path, [override])

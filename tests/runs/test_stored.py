@@ -1,0 +1,73 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import tss_ray as tss
+from support.jobs import run_tss
+from tss_ray.runs.rows import error_row
+from tss_ray.runs.store import Store
+
+# Written by the release that introduced format 1. Never regenerate it: every later release must open it.
+FORMAT_1 = Path(__file__).parent / "format-1"
+
+
+def test_format_1_opens_whole():
+    run = tss.load(FORMAT_1)
+    rows = run.table.select(["index", "name", "label", "prediction", "verdict", "radius", "witness"]).to_pylist()
+    assert [tuple(row.values()) for row in rows] == [
+        (0, "=dark.png", 0, 0, "certified", 10.0, None),
+        (1, "broken.png", 0, None, "error", None, None),
+        (2, "café.png", 0, 1, "refuted", None, '{"rotation":0.0}'),
+        (3, "light.png", 1, 1, "certified", 10.0, None),
+    ]
+    assert (run.summary["certified_accuracy"], run.summary["state"]) == (0.5, "finished")
+    assert run.manifest["job"]["noise"] == {"pixel": 0.1}
+    assert run.table["picture"][2].as_py().startswith(b"\x89PNG") and run.table["win_rates"][0].as_py()
+
+
+def test_csv_keeps_a_formula_as_text(tmp_path):
+    assert run_tss("export", FORMAT_1, tmp_path / "rows.csv") == (0, "")
+    rows = list(csv.DictReader((tmp_path / "rows.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["name"] for row in rows] == ["'=dark.png", "broken.png", "café.png", "light.png"]
+    assert rows[1]["prediction"] == ""
+
+
+def test_the_fields_table_never_counts_a_row_without_a_certificate(tmp_path):
+    tss.load(FORMAT_1).export(tmp_path / "rows.tsv")
+    header, *rows = (line.split("\t") for line in (tmp_path / "rows.tsv").read_text().splitlines())
+    assert header == ["idx", "label", "predict", "radius", "correct", "time"]
+    assert [" ".join(row[:5]) for row in rows] == ["0 0 0 10.0 1", "1 0 -1 0.0 0", "2 0 -1 0.0 0", "3 1 1 10.0 1"]
+    assert rows[1][5] == "0:00:00.000000"
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda out: (out / "run.json").unlink(), "not a run"),
+        (lambda out: (out / "run.json").write_text("{"), "cannot be read"),
+        (lambda out: (out / "run.json").write_text(json.dumps({"format": 2})), "newer tss_ray"),
+        (lambda out: (out / "results/part-000001.parquet").write_bytes(b"PAR1"), "part-000001.parquet is damaged"),
+        (lambda out: shutil.copy(out / "results/part-000001.parquet", out / "results/part-9.parquet"), "twice"),
+    ],
+)
+def test_a_damaged_run_is_named(tmp_path, damage, message):
+    damage(out := shutil.copytree(FORMAT_1, tmp_path / "out"))
+    with pytest.raises(tss.InputError, match=message):
+        tss.load(out)
+
+
+def test_a_reader_with_an_older_footer_still_reads_the_right_rows(tmp_path):
+    with Store.locked(tmp_path, "certify") as store:
+        store.write_manifest({})
+        for index in range(70):
+            store.add([error_row(index, f"image {index}", None, "why")])
+            store.flush()
+            if index == 2:
+                footer = pq.read_metadata(part := tmp_path / "results" / "part-000001.parquet")
+    assert pq.ParquetFile(part, metadata=footer).read()["name"].to_pylist() == ["image 0", "image 1", "image 2"]
+    assert sorted(pq.read_table(tmp_path / "results")["index"].to_pylist()) == list(range(70))
+    assert len(list((tmp_path / "results").iterdir())) == 4

@@ -1,0 +1,105 @@
+import math
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from support.simulation import straight_path
+from tss_ray.stats.evidence import HOPES, WEIGHTS, Evidence, SequentialTest
+
+
+def floors(rows=80, columns=1, width=1 / 16):
+    return norm.sf(np.hypot((np.arange(rows)[:, None] + 0.5) * width, (np.arange(columns) + 0.5) * (columns > 1) / 8))
+
+
+def one_vote(evidence, cell, won=True):
+    evidence.add(np.array([cell]), np.array([int(won)]), np.array([int(not won)]))
+
+
+@pytest.mark.parametrize(("brightness", "l2"), [(0, 0), (0, 0.7), (1.5, 0), (0.5, 0.3)])
+def test_no_bet_gains_on_average_under_the_null(brightness, l2):
+    evidence = straight_path(10, brightness).evidence(l2, 0.001)
+    for k, m in np.ndindex(evidence.on_win.shape[:2]):
+        distance = math.hypot((k + 0.5) / 16 + l2, (m + 0.5) / 8 if brightness else 0)
+        ceiling = (1 + math.erf(distance / math.sqrt(2))) / 2
+        assert np.all(ceiling * np.exp(evidence.on_win[k, m]) + (1 - ceiling) * np.exp(evidence.on_loss[k, m]) <= 1)
+    assert np.all(evidence.on_win >= 0) and np.all(evidence.on_loss <= 0)  # so lower win rates gain even less
+
+
+def test_evidence_is_one_with_no_votes():
+    assert math.fsum(WEIGHTS) == pytest.approx(1, abs=1e-15)
+    evidence = Evidence(floors(), 0.001, [20])
+    evidence.add(np.array([3]), np.array([0]), np.array([0]))
+    assert np.allclose(evidence.log_evidence, 0, atol=1e-14) and not evidence.cleared.any()
+
+
+def test_a_naive_loop_agrees():
+    random, sizes, columns = np.random.default_rng(0), [7, 1, 70], 3
+    piece = np.repeat(np.arange(3), sizes)
+    table = floors(columns=columns)
+    wins, losses = random.poisson([[[1.0]], [[0.2]]], (2, len(piece), columns))
+    evidence = Evidence(table, 1e-300, sizes, columns)
+    evidence.add(np.arange(wins.size), wins.ravel(), losses.ravel())
+    for i, m in [(0, 0), (6, 2), (7, 1), (8, 0), (40, 1), (77, 2)]:
+        stakes = np.ones(len(HOPES))
+        for bet, hoped in enumerate(1 - HOPES * table[0, 0]):
+            for j, n in np.ndindex(wins.shape):
+                ceiling = 1 - table[abs(i - j), abs(m - n)]
+                if piece[i] == piece[j] and ceiling < hoped:
+                    stakes[bet] *= (hoped / ceiling) ** wins[j, n] * ((1 - hoped) / (1 - ceiling)) ** losses[j, n]
+        assert evidence.log_evidence[i * columns + m] == pytest.approx(math.log(stakes @ WEIGHTS), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "cell", "own"), [([200], 100, (0, 200)), ([5, 3, 90], 6, (5, 8)), ([4, 1, 4], 4, (4, 5))]
+)
+def test_one_vote_reaches_its_own_piece_only_and_is_centred(sizes, cell, own):
+    evidence = Evidence(floors(), 0.001, sizes)
+    one_vote(evidence, cell)
+    offsets = np.abs(np.arange(sum(sizes)) - cell)
+    expected = np.log(np.maximum((1 - HOPES[0] * norm.sf(1 / 32)) / norm.cdf((offsets + 0.5) / 16), 1))
+    expected[: own[0]] = expected[own[1] :] = 0
+    assert np.allclose(evidence.log_stakes[:, 0, 0], expected, atol=1e-8)
+
+
+def test_nan_never_clears_a_cell():
+    with pytest.raises(ValueError):
+        Evidence(np.array([[0.4], [np.nan]]), 0.001, [5])
+    evidence = Evidence(floors(), 0.001, [5])
+    evidence.log_stakes[2, 0, 3] = np.nan
+    with pytest.raises(FloatingPointError):
+        evidence.add(np.array([2]), np.array([1000]), np.array([0]))
+    assert not evidence.cleared.any()
+
+
+@pytest.mark.parametrize("sizes", [[], [3, 0]])
+def test_no_cells_is_an_error_not_a_certificate(sizes):
+    with pytest.raises(ValueError):
+        Evidence(floors(), 0.001, sizes)
+
+
+def test_false_alarms_stay_under_alpha_against_the_worst_classifier():
+    """q(u) = Φ(u) from the path's end meets every ceiling of the first cell. Too few alarms would mean lost power."""
+    random, cells, runs, alarms = np.random.default_rng(0), straight_path(0.75), 5000, 0
+    win_rates = norm.cdf((np.arange(24) + 0.5) / 16)
+    for _ in range(runs):
+        evidence = cells.evidence(0, alpha=0.2)
+        for place in random.integers(0, 24, (16, 3)):
+            wins = random.binomial(1, win_rates[place])
+            evidence.add(place, wins, 1 - wins)
+        alarms += evidence.cleared[0]
+    assert 0.10 < alarms / runs < 0.2
+
+
+@pytest.mark.parametrize("floor", [0.5, 0.1, 0.02])
+def test_the_sequential_test_has_its_level_and_power(floor):
+    random, batch = np.random.default_rng(1), round(0.5 / floor)
+
+    def passes(loss_rate):
+        test = SequentialTest(floor, 0.2)
+        for losses in random.binomial(batch, loss_rate, 40):
+            test.add(batch - losses, losses)
+        return test.passed
+
+    assert 0.08 < np.mean([passes(floor) for _ in range(600)]) < 0.2
+    assert np.mean([passes(floor / 4) for _ in range(100)]) > 0.9
