@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tss_dashboards.wording import duration
 from tss_ray.cli.terminal import Terminal
+from tss_ray.models import ModelSpec
 from tss_ray.runs.job import Job
 from tss_ray.runs.job_file import read_job
 from tss_ray.training import train, trained_model
@@ -52,9 +53,9 @@ def train_and_report(job_file: Path, overrides: list[str]) -> int:
 
 
 def _next_step(job: Job, path: Path) -> str:
-    wanted = trained_model(job, path)
-    if job.model.source == str(path) and (
-        job.model.trust or wanted.model_dump(exclude_defaults=True).keys() == {"source"}
+    wanted, model = trained_model(job, path), job.model
+    if model.weights == str(path) or (
+        model.source == str(path) and (model.trust or wanted == ModelSpec(source=str(path)))
     ):
         return "tss certify, with the same job"
     section = json.dumps(wanted.model_dump(exclude_defaults=True), ensure_ascii=False)

@@ -2,7 +2,6 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
@@ -54,8 +53,8 @@ def with_new_head(module: nn.Module, classes: int) -> nn.Module:
         if isinstance(old, nn.Linear):
             new = nn.Linear(old.in_features, classes, bias=old.bias is not None)
         else:
-            shape: list[Any] = [old.kernel_size, old.stride, old.padding, old.dilation]
-            new = nn.Conv2d(old.in_channels, classes, *shape, bias=old.bias is not None)
+            shape = {key: getattr(old, key) for key in ("kernel_size", "stride", "padding", "dilation")}
+            new = nn.Conv2d(old.in_channels, classes, **shape, bias=old.bias is not None)
     except RuntimeError as error:
         raise InputError(f"cannot give the model {classes} classes: {one_line(error)}") from error
     if not name:

@@ -29,7 +29,7 @@ class ModelCard(Spec):
     format: int = FORMAT
     blueprint: Blueprint
     form: InputForm
-    classes: int = Field(ge=2)
+    classes: int = Field(ge=2, le=10**6)
     class_names: tuple[str, ...] | None
     mean: tuple[float, ...] = Field(min_length=1)
     std: tuple[Annotated[float, Field(gt=0)], ...] = Field(min_length=1)

@@ -56,12 +56,14 @@ class Augmentation:
         return self._noising.add_noise(attacked, len(images), NoiseStream(noise, images.device))
 
     def _points(self, random: np.random.Generator, count: int) -> Points:
-        return {
-            key: random.choice(self._shifts, count)
-            if key == "translation"
-            else random.uniform(*getattr(self._attacking.threat, key), size=count)
-            for key in self._keys
-        }
+        points = {}
+        for key in self._keys:
+            if key == "translation":
+                points[key] = random.choice(self._shifts, count)
+            else:
+                low, high = getattr(self._attacking.threat, key)
+                points[key] = random.uniform(low, high, count)
+        return points
 
     def _flip_and_crop(self, images: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
         if self._settings.flip:

@@ -78,6 +78,7 @@ def train(
 
         storage.check_writable(output)
         _check_storable(start, card, observer)
+        _warn_of_seen_holdout(starting_spec(job, settings), card, observer)
         by_index = {index: label for index, label in zip(images.indexes, labels, strict=True) if label is not None}
         batches = Batches(images.source, by_index, network.form, settings.batch_size, settings.seed, observer.warn)
         loop = Loop(Learner(network, settings, augmentation, where), batches, settings, folder, fingerprint)
@@ -139,3 +140,10 @@ def _check_storable(start: Start, card: ModelCard, observer: Observer) -> None:
             f"{card.blueprint.name} needs more than the Python files beside it, so the model file cannot stand alone; "
             "give it as model.weights, with that function as model.source"
         )
+
+
+def _warn_of_seen_holdout(start: ModelSpec, card: ModelCard, observer: Observer) -> None:
+    path = Path(start.weights or start.source)
+    earlier = read_card(path) if card.holdout and path.suffix == ".safetensors" else None
+    if earlier and earlier.source_length == card.source_length and earlier.holdout < card.holdout:
+        observer.warn(f"train.holdout: {path} held out only {earlier.holdout:,} images, so it may have seen the rest")

@@ -31,6 +31,13 @@ def names_trained_file(model: ModelSpec) -> bool:
     return model.origin.kind == "file" and model.source.lower().endswith(".safetensors")
 
 
+def _describes_result(job: Job, settings: TrainSpec) -> bool:
+    """Whether the job's `model:` is what training will write, rather than what it starts from."""
+    return names_trained_file(job.model) or (
+        job.model.weights is not None and job.model.weights == str(settings.output)
+    )
+
+
 def starting_spec(job: Job, settings: TrainSpec) -> ModelSpec:
     if settings.architecture is None and settings.model is None:
         if names_trained_file(job.model) and settings.output in (None, Path(job.model.source)):
@@ -38,9 +45,13 @@ def starting_spec(job: Job, settings: TrainSpec) -> ModelSpec:
                 f"train: say what to train: train.architecture (such as {', '.join(ARCHITECTURES)}) from scratch, "
                 "or train.model to fine-tune"
             )
+        if job.model.weights == str(settings.output):
+            return job.model.model_copy(update={"weights": None})
+        if job.model.weights and not Path(job.model.weights).exists():
+            raise InputError(f"model.weights: {job.model.weights} does not exist; to write it, name it in train.output")
         return job.model
     spec = settings.model or ModelSpec(source=str(settings.architecture))
-    if not names_trained_file(job.model):
+    if not _describes_result(job, settings):
         return spec
     # These will override the finished file's own, so training has to use them too.
     return spec.model_copy(update=job.model.model_dump(include=set(_PREPROCESSING), exclude_none=True))
@@ -48,7 +59,7 @@ def starting_spec(job: Job, settings: TrainSpec) -> ModelSpec:
 
 def open_start(job: Job, settings: TrainSpec, images: TrainingImages) -> Start:
     spec = starting_spec(job, settings)
-    wanted = (job.model.class_names() if names_trained_file(job.model) else None) or spec.class_names()
+    wanted = (job.model.class_names() if _describes_result(job, settings) else None) or spec.class_names()
     names, classes = (wanted, len(wanted)) if wanted else images.classes()
     with fixed_seeds(settings.seed):
         network = _with_whole_form(_network(spec, settings, images, classes), job, images)

@@ -1,0 +1,21 @@
+# For `tss attack`: attacks wider than the certified set (docs/paper-jobs.md).
+model: ../../../runs/paper/models/cifar10-brightness.safetensors
+data: {source: cifar10, every: 20}
+threat: {brightness: 0.4}
+noise: {brightness: 0.3}
+attack:
+  models: [smoothed]
+  beyond: [{brightness: 0.45}, {brightness: 0.5}, {brightness: 0.55}]
+train:
+  architecture: cifar_resnet110
+  augment: noise
+  flip: true
+  crop_padding: 4
+  consistency: 10
+  epochs: 150
+  batch_size: 256
+  optimizer: sgd
+  learning_rate: 0.01
+  schedule: step
+  step_epochs: 50
+out: ../../../runs/paper/beyond/cifar10-brightness

@@ -1,0 +1,19 @@
+# For `tss attack`: attacks wider than the certified set (docs/paper-jobs.md).
+model: ../../../runs/paper/models/imagenet-blur.safetensors
+data: {source: imagenet, every: 100}
+threat: {blur: 36}
+noise: {blur: 10}
+attack:
+  models: [smoothed]
+  beyond: [{blur: 40}, {blur: 44}]
+train:
+  model: torchvision:resnet50.IMAGENET1K_V1
+  augment: noise
+  flip: true
+  consistency: 10
+  epochs: 2
+  batch_size: 128
+  optimizer: sgd
+  learning_rate: 0.001
+  schedule: constant
+out: ../../../runs/paper/beyond/imagenet-blur

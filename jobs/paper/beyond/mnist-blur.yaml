@@ -1,0 +1,19 @@
+# For `tss attack`: attacks wider than the certified set (docs/paper-jobs.md).
+model: ../../../runs/paper/models/mnist-blur.safetensors
+data: {source: mnist, every: 20}
+threat: {blur: 36}
+noise: {blur: 10}
+attack:
+  models: [smoothed]
+  beyond: [{blur: 40}, {blur: 44}, {blur: 48}]
+train:
+  architecture: mnist_43
+  augment: noise
+  consistency: 10
+  epochs: 100
+  batch_size: 400
+  optimizer: sgd
+  learning_rate: 0.01
+  schedule: step
+  step_epochs: 50
+out: ../../../runs/paper/beyond/mnist-blur

@@ -1,0 +1,18 @@
+# A row of the paper's main table (docs/paper-jobs.md).
+model: ../../../runs/paper/models/cifar10-blur.safetensors
+data: {source: cifar10, every: 20}
+threat: {blur: 16}
+noise: {blur: 5}
+train:
+  architecture: cifar_resnet110
+  augment: noise
+  flip: true
+  crop_padding: 4
+  consistency: 10
+  epochs: 150
+  batch_size: 256
+  optimizer: sgd
+  learning_rate: 0.01
+  schedule: step
+  step_epochs: 50
+out: ../../../runs/paper/main/cifar10-blur

@@ -1,0 +1,19 @@
+# The undefended model under this row's attacks (docs/paper-jobs.md).
+model: ../../../runs/paper/models/cifar10-undefended.safetensors
+data: {source: cifar10, every: 20}
+threat: {brightness: 0.4}
+noise: {brightness: 0.3}
+attack:
+  models: [plain]
+train:
+  architecture: cifar_resnet110
+  augment: none
+  flip: true
+  crop_padding: 4
+  epochs: 150
+  batch_size: 256
+  optimizer: sgd
+  learning_rate: 0.01
+  schedule: step
+  step_epochs: 50
+out: ../../../runs/paper/undefended/cifar10-brightness

@@ -1,0 +1,85 @@
+import math
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import pytest
+
+from tss_ray.runs.job_file import read_job
+from tss_ray.training.augmentation import Augmentation
+
+ROOT = Path(__file__).parents[1]
+PAPER = ROOT / "jobs" / "paper"
+SETS = ("mnist", "cifar10", "imagenet")
+THREATS = ["blur", "translation", "brightness", "brightness contrast", "blur translation brightness contrast"]
+THREATS += [warp + more for warp in ("rotation", "scaling") for more in ("", " brightness", " brightness l2")]
+
+
+@pytest.fixture(scope="module")
+def jobs():
+    found = defaultdict(dict)
+    for path in sorted(PAPER.glob("*/*.yaml")):
+        found[path.parent.name][path.stem] = read_job(path)
+    return found
+
+
+def every(jobs):
+    return [job for group in jobs.values() for job in group.values()]
+
+
+def test_every_job_loads_with_the_papers_subset_and_its_own_folder(jobs):
+    counts = {"main": 36, "undefended": 36, "variants": 5, "noise-level": 18, "noise-distribution": 9}
+    assert {name: len(group) for name, group in jobs.items()} == counts | {"anchors": 24, "beyond": 18}
+    for job in every(jobs):
+        images = 50_000 if job.data.source == "imagenet" else 10_000
+        assert job.data.select(images) == range(0, images, images // 500)
+    assert len({job.out for job in every(jobs)}) == len(every(jobs))
+
+
+def test_the_main_table(jobs):
+    rows = Counter((job.data.source, " ".join(job.threat.keys)) for job in jobs["main"].values())
+    assert rows == {(data, keys): 1 + (data == "cifar10" and "rotation" in keys) for data in SETS for keys in THREATS}
+    recipes = {"mnist": ("mnist_43", 100, 400, 0.01), "cifar10": ("cifar_resnet110", 150, 256, 0.01)}
+    recipes["imagenet"] = (None, 2, 128, 0.001)
+    page = (ROOT / "docs" / "paper-jobs.md").read_text()
+    for name, job in jobs["main"].items():
+        train = job.train
+        assert (train.architecture, train.epochs, train.batch_size, train.learning_rate) == recipes[job.data.source]
+        assert train.consistency == 10
+        if warp := job.threat.geometric:
+            assert train.threat.size(warp.key) > job.threat.size(warp.key)
+        else:
+            assert train.augment == "noise"
+        assert read_job(PAPER / "main" / f"{name}.yaml", ["method=paper"]).method == "paper"
+        assert f"| `{name}` |" in page
+        plain = jobs["undefended"][name]
+        assert (plain.threat, plain.attack.models) == (job.threat, ("plain",))
+        assert plain.train.augment == "none" if plain.train else plain.model.source.startswith("torchvision:")
+
+
+def test_jobs_that_share_a_model_train_it_alike(jobs):
+    recipes = {}
+    for job in every(jobs):
+        if job.train:
+            recipe = job.train.model_dump() | Augmentation(job, job.train).describe()
+            assert recipes.setdefault(job.model.source, recipe) == recipe, job.out
+
+
+def test_the_studies(jobs):
+    assert (jobs["main"]["mnist-four-way"].threat.blur, jobs["variants"]["mnist-four-way-blur5"].threat.blur) == (
+        (0, 1),
+        (0, 5),
+    )
+    for job in jobs["noise-level"].values():
+        (choices,) = job.tune.noise.values()
+        assert len(choices.levels) == 3 and job.tune.train and job.train.noise is None
+    deviations = {"exponential": 1, "uniform": 1 / math.sqrt(12), "folded_gaussian": math.sqrt(1 - 2 / math.pi)}
+    for job in jobs["noise-distribution"].values():
+        deviation = job.noise.blur.scale * deviations[job.noise.blur.distribution]
+        assert deviation == pytest.approx(5 if job.data.source == "cifar10" else 10, abs=0.01)
+    grids = [(N // a, n // b) for N, n in ((2500, 500), (560, 2000)) for a in (1, 10) for b in (1, 10)]
+    wanted = {(556 if N == 560 else N, n, sigma) for N, n in grids for sigma in (0.05, 0.09, 0.12)}
+    assert {(job.anchors, job.steps, job.noise.pixel) for job in jobs["anchors"].values()} == wanted
+    certified = {job.model.source for job in jobs["main"].values()}
+    for job in jobs["beyond"].values():
+        assert job.model.source in certified
+        assert len(set(job.attack.sets(job.threat))) == (3 if job.data.source == "imagenet" else 4)
