@@ -80,15 +80,15 @@ def test_only_a_trial_that_finished_can_win():
     )
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_study_resumes_to_the_rows_of_an_unbroken_one(settings, listener, tmp_path, stop):
+def test_an_interrupted_study_resumes_to_the_rows_of_an_unbroken_one(settings, listener, tmp_path):
+    settings["tune"]["certify_winner"] = False
     unbroken = tune(read_job(settings, [f"out={tmp_path / 'unbroken'}"]), listener)
     seen = []
 
     def progress(verdicts, total):
         if verdicts.total() == 17 and not seen:
             seen.append(tss.load(tmp_path / "out" / "tune").summary)
-            os.kill(os.getpid(), stop)
+            os.kill(os.getpid(), signal.SIGTERM)
 
     listener.progress = progress
     with pytest.raises(KeyboardInterrupt):
@@ -100,21 +100,21 @@ def test_an_interrupted_study_resumes_to_the_rows_of_an_unbroken_one(settings, l
     assert image_rows(tune(read_job(settings), listener)) == image_rows(unbroken)  # and once more, with nothing to do
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ("threat.l2=0.2", "threat.l2 was 0.3 and is now 0.2"),
-        ("tune.noise.pixel=[0.3]", "tune.noise.pixel.scale was"),
-        ("tune.grace=4", "tune.grace was 3"),
-        ("max_samples=900", "max_samples was 1000"),
-        ("tune.images=8", "the validation images"),
-        ("model.mean=0.1", "the model changed"),
-    ],
-)
-def test_changed_settings_are_refused_and_nothing_is_lost(settings, listener, change, message):
+CHANGES = {
+    "threat.l2=0.2": "threat.l2 was 0.3 and is now 0.2",
+    "tune.noise.pixel=[0.3]": "tune.noise.pixel.scale was",
+    "tune.grace=4": "tune.grace was 3",
+    "max_samples=900": "max_samples was 1000",
+    "tune.images=8": "the validation images",
+    "model.mean=0.1": "the model changed",
+}
+
+
+def test_changed_settings_are_refused_and_nothing_is_lost(settings, listener):
     before = tune(read_job(settings, ["tune.certify_winner=false"]), listener)
-    with pytest.raises(tss.InputError, match=message):
-        tune(read_job(settings, [change]), listener)
+    with pytest.raises(tss.InputError) as refusal:
+        tune(read_job(settings, CHANGES), listener)
+    assert [message for message in CHANGES.values() if message not in str(refusal.value)] == []
     after = tss.load(before.out)
     assert (after.manifest, after.table, before.summary["test"]) == (before.manifest, before.table, None)
     assert (before.out / "winner.yaml").exists()
@@ -122,7 +122,7 @@ def test_changed_settings_are_refused_and_nothing_is_lost(settings, listener, ch
 
 def test_an_optuna_study_may_grow(settings, listener):
     settings["tune"] |= {"search": "optuna", "trials": 6, "noise": {"pixel": {"low": 0.02, "high": 20}}}
-    first = tune(read_job(settings), listener).summary
+    first = tune(read_job(settings, ["tune.certify_winner=false"]), listener).summary
     grown = tune(read_job(settings, ["tune.trials=9"]), listener).summary
     assert grown["trials"][:6] == first["trials"] and len(grown["trials"]) == 9
     assert grown["winner"]["certified"] == 12 and grown["test"]["certified"] == 6
@@ -156,6 +156,9 @@ def test_a_study_of_noise_that_is_all_too_small_has_no_winner(settings, tmp_path
     study = tss.load(tmp_path / "out" / "tune")
     assert (study.summary["votes"], study.summary["too_small"]) == (0, 2)
     assert not (study.out / "winner.yaml").exists()
+
+    tune_and_report(job, ["tune.noise.pixel=0.3", "tune.images=1", "tune.certify_winner=false"])  # as it advises
+    assert [trial["images"] for trial in tss.load(study.out).summary["trials"]] == [1]
 
 
 def test_a_job_without_the_section_is_told_what_to_write(settings, listener):

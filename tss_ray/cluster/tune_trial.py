@@ -21,6 +21,8 @@ class NoiseTrial(tune.Trainable):
     steps return with no report.
     """
 
+    _next: Future[Row] | None
+
     def setup(self, config: dict[str, Any], work: bytes = b"", device: str = "cpu") -> None:
         self._work, self._device = pickle.loads(work), device
         self._thread = ThreadPoolExecutor(1, "tss-trial", initializer=torch.set_num_threads, initargs=(1,))
@@ -52,4 +54,4 @@ class NoiseTrial(tune.Trainable):
 
         self._stopping = stopping
         self._reports = self._work.reports(config["row"], self._device, checkpoint)
-        self._next: Future[Row] | None = None
+        self._next = None

@@ -45,7 +45,7 @@ def run_study(job: Job, search: Search, engine: Engine, observer: Observer) -> R
     if prepared.caveat:
         observer.warn(prepared.caveat)
     with Store.locked(out, "tune") as store, contextlib.ExitStack() as stack:
-        rows, manifest["seconds"] = _earlier_work(job, manifest["fingerprint"])
+        rows, manifest["seconds"] = _earlier_work(job, manifest["fingerprint"], store)
         study, started = Study(work, space, store, rows, observer), time.monotonic()
 
         def write(state: str) -> None:
@@ -121,7 +121,7 @@ def _manifest(job: Job, prepared: Prepared) -> dict[str, Any]:
     }
 
 
-def _earlier_work(job: Job, fingerprint: dict[str, Any]) -> tuple[list[Row], float]:
+def _earlier_work(job: Job, fingerprint: dict[str, Any], store: Store) -> tuple[list[Row], float]:
     """The stored rows, and the seconds that they took."""
     if (earlier := folder.stored_study(job)) is None:
         return [], 0.0
@@ -132,6 +132,10 @@ def _earlier_work(job: Job, fingerprint: dict[str, Any]) -> tuple[list[Row], flo
     if stored.get("validation") != fingerprint["validation"]:
         changes.append("the validation images, their labels or their preprocessing changed")
     rows = earlier.table.to_pylist()
-    if changes and rows:
+    if changes and not any(row["images"] for row in rows):
+        # All failed or were too small, and the change is the cure. This keeps only rows with a verdict: none.
+        store.drop_errors()
+        return [], 0.0
+    if changes:
         raise InputError(f"{earlier.out} holds another study: {'; '.join(changes)}. Undo that, or choose another out")
     return rows, earlier.manifest.get("seconds", 0.0)
