@@ -5,11 +5,20 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, overload
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
 
 from tss_ray.errors import InputError
+from tss_ray.storage import Place, S3Path, as_place
 
 
 def _refuse_yes_and_no(value: Any) -> Any:
@@ -18,6 +27,14 @@ def _refuse_yes_and_no(value: Any) -> Any:
     return value
 
 
+def _as_location(value: Any) -> Place:
+    if not isinstance(value, str | os.PathLike | S3Path):
+        raise ValueError("needs a path, or s3://BUCKET/PREFIX")
+    expanded = as_place(os.path.expandvars(str(value)))
+    return expanded if isinstance(expanded, S3Path) else Path(str(value))
+
+
+Location = Annotated[Place, PlainValidator(_as_location), PlainSerializer(str, return_type=str)]
 Number = Annotated[float, BeforeValidator(_refuse_yes_and_no)]
 Whole = Annotated[int, BeforeValidator(_refuse_yes_and_no)]
 
@@ -49,9 +66,17 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"did you mean {close[0]}?" if close else f"choose from {', '.join(choices)}"
 
 
-def resolve_path(text: str | Path, base: Path) -> Path:
-    """An absolute path, with `~` and `$NAME` expanded and a relative path taken from `base`."""
+@overload
+def resolve_path(text: Path, base: Path) -> Path: ...
+@overload
+def resolve_path(text: str | S3Path, base: Path) -> Place: ...
+def resolve_path(text: str | Place, base: Path) -> Place:
+    """An S3 address or an absolute path, with `~` and `$NAME` expanded and a relative path taken from `base`."""
     expanded = os.path.expandvars(str(text))
+    if isinstance(address := as_place(expanded), S3Path):
+        if isinstance(text, Path):
+            raise InputError(f"{address}: this setting takes a path on a disk, not an S3 address")
+        return address
     path = Path(os.path.normpath(base.absolute() / Path(expanded).expanduser()))
     unset = re.match(r"\$\{?([A-Za-z_]\w*)", expanded)
     if unset and not path.exists():

@@ -5,7 +5,6 @@ import pickle
 import tarfile
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from tss_ray.data.small_set import SmallSet, is_training_split
 from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import DataSpec
 from tss_ray.errors import InputError
+from tss_ray.storage import Place, local_copy
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 # The address and checksum as torchvision publishes them.
@@ -51,14 +51,14 @@ class _BatchUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, which a CIFAR-10 batch does not")
 
 
-def find_cifar10(root: Path) -> Path | None:
+def find_cifar10(root: Place) -> Place | None:
     """The unpacked folder, else the archive."""
     homes = (root, root / "cifar10")
     places = [home / name for name in (_FOLDER, _ARCHIVE) for home in homes]
     return root if root.name == _FOLDER else next((place for place in places if place.exists()), None)
 
 
-def open_cifar10(spec: DataSpec, root: Path) -> Source:
+def open_cifar10(spec: DataSpec, root: Place) -> Source:
     names = tuple(f"data_batch_{number}" for number in range(1, 6)) if is_training_split(spec) else ("test_batch",)
     place = find_cifar10(root)
     if place is None:
@@ -69,12 +69,16 @@ def open_cifar10(spec: DataSpec, root: Path) -> Source:
     return SmallSet(spec, Labels(labels, CLASSES), partial(_images, place, names))
 
 
-def _images(place: Path, names: tuple[str, ...]) -> np.ndarray:
+def _images(place: Place, names: tuple[str, ...]) -> np.ndarray:
+    if not place.exists():  # on a cluster's node, which downloads its own
+        place = place.with_name(_ARCHIVE)
+        if not place.exists():
+            download(place, MIRRORS, MD5)
     by_batch = {name: images for name, images, _ in _batches(place, names)}
     return np.concatenate([by_batch[name] for name in names]).transpose(0, 2, 3, 1)
 
 
-def _batches(place: Path, names: tuple[str, ...]) -> Iterator[tuple[str, np.ndarray, list[int]]]:
+def _batches(place: Place, names: tuple[str, ...]) -> Iterator[tuple[str, np.ndarray, list[int]]]:
     """In the order in which they are stored, since a gzipped archive reads only forwards."""
     if place.is_dir():
         for name in names:
@@ -82,7 +86,7 @@ def _batches(place: Path, names: tuple[str, ...]) -> Iterator[tuple[str, np.ndar
                 yield name, *_parse(file, place / name)
         return
     missing = set(names)
-    with reading(place), tarfile.open(place, "r:gz") as archive:
+    with reading(place), tarfile.open(local_copy(place), "r:gz") as archive:
         for member in archive:
             name = member.name.removeprefix(f"{_FOLDER}/")
             if name in missing and (stream := archive.extractfile(member)):
@@ -94,7 +98,7 @@ def _batches(place: Path, names: tuple[str, ...]) -> Iterator[tuple[str, np.ndar
         raise InputError(f"{place} has no {min(missing)}; delete it to have it downloaded again")
 
 
-def _parse(file: IO[bytes], path: Path) -> tuple[np.ndarray, list[int]]:
+def _parse(file: IO[bytes], path: Place) -> tuple[np.ndarray, list[int]]:
     stored = _BatchUnpickler(file, encoding="bytes").load()
     batch = {key.decode() if isinstance(key, bytes) else key: value for key, value in stored.items()}
     labels = list(batch["labels"])

@@ -10,14 +10,17 @@ from pathlib import Path
 from urllib.request import urlopen
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.storage import Place, S3Path
 
 _STALL_SECONDS = 30
 
 log = logging.getLogger(__name__)
 
 
-def download(target: Path, mirrors: Sequence[str], md5: str) -> None:
+def download(target: Place, mirrors: Sequence[str], md5: str) -> None:
     """Put the file of `target`'s name there, from the first mirror that has it intact."""
+    if isinstance(target, S3Path):
+        raise InputError(f"{target} is missing; put it there, or leave data.root out to have each machine download it")
     # Each process has its own partial file, so two that download at once both end well.
     partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.part")
     try:

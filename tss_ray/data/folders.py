@@ -3,7 +3,8 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from tss_ray.data.labels import Labels
 from tss_ray.data.source import Source, reading
 from tss_ray.errors import InputError
 from tss_ray.models.loaded import InputForm
+from tss_ray.storage import Place, S3Path
 
 SPLITS = frozenset({"train", "training", "test", "testing", "val", "valid", "validation"})
 
@@ -22,13 +24,23 @@ _NETPBM = (".ppm", ".pgm", ".pbm", ".pnm")
 _UNREADABLE = (".heic", ".heif", ".jxl", ".jp2", ".dcm", ".dng", ".exr", ".tga")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
 _LITTER = frozenset({"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+_S3_READERS = 32
 
 
 class ImageFiles(Source):
-    def __init__(self, folder: Path, paths: Sequence[str], labels: Labels) -> None:
+    def __init__(self, folder: Place, paths: Sequence[str], labels: Labels) -> None:
         super().__init__(labels)
         self._folder = folder
         self._paths = paths
+
+    def files(self) -> list[Place]:
+        return [self._folder / path for path in self._paths]
+
+    def digests(self, indexes: Iterable[int]) -> Iterator[str]:
+        if isinstance(self._folder, Path):
+            return super().digests(indexes)
+        with ThreadPoolExecutor(_S3_READERS) as readers:  # the time is all spent waiting
+            return iter(list(readers.map(self.digest, indexes)))
 
     def _name(self, index: int) -> str:
         return unicodedata.normalize("NFC", self._paths[index])
@@ -44,9 +56,17 @@ def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(_READABLE + _NETPBM + _UNREADABLE)
 
 
-def list_files(folder: Path) -> list[str]:
+def list_files(folder: Place) -> list[str]:
     """Relative paths of all but litter, in torchvision's order, whichever way the file system spells accents."""
-    return sorted(_walk(folder, "", frozenset()), key=_place)
+    if isinstance(folder, S3Path):
+        paths = (path for path, found in folder.listing(recursive=True).items() if found.is_file)
+        return sorted((path for path in paths if not any(map(_is_litter, path.split("/")))), key=_place)
+    return sorted(walk_files(folder), key=_place)
+
+
+def walk_files(folder: Path) -> Iterator[str]:
+    """The same paths in no order, found only as they are asked for."""
+    return _walk(folder, "", frozenset())
 
 
 def _place(path: str) -> tuple[str, ...]:
@@ -56,7 +76,17 @@ def _place(path: str) -> tuple[str, ...]:
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     with reading(folder), os.scandir(folder) as listing:
-        return [entry for entry in listing if not entry.name.startswith(".") and entry.name not in _LITTER]
+        return [entry for entry in listing if not _is_litter(entry.name)]
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name in _LITTER
+
+
+def _subfolders(folder: Place) -> list[str]:
+    if isinstance(folder, S3Path):
+        return sorted(name for name, found in folder.listing().items() if not (found.is_file or _is_litter(name)))
+    return sorted(entry.name for entry in entries(folder) if entry.is_dir())
 
 
 def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
@@ -70,9 +100,9 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str
             yield prefix + entry.name
 
 
-def split_folder(folder: Path, split: str) -> Path:
+def split_folder(folder: Place, split: str) -> Place:
     """The subfolder for `split` where the folder is divided into splits, else the folder itself."""
-    names = sorted(entry.name for entry in entries(folder) if entry.is_dir())
+    names = _subfolders(folder)
     words = {name: SPLITS.intersection(re.split(r"[\W_\d]+", name.lower())) for name in names}
     if all(words.values()) and len(set(words.values())) > 1:
         splits = names  # such as training_set and test_set
@@ -87,30 +117,30 @@ def split_folder(folder: Path, split: str) -> Path:
     return folder / found[0]
 
 
-def _could_be_class(folder: Path) -> bool:
+def _could_be_class(folder: Place) -> bool:
     """A train may be a vehicle, and valid the opposite of invalid."""
-    return folder.name.lower() != "test" and not any(entry.is_dir() for entry in entries(folder))
+    return folder.name.lower() != "test" and not _subfolders(folder)
 
 
-def images_among(folder: Path, paths: list[str]) -> list[str]:
+def images_among(folder: Place, paths: list[str]) -> list[str]:
     return [path for path in paths if has_image_suffix(path) or _is_bare_image(folder / path)]
 
 
-def _is_bare_image(path: Path) -> bool:
+def _is_bare_image(path: Place) -> bool:
     if path.suffix or not path.is_file():
         return False
     with reading(path), path.open("rb") as file:
         return file.read(4).startswith(_SIGNATURES)
 
 
-def open_images(folder: Path, paths: list[str]) -> Source:
+def open_images(folder: Place, paths: list[str]) -> Source:
     """Images in class folders, or without labels when none is in a subfolder."""
     if not paths:
         raise InputError(f"data.source: {folder} holds no images")
     return ImageFiles(folder, paths, folder_labels(folder, paths))
 
 
-def folder_labels(folder: Path, paths: list[str]) -> Labels:
+def folder_labels(folder: Place, paths: list[str]) -> Labels:
     classes = [unicodedata.normalize("NFC", path.partition("/")[0]) if "/" in path else None for path in paths]
     if None in classes and any(classes):
         raise InputError(
@@ -120,7 +150,7 @@ def folder_labels(folder: Path, paths: list[str]) -> Labels:
     return Labels(classes)
 
 
-def open_imagenet(root: Path, split: str) -> Source:
+def open_imagenet(root: Place, split: str) -> Source:
     if split not in ("train", "test", "val", "validation"):
         raise InputError(f"data.split: imagenet has the splits train and val, not {split!r}")
     part = "train" if split == "train" else "val"  # the real test set's labels are not public

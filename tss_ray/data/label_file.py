@@ -5,7 +5,6 @@ import csv
 import io
 import re
 import unicodedata
-from pathlib import Path
 
 from tss_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, find_column, find_label_column, plain
 from tss_ray.data.folders import ImageFiles, has_image_suffix
@@ -13,10 +12,12 @@ from tss_ray.data.labels import Label, Labels
 from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import DataSpec
 from tss_ray.errors import InputError
+from tss_ray.storage import Place, S3Path
 
 Row = tuple[int, list[str]]  # a line number and its cells
 
 _HEADER_WITHIN_ROWS = 20
+_S3_SAMPLE = 100  # there, each look at a path is a request
 _NO_VALUE = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
 # A spreadsheet shows 3 as 3.0 or 3,00. Three zeros are left out: 1.000 could be a thousand.
 _WHOLE_NUMBER = re.compile(r"'?([+-]?\d+)(?:[.,](?:0{1,2}|0{4,}))?")
@@ -24,7 +25,7 @@ _SCIENTIFIC = re.compile(r"\d(?:\.\d+)?[eE]\+0\d")  # np.savetxt's default
 _OTHER_NUMBER = re.compile(r"[+-]?\d*[.,]\d[\d.,]*(?:[eE][+-]?\d+)?")
 
 
-def open_label_file(file: Path, spec: DataSpec) -> Source:
+def open_label_file(file: Place, spec: DataSpec) -> Source:
     with reading(file):
         header, rows = _table(file, spec)
     columns = [name for name in header if name and not name.startswith("Unnamed: ")]  # not pandas's row numbers
@@ -52,7 +53,8 @@ def open_label_file(file: Path, spec: DataSpec) -> Source:
         first_line, first_label = first_seen.setdefault(paths[-1], (line, labels[-1]))
         if first_label != labels[-1]:
             raise InputError(f"{where}: {paths[-1]} has another label on line {first_line}")
-    if not any(_exists(folder / path) for path in paths):
+    sample = paths[:: len(paths) // _S3_SAMPLE + 1] if isinstance(folder, S3Path) else paths
+    if not any(_exists(folder / path) for path in sample):
         raise InputError(
             f"none of the images in {file} exists, such as {folder / paths[0]}; "
             "set data.image_folder to the folder where its paths start"
@@ -73,7 +75,7 @@ def _text(content: bytes) -> str:
         return content.decode("cp1252")  # Excel's plain "CSV" on a Western Windows
 
 
-def _table(file: Path, spec: DataSpec) -> tuple[list[str], list[Row]]:
+def _table(file: Place, spec: DataSpec) -> tuple[list[str], list[Row]]:
     """The header and the rows under it, by the separator that gives a header the most cells."""
     text = _text(file.read_bytes()).replace("\ufeff", "").rstrip("\x1a")
     tables, failures = [], []
@@ -124,16 +126,18 @@ def _record(header: list[str], cells: list[str], where: str) -> dict[str, str]:
     return dict(zip(header, cells + [""] * len(header), strict=False))
 
 
-def _exists(path: Path) -> bool:
+def _exists(path: Place) -> bool:
     try:
         return path.is_file()
     except OSError:  # a name too long, or a folder closed to us
         return False
 
 
-def _path(cell: str, folder: Path, where: str) -> str:
+def _path(cell: str, folder: Place, where: str) -> str:
     """The spelling of a path that is on disk. A missing image keeps its row, to be reported as an error."""
     path = cell.replace("\\", "/").removeprefix("./")
+    if isinstance(folder, S3Path) and path.isascii() and has_image_suffix(path):
+        return path
     for spelling in (path, cell, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
         if _exists(folder / spelling):
             return spelling

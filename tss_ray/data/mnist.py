@@ -16,6 +16,7 @@ from tss_ray.data.small_set import SmallSet, is_training_split
 from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import DataSpec
 from tss_ray.errors import InputError
+from tss_ray.storage import Place
 
 _DIGITS = tuple("0123456789")
 _TEST_DIGITS_A_CLASS = 100
@@ -56,7 +57,7 @@ IDX_SETS = {
 }
 
 
-def open_idx_set(spec: DataSpec, root: Path) -> Source:
+def open_idx_set(spec: DataSpec, root: Place) -> Source:
     known = IDX_SETS[spec.source]
     prefix = "train" if is_training_split(spec) else "t10k"
     places = (root / known.folder / "raw", root / "raw", root)
@@ -67,10 +68,10 @@ def open_idx_set(spec: DataSpec, root: Path) -> Source:
     count = len(_read_idx(images, 3))  # in full, so that a damaged file stops the run here
     if count != len(labels) or labels.max(initial=0) >= len(known.classes):
         raise InputError(f"the {len(labels):,} labels in {folder} do not belong to its {count:,} images")
-    return SmallSet(spec, Labels(labels.tolist(), known.classes), partial(_idx_images, images))
+    return SmallSet(spec, Labels(labels.tolist(), known.classes), partial(_idx_images, images, spec.source))
 
 
-def _find_or_download(plain: Path, known: IdxSet) -> Path:
+def _find_or_download(plain: Place, known: IdxSet) -> Place:
     if plain.is_file():
         return plain
     gzipped = plain.with_name(f"{plain.name}.gz")
@@ -79,11 +80,12 @@ def _find_or_download(plain: Path, known: IdxSet) -> Path:
     return gzipped
 
 
-def _idx_images(path: Path) -> np.ndarray:
-    return _read_idx(path, 3)[..., None]
+def _idx_images(path: Place, name: str) -> np.ndarray:
+    """A cluster's node that lacks the file downloads its own."""
+    return _read_idx(_find_or_download(path.with_name(path.name.removesuffix(".gz")), IDX_SETS[name]), 3)[..., None]
 
 
-def _read_idx(path: Path, dimensions: int) -> np.ndarray:
+def _read_idx(path: Place, dimensions: int) -> np.ndarray:
     with reading(path):
         content = path.read_bytes()
         if content.startswith(b"\x1f\x8b"):  # not by name: browsers unpack a download and keep its ".gz"

@@ -4,7 +4,6 @@ import math
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from tss_ray.data.streaming import ForwardReader
 from tss_ray.errors import InputError
 from tss_ray.models.loaded import InputForm
 from tss_ray.pixels import as_image
+from tss_ray.storage import Place, local_copy
 
 _IMAGE_KEYS = ("images", "image", "imgs", "img", "x", "data", "inputs", "arr0")
 _LABEL_KEYS = (*LABEL_COLUMNS, "arr1")
@@ -29,7 +29,7 @@ _BATCH_BYTES = 1 << 20
 class _Array:
     """Where an array lies in an archive."""
 
-    file: Path
+    file: Place
     key: str
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -41,13 +41,13 @@ class _Array:
 
     def batches(self, _part: int = 0) -> Iterator[Any]:
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        with zipfile.ZipFile(self.file) as archive, archive.open(f"{self.key}.npy") as stream:
+        with zipfile.ZipFile(local_copy(self.file)) as archive, archive.open(f"{self.key}.npy") as stream:
             stream.read(self.header_bytes)
             while content := stream.read(max(1, _BATCH_BYTES // row_bytes) * row_bytes):
                 yield np.frombuffer(content, self.dtype).reshape(-1, *self.shape[1:])
 
     def load(self) -> np.ndarray:
-        with np.load(self.file, allow_pickle=False) as archive:
+        with np.load(local_copy(self.file), allow_pickle=False) as archive:
             return archive[self.key]
 
 
@@ -72,9 +72,9 @@ class NpzImages(Source):
         return pixels.astype(np.uint8 if row.dtype.kind in "ui" else np.float32)
 
 
-def open_npz(file: Path, spec: DataSpec) -> Source:
+def open_npz(file: Place, spec: DataSpec) -> Source:
     with reading(file):
-        with zipfile.ZipFile(file) as archive:
+        with zipfile.ZipFile(local_copy(file)) as archive:
             keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
         names_key = find_column("source", None, keys, _CLASS_NAME_KEYS)
         image_key, label_key = _choose_keys(file, keys, names_key, spec)
@@ -91,7 +91,7 @@ def open_npz(file: Path, spec: DataSpec) -> Source:
         return NpzImages(images, _labels(_locate(file, label_key), names, images.shape[0]))
 
 
-def _choose_keys(file: Path, keys: list[str], names_key: str | None, spec: DataSpec) -> tuple[str, str | None]:
+def _choose_keys(file: Place, keys: list[str], names_key: str | None, spec: DataSpec) -> tuple[str, str | None]:
     """Names such as Keras's x_test and MedMNIST's test_images carry the split."""
 
     def of_split(names: tuple[str, ...], split: str) -> list[str]:
@@ -113,8 +113,8 @@ def _choose_keys(file: Path, keys: list[str], names_key: str | None, spec: DataS
     return image_key, find_label_column(spec.label_column, others, file, of_split(_LABEL_KEYS, split))
 
 
-def _locate(file: Path, key: str) -> _Array:
-    with zipfile.ZipFile(file) as archive, archive.open(f"{key}.npy") as stream:
+def _locate(file: Place, key: str) -> _Array:
+    with zipfile.ZipFile(local_copy(file)) as archive, archive.open(f"{key}.npy") as stream:
         old = np.lib.format.read_magic(stream) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
         shape, by_column, dtype = read_header(stream)

@@ -12,6 +12,7 @@ from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import NAMED_SETS, DataSpec, default_root
 from tss_ray.errors import InputError
 from tss_ray.spec import suggest
+from tss_ray.storage import Place, as_place
 
 
 def open_source(spec: DataSpec) -> Source:
@@ -20,11 +21,11 @@ def open_source(spec: DataSpec) -> Source:
     with reading(spec.source):
         if spec.source in NAMED_SETS:
             return _open_named_set(spec, spec.root or default_root())
-        path = Path(spec.source)
+        path = as_place(spec.source)
         return _open_folder(path, spec) if path.is_dir() else _open_file(path, spec)
 
 
-def _open_named_set(spec: DataSpec, root: Path) -> Source:
+def _open_named_set(spec: DataSpec, root: Place) -> Source:
     if spec.source == "mnist-5k":
         return open_mnist_5k(spec)
     if spec.source in IDX_SETS:
@@ -37,7 +38,7 @@ def _open_named_set(spec: DataSpec, root: Path) -> Source:
     return open_cifar10(spec, root)
 
 
-def _open_folder(top: Path, spec: DataSpec) -> Source:
+def _open_folder(top: Place, spec: DataSpec) -> Source:
     folder = split_folder(top, spec.split)
     paths = list_files(folder)
     images, shards = images_among(folder, paths), shards_among(paths)
@@ -48,7 +49,7 @@ def _open_folder(top: Path, spec: DataSpec) -> Source:
     return open_images(folder, images)
 
 
-def _open_file(path: Path, spec: DataSpec) -> Source:
+def _open_file(path: Place, spec: DataSpec) -> Source:
     suffix = path.suffix.lower()
     if not path.exists():
         hint = "" if suffix else f"; if you meant a named set, {suggest(path.name, NAMED_SETS)}"

@@ -21,6 +21,7 @@ from tss_ray.data.spec import DataSpec
 from tss_ray.data.streaming import ForwardReader
 from tss_ray.errors import InputError
 from tss_ray.models.loaded import InputForm
+from tss_ray.storage import Place, S3Path
 
 _SHARD_NUMBERS = re.compile(r"[0-9a-f-]{16,}|(?<![a-zA-Z\d])\d+|\d+$")
 _BATCH_ROWS = 16
@@ -28,15 +29,15 @@ _BUFFER_BYTES = 1 << 20  # without a buffer, Arrow reads a row group's whole col
 
 
 class ParquetImages(Source):
-    def __init__(self, shards: list[Path], spec: DataSpec) -> None:
+    def __init__(self, shards: list[Place], spec: DataSpec) -> None:
         self._folder = spec.image_folder or shards[0].parent
         self._names: list[str] = []
         self._group_starts: list[int] = []
-        groups: list[tuple[Path, int]] = []
+        groups: list[tuple[Place, int]] = []
         labels: list[Label | None] = []
         layout = None
         for shard in shards:
-            with reading(shard), pq.ParquetFile(shard) as file:
+            with reading(shard), pq.ParquetFile(_readable(shard)) as file:
                 layout, before = _layout(file.schema_arrow, shard, spec), layout
                 if before not in (None, layout):
                     raise InputError(f"{shard} has other columns or class names than {shards[0]}")
@@ -68,17 +69,21 @@ class ParquetImages(Source):
         return decode(self._stored(index), self.name(index), form)
 
 
+def _readable(shard: Place) -> Any:
+    return shard.reader() if isinstance(shard, S3Path) else shard
+
+
 @lru_cache(maxsize=2)
-def _footer(shard: Path, _modified: int) -> pq.FileMetaData:
+def _footer(shard: Place, _version: object) -> pq.FileMetaData:
     """It describes every row group, so parsing it again for each would be quadratic."""
-    return pq.read_metadata(shard)
+    return pq.read_metadata(_readable(shard))
 
 
-def _batches(groups: list[tuple[Path, int]], column: str, part: int) -> Iterator[Sequence[Any]]:
+def _batches(groups: list[tuple[Place, int]], column: str, part: int) -> Iterator[Sequence[Any]]:
     shard, group = groups[part]
-    footer = _footer(shard, shard.stat().st_mtime_ns)
+    footer = _footer(shard, shard.version() if isinstance(shard, S3Path) else shard.stat().st_mtime_ns)
     with pq.ParquetFile(
-        shard, metadata=footer, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+        _readable(shard), metadata=footer, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
     ) as file:
         for batch in file.iter_batches(_BATCH_ROWS, row_groups=[group], columns=[column], use_threads=False):
             yield batch.column(column)
@@ -92,7 +97,7 @@ def _fields(kind: pa.DataType) -> list[str]:
     return [field.name for field in kind] if pa.types.is_struct(kind) else []
 
 
-def _layout(schema: pa.Schema, shard: Path, spec: DataSpec) -> tuple[str, str | None, tuple[str, ...] | None]:
+def _layout(schema: pa.Schema, shard: Place, spec: DataSpec) -> tuple[str, str | None, tuple[str, ...] | None]:
     """The image column, the label column and the names of its classes."""
     binary = (pa.binary(), pa.large_binary(), pa.binary_view())
     encoded = [field.name for field in schema if field.type in binary or "bytes" in _fields(field.type)]
@@ -124,7 +129,9 @@ def _paths(file: pq.ParquetFile, column: str) -> list[str | None]:
     return file.read([column]).column(0).to_pylist() if _is_text(kind) else [None] * file.metadata.num_rows
 
 
-def _labels(file: pq.ParquetFile, column: str | None, names: tuple[str, ...] | None, shard: Path) -> list[Label | None]:
+def _labels(
+    file: pq.ParquetFile, column: str | None, names: tuple[str, ...] | None, shard: Place
+) -> list[Label | None]:
     if column is None:
         return [None] * file.metadata.num_rows
     stored = as_labels(file.read([column]).column(0).to_pylist(), f"{shard}: {column}")
@@ -145,7 +152,7 @@ def splits_of(shard: str, split: str) -> set[str]:
     return {name for name in (*SPLITS, split.lower()) for word in words if word == name or word.endswith(f"_{name}")}
 
 
-def open_shards(folder: Path, shards: list[str], spec: DataSpec) -> Source:
+def open_shards(folder: Place, shards: list[str], spec: DataSpec) -> Source:
     named = sorted({name for shard in shards for name in splits_of(shard, spec.split)})
     chosen = [shard for shard in shards if not named or spec.split.lower() in splits_of(shard, spec.split)]
     if not chosen:

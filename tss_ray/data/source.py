@@ -37,6 +37,9 @@ class Source(ABC):
         with reading(self.name(index)):
             return hashlib.sha256(self._stored(index)).hexdigest()[:16]
 
+    def digests(self, indexes: Iterable[int]) -> Iterator[str]:
+        return map(self.digest, indexes)
+
     def read(self, index: int, form: InputForm) -> torch.Tensor:
         """One float32 `[C, H, W]` image in [0, 1], in the given form."""
         name = self.name(index)

@@ -10,7 +10,8 @@ from pydantic import Field, field_validator, model_validator
 from tss_ray.errors import InputError
 from tss_ray.files import cache_folder
 from tss_ray.models.loaded import InputForm
-from tss_ray.spec import Spec, Whole, resolve_path
+from tss_ray.spec import Location, Spec, Whole, resolve_path
+from tss_ray.storage import Place
 
 NAMED_SETS = ("mnist", "mnist-5k", "fashion-mnist", "cifar10", "imagenet")
 
@@ -19,7 +20,7 @@ Side = Annotated[Whole, Field(ge=1, le=4096)]
 
 class DataSpec(Spec):
     source: Annotated[str, Field(min_length=1)]
-    root: Path | None = None
+    root: Location | None = None
     split: Annotated[str, Field(min_length=1)] = "test"
     every: Annotated[Whole, Field(ge=1)] = 1
     offset: Annotated[Whole, Field(ge=0)] = 0
@@ -28,7 +29,7 @@ class DataSpec(Spec):
     crop: tuple[Side, Side] | None = None
     image_column: str | None = None  # of a CSV or Parquet file, or an array of an .npz
     label_column: str | None = None  # "none" reads the images without labels
-    image_folder: Path | None = None  # where a table's relative paths start, if not beside the table
+    image_folder: Location | None = None  # where a table's relative paths start, if not beside the table
 
     @model_validator(mode="before")
     @classmethod
@@ -84,7 +85,7 @@ class DataSpec(Spec):
         return model_form
 
 
-def default_root() -> Path:
+def default_root() -> Place:
     """Where named sets live when the job does not say. The shell's paths start where the shell is."""
     if given := os.environ.get("TSS_DATA"):
         return resolve_path(given, Path.cwd())

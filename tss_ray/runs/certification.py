@@ -1,6 +1,5 @@
 """The task of `tss certify`."""
 
-from pathlib import Path
 from typing import Any
 
 from tss_ray.runs.job import Job
@@ -8,12 +7,13 @@ from tss_ray.runs.pilot import fly
 from tss_ray.runs.plan import Assignment, Plan
 from tss_ray.runs.task import Pilot, Task
 from tss_ray.runs.worker import Worker
+from tss_ray.storage import Place
 
 
 class Certification(Task):
     kind = "certify"
 
-    def folder(self, job: Job) -> Path:
+    def folder(self, job: Job) -> Place:
         return job.out
 
     def settings(self, job: Job) -> dict[str, Any]:

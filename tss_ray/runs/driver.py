@@ -15,6 +15,7 @@ from tss_ray.runs.resume import Earlier, earlier_work
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import FORMAT, Run, load
 from tss_ray.runs.task import Task
+from tss_ray.storage.upload import as_given
 from tss_ray.versions import package_versions
 
 
@@ -81,7 +82,7 @@ def _manifest(plan: Plan, earlier: Earlier) -> dict[str, Any]:
         "format": FORMAT,
         "kind": plan.assignment.task.kind,
         "state": "running",
-        "job": plan.assignment.job.as_json(),
+        "job": as_given(plan.assignment.job.as_json()),
         "fingerprint": plan.fingerprint,
         "selection": {"start": plan.indexes.start, "stop": plan.indexes.stop, "step": plan.indexes.step},
         "labelled": any(label is not None for label in plan.labels.values()),

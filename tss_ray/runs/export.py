@@ -2,19 +2,18 @@
 
 import csv
 import io
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from tss_ray.errors import InputError
-from tss_ray.files import write_whole
 from tss_ray.runs.rows import Row
+from tss_ray.storage import Place, write_whole
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def write(table: pa.Table, path: Path, kind: str | None, job: dict[str, Any]) -> None:
+def write(table: pa.Table, path: Place, kind: str | None, job: dict[str, Any]) -> None:
     kind = kind or (
         "csv" if path.suffix.lower() == ".csv" else "tsv" if path.suffix.lower() in (".tsv", ".txt", "") else None
     )
@@ -25,7 +24,7 @@ def write(table: pa.Table, path: Path, kind: str | None, job: dict[str, Any]) ->
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, content)
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 def _as_csv(table: pa.Table) -> bytes:

@@ -7,12 +7,11 @@ from pydantic import Field
 
 from tss_ray.certificates.options import Options
 from tss_ray.data import DataSpec
-from tss_ray.errors import InputError
 from tss_ray.models import ModelSpec
 from tss_ray.runs.attack_section import AttackSpec
 from tss_ray.runs.train_section import TrainSpec
 from tss_ray.runs.tune_section import TuneSpec
-from tss_ray.spec import Whole, resolve_path
+from tss_ray.spec import Location, Whole, resolve_path
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threat import Threat
@@ -24,7 +23,7 @@ class Job(Options):
     threat: Threat
     noise: Noise = Noise()
     precision: Literal["float32", "float16", "bfloat16"] = "float32"
-    out: Path
+    out: Location
     train: TrainSpec | None = None
     tune: TuneSpec | None = None
     attack: AttackSpec | None = None
@@ -42,8 +41,6 @@ class Job(Options):
 
     def resolved(self, base: Path) -> Self:
         """The same job with absolute paths, relative ones taken from `base`."""
-        if ":/" in str(self.out) and not self.out.drive:
-            raise InputError(f"out: {self.out} must be a folder, not an address")
         names = ("model", "data", "train", "tune", "attack")
         sections = {name: section.resolved(base) for name in names if (section := getattr(self, name))}
         return self.model_copy(update={**sections, "out": resolve_path(self.out, base)})

@@ -1,7 +1,6 @@
 """A job with its model and data opened and checked: all that can go wrong before the first vote."""
 
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,8 +9,10 @@ from tss_ray.data import Source, open_source
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm, LoadedModel, load_model, probe_model
 from tss_ray.models.classifier import Classifier, at_precision
+from tss_ray.runs.fetching import fetched
 from tss_ray.runs.job import Job
 from tss_ray.runs.task import Task
+from tss_ray.storage import Place
 
 _TRIES = 16
 
@@ -27,12 +28,12 @@ class Assignment:
     model_digest: str
 
     @property
-    def folder(self) -> Path:
+    def folder(self) -> Place:
         return self.task.folder(self.job)
 
     def classifier(self, device: str, model: LoadedModel | None = None) -> Classifier:
         """The job's model, loaded afresh unless it is given, at the job's precision."""
-        model = model or load_model(self.job.model)
+        model = model or load_model(fetched(self.job.model))
         if model.digest != self.model_digest:
             raise InputError("the model differs each time it is loaded, or its files changed during the run")
         return Classifier(at_precision(model.module, self.job.precision), device, self.job.batch_size)
@@ -57,7 +58,7 @@ class Plan:
 
 
 def prepare(job: Job, task: Task) -> Plan:
-    model, source = load_model(job.model), open_source(job.data)
+    model, source = load_model(fetched(job.model)), open_source(job.data)
     indexes, form = job.data.select(len(source)), job.data.input_form(model.form)
     example = _first_readable(source, indexes, form)
     channels, classes = probe_model(model, (example.shape[1], example.shape[2]), prefer_channels=len(example))

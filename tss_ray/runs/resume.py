@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from tss_ray.errors import InputError
@@ -11,6 +10,9 @@ from tss_ray.runs.kinds import KINDS
 from tss_ray.runs.plan import Plan
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.stored import MANIFEST, RESULTS, part_files, read_manifest, read_part
+from tss_ray.storage import Place
+
+_COMPARED = ["index", "name", "label", "verdict", "digest"]
 
 
 @dataclass
@@ -22,7 +24,7 @@ class Earlier:
     manifest: dict[str, Any] = field(default_factory=dict)
 
 
-def earlier_work(plan: Plan, out: Path) -> Earlier:
+def earlier_work(plan: Plan, out: Place) -> Earlier:
     if not (out / MANIFEST).exists():
         if (out / RESULTS).is_dir() and any((out / RESULTS).iterdir()):
             raise InputError(f"{out / RESULTS} holds files, but there is no {MANIFEST} beside it; choose another out")
@@ -32,16 +34,12 @@ def earlier_work(plan: Plan, out: Path) -> Earlier:
     if earlier.manifest["kind"] != kind:
         raise InputError(f"{out} holds the results of tss {earlier.manifest['kind']}; choose another out")
     changes = _changes(earlier.manifest["fingerprint"], plan.fingerprint)
-    for path in part_files(out):
-        for row in (
-            read_part(path, KINDS[kind].schema).select(["index", "name", "label", "verdict", "digest"]).to_pylist()
-        ):
-            if row["verdict"] == ERROR:
-                continue
-            if change := "; ".join(changes) or _image_change(plan, row):
-                raise InputError(f"{out} holds results of another job: {change}. Undo that, or choose another out")
-            earlier.indexes.add(row["index"])
-            earlier.verdicts[row["verdict"]] += 1
+    parts = (read_part(path, KINDS[kind].schema).select(_COMPARED) for path in part_files(out))
+    rows = [row for part in parts for row in part.to_pylist() if row["verdict"] != ERROR]
+    if rows and (change := "; ".join(changes) or _data_change(plan, rows)):
+        raise InputError(f"{out} holds results of another job: {change}. Undo that, or choose another out")
+    earlier.indexes.update(row["index"] for row in rows)
+    earlier.verdicts.update(row["verdict"] for row in rows)
     return earlier if earlier.indexes else Earlier()
 
 
@@ -59,14 +57,18 @@ def _changes(stored: Any, wanted: Any, name: str = "") -> list[str]:
     return [f"{name} was {was} and is now {now}"]
 
 
-def _image_change(plan: Plan, row: Row) -> str | None:
-    source, index, name = plan.assignment.source, row["index"], row["name"]
-    if index not in plan.labels:
-        return f"the data selection no longer includes image {index} ({name}), and may only grow"
-    if source.name(index) != name:
-        return f"the data changed: image {index} was {name} and is now {source.name(index)}"
-    if source.digest(index) != row["digest"]:
-        return f"the data changed: image {index} ({name}) has other content"
-    if plan.labels[index] != row["label"]:
-        return f"the data or the model's classes changed: {name} had label {row['label']}, now {plan.labels[index]}"
+def _data_change(plan: Plan, rows: list[Row]) -> str | None:
+    source, rows = plan.assignment.source, sorted(rows, key=lambda row: row["index"])
+    for row in rows:
+        index, name = row["index"], row["name"]
+        if index not in plan.labels:
+            return f"the data selection no longer includes image {index} ({name}), and may only grow"
+        if source.name(index) != name:
+            return f"the data changed: image {index} was {name} and is now {source.name(index)}"
+    for row, digest in zip(rows, source.digests([row["index"] for row in rows]), strict=True):
+        index, name = row["index"], row["name"]
+        if digest != row["digest"]:
+            return f"the data changed: image {index} ({name}) has other content"
+        if plan.labels[index] != row["label"]:
+            return f"the data or the model's classes changed: {name} had label {row['label']}, now {plan.labels[index]}"
     return None

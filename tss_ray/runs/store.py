@@ -3,22 +3,20 @@
 import json
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
 from tss_ray.errors import InputError
-from tss_ray.files import PARTIAL, write_whole
 from tss_ray.runs.kinds import KINDS
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.stored import MANIFEST, RESULTS, part_files, read_part
+from tss_ray.storage import Place, S3Path, claimed, write_whole
 
-_FLUSH_SECONDS = 0.5
+_FLUSH_SECONDS, _S3_FLUSH_SECONDS = 0.5, 2.0
 _GROUPS_A_PART, _BYTES_A_PART = 32, 2**21
 
 
@@ -28,7 +26,7 @@ class Store:
     That keeps files few, and as the earlier groups keep their offsets, a reader who has the old footer is not misled.
     """
 
-    def __init__(self, out: Path, kind: str) -> None:
+    def __init__(self, out: Place, kind: str) -> None:
         self._out, self._schema = out, KINDS[kind].schema
         self._part = 1 + max((int(path.stem.removeprefix("part-")) for path in part_files(out)), default=0)
         self._groups: list[pa.Table] = []
@@ -37,21 +35,13 @@ class Store:
 
     @classmethod
     @contextmanager
-    def locked(cls, out: Path, kind: str) -> Iterator[Self]:
-        """The lock is the operating system's, so it ends with the process, however that ends."""
-        lock = FileLock(out / ".lock")
-        with _writing(out):
-            out.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                raise InputError(f"another run is writing to {out}; wait for it, or choose another out") from None
-        try:
-            for leftover in out.glob(f".*{PARTIAL}"):
-                leftover.unlink()
+    def locked(cls, out: Place, kind: str) -> Iterator[Self]:
+        with ExitStack() as stack:
+            with _writing(out):
+                stack.enter_context(
+                    claimed(out, f"another run is writing to {out}; wait for it, or choose another out")
+                )
             yield cls(out, kind)
-        finally:
-            lock.release()
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
         with _writing(self._out):
@@ -70,7 +60,7 @@ class Store:
 
     def add(self, rows: list[Row]) -> None:
         self._pending += rows
-        if time.monotonic() - self._flushed >= _FLUSH_SECONDS:
+        if time.monotonic() - self._flushed >= (_S3_FLUSH_SECONDS if isinstance(self._out, S3Path) else _FLUSH_SECONDS):
             self.flush()
 
     def flush(self) -> None:
@@ -82,10 +72,10 @@ class Store:
         self._part, self._groups, self._pending = self._part + full, [] if full else groups, []
         self._flushed = time.monotonic()
 
-    def _path(self, part: int) -> Path:
+    def _path(self, part: int) -> Place:
         return self._out / RESULTS / f"part-{part:06d}.parquet"
 
-    def _write(self, path: Path, groups: list[pa.Table]) -> None:
+    def _write(self, path: Place, groups: list[pa.Table]) -> None:
         sink = pa.BufferOutputStream()
         with pq.ParquetWriter(sink, self._schema, compression="zstd", write_statistics=False) as writer:
             for group in groups:
@@ -95,7 +85,7 @@ class Store:
 
 
 @contextmanager
-def _writing(out: Path) -> Iterator[None]:
+def _writing(out: Place) -> Iterator[None]:
     try:
         yield
     except (FileExistsError, NotADirectoryError):

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from tss_ray.errors import InputError, one_line
 from tss_ray.runs import export
 from tss_ray.runs.kinds import KINDS
+from tss_ray.storage import Place, S3Path, as_place, read_whole
 
 if TYPE_CHECKING:
     from tss_ray.certificates.smoothed import SmoothedClassifier
@@ -26,7 +27,7 @@ MANIFEST, RESULTS = "run.json", "results"
 class Run:
     """A run as it stood when it was loaded."""
 
-    out: Path
+    out: Place
     manifest: dict[str, Any]  # run.json
     table: pa.Table  # one row an image, by index
 
@@ -51,18 +52,24 @@ class Run:
 
     def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
         """Write the rows as `csv`, or as the field's `tsv` table. The default follows the file's ending."""
-        export.write(self.table, Path(path), format, self.manifest["job"])
+        export.write(self.table, as_place(path), format, self.manifest["job"])
 
     def classifier(self, **sampling: Any) -> "SmoothedClassifier":
         """The smoothed classifier that this run's certificates are about. It loads, and so runs, the job's model."""
+        from tss_ray.models import ModelSpec
         from tss_ray.runs.deployment import smoothed_classifier
+        from tss_ray.runs.fetching import fetched
 
-        return smoothed_classifier(self.manifest, **sampling)
+        job = self.manifest["job"]
+        model = fetched(ModelSpec.parse(job["model"], "model")).model_dump()
+        return smoothed_classifier(self.manifest | {"job": job | {"model": model}}, **sampling)
 
 
-def load(out: str | os.PathLike[str]) -> Run:
-    """Open a finished, stopped or running run."""
-    folder = Path(out).expanduser().absolute()
+def load(out: str | os.PathLike[str] | S3Path) -> Run:
+    """Open a finished, stopped or running run, in a folder or at `s3://BUCKET/PREFIX`."""
+    folder = as_place(out)
+    if isinstance(folder, Path):
+        folder = folder.expanduser().absolute()
     manifest = read_manifest(folder)
     schema = KINDS[manifest["kind"]].schema
     parts = [read_part(path, schema) for path in part_files(folder)]
@@ -72,10 +79,10 @@ def load(out: str | os.PathLike[str]) -> Run:
     return Run(folder, manifest, table)
 
 
-def read_manifest(out: Path) -> dict[str, Any]:
+def read_manifest(out: Place) -> dict[str, Any]:
     path = out / MANIFEST
     try:
-        manifest = json.loads(path.read_bytes())
+        manifest = json.loads(read_whole(path))
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{out} is not a run: it has no {MANIFEST}") from None
     except (OSError, ValueError) as error:
@@ -90,13 +97,15 @@ def read_manifest(out: Path) -> dict[str, Any]:
     return manifest
 
 
-def part_files(out: Path) -> list[Path]:
+def part_files(out: Place) -> list[Place]:
     return sorted(path for path in (out / RESULTS).glob("part-*.parquet") if path.stem[5:].isdecimal())
 
 
-def read_part(path: Path, schema: pa.Schema) -> pa.Table:
+def read_part(path: Place, schema: pa.Schema) -> pa.Table:
     try:
-        return pq.ParquetFile(pa.BufferReader(path.read_bytes())).read().select(schema.names).cast(schema)
+        return pq.ParquetFile(pa.BufferReader(read_whole(path))).read().select(schema.names).cast(schema)
+    except InputError:  # S3 did not answer, which says nothing about the file
+        raise
     except (OSError, KeyError, pa.ArrowException) as error:
         raise InputError(
             f"{path} is damaged ({one_line(error, 120)}); delete it, and the job redoes its images"

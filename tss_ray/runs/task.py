@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tss_ray.runs.job import Job
 from tss_ray.runs.rows import Row
+from tss_ray.storage import Place
 
 if TYPE_CHECKING:
     from tss_ray.runs.plan import Assignment, Plan
@@ -35,7 +35,7 @@ class Task(ABC):
     kind: str  # a key of `kinds.KINDS`
 
     @abstractmethod
-    def folder(self, job: Job) -> Path: ...
+    def folder(self, job: Job) -> Place: ...
 
     @abstractmethod
     def settings(self, job: Job) -> dict[str, Any]:
