@@ -52,6 +52,29 @@ def attack(job: JobFile, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def submit(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="JOB.yaml|NAME [KEY.SUB=VALUE]...", help="A job file, or a submitted job's name."),
+    ] = None,
+    command: Annotated[str, typer.Option("--command", "-c", help="certify, train, tune or attack.")] = "certify",
+    address: Annotated[str | None, typer.Option(help="Ray's dashboard; by default http://127.0.0.1:8265.")] = None,
+    name: Annotated[str | None, typer.Option(help="The job's name in the dashboard.")] = None,
+    include: Annotated[list[Path] | None, typer.Option(help="One more file or folder that the model reads.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Return at once, without following the log.")] = False,
+    status: Annotated[bool, typer.Option("--status", help="List the cluster's jobs, or show how NAME stands.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Follow NAME's log to its end.")] = False,
+    stop: Annotated[bool, typer.Option("--stop", help="Stop NAME, keeping what it has finished.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Send NAME again, to go on from what is stored.")] = False,
+) -> None:
+    """Run a job on a Ray cluster, or follow, stop or resume one."""
+    from tss_ray.cli.submit import Request, submit_or_manage
+
+    actions = [key for key, on in {"status": status, "follow": follow, "stop": stop, "resume": resume}.items() if on]
+    raise typer.Exit(submit_or_manage(words or [], actions, Request(command, address, name, include or [], detach)))
+
+
+@app.command()
 def report(
     outs: Annotated[list[str], typer.Argument(metavar="OUT...", help="The runs' folders.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="FILE.html; or .md or .tex for the tables.")] = None,
