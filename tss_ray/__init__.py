@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tss_ray.api import certify, interpolation_bound, path_length, transform
     from tss_ray.certificates.result import Certificate, Verdict
     from tss_ray.certificates.smoothed import SmoothedClassifier
-    from tss_ray.launch import run
+    from tss_ray.launch import attack, run, train, tune
     from tss_ray.runs.stored import Run, load
 
 __version__ = "0.1.0"
@@ -19,12 +19,15 @@ __all__ = [
     "Run",
     "SmoothedClassifier",
     "Verdict",
+    "attack",
     "certify",
     "interpolation_bound",
     "load",
     "path_length",
     "run",
+    "train",
     "transform",
+    "tune",
 ]
 
 # Imported on first use, so that `tss --help` and `tss.load` do not wait for torch.
@@ -32,7 +35,7 @@ _HOMES = {
     "api": ("certify", "interpolation_bound", "path_length", "transform"),
     "certificates.result": ("Certificate", "Verdict"),
     "certificates.smoothed": ("SmoothedClassifier",),
-    "launch": ("run",),
+    "launch": ("attack", "run", "train", "tune"),
     "runs.stored": ("Run", "load"),
 }
 

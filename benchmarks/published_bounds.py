@@ -1,0 +1,57 @@
+"""Check `interpolation_bound` against brute force from below and the paper's authors' logged values from above.
+
+python benchmarks/published_bounds.py BOUNDS.csv MNIST_ROOT CIFAR10_ROOT
+BOUNDS.csv has the columns dataset, transformation, low, high, anchors, steps, index, bound.
+"""
+
+import csv
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import tss_ray as tss
+from tss_kernels import reference
+from tss_ray.data import DataSpec, open_source
+from tss_ray.models import InputForm
+from tss_ray.threats.base import Geometric, Range
+from tss_ray.threats.catalogue import TRANSFORMATIONS
+from tss_ray.threats.interpolation import anchor_values
+
+
+def brute_force(image: torch.Tensor, transformation: Geometric, span: Range, anchors: int) -> float:
+    """The furthest that a midpoint between anchors, or either side of a jump, lies from the anchors around it."""
+    size = transformation.size(image)
+    values = anchor_values(transformation, span, *size, anchors)
+    edges = [end for piece in transformation.pieces(span, *size) for end in (piece.low, piece.high)]
+    probes = np.concatenate([(values[1:] + values[:-1]) / 2, edges])
+    fixed, warped = (
+        reference.warp(image.double().numpy(), transformation.poses(each, *size), transformation.turning)
+        for each in (values, probes)
+    )
+    right = np.searchsorted(values, probes).clip(1, anchors - 1)
+    distances = [np.sqrt(((warped - fixed[side]) ** 2).sum(axis=(1, 2, 3))) for side in (right - 1, right)]
+    return float(np.minimum(*distances).max())
+
+
+def main(table: str, mnist: str, cifar: str) -> int:
+    roots = {"mnist": mnist, "cifar10": cifar}
+    sources = {name: open_source(DataSpec(source=name, root=Path(root))) for name, root in roots.items()}
+    ratios = defaultdict(list)
+    for row in csv.DictReader(Path(table).read_text().splitlines()):
+        image, key = sources[row["dataset"]].read(int(row["index"]), InputForm()), row["transformation"]
+        span, anchors = (float(row["low"]), float(row["high"])), int(row["anchors"])
+        ours = tss.interpolation_bound(image, {key: span}, anchors, int(row["steps"]))
+        lower = brute_force(image, TRANSFORMATIONS[key], span, anchors)
+        ratios[row["dataset"], key].append((ours / lower, ours / float(row["bound"])))
+    for (dataset, key), found in ratios.items():
+        above, below = np.array(found).T
+        print(f"{dataset} {key}, {len(found)} images: {above.min():.2f}–{above.max():.2f} × brute force, ", end="")
+        print(f"{below.min():.2f}–{below.max():.2f} × the authors' value")
+    return int(not all(above >= 1 >= below for found in ratios.values() for above, below in found))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
