@@ -12,6 +12,7 @@ from tss_ray.certificates.votes import pick
 from tss_ray.runs.attack_section import AttackSpec, Method
 from tss_ray.stats.spread import Floats
 from tss_ray.threats.base import Points
+from tss_ray.threats.threat import Threat
 
 _FINALISTS, _FINAL_VOTES = 3, 100
 _SAFE_DEVIATIONS = 2.5  # a point whose lead is this clear gets no more votes
@@ -113,6 +114,13 @@ class Search:
         change *= norm * (1 - 1e-9) / np.linalg.norm(change)
         decimals = 4 - math.floor(math.log10(np.abs(change).max()))
         return np.trunc(change * 10.0**decimals) / 10.0**decimals  # short as text, and no further out
+
+
+def usual_passes(spec: AttackSpec, threat: Threat) -> float:
+    """A rough forecast for an image that holds. Screening adds about two thirds to the first look."""
+    columns = sum({"translation": 2, "l2": 0}.get(key, 1) for key in threat.keys)
+    points = spec.starts * (1.7 * len(spec.methods) + ("pgd" in spec.methods) * spec.steps * columns**1.5 / 4)
+    return len(spec.sets(threat)) * points * sum(spec.votes if model == "smoothed" else 1 for model in spec.models)
 
 
 def _places(rows: Floats) -> list[bytes]:

@@ -1,12 +1,14 @@
 """The task of `tss attack`."""
 
 import contextlib
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tss_ray.attacks.comparison import Claims, contradiction_in_words
 from tss_ray.attacks.defender import Subject
+from tss_ray.attacks.methods import usual_passes
 from tss_ray.attacks.worker import Attacker
 from tss_ray.data.corruptions import Corruptions, find_corruptions
 from tss_ray.errors import InputError
@@ -16,13 +18,12 @@ from tss_ray.runs.engine import Engine, Observer
 from tss_ray.runs.job import Job
 from tss_ray.runs.local import pilot_device
 from tss_ray.runs.plan import Assignment, Plan, prepare
-from tss_ray.runs.rows import ERROR
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import Run, load
 from tss_ray.runs.task import Pilot, Task
 from tss_ray.runs.worker import one_torch_thread
 
-_PILOT_TRIES = 16
+_PASSES_A_PREDICTION = 20
 _WARNINGS = 20
 
 
@@ -44,24 +45,26 @@ class Attack(Task):
         return {"attack": settings | {"corruptions": self.corruptions and self.corruptions.digests}}
 
     def pilot(self, plan: Plan) -> Pilot:
-        """Attacks one image, and throws the row away."""
-        job, source = plan.assignment.job, plan.assignment.source
-        attacker = Attacker(plan.assignment, pilot_device(job), self.claims, self.corruptions, plan.model)
-        with one_torch_thread():
-            for index in plan.indexes[:: max(len(plan.indexes) // _PILOT_TRIES, 1)]:
-                row = attacker.row(index, plan.labels[index])
-                if row["verdict"] != ERROR:
-                    break
-            else:
-                raise InputError(f"every image of the pilot failed. The last, {row['name']}: {row['reason']}")
-            warnings = []
-            if job.threat.l2 is not None:
-                image = source.read(index, plan.assignment.form)
-                subject = Subject(attacker.classifier, image, job.smoothing, job.seed, smoothed=True)
-                with attacker.classifier.evaluating():
-                    if subject.slope(job.threat.identity, row["target"]) is None:
-                        warnings.append("The model gives no gradient, so ℓ₂ changes are random: a weak attack.")
-        return Pilot(row["seconds"], warnings, {})
+        """Times one batch of votes: a whole attack on a large model would take minutes."""
+        job, warnings = plan.assignment.job, []
+        for index in plan.indexes:  # `prepare` has found that one can be read
+            with contextlib.suppress(InputError):
+                image = plan.assignment.source.read(index, plan.assignment.form)
+                break
+        classifier = plan.assignment.classifier(pilot_device(job), plan.model)
+        subject = Subject(classifier, image, job.smoothing, job.seed, smoothed=True)
+        count = classifier.batch_for(image.numel())
+        points = {key: values.repeat(count, axis=0) for key, values in job.threat.identity.items()}
+        with one_torch_thread(), classifier.evaluating():
+            leader = int(subject.look(job.threat.identity, 1, label=0).counts.argmax())  # warms the kernels up too
+            started = time.perf_counter()
+            subject.look(points, 1, leader)
+            rate = (time.perf_counter() - started) / count
+            if job.threat.l2 and subject.slope(job.threat.identity, leader) is None:
+                warnings.append("The model gives no gradient, so its ℓ₂ changes are random, which is a weak attack.")
+        spec = job.attack or AttackSpec()
+        corrupted = len(self.corruptions.sets) if self.corruptions else 0
+        return Pilot(rate * (usual_passes(spec, job.threat) + corrupted * _PASSES_A_PREDICTION), warnings, {})
 
     def worker(self, assignment: Assignment, device: str) -> Attacker:
         return Attacker(assignment, device, self.claims, self.corruptions)

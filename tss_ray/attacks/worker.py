@@ -13,7 +13,6 @@ from tss_ray.attacks.methods import Hit, Search
 from tss_ray.attacks.space import Space, hull
 from tss_ray.data.corruptions import Corruptions
 from tss_ray.errors import one_line
-from tss_ray.models import LoadedModel
 from tss_ray.runs.attack_rows import BROKEN, HELD, NOT_ATTACKED, PREDICTIONS
 from tss_ray.runs.attack_section import AttackSpec, Method, Model
 from tss_ray.runs.pictures import thumbnail
@@ -34,23 +33,18 @@ class Outcome:
 
 class Attacker:
     def __init__(
-        self,
-        assignment: Assignment,
-        device: str,
-        claims: Claims | None,
-        corruptions: Corruptions | None,
-        model: LoadedModel | None = None,
+        self, assignment: Assignment, device: str, claims: Claims | None, corruptions: Corruptions | None
     ) -> None:
         self._assignment, self._job, self._claims, self._corruptions = assignment, assignment.job, claims, corruptions
         self._spec = assignment.job.attack or AttackSpec()
         self._sets = self._spec.sets(assignment.job.threat)
-        self.classifier = assignment.classifier(device, model)
+        self._classifier = assignment.classifier(device)
 
     def row(self, index: int, label: int | None, checkpoint: Callable[[], None] = lambda: None) -> Row:
         source, started = self._assignment.source, time.perf_counter()
         try:
             digest, image = source.digest(index), source.read(index, self._assignment.form)
-            with self.classifier.evaluating():
+            with self._classifier.evaluating():
                 outcomes = self._outcomes(index, image, label, checkpoint)
                 corrupted, samples = self._corrupted(index, checkpoint)
             columns = self._columns(image, outcomes)
@@ -61,7 +55,7 @@ class Attacker:
         return row | columns | {"corruptions": corrupted, "seconds": time.perf_counter() - started}
 
     def _subject(self, image: torch.Tensor, model: Model, checkpoint: Callable[[], None]) -> Subject:
-        return Subject(self.classifier, image, self._job.smoothing, self._job.seed, model == "smoothed", checkpoint)
+        return Subject(self._classifier, image, self._job.smoothing, self._job.seed, model == "smoothed", checkpoint)
 
     def _outcomes(
         self, index: int, image: torch.Tensor, label: int | None, checkpoint: Callable[[], None]
