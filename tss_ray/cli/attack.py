@@ -1,6 +1,5 @@
 """`tss attack`: run the attacks in view, then print how the model and its certificates stood up."""
 
-import time
 from collections import Counter
 from pathlib import Path
 from statistics import fmean
@@ -10,7 +9,7 @@ from tss_dashboards.wording import duration, threat_in_words
 from tss_ray.attacks import attack
 from tss_ray.attacks.comparison import contradiction_in_words
 from tss_ray.attacks.task import Attack
-from tss_ray.cli.terminal import _LOG_SECONDS, Terminal
+from tss_ray.cli.terminal import Terminal
 from tss_ray.launch import engine_for
 from tss_ray.runs.attack_rows import ALL_METHODS, BROKEN
 from tss_ray.runs.job_file import read_job
@@ -46,15 +45,8 @@ def attack_and_report(job_file: Path, overrides: list[str]) -> int:
 
 
 class _AttackTerminal(Terminal):
-    def progress(self, verdicts: Counter[str], total: int) -> None:
-        self._before = self._before or 0
-        status = f"{verdicts[BROKEN]:,} broken" + (f", {verdicts[ERROR]:,} in error" if verdicts[ERROR] else "")
-        if self._console.is_terminal:
-            self._bar.start()
-            self._bar.update(self._task, completed=verdicts.total(), total=total, description=status, refresh=True)
-        elif time.monotonic() - self._logged > _LOG_SECONDS:
-            self._logged = time.monotonic()
-            self.note(f"{verdicts.total():,}/{total:,} {status}")
+    def headline(self, verdicts: Counter[str]) -> str:
+        return f"{verdicts[BROKEN]:,} broken"
 
 
 def _accuracies(summary: dict[str, Any], models: list[str]) -> Lines:

@@ -9,8 +9,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from tss_dashboards.wording import duration, printable
 from tss_ray.runs.engine import Observer
+from tss_ray.runs.rows import ERROR
 
-_LOG_SECONDS = 15
+_DRAW_SECONDS, _LOG_SECONDS = 0.1, 15
 
 
 class Terminal(Observer):
@@ -27,7 +28,7 @@ class Terminal(Observer):
         self._task = self._bar.add_task("")
         self._first: tuple[float, int] | None = None  # when rows began to arrive, and how many there were
         self._before: int | None = None
-        self._logged = time.monotonic()
+        self._shown, self._logged = time.monotonic(), -1
 
     def __enter__(self) -> Self:
         return self
@@ -53,20 +54,28 @@ class Terminal(Observer):
             self.note(f"{name:<{width}}  {text}")
 
     def progress(self, verdicts: Counter[str], total: int) -> None:
-        done, now = verdicts.total(), time.monotonic()
+        errors = f", {verdicts[ERROR]:,} in error" if verdicts[ERROR] else ""
+        self.show(verdicts.total(), total, self.headline(verdicts) + errors if verdicts.total() else "starting")
+
+    def headline(self, verdicts: Counter[str]) -> str:
+        return f"certified {verdicts['certified'] / verdicts.total():.1%}"
+
+    def show(self, done: int, total: int, status: str) -> None:
+        """Draw the bar, or log a line, with the time left at the rate so far. It may be called as often as wanted."""
+        now = time.monotonic()
         if self._before is None:
             self._before = done
         if self._first is None and done > self._before:
             self._first = now, done
-        status = f"certified {verdicts['certified'] / done:.1%}" if done else "starting"
-        if verdicts["error"]:
-            status += f", {verdicts['error']:,} in error"
+        if done < total and now - self._shown < (_DRAW_SECONDS if self._console.is_terminal else _LOG_SECONDS):
+            return
+        self._shown = now
         if self._first and self._first[1] < done < total:
             status += f", {duration((now - self._first[0]) / (done - self._first[1]) * (total - done))} left"
         if self._console.is_terminal:
             self._bar.update(self._task, completed=done, total=total, description=status)
             self._bar.start()
             self._bar.refresh()
-        elif now - self._logged > _LOG_SECONDS:
-            self._logged = now
+        elif done != self._logged:
+            self._logged = done
             self.note(f"{done:,}/{total:,} {status}")
