@@ -1,0 +1,133 @@
+"""The report on an attack."""
+
+from collections import Counter
+from statistics import fmean
+from typing import Any
+
+from tss_dashboards import common
+from tss_dashboards.blocks import COLOURS, Block, Chart, Headline, Note, Section, Table
+from tss_dashboards.charts import named_axis, share_axis, share_bars
+from tss_dashboards.images import image_blocks
+from tss_dashboards.phrases import ABSENT, INTERVALS, counted, interval_in_words, percent, whole, witness_phrase
+from tss_dashboards.runs import RunData
+from tss_dashboards.wording import printable, threat_in_words
+
+_VERDICTS = ("held", "broken", "not attacked", "error")
+_MEANING = (
+    "An attack proves nothing about the images that held: empirical accuracy, the share for which it found no wrong "
+    "answer, is an upper bound on robust accuracy, as certified accuracy is a lower one."
+)
+
+
+def section(title: str, run: RunData) -> Section:
+    compared = run.summary["certification"] or {}
+    blocks = [
+        *_contradictions(compared.get("contradictions", [])),
+        Note(_MEANING, "guarantee", "What this shows"),
+        *common.warnings(run),
+        _headline(run),
+        *_beside_certificates(run, compared),
+        *_methods(run),
+        *_corruptions(run),
+        *common.cost_blocks(run, _VERDICTS),
+        *image_blocks(run, "broken"),
+        common.settings(run),
+    ]
+    return Section(
+        title, f"Attack on {counted(run.selected, 'image')} within {threat_in_words(run.job['threat'])}", blocks
+    )
+
+
+def _models(run: RunData) -> list[str]:
+    return run.manifest["fingerprint"]["attack"]["models"]
+
+
+def _measure(run: RunData) -> str:
+    return "Empirical accuracy" if run.labelled else "Kept their answer"
+
+
+def _headline(run: RunData) -> Headline:
+    shares = {
+        f"{_measure(run)}, {model}": each[model]["all"] for each in run.summary["sets"][:1] for model in _models(run)
+    }
+    shares |= {f"Clean accuracy, {model}": run.summary[f"{model}_accuracy"] for model in _models(run) if run.labelled}
+    tiles = [common.share_tile(name, common.count_of(share, run), run.selected) for name, share in shares.items()]
+    found = Counter(run.table["verdict"].to_pylist())
+    counts = {name: found[name] for name in _VERDICTS if found[name] or name != "not attacked"}
+    return Headline(tiles, counts | {"unfinished": run.summary["unfinished"]})
+
+
+def _contradictions(broken: list[dict[str, Any]]) -> list[Block]:
+    if not broken:
+        return []
+    text = (
+        f"The attack broke {counted(len(broken), 'certificate')}, confirmed on fresh votes. Chance alone explains "
+        "about alpha of the images at most; beyond that, do not rely on the certification."
+    )
+    rows = [
+        [whole(each["index"]), printable(each["name"]), each["method"], witness_phrase(each["witness"])]
+        for each in broken
+    ]
+    table = Table("Broken certificates", ["Index", "Name", "Method", "Witness"], rows, "rlll", wide=True)
+    return [Note(text, "alarm", "Broken certificates"), table]
+
+
+def _beside_certificates(run: RunData, compared: dict[str, Any]) -> list[Block]:
+    if not (total := compared.get("images")):
+        return [Note("No certification is compared with this attack. One in the job's out is, when tss attack ends.")]
+    note = (
+        f"On the {counted(total, 'image')} that both runs finished. Certified against "
+        f"{threat_in_words(compared['threat'])}; attacked within {threat_in_words(run.job['threat'])}."
+    )
+    rows = [
+        [verdict.capitalize(), whole(compared[verdict]), whole(compared[f"{verdict}_broken"])]
+        for verdict in ("certified", "refuted", "undecided")
+    ]
+    header = ["Certification's verdict", "Images", "Broken within its threat"]
+    blocks: list[Block] = [Table("Certificates under attack", header, rows, "lrr", note)]
+    if compared["certified_accuracy"] is None:
+        return blocks
+    counts = {name: round(compared[f"{name}_accuracy"] * total) for name in ("certified", "empirical")}
+    colours = {"color": [COLOURS["certified"], "#56b4e9"]}
+    trace = share_bars("accuracy", [(count, total) for count in counts.values()], marker=colours, width=0.5)
+    names = [f"{name}: {percent(count / total)}" for name, count in counts.items()]
+    layout = {"xaxis": named_axis("", names), "yaxis": share_axis("accuracy")}
+    rows = [common.share_row(name.capitalize(), count, total) for name, count in counts.items()]
+    header = ["Accuracy", "Images", "Share", "95% interval"]
+    return [
+        Chart("Certified beside empirical accuracy", [trace], layout, "Whiskers are 95% intervals."),
+        *blocks,
+        Table("Certified and empirical accuracy", header, rows, "lrrr", note, wide=True),
+    ]
+
+
+def _methods(run: RunData) -> list[Block]:
+    methods = [*run.manifest["fingerprint"]["attack"]["methods"], "all"]
+    rows = [
+        [
+            threat_in_words(each["threat"]) + (" (beyond the threat)" if number else ""),
+            model,
+            *(percent(each[model][method]) for method in methods),
+            interval_in_words(common.count_of(each[model]["all"], run), run.selected),
+        ]
+        for number, each in enumerate(run.summary["sets"])
+        for model in _models(run)
+    ]
+    header = ["Attacked set", "Model", *methods[:-1], "All methods", "95% interval"]
+    note = f"Shares are of all {run.selected:,} selected images. {INTERVALS}"
+    align = "ll".ljust(len(header), "r")
+    return [Table(f"{_measure(run)} by method", header, rows, align, note, wide=True)] if rows else []
+
+
+def _corruptions(run: RunData) -> list[Block]:
+    figures, models = run.summary["corruptions"], _models(run)
+    if not figures:
+        return []
+    rows = [
+        [printable(each["name"]), str(each["severity"]), *(percent(each[model]) for model in models)]
+        for each in figures
+    ]
+    rows.append(["Mean", ABSENT, *(percent(fmean(each[model] for each in figures)) for model in models)])
+    header = ["Corruption", "Severity", *map(str.capitalize, models)]
+    note = "An abstention counts as wrong."
+    return [Table("Accuracy under corruptions", header, rows, "l".ljust(len(header), "r"), note, wide=True)]

@@ -1,0 +1,93 @@
+"""What a report is made of. All strings here are plain text; each output escapes them in its own way."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+COLOURS = {  # from Okabe and Ito's palette, which colour-blind readers can tell apart
+    "certified": "#0072b2",
+    "held": "#0072b2",
+    "refuted": "#d55e00",
+    "broken": "#d55e00",
+    "undecided": "#e6b000",
+    "not attacked": "#8a94a0",
+    "error": "#4b3a52",
+    "unfinished": "#d5dae0",
+}
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    tone: Literal["plain", "guarantee", "warning", "alarm"] = "plain"
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Tile:
+    label: str
+    value: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Headline:
+    tiles: list[Tile]
+    counts: dict[str, int] = field(default_factory=dict)  # by verdict, drawn as one bar
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    align: str  # l or r for each column
+    note: str = ""
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Chart:
+    """The one exception: `traces` and `layout` are Plotly's, with their labels already escaped."""
+
+    title: str
+    traces: list[dict[str, Any]]
+    layout: dict[str, Any]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Pair:
+    index: int
+    name: str
+    caption: str
+    witness: str
+    picture: str  # these two are data: addresses
+    witness_picture: str
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    pairs: list[Pair]
+    note: str
+
+
+@dataclass(frozen=True)
+class Images:
+    """Every row of a run. The browser pages, sorts and filters them."""
+
+    columns: list[dict[str, Any]]
+    win_rates: dict[str, Any] | None
+    example: int  # the index of the image that is chosen at first
+    title: str = "Images"
+
+
+Block = Note | Headline | Table | Chart | Gallery | Images
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    about: str
+    blocks: list[Block]

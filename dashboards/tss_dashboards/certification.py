@@ -1,0 +1,136 @@
+"""The report on a certification."""
+
+from collections import Counter, defaultdict
+
+from tss_dashboards import common
+from tss_dashboards.blocks import Block, Chart, Headline, Note, Section, Table, Tile
+from tss_dashboards.charts import bars, named_axis, share_axis
+from tss_dashboards.images import image_blocks
+from tss_dashboards.phrases import (
+    INTERVALS,
+    counted,
+    guarantee,
+    interval_in_words,
+    is_exact,
+    is_smoothed,
+    noise_phrase,
+    percent,
+    whole,
+)
+from tss_dashboards.radii import radius_blocks
+from tss_dashboards.runs import RunData
+from tss_dashboards.wording import threat_in_words
+
+VERDICTS = ("certified", "refuted", "undecided", "error")
+_MOST_BARS = 20
+
+
+def section(title: str, run: RunData) -> Section:
+    blocks = [
+        Note(guarantee(run.job, run.labelled), "guarantee", "Guarantee"),
+        *common.warnings(run),
+        _headline(run),
+        Note(_small_print(run)),
+        *radius_blocks(run),
+        _shares(run),
+        *_classes(run),
+        *common.cost_blocks(run, VERDICTS),
+        *image_blocks(run, "refuted"),
+        common.settings(run),
+    ]
+    about = f"Certification of {counted(run.selected, 'image')} against {threat_in_words(run.job['threat'])}"
+    return Section(title, about, blocks)
+
+
+def certified_count(run: RunData) -> int:
+    """Where some images have labels, one without cannot count towards accuracy."""
+    return common.count_of(run.summary["certified_accuracy" if run.labelled else "certified_share"], run)
+
+
+def _counts(run: RunData) -> dict[str, int]:
+    return {name: run.summary["errors" if name == "error" else name] for name in (*VERDICTS, "unfinished")}
+
+
+def _clean_counts(run: RunData) -> dict[str, int]:
+    models = ("smoothed", "plain") if is_smoothed(run.job) else ("plain",)
+    return {model: common.count_of(run.summary[f"{model}_accuracy"], run) for model in models if run.labelled}
+
+
+def _headline(run: RunData) -> Headline:
+    name = "Certified accuracy" if run.labelled else "Certified as their predicted class"
+    tiles = [common.share_tile(name, certified_count(run), run.selected)]
+    tiles += [
+        common.share_tile(f"Clean accuracy, {model}", count, run.selected)
+        for model, count in _clean_counts(run).items()
+    ]
+    mean = run.summary["mean_samples"]
+    tiles.append(
+        Tile("Median votes an image", whole(run.summary["median_samples"]), f"mean {whole(mean)}" if mean else "")
+    )
+    return Headline(tiles, _counts(run))
+
+
+def _small_print(run: RunData) -> str:
+    job, sentences = run.job, []
+    if is_smoothed(job):
+        sentences.append(
+            f"The smoothed classifier gives the model's most likely answer under noise ({noise_phrase(job['noise'])}); "
+            "the plain model is not certified."
+        )
+    if run.labelled and certified_count(run) < run.summary["certified"]:
+        sentences.append("An image without a label is certified as its predicted class, and adds nothing to accuracy.")
+    if not is_exact(job):
+        expected = run.selected * job["alpha"]
+        sentences.append(f"The expected number of false certificates in this run is at most {expected:g}.")
+    sentences.append("A refuted image has a witness at which another class wins; an undecided one has neither proof.")
+    return " ".join(sentences)
+
+
+def _shares(run: RunData) -> Table:
+    counts = {name.capitalize(): count for name, count in _counts(run).items()}
+    counts |= {f"Right on the clean image, {model}": count for model, count in _clean_counts(run).items()}
+    rows = [common.share_row(name, count, run.selected) for name, count in counts.items()]
+    note = f"Shares are of all {run.selected:,} selected images. {INTERVALS}"
+    return Table("Verdicts", ["Outcome", "Images", "Share", "95% interval"], rows, "lrrr", note, wide=True)
+
+
+def _classes(run: RunData) -> list[Block]:
+    key = "label" if run.labelled else "target"
+    tallies: dict[int | None, Counter[str]] = defaultdict(Counter)
+    for number, verdict in zip(run.table[key].to_pylist(), run.table["verdict"].to_pylist(), strict=True):
+        tallies[number][verdict] += 1
+    known = sorted(number for number in tallies if number is not None)
+    if not known:
+        return []
+    classes = [(run.class_name(number), tallies[number]) for number in known]
+    rows = [
+        [
+            name,
+            *(whole(tally[verdict]) for verdict in VERDICTS),
+            percent(tally["certified"] / tally.total()),
+            interval_in_words(tally["certified"], tally.total()),
+        ]
+        for name, tally in classes + ([("no class", tallies[None])] if None in tallies else [])
+    ]
+    header = ["Class", *map(str.capitalize, VERDICTS), "Share", "95% interval"]
+    note = (
+        f"By {'label' if run.labelled else 'predicted class'}. The share is of the class's images that are certified."
+    )
+    if run.summary["unfinished"]:
+        note += " Unfinished images are left out here, because their classes are not stored."
+    named = bool(run.manifest.get("class_names"))  # names need the page's whole width
+    return [_class_chart(classes), Table("Results by class", header, rows, "lrrrrrr", note, wide=named)]
+
+
+def _class_chart(classes: list[tuple[str, Counter[str]]]) -> Chart:
+    note = ""
+    if len(classes) > _MOST_BARS:
+        note = f"The {_MOST_BARS} least certified of {len(classes):,} classes."
+        classes = sorted(classes, key=lambda each: each[1]["certified"] / each[1].total())[:_MOST_BARS]
+    traces = [
+        bars(verdict, shares)
+        for verdict in VERDICTS
+        if any(shares := [tally[verdict] / tally.total() for _, tally in classes])
+    ]
+    axes = {"xaxis": named_axis("class", [name for name, _ in classes]), "yaxis": share_axis("share of the class")}
+    return Chart("Verdicts by class", traces, {"barmode": "stack", "showlegend": True, **axes}, note)

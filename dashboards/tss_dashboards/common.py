@@ -1,0 +1,124 @@
+"""Blocks that more than one kind of run shows."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tss_dashboards.blocks import Block, Chart, Note, Table, Tile
+from tss_dashboards.charts import axis, bars
+from tss_dashboards.phrases import counted, file_name, interval_in_words, is_exact, noise_phrase, percent, whole
+from tss_dashboards.runs import RunData
+from tss_dashboards.wording import duration, printable, threat_in_words
+
+_BINS = 24
+_SHOWN_VERSIONS = ("tss-ray", "torch", "ray", "python")
+
+
+def count_of(share: float, run: RunData) -> int:
+    """A summary's shares are of all selected images."""
+    return round(share * run.selected)
+
+
+def share_tile(label: str, count: int, total: int) -> Tile:
+    return Tile(
+        label, percent(count / total), f"{count:,} of {total:,}\n95% interval {interval_in_words(count, total)}"
+    )
+
+
+def share_row(label: str, count: int, total: int) -> list[str]:
+    return [label, whole(count), percent(count / total), interval_in_words(count, total)]
+
+
+def unfinished_notes(run: RunData, unit: str, consequence: str) -> list[Block]:
+    if not (unfinished := run.summary["unfinished"]):
+        return []
+    state = {"running": "still running, or was killed", "stopped": "stopped"}.get(run.manifest["state"], "not complete")
+    text = f"This run is {state}: {unfinished:,} of {counted(run.selected, unit)} unfinished. {consequence}"
+    return [Note(text, "warning", "Unfinished")]
+
+
+def warnings(run: RunData) -> list[Block]:
+    notes = unfinished_notes(run, "image", "They count against every accuracy.")
+    if errors := run.summary["errors"]:
+        reasons = run.table.select(["verdict", "reason"]).filter(pc.field("verdict") == "error")["reason"]
+        reason, times = Counter(reasons.to_pylist()).most_common(1)[0]
+        text = f"{errors:,} of {counted(run.selected, 'image')} ended in error. They count against every accuracy."
+        notes.append(Note(f"{text} The reason for {times:,} of them: {printable(reason or '')}", "warning", "Errors"))
+    pilot = (run.manifest.get("pilot") or {}).get("warnings", [])
+    return notes + [Note(printable(warning), "warning", "Pilot") for warning in pilot]
+
+
+def cost_blocks(run: RunData, verdicts: tuple[str, ...]) -> list[Block]:
+    table = run.table.select(["verdict", "samples", "seconds"]).drop_null()
+    if not len(table):
+        return []
+    verdict, votes, seconds = (column.to_numpy() for column in table.columns)
+    groups = {name: chosen for name in verdicts if (chosen := verdict == name).any()}
+    rows = [
+        [name.capitalize(), *(whole(figure(votes[chosen])) for figure in (np.median, np.mean, np.max, np.sum))]
+        + [f"{figure(seconds[chosen]):,.2f}" for figure in (np.median, np.mean)]
+        for name, chosen in (groups | {"all": np.full(len(table), True)}).items()
+    ]
+    header = ["Verdict", "Median votes", "Mean", "Most", "Total", "Median seconds", "Mean"]
+    note = "Per image. Votes count every forward pass, and seconds are one worker's."
+    if run.manifest["state"] != "running" and run.summary["seconds"]:
+        note += f" The run took {duration(run.summary['seconds'])}."
+    return [_votes_chart(votes, groups), Table("Votes and time", header, rows, "lrrrrrr", note)]
+
+
+def _votes_chart(votes: np.ndarray, groups: dict[str, np.ndarray]) -> Chart:
+    logs = np.log10(np.maximum(votes, 1))
+    edges = np.linspace(logs.min() - 0.16, logs.max() + 0.16, _BINS + 1)
+    bins = {
+        "x": ((edges[1:] + edges[:-1]) / 2).tolist(),
+        "hovertext": [
+            f"{10**low:,.0f} to {10**high:,.0f} votes" for low, high in np.column_stack([edges[:-1], edges[1:]])
+        ],
+        "hoverinfo": "y+text+name",
+    }
+    traces = [bars(name, np.histogram(logs[chosen], edges)[0].tolist(), **bins) for name, chosen in groups.items()]
+    span = edges[-1] - edges[0]
+    leading = (1,) if span > 2 else (1, 2, 5) if span > 0.8 else (1, 2, 3, 5, 7)
+    ticks = [digit * 10**power for power in range(10) for digit in leading]
+    scale = axis("votes an image (log scale)", tickvals=np.log10(ticks).tolist(), ticktext=list(map(whole, ticks)))
+    counts = axis("images", dtick=1 if np.histogram(logs, edges)[0].max() <= 6 else None)
+    layout = {"barmode": "stack", "bargap": 0.08, "showlegend": True, "xaxis": scale, "yaxis": counts}
+    return Chart("Votes spent", traces, layout)
+
+
+def settings(run: RunData) -> Table:
+    job, versions = run.job, run.manifest.get("versions", {})
+    model = ", ".join(file_name(job["model"][key]) for key in ("source", "weights") if key in job["model"])
+    rows = [
+        ["Model", model],
+        ["Model digest", str(run.manifest["fingerprint"]["model"])],
+        ["Data", _data_in_words(job["data"]) + _selection_in_words(run)],
+        ["Threat", threat_in_words(job["threat"])],
+    ]
+    if run.kind == "tune":
+        rows.append(["Validation data", _data_in_words(run.manifest["validation"]["data"])])
+    else:
+        rows.append(["Noise", noise_phrase(job.get("noise", {}))])
+    if run.kind == "attack":
+        effort = run.manifest["fingerprint"]["attack"]
+        rows.append(["Attack", ", ".join(f"{key} {effort[key]}" for key in ("starts", "steps", "votes"))])
+    else:
+        rows.append(["Method", job["method"] + (" (exact)" if is_exact(job) else "")])
+    keys = ("alpha", "seed", "max_samples", "anchors", "steps", "precision")
+    rows.append(["Options", ", ".join(f"{key} {job[key]}" for key in keys if key in job)])
+    rows.append(["Versions", ", ".join(f"{name} {versions[name]}" for name in _SHOWN_VERSIONS if versions.get(name))])
+    return Table("Settings", ["Setting", "Value"], [[name, printable(text)] for name, text in rows], "ll", wide=True)
+
+
+def _data_in_words(data: dict[str, Any]) -> str:
+    name = file_name(data["source"])
+    return f"{name}, {data['split']} split" if name == data["source"] else name  # only named sets have splits
+
+
+def _selection_in_words(run: RunData) -> str:
+    if run.kind == "tune":  # a study selects trials
+        return ""
+    start, step = (run.manifest["selection"][key] for key in ("start", "step"))
+    return f"; {counted(run.selected, 'image')} from index {start:,} in steps of {step:,}"

@@ -1,0 +1,117 @@
+"""A run's single images: their table, their win rates and the gallery of witnesses."""
+
+import base64
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tss_dashboards.blocks import Block, Gallery, Images, Pair
+from tss_dashboards.phrases import AXES, rounded_down, witness_phrase
+from tss_dashboards.runs import RunData
+from tss_dashboards.wording import printable
+
+GALLERY_SIZE = 24
+_PLACES = 2**16 - 1  # a win rate's angle or factor is kept to one part in this many of the range
+_PICTURE_TYPES = {b"\x89PN": "png", b"\xff\xd8\xff": "jpeg"}
+_TITLES = {
+    "index": "Index",
+    "name": "Name",
+    "label": "Label",
+    "target": "Class",
+    "prediction": "Prediction",
+    "verdict": "Verdict",
+    "plain_verdict": "Plain model",
+    "radius": "Radius",
+    "witness": "Witness",
+    "samples": "Votes",
+    "seconds": "Seconds",
+    "reason": "Reason",
+}
+
+
+def image_blocks(run: RunData, failure: str) -> list[Block]:
+    """`failure` is the verdict of images that have a witness."""
+    if not len(run.table):
+        return []
+    failures = _failures(run, failure)
+    example = run.table["index"][failures[0] if len(failures) else 0].as_py()
+    return [*_gallery(run, failure, failures), Images(_columns(run), _win_rates(run), example)]
+
+
+def _failures(run: RunData, failure: str) -> np.ndarray:
+    """Their places in the table, with those that were right when clean first: they say most about the threat."""
+    places = np.flatnonzero(pc.equal(run.table["verdict"], failure).to_numpy())
+    right = pc.equal(run.table["prediction"], run.table["target"]).fill_null(False).to_numpy()
+    return places[np.argsort(~right[places], kind="stable")]
+
+
+def _columns(run: RunData) -> list[dict[str, Any]]:
+    """A column of `words` holds each distinct text once, and its values point into them."""
+    table, columns = run.table, []
+    numbers: dict[str, Callable[[Any], float]] = {
+        "index": int,
+        "samples": int,
+        "radius": rounded_down,
+        "seconds": lambda seconds: round(seconds, 2),
+    }
+    phrases: dict[str, Callable[[Any], str]] = {"witness": witness_phrase}
+    phrases |= dict.fromkeys(("label", "target", "prediction"), run.class_name)
+    for key, title in _TITLES.items():
+        if key not in table.column_names or table[key].null_count == len(table) or (key == "target" and run.labelled):
+            continue
+        column: dict[str, Any] = {"key": key, "title": title}
+        if key in numbers:
+            column["values"] = [None if each is None else numbers[key](each) for each in table[key].to_pylist()]
+        else:
+            distinct = table[key].unique().drop_null()
+            column["values"] = pc.index_in(table[key], distinct).to_pylist()
+            column["words"] = list(map(phrases.get(key, _text), distinct.to_pylist()))
+        columns.append(column)
+    return columns
+
+
+def _text(text: str) -> str:
+    return text if text.isprintable() else printable(text)
+
+
+def _win_rates(run: RunData) -> dict[str, Any] | None:
+    """All rows' bins end to end, as compressed arrays that the page unpacks once it has been drawn."""
+    if "win_rates" not in run.table.column_names or not len(bins := pc.list_flatten(run.table["win_rates"])):
+        return None
+    at, wins, votes = (pc.struct_field(bins, name).to_numpy() for name in ("at", "wins", "votes"))
+    low, step = float(at.min()), float(np.ptp(at)) / _PLACES or 1.0
+    lengths = pc.list_value_length(run.table["win_rates"]).fill_null(0).to_numpy()
+    arrays = {"lengths": lengths, "places": np.rint((at - low) / step), "losses": votes - wins, "votes": votes}
+    key = "rotation" if "rotation" in run.job["threat"] else "scaling"
+    packed = {name: _packed(array) for name, array in arrays.items()}
+    return {"axis": AXES[key], "range": run.job["threat"].get(key), "low": low, "step": step, "arrays": packed}
+
+
+def _packed(whole_numbers: np.ndarray) -> dict[str, Any]:
+    width = np.min_scalar_type(int(whole_numbers.max())).itemsize
+    content = zlib.compress(whole_numbers.astype(f"<u{width}").tobytes(), level=3)
+    return {"width": width, "content": base64.b64encode(content).decode()}
+
+
+def _gallery(run: RunData, failure: str, places: np.ndarray) -> list[Block]:
+    pairs = []
+    for place in places[:GALLERY_SIZE]:
+        row = run.table.slice(place, 1).to_pylist()[0]
+        clean, attacked = _address(row["picture"]), _address(row["witness_picture"])
+        if clean and attacked:
+            caption = f"{'label' if row['label'] is not None else 'class'} {run.class_name(row['target'])}"
+            caption += f"; {printable(row['reason'])}" if row["reason"] else ""
+            witness = witness_phrase(row["witness"])
+            pairs.append(Pair(row["index"], printable(row["name"]), caption, witness, clean, attacked))
+    note = "Left, the image; right, the same image at its witness, a change under which another class wins."
+    if len(pairs) < len(places):
+        note += f" These are {len(pairs)} of {len(places):,}; the table of images lists every witness."
+    return [Gallery(f"{failure.capitalize()} images and their witnesses", pairs, note)] if pairs else []
+
+
+def _address(picture: bytes | None) -> str | None:
+    kind = picture and _PICTURE_TYPES.get(picture[:3])
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}" if picture and kind else None

@@ -1,0 +1,109 @@
+"""Sections as one HTML file that holds all that it needs."""
+
+import base64
+import hashlib
+import json
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from tss_dashboards.blocks import COLOURS, Block, Chart, Images, Section, Table
+from tss_dashboards.markup import MARKUPS
+from tss_dashboards.phrases import percent
+
+_SCRIPTS = ("charts.js", "export.js", "images.js", "page.js")
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("tss_dashboards", "assets"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals |= {"colours": COLOURS, "percent": percent}
+
+
+@dataclass(frozen=True)
+class Content:
+    """The part of a page that depends on the runs."""
+
+    title: str
+    body: str  # HTML
+    data: dict[str, Any]  # by block id, what the scripts draw
+
+
+def content(sections: list[Section]) -> Content:
+    data: dict[str, Any] = {}
+    parts = []
+    for section in sections:
+        placed = dict(zip(_ids(section), section.blocks, strict=True))
+        data |= {name: drawn for name, block in placed.items() if (drawn := _data(block, section.title))}
+        parts.append({"id": _id(section.title), "section": section, "blocks": placed})
+    title = ", ".join(section.title for section in sections)
+    return Content(title, _TEMPLATES.get_template("body.html").render(parts=parts), data)
+
+
+def page(shown: Content, version: str | None = None) -> str:
+    """With a version, the page asks the server that sent it for later ones."""
+    scripts = _scripts()
+    policy = (
+        f"default-src 'none'; script-src {' '.join(scripts)}; style-src 'unsafe-inline'; img-src data: blob:; "
+        f"connect-src {'self' if version else 'none'!r}; base-uri 'none'; form-action 'none'"
+    )
+    markups = {ending: markup.for_page() for ending, markup in MARKUPS.items()}
+    data = as_json({"blocks": shown.data, "markups": markups, "version": version})
+    return _TEMPLATES.get_template("page.html").render(
+        shown=shown, policy=policy, style=_asset("page.css"), data=data, scripts=scripts.values()
+    )
+
+
+def as_json(data: Any) -> str:
+    """Without a `<`, so that no name can close the script element that holds it."""
+    return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+
+
+def _id(*names: object) -> str:
+    return "b" + hashlib.sha256(ascii(names).encode()).hexdigest()[:12]
+
+
+def _ids(section: Section) -> list[str]:
+    """A block keeps its id while others come and go, so that a page that follows a run can keep it in place."""
+    seen: Counter[tuple[str, str]] = Counter()
+    ids = []
+    for block in section.blocks:
+        name = type(block).__name__, block.title
+        seen[name] += 1
+        ids.append(_id(section.title, name, seen[name]))
+    return ids
+
+
+def _data(block: Block, run: str) -> dict[str, Any] | None:
+    if isinstance(block, Chart):
+        return {"traces": block.traces, "layout": block.layout}
+    if isinstance(block, Table):
+        return {"frames": _frames(block, run)}
+    if isinstance(block, Images):
+        align = "".join("l" if "words" in column else "r" for column in block.columns)
+        empty = Table(block.title, [column["title"] for column in block.columns], [], align)
+        rows = {"columns": block.columns, "winRates": block.win_rates, "example": block.example}
+        return rows | {"frames": _frames(empty, run)}
+    return None
+
+
+def _frames(table: Table, run: str) -> dict[str, tuple[str, str]]:
+    return {ending: markup.frame(table, run) for ending, markup in MARKUPS.items()}
+
+
+def _asset(name: str) -> str:
+    return (resources.files("tss_dashboards") / "assets" / name).read_text(encoding="utf-8")
+
+
+@cache
+def _scripts() -> dict[str, str]:
+    """By the hashes with which the page's policy lets them, and no other script, run."""
+    sources = get_plotlyjs(), "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
+    return {f"'sha256-{base64.b64encode(hashlib.sha256(each.encode()).digest()).decode()}'": each for each in sources}

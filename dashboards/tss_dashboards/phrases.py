@@ -1,0 +1,109 @@
+"""Figures and settings as a report writes them."""
+
+import json
+import re
+from decimal import ROUND_DOWN, Context
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from tss_dashboards.wording import printable, threat_in_words
+
+ABSENT = "–"
+INTERVALS = "Intervals are 95% Clopper–Pearson, and treat the images as a random sample."
+AXES = {
+    "rotation": "rotation (degrees)",
+    "scaling": "scaling factor",
+    "translation": "translation (pixels)",
+    "blur": "blur (squared kernel radius)",
+    "l2": "ℓ₂ norm",
+}
+
+_FOUR_DIGITS_DOWN = Context(prec=4, rounding=ROUND_DOWN)
+_FOLDERS = re.compile(r"^(/|[A-Za-z]:\\|\w+://)(.*[/\\])?(?=.)")
+
+
+def percent(share: float | None) -> str:
+    """Only all is 100% and only none is 0%, so a share close to either gets more digits."""
+    if share is None:
+        return ABSENT
+    digits = next((n for n in range(1, 8) if share in (0, 1) or 0 < round(100 * share, n) < 100), 8)
+    return f"{share:.{digits}%}"
+
+
+def interval(count: int, total: int) -> tuple[float, float]:
+    low = special.betaincinv(count, total - count + 1, 0.025) if count else 0.0
+    high = special.betaincinv(count + 1, total - count, 0.975) if count < total else 1.0
+    return float(low), float(high)
+
+
+def interval_in_words(count: int, total: int) -> str:
+    return " to ".join(map(percent, interval(count, total)))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def whole(number: float | None) -> str:
+    return ABSENT if number is None else f"{number:,.0f}"
+
+
+def rounded_down(radius: float) -> float:
+    """A radius that is shown must itself be certified."""
+    return float(_FOUR_DIGITS_DOWN.create_decimal(repr(radius)))
+
+
+def file_name(source: str) -> str:
+    return printable(_FOLDERS.sub("", source))
+
+
+def noise_scale(setting: Any) -> float:
+    return setting["scale"] if isinstance(setting, dict) else setting
+
+
+def noise_family(setting: Any) -> str:
+    return setting["distribution"].replace("_", " ") if isinstance(setting, dict) else "gaussian"
+
+
+def noise_phrase(noise: dict[str, Any]) -> str:
+    parts = [
+        f"{key} σ = {noise_scale(each):.4g}"
+        if noise_family(each) == "gaussian"
+        else f"{key} {noise_family(each)} with scale {noise_scale(each):.4g}"
+        for key, each in noise.items()
+    ]
+    return ", ".join(parts) or "none"
+
+
+def witness_phrase(witness: str) -> str:
+    parts = []
+    for key, value in json.loads(witness).items():
+        if key == "l2":
+            parts.append(f"ℓ₂ change of norm {np.linalg.norm(np.ravel(value)):.4g}")
+        elif key == "translation":
+            parts.append(f"shift (dy, dx) = ({value[0]:g}, {value[1]:g})")
+        elif key != "padding":
+            parts.append(f"{key} {value:.4g}{'°' if key == 'rotation' else ''}")
+    return ", ".join(parts)
+
+
+def is_smoothed(job: dict[str, Any]) -> bool:
+    return job["threat"].get("padding", "wrap") == "wrap"
+
+
+def is_exact(job: dict[str, Any]) -> bool:
+    """Under `max_samples` it depends on each image's size, which is not stored; the bound of alpha holds either way."""
+    only_shifts = job["threat"].keys() - {"padding"} == job.get("noise", {}).keys() == {"translation"}
+    return not is_smoothed(job) or (only_shifts and job["method"] == "auto" and not job.get("max_samples"))
+
+
+def guarantee(job: dict[str, Any], labelled: bool) -> str:
+    classifier = "the smoothed classifier" if is_smoothed(job) else "the model itself, without noise,"
+    answer = "the image's label" if labelled else "one and the same class"
+    claim = f"{classifier} gives {answer} under every change within {threat_in_words(job['threat'])}"
+    if is_exact(job):
+        return f"For each image marked certified, {claim}; every shift was checked, so there is no failure probability."
+    risk = f"an image for which this is untrue gets that mark with probability at most α = {job['alpha']:g}"
+    return f"For each image marked certified, {claim}; {risk}."

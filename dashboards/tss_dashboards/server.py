@@ -1,0 +1,100 @@
+"""Serving a page on loopback while its runs go on."""
+
+import contextlib
+import re
+import socketserver
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from urllib.parse import urlsplit
+
+from tss_dashboards.blocks import Note, Section
+from tss_dashboards.page import Content, as_json, content, page
+from tss_dashboards.report import sections
+from tss_dashboards.runs import RunData
+from tss_dashboards.wording import printable
+
+HOST = "127.0.0.1"
+# Another name that leads here is a foreign site's. Any port will do, because a tunnel may change it.
+_OWN_NAME = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_REST_FACTOR = 3  # reading a large run must not take the cores from the job that writes it
+
+
+@dataclass(frozen=True)
+class Reading:
+    runs: list[RunData]
+    notices: list[str]  # about runs that cannot be shown yet
+
+
+class ReportServer(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+
+    def __init__(self, read: Callable[[], Reading], port: int) -> None:
+        super().__init__((HOST, port), _Handler)
+        self._read, self._lock = read, threading.Lock()
+        self._next_look = 0.0
+        self._seen: object = None
+        self._latest = "", content([])
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.server_address[1]}/"
+
+    def latest(self) -> tuple[str, Content]:
+        """A version, which changes when the runs do, and what to show."""
+        with self._lock:
+            if (started := time.monotonic()) >= self._next_look:
+                reading = self._read()
+                seen = reading.notices, [(run.out, run.manifest, run.summary, len(run.table)) for run in reading.runs]
+                if seen != self._seen:
+                    self._latest, self._seen = (uuid.uuid4().hex, _content(reading)), seen
+                self._next_look = started + (1 + _REST_FACTOR) * (time.monotonic() - started)
+            return self._latest
+
+
+def _content(reading: Reading) -> Content:
+    waiting = Section("Waiting", "", [Note(printable(notice), "warning") for notice in reading.notices])
+    return content(([waiting] if reading.notices else []) + sections(reading.runs))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: ReportServer
+    timeout = 60
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):  # the reader closed the tab
+            super().handle()
+
+    def do_GET(self) -> None:
+        address = urlsplit(self.path)
+        if not _OWN_NAME.fullmatch(self.headers.get("Host", "")):
+            self._send(HTTPStatus.FORBIDDEN, "text/plain", f"Open {self.server.url}\n")
+        elif address.path == "/":
+            version, shown = self.server.latest()
+            self._send(HTTPStatus.OK, "text/html", page(shown, version))
+        elif address.path == "/data.json":
+            version, shown = self.server.latest()
+            news = {"title": shown.title, "body": shown.body, "blocks": shown.data}
+            known = address.query == f"after={version}"
+            self._send(HTTPStatus.OK, "application/json", as_json({"version": version} | ({} if known else news)))
+        else:
+            self._send(HTTPStatus.NOT_FOUND, "text/plain", "Not found\n")
+
+    def _send(self, status: HTTPStatus, kind: str, text: str) -> None:
+        body = text.encode()
+        self.send_response(status)
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("Cross-Origin-Resource-Policy", "same-origin")
+        self.send_header("Content-Security-Policy", "frame-ancestors 'none'")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: object) -> None:
+        """A line for every poll would bury the address."""

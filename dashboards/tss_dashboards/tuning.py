@@ -1,0 +1,115 @@
+"""The report on a search for the best noise."""
+
+from typing import Any
+
+from tss_dashboards import common
+from tss_dashboards.blocks import COLOURS, Block, Chart, Headline, Note, Section, Table, Tile
+from tss_dashboards.charts import Plotly, axis, label, share_axis
+from tss_dashboards.phrases import counted, noise_family, noise_phrase, noise_scale, percent, whole
+from tss_dashboards.runs import RunData
+from tss_dashboards.wording import printable, threat_in_words
+
+Trial = dict[str, Any]
+
+_MEASURES = {"clean_accuracy": "#009e73", "certified_accuracy": COLOURS["certified"]}
+_MEANING = (
+    "Trials are scored on validation images, and the winner is the best of them, so its score there is optimistic; "
+    "the figure to quote is that of the winner's own certification, on the job's images with fresh noise."
+)
+
+
+def section(title: str, run: RunData) -> Section:
+    blocks = [
+        Note(_MEANING, "guarantee", "What this shows"),
+        *_warnings(run),
+        _headline(run),
+        *_charts(run.summary["trials"]),
+        *_trials(run),
+        common.settings(run),
+    ]
+    size = f"{counted(run.selected, 'trial')} on {counted(run.summary['images'], 'validation image')}"
+    return Section(title, f"Search for the noise against {threat_in_words(run.job['threat'])}: {size}", blocks)
+
+
+def winning_noise(run: RunData) -> str:
+    winner = run.summary["winner"]
+    return noise_phrase(winner["noise"]) if winner else "none yet" if run.summary["unfinished"] else "none"
+
+
+def _warnings(run: RunData) -> list[Block]:
+    notes = common.unfinished_notes(run, "trial", "There is no winner until all have ended.")
+    if failed := run.summary["failed"]:
+        notes.append(Note(f"{counted(failed, 'trial')} failed; the table of trials says why.", "warning", "Errors"))
+    if caveat := run.manifest["validation"]["caveat"]:
+        notes.append(Note(printable(f"{caveat[0].upper()}{caveat[1:]}."), "warning", "Caution"))
+    return notes
+
+
+def _headline(run: RunData) -> Headline:
+    summary = run.summary
+    winner, test, saved = summary["winner"], summary["test"], summary["votes_saved_estimate"]
+    tiles = [Tile("Winning noise", winning_noise(run), f"trial {winner['trial']}" if winner else "")]
+    if winner:
+        tiles.append(common.share_tile("Certified, validation images", winner["certified"], winner["images"]))
+    if test and test["certified_accuracy"] is not None:
+        count = round(test["certified_accuracy"] * test["images"])
+        tiles.append(common.share_tile("Certified accuracy, winner's run", count, test["images"]))
+    saving = f"early stopping saved an estimated {saved:,}" if saved else ""
+    return Headline([*tiles, Tile("Votes in the search", whole(summary["votes"]), saving)])
+
+
+def _charts(trials: list[Trial]) -> list[Block]:
+    scored = [trial for trial in trials if trial["images"]]
+    if not scored:
+        return []
+    keys = list(dict.fromkeys(key for trial in trials for key in trial["noise"]))
+    varied = [key for key in keys if len({str(trial["noise"].get(key)) for trial in trials}) > 1] or keys[:1]
+    return [_chart(key, [trial for trial in scored if key in trial["noise"]], len(varied) == 1) for key in varied]
+
+
+def _chart(key: str, trials: list[Trial], alone: bool) -> Chart:
+    trials = sorted(trials, key=lambda trial: noise_scale(trial["noise"][key]))
+    scales = [noise_scale(trial["noise"][key]) for trial in trials]
+    # A line would mislead where neighbours differ in more than this scale.
+    joined = alone and len({noise_family(trial["noise"][key]) for trial in trials}) == 1
+    traces = [
+        _points(key, chosen, measure, finished, joined)
+        for measure in _MEASURES
+        for finished in (True, False)
+        if (chosen := [trial for trial in trials if (trial["state"] == "finished") == finished])
+    ]
+    spread = "log" if scales and scales[-1] >= 20 * scales[0] else "linear"
+    layout = {"xaxis": axis(f"scale of {key} noise", type=spread), "yaxis": share_axis("validation accuracy")}
+    note = "A hollow mark is a trial that has not seen every image; its share is of those that it has seen."
+    return Chart(f"Certified and clean accuracy against {key} noise", traces, layout | {"showlegend": True}, note)
+
+
+def _points(key: str, trials: list[Trial], measure: str, finished: bool, joined: bool) -> Plotly:
+    shape, size = ("circle", 8) if measure == "certified_accuracy" else ("square", 12)
+    return {
+        "name": measure.removesuffix("_accuracy") + ("" if finished else ", in part"),
+        "x": [noise_scale(trial["noise"][key]) for trial in trials],
+        "y": [trial[measure] for trial in trials],
+        "hovertext": [label(f"trial {each['trial']}: {noise_phrase(each['noise'])}") for each in trials],
+        "mode": "lines+markers" if finished and joined else "markers",
+        "marker": {"color": _MEASURES[measure], "symbol": shape + ("" if finished else "-open"), "size": size},
+        "cliponaxis": False,
+    }
+
+
+def _trials(run: RunData) -> list[Block]:
+    rows = [
+        [
+            str(trial["trial"]),
+            noise_phrase(trial["noise"]),
+            whole(trial["images"]),
+            *(percent(trial[key] if trial["images"] else None) for key in ("certified_accuracy", "clean_accuracy")),
+            whole(trial["votes"]),
+            "winner" if trial == run.summary["winner"] else trial["state"].replace("_", " "),
+            printable(trial["reason"] or ""),
+        ]
+        for trial in run.summary["trials"]
+    ]
+    header = ["Trial", "Noise", "Images", "Certified", "Clean", "Votes", "State", "Reason"]
+    note = "Shares are of the validation images that a trial has seen. Clean accuracy is the smoothed classifier's."
+    return [Table("Trials", header, rows, "rlrrrrll", note, wide=True)] if rows else []

@@ -1,0 +1,115 @@
+import io
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from tss_ray.runs.store import Store
+
+TESTS = Path(__file__).parents[1]
+QUIET_CHROMIUM = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+class Stored:
+    """Writes runs through the product's own store, without a model."""
+
+    hostile = '</script><img src=x onerror="alert(1)"><b>&amp; |a_b| $x$ \\ 100% [1]*'
+
+    def __init__(self, root):
+        self.root = root
+
+    def copy(self, kind, name):
+        source = {"certify": "runs/format-1", "attack": "attacks/format-1", "tune": "tuning/study-format-1"}[kind]
+        return Path(shutil.copytree(TESTS / source, self.root / name))
+
+    def certification(self, name, rows, selected=None, job=None, **changes):
+        manifest = json.loads((TESTS / "runs/format-1/run.json").read_text())
+        selected = selected or len(rows)
+        manifest |= {"selection": {"start": 0, "stop": selected, "step": 1}, "pilot": None, "class_names": None}
+        manifest |= {"state": "finished" if len(rows) == selected else "running", **changes}
+        manifest["job"] |= job or {}
+        with Store.locked(self.root / name, "certify") as store:
+            store.write_manifest(manifest)
+        self.add(self.root / name, rows)
+        return self.root / name
+
+    def add(self, out, rows, kind="certify"):
+        with Store.locked(out, kind) as store:
+            store.add(rows)
+            store.flush()
+
+    def edit(self, out, **changes):
+        manifest = json.loads((out / "run.json").read_text()) | changes
+        with Store.locked(out, manifest["kind"]) as store:
+            store.write_manifest(manifest)
+
+    def row(self, index, verdict="certified", **changes):
+        label = index % 3
+        row = {"index": index, "name": f"img{index}.png", "label": label, "verdict": verdict}
+        if verdict == "error":
+            return row | {"reason": "cannot be read"} | changes
+        row |= {"prediction": label, "plain_prediction": label, "target": label, "samples": 100 + index, "seconds": 0.5}
+        row["radius"] = 10.0 if verdict == "certified" else 2.5
+        row["win_rates"] = [{"at": -8.0, "wins": 300, "votes": 300}, {"at": 7.5, "wins": index % 100, "votes": 100}]
+        if verdict == "refuted":
+            row |= {"witness": '{"rotation":7.5}', "reason": "class 2 beats it at the witness"}
+            row |= {"picture": _picture("PNG"), "witness_picture": _picture("JPEG")}
+        return row | changes
+
+
+def _picture(kind):
+    file = io.BytesIO()
+    Image.new("L", (8, 8), 128).save(file, kind)
+    return file.getvalue()
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return Stored(tmp_path)
+
+
+@pytest.fixture(scope="module")  # Playwright holds the thread's event loop, which other modules' tests need
+def browser():
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("the report's tests need chromium on PATH")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET_CHROMIUM)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file or an address. The test fails on any complaint of the page, or a request for anything else."""
+    context, faults = browser.new_context(viewport={"width": 1200, "height": 800}), []
+    context.set_default_timeout(60_000)
+
+    def open_page(place):
+        address = place.as_uri() if isinstance(place, Path) else place
+        own = (address, "data:", "blob:")
+        page = context.new_page()
+        page.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+        page.goto(address)
+        page.wait_for_selector("body[data-drawn]", state="attached")
+        return page
+
+    yield open_page
+    context.close()
+    assert faults == []

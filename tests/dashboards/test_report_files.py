@@ -1,0 +1,149 @@
+"""What a report says, and where it goes."""
+
+import json
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tss_dashboards import phrases
+from tss_dashboards.blocks import Table
+from tss_dashboards.markup import MARKUPS
+from tss_dashboards.radii import radius_chart
+from tss_dashboards.runs import RunData
+from tss_ray import InputError, load
+from tss_ray.cli.report import write_or_serve, write_report
+from tss_ray.stats.confidence import rate_interval
+
+SHIFTS = {"translation": 3, "padding": "wrap"}
+
+
+def markdown(*outs):
+    return write_report(list(map(str, outs)), outs[0].parent / "tables.md").read_text(encoding="utf-8")
+
+
+def cells(text):
+    """Each table row's texts, as a Markdown reader shows them."""
+    rows = []
+    for token in MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(text):
+        if token.type == "tr_open":
+            rows.append([])
+        elif token.type == "inline" and token.level > 1:
+            assert {child.type for child in token.children} <= {"text"}
+            rows[-1].append("".join(child.content for child in token.children))
+    return rows
+
+
+def test_errors_and_unfinished_images_count_against_accuracy(stored):
+    rows = [stored.row(0), stored.row(1), stored.row(2, "refuted"), stored.row(3, "error")]
+    found = cells(markdown(stored.certification("run", rows, selected=8)))
+    assert ["Certified", "2", "25.0%", "3.2% to 65.1%"] in found
+    assert ["Unfinished", "4", "50.0%", "15.7% to 84.3%"] in found
+    assert ["0", "1", "0", "0", "1", "50.0%", "1.3% to 98.7%"] in found  # class 0: one certified, one error
+    assert [row[:3] for row in found if row[0] in ("2", "4") and len(row) == 4] == [
+        ["2", "3", "37.5%"],
+        ["4", "2", "25.0%"],
+    ]
+
+
+def test_a_run_without_labels_claims_no_accuracy(stored):
+    text = markdown(stored.certification("run", [stored.row(0, label=None)], labelled=False))
+    assert "one and the same class" in text and "Certified share" in text and "accuracy" not in text.lower()
+
+
+@pytest.mark.parametrize(
+    ("changes", "exact", "about"),
+    [
+        ({}, True, "smoothed classifier"),
+        ({"method": "paper"}, False, "smoothed classifier"),
+        ({"max_samples": 500}, False, "smoothed classifier"),
+        ({"noise": {"translation": 2, "pixel": 0.1}}, False, "smoothed classifier"),
+        ({"threat": SHIFTS | {"blur": [0, 4]}, "noise": {"translation": 2, "blur": 1}}, False, "smoothed classifier"),
+        ({"threat": SHIFTS | {"padding": "black"}, "noise": {}, "max_samples": 500}, True, "model itself"),
+    ],
+)
+def test_the_guarantee_is_without_risk_only_where_every_shift_was_checked(changes, exact, about):
+    job = {"threat": SHIFTS, "noise": {"translation": 2}, "method": "auto", "alpha": 0.01} | changes
+    sentence = phrases.guarantee(job, labelled=True)
+    assert about in sentence
+    assert ("no failure probability" in sentence, "at most α = 0.01" in sentence) == (exact, not exact)
+
+
+def test_rounding_never_overstates():
+    assert [phrases.percent(share) for share in (1, 49_999 / 50_000, 0.5, 0)] == ["100.0%", "99.998%", "50.0%", "0.0%"]
+    assert [phrases.rounded_down(radius) for radius in (29.99999, 0.3, 70.0)] == [29.99, 0.3, 70]
+    for count, total in ((0, 7), (3, 7), (7, 7), (490, 500)):
+        assert phrases.interval(count, total) == pytest.approx(rate_interval(count, total), abs=1e-7)
+
+
+def test_a_thinned_radius_curve_is_exact_at_its_points(stored):
+    run = load(stored.certification("run", [stored.row(n, radius=n % 700 / 70) for n in range(900)], selected=1000))
+    (curve,) = radius_chart({"": RunData("run", run.manifest, run.table, run.summary, 1000)}, "rotation").traces
+    assert len(curve["x"]) <= 400 and curve["line"] == {"shape": "vh"}
+    assert curve["y"][::19] == [run.certified_accuracy(radius) for radius in curve["x"][::19]]
+
+
+def test_an_l2_witness_is_given_by_its_norm():
+    witness = json.dumps({"rotation": -3.5, "l2": [[[0.3, 0], [0, 0.4]]]})
+    assert phrases.witness_phrase(witness) == "rotation -3.5°, ℓ₂ change of norm 0.5"
+
+
+def test_names_survive_markdown_and_latex(stored):
+    name = stored.hostile + " `c` ~~d~~ \\|"
+    text = markdown(stored.certification("run", [stored.row(0)], class_names=[name + "\n"]))
+    assert f"{name}\\n (0)" in [row[0] for row in cells(text)]
+    row = MARKUPS["tex"].row([r"[a]\input{b}", "5% & $#_^~", "±3° σ <--"])
+    assert row == (
+        r"{[}a{]}\textbackslash{}input\{b\} & 5\% \& \$\#\_\textasciicircum{}\textasciitilde{} & "
+        r"$\pm$3$^\circ$ $\sigma$ \textless{}-{}-{} \\" + "\n"
+    )
+    assert "longtable" in MARKUPS["tex"].frame(Table("t", ["a"], [["b"]] * 100, "l"), "run")[0]
+
+
+def test_a_broken_certificate_comes_first(stored):
+    out = stored.copy("attack", "attack")
+    broken = {"index": 0, "name": "a.png", "radius": None, "method": "pgd", "witness": '{"brightness":0.25}'}
+    stored.edit(out, certification=load(out).manifest["certification"] | {"contradictions": [broken]})
+    text = markdown(out)
+    assert "The attack broke 1 certificate" in text
+    assert cells(text)[1] == ["0", "a.png", "pgd", "brightness 0.25"]
+
+
+def test_runs_are_found_once_and_named_apart_without_their_paths(stored, tmp_path):
+    first, second = stored.copy("certify", "a/run"), stored.copy("certify", "b/run")
+    study = stored.copy("tune", "b/run/tune")
+    stored.edit(study, winner={"trial": 1, "job": "winner.yaml", "out": "winner-1"})
+    stored.copy("certify", "b/run/tune/winner-1")
+    text = markdown(first, second, study, first)
+    titles = [line.split(". ")[0].removeprefix("Report: ") for line in text.splitlines() if line.startswith("Report:")]
+    assert titles == ["Side by side", "a/run", "b/run", "run/tune", "run/tune/winner-1"]
+    assert tmp_path.name not in text.replace("\\", "") and "/srv/example" not in text
+
+
+def test_the_page_goes_beside_the_run_unless_that_cannot_be_written(stored, tmp_path, monkeypatch):
+    out = stored.copy("certify", "run")
+    monkeypatch.chdir(tmp_path)
+    assert write_report(["run"], None) == out / "report.html"
+    assert write_report(["run/"], Path("new/page.HTML")).read_text(encoding="utf-8").startswith("<!doctype html>")
+    monkeypatch.setattr("os.access", lambda *_: False)  # permissions do not stop root
+    assert write_report(["run"], None) == tmp_path / "report.html"
+
+
+@pytest.mark.parametrize(
+    ("outs", "output", "watch", "port", "message"),
+    [
+        (["run", "absent"], None, False, 0, "absent is not a run"),
+        (["run"], "run/run.json", False, 0, "end it in .html, .md or .tex"),
+        (["run"], "run/run.json/page.md", False, 0, "cannot write"),
+        (["run"], "page.html", True, 0, "--watch serves the page"),
+        (["run"], None, False, 8000, "--port belongs to --watch"),
+        (["damaged"], None, False, 0, "run.json cannot be read"),
+        (["damaged"], None, True, 0, "run.json cannot be read"),
+    ],
+)
+def test_mistakes_are_named(stored, tmp_path, monkeypatch, outs, output, watch, port, message):
+    stored.copy("certify", "run")
+    (stored.copy("certify", "damaged") / "run.json").write_text("{")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=message):
+        write_or_serve(outs, output and Path(output), watch, port)

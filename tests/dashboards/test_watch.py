@@ -1,0 +1,105 @@
+"""`tss report --watch`, on a real socket."""
+
+import http.client
+import json
+import signal
+import subprocess
+import sys
+import threading
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from tss_ray import InputError, load
+from tss_ray.cli.report import watching
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(out):
+        servers.append(server := watching([str(out)], 0))
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        return server
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+def get(url, path, host=None):
+    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)
+    connection.request("GET", path, headers={"Host": host} if host else {})
+    answer = connection.getresponse()
+    status, text = answer.status, answer.read().decode()
+    connection.close()
+    return status, text
+
+
+def test_the_page_waits_for_a_run_then_follows_it_in_place(stored, serve, visit, tmp_path):
+    page = visit(serve(tmp_path / "run").url)
+    expect(page.locator("main")).to_contain_text("No run has begun")
+    out = stored.certification("run", [stored.row(n) for n in range(50)], selected=100)
+    expect(page.locator(".count")).to_have_text("1–20 of 50")
+    page.locator("th button[name=samples]").dblclick()
+    page.get_by_role("button", name="Next").click()
+    page.get_by_label("Filter the images").focus()
+    page.locator(".images").evaluate("block => block.scrollIntoView()")
+    before = page.locator(".images").bounding_box()["y"]
+
+    stored.add(out, [stored.row(n, "refuted") for n in range(50, 60)])  # which adds a gallery above the table
+    expect(page.locator(".count")).to_have_text("21–40 of 60")
+    assert page.locator(".gallery figure").count() == 10
+    assert page.locator(".images tbody td").first.inner_text() == "39"
+    assert page.locator(".images").bounding_box()["y"] == pytest.approx(before, abs=2)
+    expect(page.get_by_label("Filter the images")).to_be_focused()
+
+    (out / "results" / "part-000009.parquet").write_bytes(b"torn")
+    expect(page.locator("main")).to_contain_text("may be out of date")
+    expect(page.locator(".count")).to_have_text("21–40 of 60")
+
+
+def test_the_page_follows_a_search(stored, serve, visit, tmp_path):
+    out = stored.copy("tune", "job/tune")
+    finished = load(out)
+    for part in (out / "results").iterdir():
+        part.unlink()
+    stored.edit(out, state="running", winner=None)
+    page = visit(serve(tmp_path / "job").url)
+    expect(page.locator(".tile b").first).to_have_text("none yet")
+    stored.add(out, finished.table.to_pylist(), "tune")
+    expect(page.get_by_role("cell", name="winner", exact=True)).to_be_visible()
+    expect(page.locator(".chart .point").first).to_be_visible()
+
+
+def test_only_the_page_and_its_data_are_served_and_only_by_our_own_name(stored, serve):
+    server = serve(stored.copy("certify", "run"))
+    assert server.socket.getsockname()[0] == "127.0.0.1"
+    for path in ("/run.json", "/results/part-000001.parquet", "/../run/run.json", "/assets/page.js"):
+        assert get(server.url, path)[0] == 404
+    for host in ("example.test", "localhost.example.test", "127.0.0.1.example.test:80"):
+        assert [get(server.url, path, host)[0] for path in ("/", "/data.json")] == [403, 403]
+    first = json.loads(get(server.url, "/data.json", "localhost:9")[1])
+    assert "Certified accuracy" in first["body"]
+    assert json.loads(get(server.url, f"/data.json?after={first['version']}")[1]) == {"version": first["version"]}
+    with pytest.raises(InputError, match="--port: cannot listen"):
+        watching(["absent"], server.server_address[1])
+
+
+def test_the_command_serves_until_interrupted_without_torch_or_ray(stored):
+    script = (
+        "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        "sys.modules.update(torch=None, ray=None); from tss_ray.cli.main import main; main()"
+    )
+    command = [sys.executable, "-c", script, "report", str(stored.copy("certify", "run")), "--watch"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            status, text = get(process.stdout.readline().split()[1], "/")
+            assert status == 200 and "Certified accuracy" in text
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(60), process.stderr.read()) == (0, "")
+        finally:
+            process.kill()
