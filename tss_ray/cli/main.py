@@ -91,10 +91,15 @@ def report(
 def demo(out: Annotated[Path, typer.Option(help="Where the model, job and results go.")] = Path("runs/demo")) -> None:
     """Train a small network on digits and certify 100 others against ±30°. Needs no network."""
     from tss_ray.cli.certify import certify_and_report
+    from tss_ray.cli.report import write_or_serve
     from tss_ray.cli.terminal import Terminal
     from tss_ray.demo.setup import set_up
 
-    raise typer.Exit(certify_and_report(set_up(out, Terminal().note), []))
+    job = set_up(out, Terminal().note)
+    status = certify_and_report(job, [])
+    if status == 0:
+        write_or_serve([str(job.parent)], None, watch=False, port=0)
+    raise typer.Exit(status)
 
 
 @app.command()

@@ -54,6 +54,8 @@ class UserFolder:
         top = name.partition(".")[0]
         if spec is None or top in _OWN_PACKAGES or top in sys.stdlib_module_names:
             return False
+        if isinstance(spec.origin, str) and not spec.origin.startswith(str(self.folder)):
+            return False  # most of sys.modules, and much quicker than building paths
         place = self.folder.joinpath(*name.removeprefix(f"{self.entry}.").split("."))
         if spec.origin is None:  # a package without __init__.py
             return str(place) in getattr(spec.submodule_search_locations, "_path", ())
