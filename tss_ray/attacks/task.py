@@ -3,7 +3,6 @@
 import contextlib
 import time
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from tss_ray.attacks.comparison import Claims, contradiction_in_words
@@ -22,6 +21,7 @@ from tss_ray.runs.store import Store
 from tss_ray.runs.stored import Run, load
 from tss_ray.runs.task import Pilot, Task
 from tss_ray.runs.worker import one_torch_thread
+from tss_ray.storage import Place
 
 _PASSES_A_PREDICTION = 20
 _WARNINGS = 20
@@ -34,7 +34,7 @@ class Attack(Task):
 
     kind = "attack"
 
-    def folder(self, job: Job) -> Path:
+    def folder(self, job: Job) -> Place:
         return job.out / "attack"
 
     def settings(self, job: Job) -> dict[str, Any]:

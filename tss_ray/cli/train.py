@@ -1,12 +1,14 @@
 """`tss train`: train a job's model in view, then say how to use it."""
 
 import json
+import os
 from pathlib import Path
 
 from tss_ray.cli.terminal import Terminal
 from tss_ray.models import ModelSpec
 from tss_ray.runs.job import Job
 from tss_ray.runs.job_file import read_job
+from tss_ray.storage import Place
 from tss_ray.training import train, trained_model
 from tss_ray.training.loop import Progress, TrainingObserver
 
@@ -21,7 +23,7 @@ def train_and_report(job_file: Path, overrides: list[str]) -> int:
     job = read_job(job_file, overrides)
     with TrainingTerminal() as terminal:
         try:
-            path = train(job, observer=terminal)
+            path = _train(job, terminal)
         except KeyboardInterrupt:
             terminal.note("Stopped. The same command goes on from here.")
             return 1
@@ -29,7 +31,20 @@ def train_and_report(job_file: Path, overrides: list[str]) -> int:
     return 0
 
 
-def _next_step(job: Job, path: Path) -> str:
+def _train(job: Job, terminal: TrainingTerminal) -> Place:
+    """Ray is joined only where a cluster is named, as it is in a submitted job."""
+    if (
+        job.engine == "local"
+        or job.device == "cpu"
+        or (job.address or os.environ.get("RAY_ADDRESS") or "local") == "local"
+    ):
+        return train(job, observer=terminal)
+    from tss_ray.cluster.training import train_on_cluster
+
+    return train_on_cluster(job, terminal)
+
+
+def _next_step(job: Job, path: Place) -> str:
     wanted, model = trained_model(job, path), job.model
     if model.weights == str(path) or (
         model.source == str(path) and (model.trust or wanted == ModelSpec(source=str(path)))

@@ -1,8 +1,7 @@
-"""`engine: ray`: Ray Data shards the images over a pool of actors."""
+"""`engine: ray`: Ray Data spreads the images over a pool of actors, which grows and shrinks with the cluster."""
 
 import logging
 import math
-import pickle
 import threading
 import uuid
 from collections.abc import Iterator, Mapping
@@ -10,85 +9,107 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any
 
+import pyarrow as pa
 import ray
 import ray.data
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tss_ray.cluster.actor import NO_LABEL, ProcessImages
-from tss_ray.cluster.ledger import Ledger
+from tss_ray.cluster.actor import ProcessImages
+from tss_ray.cluster.capacity import actor_shares, capacity, waiting_note
+from tss_ray.cluster.ledger import BLOCKS_AN_ACTOR, Ledger
+from tss_ray.cluster.metrics import Metrics
 from tss_ray.cluster.startup import ray_session
+from tss_ray.cluster.visibility import check_nodes, check_out
 from tss_ray.errors import InputError, RunError, one_line
 from tss_ray.runs.engine import TICK, Observer, Started
+from tss_ray.runs.inputs import worker_places
 from tss_ray.runs.job import Job
 from tss_ray.runs.local import core_count
 from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import Row
+from tss_ray.storage.upload import pack
 
-_BLOCKS_A_WORKER = 128  # enough to even out hard images; each block costs about 14 ms
+_BLOCKS_A_WORKER, _MOST_BLOCKS = 128, 4096  # each costs about 14 ms
+_DEATHS_WHILE_STARTING = 8  # in a row; a node may be lost just then
 _WIND_DOWN_SECONDS = 30
 
 
 @contextmanager
-def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observer: Observer) -> Iterator[Started]:
-    job = assignment.job
+def workers_for(job: Job, command: str, pieces: int, observer: Observer) -> Iterator[tuple[int, float, bool]]:
+    """A Ray whose nodes can do the job: how many workers to ask for, their share of a GPU, and if it is private."""
     with ray_session(job.address, job.workers if (job.workers or 0) > core_count() else None) as session:
         if session.dashboard:
             token = f" (its token is in {session.token_file})" if session.token_file else ""
             observer.note(f"Ray dashboard: {session.dashboard}{token}")
-        workers, gpus = actor_shares(job, ray.cluster_resources(), len(labels))
+        workers, gpus = actor_shares(job, capacity(job, session.private), pieces)
+        workers_write = command == "train" or (command == "tune" and job.tune and job.tune.train)
+        check_nodes(worker_places(job, command), gpus)
+        check_out(job.out, gpus, None if workers_write else observer.warn)
+        if note := waiting_note(gpus):
+            observer.note(note)
+        yield workers, gpus, session.private
+
+
+@contextmanager
+def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observer: Observer) -> Iterator[Started]:
+    job, kind = assignment.job, assignment.task.kind
+    with workers_for(job, kind, len(labels), observer) as (workers, gpus, private):
+        size = block_size(len(labels), workers)
         beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         name = f"tss-ledger-{uuid.uuid4().hex}"
         ledger = ray.remote(num_cpus=0, name=name, scheduling_strategy=beside_driver)(Ledger).remote(
-            pickle.dumps(assignment)
+            pack((assignment, worker_places(job, kind))), dict(labels), size
         )
-        images = _indexes(labels, workers).map_batches(
+        # Actors that have no node yet wait, which is the autoscaler's cue. Others are added as room appears.
+        most = workers if private else min(job.workers or len(labels), len(labels))
+        images = _tickets(len(labels), size).map_batches(
             ProcessImages,
-            fn_constructor_args=(name, "cuda" if gpus else "cpu"),  # kept small, or Ray cannot promise a restart
-            batch_size=None,
-            compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=2),
+            fn_constructor_args=(name, "cuda" if gpus else "cpu"),
+            batch_size=size,  # Ray refuses GPUs without one
+            compute=ray.data.ActorPoolStrategy(
+                min_size=workers, max_size=most, max_tasks_in_flight_per_actor=BLOCKS_AN_ACTOR
+            ),
             num_cpus=0 if gpus else 1,
             num_gpus=gpus,
         )
-        images.set_name(f"{assignment.task.kind}_{job.out.name}")
+        images.set_name(f"{kind}_{job.out.name}")
         stopping: threading.Event = threading.Event()
         pulled: Future[None] = Future()
         threading.Thread(target=_pull, args=(images, stopping, pulled), name="tss-pull", daemon=True).start()
         try:
-            yield Started(workers, _ticks(ledger, pulled))
+            yield Started(workers, _ticks(ledger, pulled, len(labels), Metrics(images.name, len(labels))))
         finally:
             stopping.set()
             ledger.stop.remote()
-            wait([pulled], timeout=_WIND_DOWN_SECONDS)
+            wait([pulled], timeout=0 if waiting_note(gpus) else _WIND_DOWN_SECONDS)
             ray.kill(ledger)
 
 
-def actor_shares(job: Job, resources: Mapping[str, float], images: int) -> tuple[int, float]:
-    """How many actors, and each one's share of a GPU. More workers than GPUs share them."""
-    gpus, cpus = 0 if job.device == "cpu" else int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
-    if job.device == "cuda" and not gpus:
-        raise InputError("device: cuda, but Ray has no GPU")
-    if not (gpus or cpus):
-        raise InputError("the Ray cluster has no CPU or GPU to give; is a worker node up?")
-    workers = min(job.workers or gpus or cpus, images)
-    if not gpus:
-        return min(workers, cpus), 0
-    return workers, math.floor(1e4 / math.ceil(workers / gpus)) / 1e4  # Ray counts in ten-thousandths
+def block_size(images: int, workers: int) -> int:
+    """The dashboard's total is the blocks times their mean size so far, so a size that divides the images is best."""
+    least = math.ceil(images / min(_BLOCKS_A_WORKER * workers, _MOST_BLOCKS))
+    return next((size for size in range(least, 2 * least) if images % size == 0), least)
 
 
-def _indexes(labels: Mapping[int, int | None], workers: int) -> Any:
+def _tickets(count: int, size: int) -> Any:
     """Blocks that are already in the object store: a read task would compete with the actors for their cores."""
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    items = [{"index": index, "label": NO_LABEL if label is None else label} for index, label in labels.items()]
-    dataset = ray.data.from_items(items, override_num_blocks=min(len(items), _BLOCKS_A_WORKER * workers))
-    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-    dataset.context.execution_no_progress_timeout_s = -1  # a slow image is not a hang
+    dataset = ray.data.from_blocks(
+        [pa.table({"ticket": range(start, min(start + size, count))}) for start in range(0, count, size)]
+    )
+    context = dataset.context
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.execution_no_progress_timeout_s = -1  # a slow image is not a hang
+    context.target_max_block_size = 1  # so that outputs are not merged
+    context.max_consecutive_actor_init_deaths = _DEATHS_WHILE_STARTING
+    context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0  # a busy pool doubles, where there is room
     return dataset
 
 
 def _pull(dataset: Any, stopping: threading.Event, pulled: Future[None]) -> None:
     """Ray Data works only while someone reads its output."""
     try:
-        for _ in dataset.iter_batches(batch_size=None, prefetch_batches=0):
+        for _ in dataset.iter_internal_ref_bundles():  # not the blocks themselves, which a lost node takes with it
             if stopping.is_set():
                 break
     except BaseException as error:
@@ -97,7 +118,7 @@ def _pull(dataset: Any, stopping: threading.Event, pulled: Future[None]) -> None
         pulled.set_result(None)
 
 
-def _ticks(ledger: Any, pulled: Future[None]) -> Iterator[list[Row]]:
+def _ticks(ledger: Any, pulled: Future[None], left: int, metrics: Metrics) -> Iterator[list[Row]]:
     running = True
     while running:
         running = bool(wait([pulled], timeout=TICK).not_done)
@@ -105,8 +126,13 @@ def _ticks(ledger: Any, pulled: Future[None]) -> Iterator[list[Row]]:
             rows, failure = ray.get(ledger.drain.remote())
         except ray.exceptions.RayError as error:
             raise RunError(f"the Ray cluster was lost: {one_line(error, 200)}") from error
+        metrics.count(rows)
+        left -= len(rows)
         yield rows
         if failure:
             raise InputError(failure)
-    if stopped := pulled.exception():
+        if running and not left:  # the last tickets may be with an actor that has no node to restart on
+            wait([pulled], timeout=_WIND_DOWN_SECONDS / 3)
+            return
+    if left and (stopped := pulled.exception()):
         raise RunError(f"Ray stopped the run: {one_line(stopped, 200)}") from stopped

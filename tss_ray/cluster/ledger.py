@@ -1,17 +1,27 @@
-"""The actors' line to the driver. It imports nothing heavy, so it starts at once.
+"""The queue of images, and the actors' line to the driver. It imports nothing heavy, so it starts at once.
 
-Ray Data returns and retries whole blocks. With the ledger a row is stored as soon as it is finished, a retried block
-skips what is done, and an image that keeps killing its actor is found out.
+Ray Data hands out blocks of tickets, each good for the next image in the queue. So a row is stored as soon as it is
+finished, no image waits behind a hard one, and an image that keeps killing its actor is found out.
 """
 
-from collections import Counter
-from typing import Any
+from collections import defaultdict, deque
+from typing import Any, NamedTuple
+
+BLOCKS_AN_ACTOR = 2  # the one it works on and the next
+
+
+class Turn(NamedTuple):
+    image: int
+    label: int | None
+    deaths: list[str]  # the node of each worker that died on this image
 
 
 class Ledger:
-    def __init__(self, assignment: bytes) -> None:
-        self._assignment = assignment
-        self._attempts: Counter[int] = Counter()
+    def __init__(self, assignment: bytes, labels: dict[int, int | None], block_size: int) -> None:
+        self._assignment, self._labels, self._block_size = assignment, labels, block_size
+        self._queue = deque(labels)
+        self._held: dict[int, tuple[int, str]] = {}  # by block: the image being worked on, and where
+        self._deaths: defaultdict[int, list[str]] = defaultdict(list)
         self._finished: set[int] = set()
         self._rows: list[dict[str, Any]] = []
         self._failure: str | None = None
@@ -20,19 +30,28 @@ class Ledger:
     def assignment(self) -> bytes:
         return self._assignment
 
-    def claim(self, index: int) -> int:
-        """Which attempt at this image the caller is about to make, or 0 if it should make none."""
-        if self._stopping or index in self._finished:
-            return 0
-        self._attempts[index] += 1
-        return self._attempts[index]
+    def draw(self, block: int, node: str) -> Turn | None:
+        """Spend a ticket. A block that still holds an image is being run again, so its worker died."""
+        if block in self._held:
+            image, where = self._held.pop(block)
+            self._deaths[image].append(where)
+            self._queue.appendleft(image)
+        while self._queue and not self._stopping:
+            if (image := self._queue.popleft()) not in self._finished:
+                self._held[block] = image, node
+                return Turn(image, self._labels[image], self._deaths.get(image, []))
+        return None
 
-    def finish(self, row: dict[str, Any], next_index: int | None = None) -> int:
-        """Take a row, and claim the next image in the same round trip."""
+    def finish(self, block: int, node: str, row: dict[str, Any]) -> Turn | None:
+        """Take a row. Near the end, where busy actors may hold all the tickets left, the next image needs none."""
         if row["index"] not in self._finished:
             self._finished.add(row["index"])
             self._rows.append(row)
-        return 0 if next_index is None else self.claim(next_index)
+        if self._held.get(block) != (row["index"], node):  # from a node that was given up for lost
+            return None
+        del self._held[block]
+        near_the_end = len(self._queue) < BLOCKS_AN_ACTOR * self._block_size * len(self._held)
+        return self.draw(block, node) if near_the_end else None
 
     def drain(self) -> tuple[list[dict[str, Any]], str | None]:
         """The rows since the last call, and why a worker could not start, if one could not."""

@@ -32,6 +32,7 @@ _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False
 class Session:
     dashboard: str | None
     token_file: Path | None = None
+    private: bool = False  # started for this run alone, so no node will ever join
 
 
 @contextmanager
@@ -52,7 +53,9 @@ def _join(address: str, stack: ExitStack) -> Session:
         raise InputError(f"address: {address} is not a head's own address; give HOST:6379, or auto on a cluster's node")
     stack.callback(ray.shutdown)
     try:
-        return Session(_url(ray.init(address=address, **_QUIET).dashboard_url))
+        # Ray's core would open every job's log with a false alarm about Ray Data's own constructor arguments.
+        with _environment({"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}):
+            return Session(_url(ray.init(address=address, **_QUIET).dashboard_url))
     except Exception as error:
         raise InputError(f"address: cannot join the Ray cluster at {address}: {one_line(error, 200)}") from error
 
@@ -75,7 +78,7 @@ def _start(cpus: int | None, stack: ExitStack) -> Session:
     real_home = {"env_vars": {"HOME": str(Path.home())}}
     with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
         context = ray.init(address="local", num_cpus=cpus, dashboard_host="127.0.0.1", runtime_env=real_home, **_QUIET)
-    return Session(_url(context.dashboard_url), token_file)
+    return Session(_url(context.dashboard_url), token_file, private=True)
 
 
 def _token_file(home: Path) -> Path | None:

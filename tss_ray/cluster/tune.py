@@ -5,7 +5,6 @@ starts from the study's stored rows. So a kill loses nothing, and the nodes need
 """
 
 import logging
-import pickle
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,17 +16,18 @@ from ray import tune as ray_tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from tss_ray.cluster.engine import actor_shares, ray_engine
-from tss_ray.cluster.startup import _environment, ray_session
+from tss_ray.cluster.engine import ray_engine, workers_for
+from tss_ray.cluster.startup import _environment
 from tss_ray.cluster.tune_halving import Halving
 from tss_ray.cluster.tune_trial import NoiseTrial
 from tss_ray.errors import InputError, RunError, one_line
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.job import Job
-from tss_ray.runs.local import core_count, local_devices, local_engine
+from tss_ray.runs.local import local_devices, local_engine
 from tss_ray.runs.stored import Run
 from tss_ray.runs.task import Cancelled
 from tss_ray.runs.worker import one_torch_thread
+from tss_ray.storage.upload import pack
 from tss_ray.tuning.sitting import run_study
 from tss_ray.tuning.study import Study
 
@@ -53,13 +53,9 @@ def tune(job: Job, observer: Observer) -> Run:
 
 @contextmanager
 def _on_ray(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
-    job = study.work.job
-    with ray_session(job.address, job.workers if (job.workers or 0) > core_count() else None) as session:
-        if session.dashboard:
-            token = f" (its token is in {session.token_file})" if session.token_file else ""
-            study.observer.note(f"Ray dashboard: {session.dashboard}{token}")
+    with workers_for(study.work.job, "tune", study.left, study.observer) as (workers, gpus, _):
         try:
-            _fit(study, stopping)
+            _fit(study, workers, gpus, stopping)
         except (ray.exceptions.RayError, ray_tune.TuneError) as error:
             if isinstance(cause := error.__cause__ or error.__context__, InputError):  # Tune wraps our own
                 raise cause from None
@@ -67,9 +63,8 @@ def _on_ray(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
         yield  # the winner is certified on the same Ray
 
 
-def _fit(study: Study, stopping: Callable[[], bool]) -> None:
-    workers, gpus = actor_shares(study.work.job, ray.cluster_resources(), study.left)
-    trainable = ray_tune.with_parameters(NoiseTrial, work=pickle.dumps(study.work), device="cuda" if gpus else "cpu")
+def _fit(study: Study, workers: int, gpus: float, stopping: Callable[[], bool]) -> None:
+    trainable = ray_tune.with_parameters(NoiseTrial, work=pack(study.work), device="cuda" if gpus else "cpu")
     searcher = _Proposals(study, workers)
     pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(workers)}
     with tempfile.TemporaryDirectory(prefix="tss-tune-") as scratch, _environment(_SWITCHES | pending), _silence():

@@ -1,6 +1,5 @@
 """The Ray Tune actor. It certifies directly: Ray Data inside a trial would wait for the cores that trials hold."""
 
-import pickle
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
@@ -10,6 +9,7 @@ from ray import tune
 
 from tss_ray.runs.rows import Row
 from tss_ray.runs.task import Cancelled
+from tss_ray.storage.upload import unpack
 
 _HEARTBEAT_SECONDS = 1.0
 
@@ -24,7 +24,7 @@ class NoiseTrial(tune.Trainable):
     _next: Future[Row] | None
 
     def setup(self, config: dict[str, Any], work: bytes = b"", device: str = "cpu") -> None:
-        self._work, self._device = pickle.loads(work), device
+        self._work, self._device = unpack(work), device
         self._thread = ThreadPoolExecutor(1, "tss-trial", initializer=torch.set_num_threads, initargs=(1,))
         self._begin(config)
 

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from tss_ray.data import DataSpec
 from tss_ray.models import ModelSpec
 from tss_ray.models.architectures import ARCHITECTURES
-from tss_ray.spec import Number, Spec, Whole, resolve_path, suggest
+from tss_ray.spec import Location, Number, Spec, Whole, resolve_path, suggest
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.threat import Threat
 
@@ -17,7 +17,7 @@ from tss_ray.threats.threat import Threat
 class TrainSpec(Spec):
     architecture: str | None = Field(None, min_length=1)  # to train from scratch
     model: ModelSpec | None = None  # to fine-tune
-    output: Path | None = None
+    output: Location | None = None
 
     data: DataSpec | None = None
     holdout: Whole = Field(0, ge=0)

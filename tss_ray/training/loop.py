@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.train_section import TrainSpec
+from tss_ray.storage import Place
 from tss_ray.training.batches import Batches
 from tss_ray.training.learner import Diverged, Learner, learning_rate
 from tss_ray.training.storage import STATE, load_state, save_state
@@ -37,7 +37,7 @@ class TrainingObserver(Observer):
 
 class Loop:
     def __init__(
-        self, learner: Learner, batches: Batches, settings: TrainSpec, folder: Path, fingerprint: dict[str, Any]
+        self, learner: Learner, batches: Batches, settings: TrainSpec, folder: Place, fingerprint: dict[str, Any]
     ) -> None:
         self._learner, self._batches, self._settings = learner, batches, settings
         self._folder, self._fingerprint = folder, fingerprint

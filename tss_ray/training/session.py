@@ -19,6 +19,7 @@ from tss_ray.runs.engine import Observer
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.job import Job
 from tss_ray.runs.train_section import TrainSpec
+from tss_ray.storage import Place, as_place, local_copy
 from tss_ray.training import storage
 from tss_ray.training.augmentation import Augmentation
 from tss_ray.training.batches import Batches
@@ -34,19 +35,19 @@ _NOT_IN_FINGERPRINT = {"architecture", "model", "output", "data", "allow_overlap
 def train(
     job: Job,
     *,
-    folder: Path | None = None,
-    output: Path | None = None,
+    folder: Place | None = None,
+    output: Place | None = None,
     observer: Observer | None = None,
     checkpoint: Callable[[], None] = lambda: None,
     device: str | None = None,
-) -> Path:
+) -> Place:
     """Train as `job.train` says, or finish doing so, and return the model file.
 
     `checkpoint` is called between steps. If it raises, or on Ctrl-C or SIGTERM, the state is saved in `folder` first.
     """
     job, observer = job.resolved(Path.cwd()), observer or Observer()
     settings = _settings(job)
-    folder, output = folder or job.out / "train", output or _output(job, settings)
+    folder, output = folder or job.out / "train", output or output_of(job)
     starting_spec(job, settings)  # before the data, which may be a download
     images = TrainingImages.open(settings, job.data, observer)
     start, augmentation = open_start(job, settings, images), Augmentation(job, settings)
@@ -95,9 +96,9 @@ def training_data(job: Job) -> DataSpec:
     return _settings(job).data_beside(job.data)
 
 
-def trained_model(job: Job, path: Path) -> ModelSpec:
+def trained_model(job: Job, path: Place) -> ModelSpec:
     """A `model:` section for the file that `train(job)` returned, which trusts no more code than the job does."""
-    card, start = read_card(path), starting_spec(job, _settings(job))
+    card, start = read_card(local_copy(path)), starting_spec(job, _settings(job))
     if card is None or not card.blueprint.runs_code:
         return ModelSpec(source=str(path))
     if start.origin.kind == "python":
@@ -109,10 +110,10 @@ def _settings(job: Job) -> TrainSpec:
     return job.train or TrainSpec.parse({})
 
 
-def _output(job: Job, settings: TrainSpec) -> Path:
-    if settings.output:
-        return settings.output
-    return Path(job.model.source) if names_trained_file(job.model) else job.out / "model.safetensors"
+def output_of(job: Job) -> Place:
+    if job.train and job.train.output:
+        return job.train.output
+    return as_place(job.model.source) if names_trained_file(job.model) else job.out / "model.safetensors"
 
 
 def _fingerprint(settings: TrainSpec, start: Start, augmentation: Augmentation, data: str) -> dict[str, Any]:
@@ -143,7 +144,7 @@ def _check_storable(start: Start, card: ModelCard, observer: Observer) -> None:
 
 
 def _warn_of_seen_holdout(start: ModelSpec, card: ModelCard, observer: Observer) -> None:
-    path = Path(start.weights or start.source)
-    earlier = read_card(path) if card.holdout and path.suffix == ".safetensors" else None
+    path = as_place(start.weights or start.source)
+    earlier = read_card(local_copy(path)) if card.holdout and path.suffix == ".safetensors" else None
     if earlier and earlier.source_length == card.source_length and earlier.holdout < card.holdout:
         observer.warn(f"train.holdout: {path} held out only {earlier.holdout:,} images, so it may have seen the rest")

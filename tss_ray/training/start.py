@@ -12,8 +12,10 @@ from tss_ray.models.load import as_loaded, load_network, with_settings
 from tss_ray.models.network import Network
 from tss_ray.models.rebuilding import rebuild, with_new_head
 from tss_ray.models.seeding import fixed_seeds
+from tss_ray.runs.fetching import fetched
 from tss_ray.runs.job import Job
 from tss_ray.runs.train_section import TrainSpec
+from tss_ray.storage import as_place
 from tss_ray.training.images import TrainingImages
 
 _PREPROCESSING = ("mean", "std", "input_size", "channels")
@@ -40,14 +42,14 @@ def _describes_result(job: Job, settings: TrainSpec) -> bool:
 
 def starting_spec(job: Job, settings: TrainSpec) -> ModelSpec:
     if settings.architecture is None and settings.model is None:
-        if names_trained_file(job.model) and settings.output in (None, Path(job.model.source)):
+        if names_trained_file(job.model) and settings.output in (None, as_place(job.model.source)):
             raise InputError(
                 f"train: say what to train: train.architecture (such as {', '.join(ARCHITECTURES)}) from scratch, "
                 "or train.model to fine-tune"
             )
         if job.model.weights == str(settings.output):
             return job.model.model_copy(update={"weights": None})
-        if job.model.weights and not Path(job.model.weights).exists():
+        if job.model.weights and not as_place(job.model.weights).exists():
             raise InputError(f"model.weights: {job.model.weights} does not exist; to write it, name it in train.output")
         return job.model
     spec = settings.model or ModelSpec(source=str(settings.architecture))
@@ -84,6 +86,7 @@ def _network(spec: ModelSpec, settings: TrainSpec, images: TrainingImages, class
         channels = spec.channels or max(map(len, images.examples(InputForm(size=(8, 8)))))
         return with_settings(untrained(spec.source, channels, classes), spec)
     try:
+        spec = fetched(spec)
         network = load_network(spec, pretrained=not settings.architecture, seed=settings.seed)
     except InputError as error:
         if settings.architecture:

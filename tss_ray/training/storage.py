@@ -5,16 +5,14 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 
 from tss_ray.errors import InputError, one_line
-from tss_ray.files import PARTIAL, write_whole
 from tss_ray.models import read_card
+from tss_ray.storage import Place, S3Path, claimed, local_copy, write_whole
 
 FORMAT = 1
 STATE = "state.pt"
@@ -22,35 +20,29 @@ _DIGESTS = {"model": "the starting model changed", "data": "the training images 
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / ".lock")
-    with _writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"another training is using {folder}; wait for it, or choose another out") from None
-    try:
-        for leftover in folder.glob(f".*{PARTIAL}"):
-            leftover.unlink()
+def locked(folder: Place) -> Iterator[None]:
+    with ExitStack() as stack:
+        with _writing(folder):
+            stack.enter_context(
+                claimed(folder, f"another training is using {folder}; wait for it, or choose another out")
+            )
         yield
-    finally:
-        lock.release()
 
 
-def save_state(folder: Path, fingerprint: dict[str, Any], state: dict[str, Any]) -> None:
+def save_state(folder: Place, fingerprint: dict[str, Any], state: dict[str, Any]) -> None:
     content = io.BytesIO()
     torch.save({"format": FORMAT, "fingerprint": fingerprint, **state}, content)
     with _writing(folder):
         write_whole(folder / STATE, content.getvalue())
 
 
-def load_state(folder: Path, fingerprint: dict[str, Any]) -> dict[str, Any] | None:
+def load_state(folder: Place, fingerprint: dict[str, Any]) -> dict[str, Any] | None:
     path = folder / STATE
     if not path.exists():
         return None
+    content = io.BytesIO(path.read_bytes()) if isinstance(path, S3Path) else path
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        state = torch.load(content, map_location="cpu", weights_only=True)
         version = state["format"]
     except Exception as error:
         raise InputError(f"{path} is damaged ({one_line(error, 120)}); delete it to start again") from error
@@ -64,12 +56,13 @@ def load_state(folder: Path, fingerprint: dict[str, Any]) -> dict[str, Any] | No
     return state
 
 
-def is_finished(output: Path, fingerprint: dict[str, Any]) -> bool:
+def is_finished(output: Place, fingerprint: dict[str, Any]) -> bool:
     """Whether `output` is this training's model. Anything else there is refused, never overwritten."""
-    if not os.path.lexists(output):
+    if not (output.exists() if isinstance(output, S3Path) else os.path.lexists(output)):
         return False
+    file = local_copy(output)
     try:
-        card = read_card(output)
+        card = read_card(file)
     except InputError:
         card = None
     changes = _changes(card.training, fingerprint) if card else ["this training did not write it"]
@@ -81,17 +74,22 @@ def is_finished(output: Path, fingerprint: dict[str, Any]) -> bool:
     return True
 
 
-def check_writable(output: Path) -> None:
+def check_writable(output: Place) -> None:
     """Now, rather than after hours of training."""
     with _writing(output.parent):
         output.parent.mkdir(parents=True, exist_ok=True)
-        trial = _scratch(output)
-        trial.touch()
+        trial = output.with_name(f".{uuid.uuid4().hex}.trial")
+        trial.write_bytes(b"")
         trial.unlink()
 
 
-def write_model(output: Path, content: bytes, fingerprint: dict[str, Any]) -> None:
-    whole = _scratch(output)
+def write_model(output: Place, content: bytes, fingerprint: dict[str, Any]) -> None:
+    if isinstance(output, S3Path):
+        if not is_finished(output, fingerprint):
+            with _writing(output.parent):
+                write_whole(output, content)
+        return
+    whole = output.with_name(f".{uuid.uuid4().hex}.model")
     with _writing(output.parent):
         try:
             write_whole(whole, content)
@@ -102,10 +100,6 @@ def write_model(output: Path, content: bytes, fingerprint: dict[str, Any]) -> No
                     whole.replace(output)  # a disk without hard links
         finally:
             whole.unlink(missing_ok=True)
-
-
-def _scratch(output: Path) -> Path:
-    return output.with_name(f".{uuid.uuid4().hex}.model")
 
 
 def _changes(stored: Any, wanted: Any, name: str = "") -> list[str]:
@@ -119,11 +113,12 @@ def _changes(stored: Any, wanted: Any, name: str = "") -> list[str]:
 
 
 @contextmanager
-def _writing(folder: Path) -> Iterator[None]:
+def _writing(folder: Place) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         cause = "a file is in the way" if isinstance(error, FileExistsError | NotADirectoryError) else error.strerror
         raise InputError(
-            f"cannot write to {folder}: {cause}. Once that is mended, the same command goes on from its last save"
+            f"cannot write to {folder}: {cause or error}. "
+            "Once that is mended, the same command goes on from its last save"
         ) from None

@@ -1,30 +1,29 @@
 """Everything in a study's folder that is not a stored run's own: the winner's job, and where trials keep models."""
 
-from pathlib import Path
-
 import yaml
 
 from tss_ray.errors import InputError
-from tss_ray.files import write_whole
 from tss_ray.runs.job import Job
 from tss_ray.runs.stored import MANIFEST, Run, load, part_files
+from tss_ray.storage import Place, write_whole
+from tss_ray.storage.upload import as_given
 
 WINNER_JOB = "winner.yaml"
 
 
-def study_folder(job: Job) -> Path:
+def study_folder(job: Job) -> Place:
     return job.out / "tune"
 
 
-def training_folder(job: Job, trial: int) -> Path:
+def training_folder(job: Job, trial: int) -> Place:
     return study_folder(job) / f"trial-{trial}"
 
 
-def model_file(job: Job, trial: int) -> Path:
+def model_file(job: Job, trial: int) -> Place:
     return training_folder(job, trial) / "model.safetensors"
 
 
-def winner_folder(job: Job, trial: int) -> Path:
+def winner_folder(job: Job, trial: int) -> Place:
     """Named for the trial, because a later sitting with more trials may find another winner."""
     return study_folder(job) / f"winner-{trial}"
 
@@ -40,7 +39,7 @@ def stored_study(job: Job) -> Run | None:
 
 def write_winner(job: Job, winner: Job) -> None:
     heading = "# The winner of `tss tune`, which writes this file afresh each time. Copy it before changing it.\n"
-    settings = winner.as_json()
+    settings = as_given(winner.as_json())
     first = {key: settings[key] for key in ("model", "data", "threat", "noise")}
     path = study_folder(job) / WINNER_JOB
     try:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tss_ray.errors import InputError
@@ -13,6 +12,7 @@ from tss_ray.runs.engine import Observer
 from tss_ray.runs.job import Job
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.tune_section import TuneSpec
+from tss_ray.storage import as_place, local_copy
 from tss_ray.training import holdout_indexes, training_data
 from tss_ray.training.images import TrainingImages
 from tss_ray.training.start import open_start, starting_spec
@@ -82,8 +82,8 @@ def _refuse_training_images(validation: Validation, images: TrainingImages) -> N
 
 def _card(model: ModelSpec) -> ModelCard | None:
     path = model.weights or (model.source if model.origin.kind == "file" else None)
-    with contextlib.suppress(InputError):
-        return read_card(Path(path)) if path else None
+    with contextlib.suppress(InputError, FileNotFoundError):
+        return read_card(local_copy(as_place(path))) if path else None
     return None
 
 

@@ -12,6 +12,7 @@ from tss_ray.models import load_model
 from tss_ray.runs.certification import Certification
 from tss_ray.runs.driver import drive
 from tss_ray.runs.engine import Engine, Observer
+from tss_ray.runs.fetching import fetched
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.job import Job
 from tss_ray.runs.resume import _changes
@@ -19,6 +20,7 @@ from tss_ray.runs.rows import Row
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import FORMAT, Run, load
 from tss_ray.runs.tune_rows import best
+from tss_ray.storage.upload import as_given
 from tss_ray.tuning import folder
 from tss_ray.tuning.preparation import Prepared, prepare_study
 from tss_ray.tuning.space import Space, noise_in_words
@@ -91,7 +93,7 @@ def _winning_job(job: Job, trial: Row) -> Job:
     winner = job_at(job, trial)
     if job.tune and job.tune.train:
         winner = with_trained_model(winner, trial["trial"])
-    if load_model(winner.model).digest != trial["model"]:
+    if load_model(fetched(winner.model)).digest != trial["model"]:
         raise InputError(f"{winner.model.source} is no longer the model that won the search; choose another out")
     return winner.model_copy(update={"tune": None, "out": folder.winner_folder(job, trial["trial"])})
 
@@ -108,10 +110,10 @@ def _manifest(job: Job, prepared: Prepared) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "kind": "tune",
-        "job": job.as_json(),
+        "job": as_given(job.as_json()),
         "fingerprint": prepared.fingerprint,
         "validation": {
-            "data": validation.data.model_dump(mode="json", exclude_none=True),
+            "data": as_given(validation.data.model_dump(mode="json", exclude_none=True)),
             "indexes": validation.indexes,
             "caveat": prepared.caveat,
         },

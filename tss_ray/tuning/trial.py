@@ -15,6 +15,7 @@ from tss_ray.errors import InputError, one_line
 from tss_ray.models import LoadedModel, load_model
 from tss_ray.models.classifier import Classifier
 from tss_ray.runs.certification import Certification
+from tss_ray.runs.fetching import fetched
 from tss_ray.runs.job import Job
 from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import ERROR, Row
@@ -69,7 +70,7 @@ class Trials:
     @cached_property
     def _fixed_model(self) -> LoadedModel:
         """Loaded once a process."""
-        return load_model(self.job.model)
+        return load_model(fetched(self.job.model))
 
     def _voting(self, job: Job) -> Job:
         """A search compares verdicts, so it spends nothing on radii."""
@@ -97,7 +98,7 @@ class Trials:
             if not trial["images"]:
                 train_for(job, trial["trial"], device, checkpoint)
             job = with_trained_model(job, trial["trial"])
-        model = self._fixed_model if self.model_digest else load_model(job.model)
+        model = self._fixed_model if self.model_digest else load_model(fetched(job.model))
         source, form = self.validation.source, self.validation.form
         digest = self.model_digest or trial["model"] or model.digest  # a resumed trial must not change its model
         return Worker(Assignment(Certification(), self._voting(job), source, form, digest), device, model)

@@ -1,0 +1,54 @@
+"""What a cluster runs for `tss submit`: the checks that only it can make, then the command on the uploaded job."""
+
+import json
+import sys
+from pathlib import Path
+
+from tss_dashboards.wording import printable
+from tss_ray.cli.main import main
+from tss_ray.errors import InputError
+from tss_ray.runs.inputs import inputs
+from tss_ray.runs.job_file import read_job
+from tss_ray.storage import Place, S3Path
+from tss_ray.storage.s3 import endpoint
+from tss_ray.storage.upload import JOB_FILE, NOTES
+from tss_ray.training.session import output_of
+
+
+def check(upload: Path, command: str) -> None:
+    job, notes = read_job(upload / JOB_FILE), json.loads((upload / NOTES).read_bytes())
+    outputs = {"out": job.out} | ({"train.output": output_of(job)} if command == "train" else {})
+    places = [*outputs.values(), *(each.place for each in inputs(job, command))]
+    if notes["names_endpoint"] and not endpoint() and any(isinstance(place, S3Path) for place in places):
+        raise InputError("AWS_ENDPOINT_URL is set where you submitted, but not on the cluster; set it on every node")
+    for setting, path in notes["too_large"].items():
+        if not Path(path).exists():
+            raise InputError(
+                f"{setting}: {path} is too large to upload, and is not on the cluster; "
+                "put it on S3 or in a folder that all nodes share"
+            )
+    for setting, place in outputs.items():
+        if setting == "out" or place.parent != job.out:
+            _check_lasting(setting, place, upload)
+
+
+def _check_lasting(setting: str, place: Place, upload: Path) -> None:
+    """A folder of the user's own machine would be made anew on the head, where nobody looks for it."""
+    if isinstance(place, S3Path):
+        return
+    advice = "give s3://BUCKET/PREFIX, or a path in a folder that the cluster shares"
+    if place.resolve().is_relative_to(upload.resolve().parents[2]):  # Ray's folder for this session
+        raise InputError(f"{setting}: {place} is in Ray's temporary folder, and would be lost with it; {advice}")
+    home = place.parents[1] if place.parent.name == "runs" else place.parent
+    if not home.is_dir():
+        raise InputError(f"{setting}: the cluster has no folder {home}; {advice}")
+
+
+if __name__ == "__main__":
+    try:
+        check(Path.cwd(), sys.argv[1])
+    except InputError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    sys.argv.append(JOB_FILE)
+    main()

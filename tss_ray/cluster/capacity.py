@@ -1,0 +1,47 @@
+"""How many workers a job asks of a cluster whose nodes come and go."""
+
+import math
+from collections.abc import Mapping
+
+import ray
+from ray._private.state import state
+
+from tss_ray.errors import InputError
+from tss_ray.runs.job import Job
+
+_UNBOUNDED = 10**6  # Ray gives a node group without a limit as the largest integer
+
+
+def capacity(job: Job, private: bool) -> dict[str, float]:
+    """What the cluster has now, or what its autoscaler may start. Asking for that much is what starts the nodes."""
+    now = ray.cluster_resources()
+    return dict(now) if private else expected(job, now, state.get_max_resources_from_cluster_config() or {})
+
+
+def expected(job: Job, now: Mapping[str, float], limits: Mapping[str, float]) -> dict[str, float]:
+    """Where there is no sign of the kind of worker that the job needs, it asks all the same, and waits."""
+    wanted = job.workers or 1
+    most = {
+        kind: max(now.get(kind, 0), limit if (limit := limits.get(kind, 0)) < _UNBOUNDED else wanted)
+        for kind in ("CPU", "GPU")
+    }
+    needed = "GPU" if job.device == "cuda" else "CPU"
+    return most | {needed: most[needed] or wanted}
+
+
+def actor_shares(job: Job, resources: Mapping[str, float], images: int) -> tuple[int, float]:
+    """How many actors, and each one's share of a GPU. More workers than GPUs share them."""
+    gpus, cpus = 0 if job.device == "cpu" else int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
+    if job.device == "cuda" and not gpus:
+        raise InputError("device: cuda, but Ray has no GPU")
+    if not (gpus or cpus):
+        raise InputError("the Ray cluster has no CPU or GPU to give; is a worker node up?")
+    workers = min(job.workers or gpus or cpus, images)
+    if not gpus:
+        return min(workers, cpus), 0
+    return workers, math.floor(1e4 / math.ceil(workers / gpus)) / 1e4  # Ray counts in ten-thousandths
+
+
+def waiting_note(gpus: float) -> str | None:
+    kind = "GPU" if gpus else "CPU"
+    return None if ray.cluster_resources().get(kind) else f"Waiting for a node with a {kind} to join the cluster"

@@ -1,0 +1,145 @@
+"""Ray's Jobs API, with its failures put in users' words."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+import ray
+from ray.job_submission import JobSubmissionClient
+
+from tss_ray.cluster.startup import _environment
+from tss_ray.errors import InputError, RunError, one_line
+
+DEFAULT_ADDRESS = "http://127.0.0.1:8265"
+_STOP_SECONDS = 60  # for a stopped job to store its rows; Ray's own allowance is 3
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Submitted:
+    name: str
+    state: str  # pending, running, stopped, succeeded or failed
+    command: str
+    out: str
+    started: float | None  # seconds since 1970
+    exit_code: int | None
+    message: str
+
+    @property
+    def over(self) -> bool:
+        return self.state not in ("pending", "running")
+
+    @property
+    def exit_status(self) -> int:
+        """As the command would have ended here."""
+        return 0 if self.state == "succeeded" else 2 if self.state == "failed" and self.exit_code == 2 else 1
+
+
+class Cluster:
+    def __init__(self, address: str | None) -> None:
+        self.address = _dashboard_address(address)
+        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+        # Ray's client would let the environment overrule the address that it is given.
+        with self._asking(), _environment({"RAY_API_SERVER_ADDRESS": self.address}):
+            self._client = JobSubmissionClient(self.address)
+
+    def submit(self, name: str, command: str, archive: Path, out: str) -> None:
+        """`command` is one of our own words. All that the user wrote is in the archive, and meets no shell."""
+        theirs, ours = self._client._server_ray_version or "", ray.__version__
+        if theirs.split(".")[:2] != ours.split(".")[:2]:
+            raise InputError(f"the cluster runs Ray {theirs}, but this tss_ray needs {ours}")
+        with self._asking():
+            self._client.submit_job(
+                entrypoint=f"exec python -m tss_ray.cli.submitted {command}",
+                submission_id=name,
+                metadata={"tss_command": command, "tss_out": out},
+                runtime_env={"working_dir": str(archive), "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_SECONDS)}},
+            )
+
+    def jobs(self) -> list[Submitted]:
+        """Those that `tss submit` sent, oldest first."""
+        with self._asking():
+            listed = self._client.list_jobs()
+        ours = [each for each in listed if each.submission_id and "tss_command" in (each.metadata or {})]
+        return sorted(map(_submitted, ours), key=lambda job: job.started or 0)
+
+    def job(self, name: str) -> Submitted:
+        for job in self.jobs():
+            if job.name == name:
+                return job
+        raise InputError(f"the cluster at {self.address} has no job named {name}; tss submit --status lists its jobs")
+
+    def log(self, name: str) -> str:
+        with self._asking():
+            return self._client.get_job_logs(name)
+
+    def follow(self, name: str, show: Callable[[str], None]) -> Submitted:
+        """Show the log from its start until the job is over."""
+
+        async def tail() -> None:
+            async for text in self._client.tail_job_logs(name):
+                show(text)
+
+        try:
+            asyncio.run(tail())
+            if (job := self.job(name)).over:
+                return job
+        except (aiohttp.ClientError, OSError, RuntimeError, InputError):
+            pass
+        raise RunError(f"the connection to {self.address} was lost, but the job goes on: tss submit --follow {name}")
+
+    def stop(self, name: str) -> Submitted:
+        """Returns once it has stopped, so that it can be resumed at once."""
+        with self._asking():
+            self._client.stop_job(self.job(name).name)
+        while not (job := self.job(name)).over:
+            time.sleep(_POLL_SECONDS)
+        return job
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except ray.exceptions.AuthenticationError:
+            raise InputError(
+                f"the cluster at {self.address} needs its token, and it is missing or wrong here; put it in "
+                "RAY_AUTH_TOKEN or ~/.ray/auth_token (for a cluster without one, set RAY_AUTH_MODE=disabled)"
+            ) from None
+        except OSError:
+            raise InputError(
+                f"no Ray dashboard answers at {self.address}; open the tunnel with `ray dashboard ray_cluster.yaml`, "
+                "or give --address"
+            ) from None
+        except RuntimeError as error:
+            raise RunError(f"the cluster at {self.address} refused: {one_line(error, 300)}") from None
+
+
+def _dashboard_address(given: str | None) -> str:
+    general = os.environ.get("RAY_ADDRESS", "")
+    address = given or os.environ.get("RAY_API_SERVER_ADDRESS") or (general if general.startswith("http") else "")
+    address = DEFAULT_ADDRESS if not address else address if "://" in address else f"http://{address}"
+    with suppress(ValueError):
+        parts = urlsplit(address)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.netloc:
+            return f"{parts.scheme}://{parts.netloc}{parts.path}".rstrip("/")
+    raise InputError(f"--address needs the Ray dashboard's address and no password, as in {DEFAULT_ADDRESS}")
+
+
+def _submitted(details: Any) -> Submitted:
+    return Submitted(
+        name=details.submission_id,
+        state=details.status.value.lower(),
+        command=details.metadata["tss_command"],
+        out=details.metadata.get("tss_out", ""),
+        started=details.start_time and details.start_time / 1000,
+        exit_code=details.driver_exit_code,
+        message=details.message or "",
+    )

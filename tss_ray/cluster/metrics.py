@@ -1,0 +1,24 @@
+"""A run's counts as Ray metrics. Ray serves them to Prometheus, with `ray_` before each name."""
+
+from ray.util.metrics import Counter, Gauge
+
+from tss_ray.runs.rows import Row
+
+
+class Metrics:
+    """They count this sitting, on the driver, so an image that was started twice counts once."""
+
+    def __init__(self, run: str, images: int) -> None:
+        self._tags = {"run": run}
+        self._images = Counter("tss_images", "Images finished.", ("run",))
+        self._votes = Counter("tss_votes", "Forward passes spent on the finished images.", ("run",))
+        self._verdicts = Counter("tss_verdicts", "Images finished, by verdict.", ("run", "verdict"))
+        self._planned = Gauge("tss_images_planned", "Images to do when the job started.", ("run",))
+        self._planned.set(images, self._tags)
+
+    def count(self, rows: list[Row]) -> None:
+        for row in rows:
+            self._images.inc(1, self._tags)
+            self._verdicts.inc(1, self._tags | {"verdict": row["verdict"]})
+            if row.get("samples"):
+                self._votes.inc(row["samples"], self._tags)

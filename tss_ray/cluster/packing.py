@@ -1,0 +1,139 @@
+"""Putting a job, the packages and the user's small files into one archive for a cluster."""
+
+import ast
+import contextlib
+import importlib.util
+import json
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import yaml
+
+from tss_ray import __version__
+from tss_ray.data import DataSpec, open_source
+from tss_ray.data.folders import ImageFiles, walk_files
+from tss_ray.data.spec import default_root
+from tss_ray.errors import InputError
+from tss_ray.models import ModelSpec
+from tss_ray.runs.inputs import Input, holder_of, inputs
+from tss_ray.runs.job import Job
+from tss_ray.storage.s3 import endpoint
+from tss_ray.storage.upload import INPUTS, JOB_FILE, NOTES
+from tss_ray.training.session import output_of
+
+UPLOAD_BYTES, UPLOAD_FILES = 95 * 2**20, 20_000  # Ray's dashboard takes 100 MiB
+_PACKAGES = ("tss_ray", "tss_kernels", "tss_dashboards")
+_ENTRY_BYTES = 80  # what the archive adds to a file, beside its name twice
+
+
+def pack_job(job: Job, command: str, include: Iterable[Path], archive: Path, note: Callable[[str], None]) -> None:
+    """Files that do not fit, or are not on this machine, keep their paths, and the cluster must have them."""
+    settings = job.as_json() | {"engine": "ray"}
+    settings.pop("address", None)
+    upload, left_out = _Upload(), {}
+    for path in include:
+        if not path.exists():
+            raise InputError(f"--include: {path} does not exist")
+        if not upload.take(_files_in(path.absolute())):
+            raise InputError(f"--include: {path} is over the upload's limit of {UPLOAD_BYTES >> 20} MiB")
+    for each in inputs(job, command):
+        section, key = holder_of(settings, each.setting)
+        if not isinstance(each.place, Path) or (command == "train" and each.place == output_of(job)):
+            continue
+        if key == "root":
+            if each.place == default_root() and not each.for_workers:
+                del section[key]  # each node has a folder of its own for downloads
+        elif each.place.exists() and upload.take(_files_of(each, each.place)):
+            section[key] = _name_in_upload(each.place) + section[key].removeprefix(str(each.place))
+        elif each.place.exists():
+            note(f"{each.setting}: {each.place} is too large to upload, so the cluster must have it at that path")
+            left_out[each.setting] = str(each.place)
+    texts = {
+        JOB_FILE: yaml.safe_dump(settings),
+        NOTES: json.dumps({"too_large": left_out, "names_endpoint": endpoint() is not None}),
+        f"tss_ray-{__version__}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: tss-ray\nVersion: {__version__}\n",
+    }
+    try:
+        with zipfile.ZipFile(archive, "w") as packed:  # with no dates, so that Ray knows an upload that it has
+            for name, path in sorted((dict(_package_files()) | upload.files).items()):
+                packed.writestr(zipfile.ZipInfo(name), path.read_bytes(), zipfile.ZIP_DEFLATED)
+            for name, text in texts.items():
+                packed.writestr(zipfile.ZipInfo(name), text)
+    except OSError as error:
+        raise InputError(f"cannot upload {error.filename}: {error.strerror}") from None
+    except UnicodeError as error:
+        raise InputError(f"cannot upload a file whose name is not UTF-8 ({error.args[1]!a}); rename it") from None
+
+
+class _Upload:
+    def __init__(self) -> None:
+        self.files: dict[str, Path] = {}
+        self._bytes = 0
+
+    def take(self, files: Iterable[Path]) -> bool:
+        """All of them or none. It looks no further than the limit, since a folder may hold millions."""
+        more, size = dict(self.files), self._bytes
+        for path in files:
+            if (name := _name_in_upload(path)) not in more:
+                more[name] = path
+                size += (path.stat().st_size if path.exists() else 0) + _ENTRY_BYTES + 2 * len(name)
+                if size > UPLOAD_BYTES or len(more) > UPLOAD_FILES:
+                    return False
+        self.files, self._bytes = more, size
+        return True
+
+
+def _name_in_upload(path: Path) -> str:
+    parts = [INPUTS]
+    for part in path.parts[1:]:  # a table may name ../images/a.png
+        parts = (parts[:-1] or [INPUTS]) if part == ".." else [*parts, part]
+    return "/".join(parts)
+
+
+def _files_of(given: Input, path: Path) -> Iterator[Path]:
+    if isinstance(given.section, ModelSpec) and given.section.origin.kind == "python":
+        yield from imported_files(path)
+        return
+    yield from _files_in(path)
+    if isinstance(given.section, DataSpec) and path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        source = None if given.section.image_folder else open_source(given.section)
+        listed = source.files() if isinstance(source, ImageFiles) else []
+        yield from (each for each in listed if isinstance(each, Path) and each.is_file())
+
+
+def _files_in(path: Path) -> Iterable[Path]:
+    return (path / name for name in walk_files(path)) if path.is_dir() else [path]
+
+
+def imported_files(script: Path) -> set[Path]:
+    """The script, and the files beside and below it that its import statements reach. Nothing is run."""
+    found, pending = {script}, [script]
+    while pending:
+        file = pending.pop()
+        for base, names in _imports(file, script.parent):
+            for depth in range(len(names) + 1):
+                place = base.joinpath(*names[:depth])
+                for candidate in [place / "__init__.py", *([Path(f"{place}.py")] if depth else [])]:
+                    if candidate not in found and candidate.is_relative_to(script.parent) and candidate.is_file():
+                        found.add(candidate)
+                        pending.append(candidate)
+    return found
+
+
+def _imports(file: Path, top: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Where each import starts, and its dotted name."""
+    with contextlib.suppress(OSError, SyntaxError, ValueError, IndexError):  # loading the model says what is wrong
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from ((top, alias.name.split(".")) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                base, module = file.parents[node.level - 1] if node.level else top, node.module or ""
+                yield from ((base, [*filter(None, module.split(".")), alias.name]) for alias in node.names)
+
+
+def _package_files() -> Iterator[tuple[str, Path]]:
+    for package in _PACKAGES:
+        spec = importlib.util.find_spec(package)
+        folder = Path(str(spec and spec.origin)).parent
+        yield from ((f"{package}/{name}", folder / name) for name in walk_files(folder))

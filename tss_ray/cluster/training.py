@@ -1,0 +1,110 @@
+"""Training on one of a cluster's GPU workers, for a driver that has no GPU."""
+
+import queue
+import threading
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+
+from tss_ray.cluster.engine import workers_for
+from tss_ray.cluster.visibility import ADVICE, first_unseen
+from tss_ray.errors import InputError, RunError, one_line
+from tss_ray.runs.engine import TICK
+from tss_ray.runs.inputs import worker_places
+from tss_ray.runs.interrupts import deferred_interrupts
+from tss_ray.runs.job import Job
+from tss_ray.runs.task import Cancelled
+from tss_ray.storage import Place
+from tss_ray.storage.upload import pack, unpack
+from tss_ray.training import train
+from tss_ray.training.loop import Progress, TrainingObserver
+from tss_ray.training.session import output_of
+
+_DEATHS = 5  # of the worker, in one sitting
+
+
+def train_on_cluster(job: Job, observer: TrainingObserver) -> Place:
+    """A lost worker is replaced, and the training goes on from its last save."""
+    if torch.cuda.is_available():
+        return train(job, observer=observer)
+    with workers_for(job.model_copy(update={"workers": 1}), "train", 1, observer) as (_, gpus, _):
+        if not gpus:
+            return train(job, observer=observer)
+        job.out.mkdir(parents=True, exist_ok=True)
+        places, output = worker_places(job, "train"), output_of(job)
+        if isinstance(output, Path):
+            output.parent.mkdir(parents=True, exist_ok=True)
+            places["train.output"] = output.parent
+        if isinstance(job.out, Path):
+            places["out"] = job.out
+        for _ in range(_DEATHS):
+            trainer = ray.remote(num_cpus=0, num_gpus=1, max_concurrency=2)(Trainer).remote()
+            try:
+                _follow(trainer, trainer.run.remote(pack((job, places))), observer)
+            except ray.exceptions.RayTaskError as error:
+                raise RunError(f"the training failed on its worker: {one_line(error.cause)}") from error
+            except ray.exceptions.RayError:
+                observer.warn("The training's worker was lost; waiting for another.")
+            else:
+                if not output.exists():
+                    raise InputError(f"{output} was written to the worker's own disk; {ADVICE}")
+                return output
+            finally:
+                ray.kill(trainer)
+    raise RunError(f"the training lost its worker {_DEATHS} times; the same command goes on from its last save")
+
+
+def _follow(trainer: Any, running: Any, observer: TrainingObserver) -> None:
+    with deferred_interrupts() as interrupted:
+        started = over = False
+        while not over:
+            over = bool(ray.wait([running], timeout=TICK)[0])
+            news = trainer.exchange.remote(interrupted.is_set())
+            while not ray.wait([news], timeout=TICK)[0]:
+                if interrupted.is_set() and not started:  # still without a node, so there is nothing to save
+                    raise KeyboardInterrupt
+            started = True
+            for method, said in ray.get(news):
+                getattr(observer, method)(said)
+        if ending := ray.get(running):
+            raise ending
+
+
+class Trainer(TrainingObserver):
+    def __init__(self) -> None:
+        self._news: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self._stopping = threading.Event()
+
+    def run(self, work: bytes) -> BaseException | None:
+        """Returns what the driver should raise."""
+        job, places = unpack(work)
+        if problem := first_unseen(places):
+            return InputError(f"a worker on {ray.util.get_node_ip_address()} cannot start: {problem}")
+        self.note(f"Training on the node {ray.util.get_node_ip_address()}")
+        try:
+            train(job, observer=self, checkpoint=self._checkpoint)
+        except Cancelled:
+            return KeyboardInterrupt()
+        except (InputError, RunError) as error:
+            return error
+        return None
+
+    def exchange(self, stopping: bool) -> list[tuple[str, Any]]:
+        if stopping:
+            self._stopping.set()
+        return [self._news.get() for _ in range(self._news.qsize())]
+
+    def note(self, text: str) -> None:
+        self._news.put(("note", text))
+
+    def warn(self, text: str) -> None:
+        self._news.put(("warn", text))
+
+    def stepped(self, progress: Progress) -> None:
+        self._news.put(("stepped", progress))
+
+    def _checkpoint(self) -> None:
+        if self._stopping.is_set():
+            raise Cancelled

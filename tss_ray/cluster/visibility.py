@@ -1,0 +1,77 @@
+"""Finding out, before any work, whether the other nodes see what the driver sees. Their side imports no torch."""
+
+import contextlib
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tss_ray.errors import InputError, one_line
+from tss_ray.storage import Place, write_whole
+from tss_ray.storage.upload import pack, unpack
+
+ADVICE = "put it on S3 or in a folder that all nodes share"
+_ANSWER_SECONDS = 120
+
+
+def first_unseen(places: Mapping[str, Place]) -> str | None:
+    """What is wrong with the first of these, by setting, that this machine cannot reach."""
+    for setting, place in places.items():
+        try:
+            if not place.exists():
+                return f"{setting}: {place} is not there; {ADVICE}"
+        except OSError as error:
+            return f"{setting}: {one_line(error)}"
+    return None
+
+
+def check_nodes(places: Mapping[str, Place], gpus: float) -> None:
+    """Nodes that join later are checked as their workers start."""
+    for address, problem in _ask_nodes(places, gpus).items():
+        raise InputError(f"the node {address} cannot read {problem}")
+
+
+def check_out(out: Place, gpus: float, warn: Callable[[str], None] | None) -> None:
+    """With `warn`, only the driver writes there, so a folder that is not shared is risky but will do."""
+    if not _other_nodes(gpus):
+        return
+    marker = out / f".seen-{uuid.uuid4().hex}"
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        write_whole(marker, b"")
+        blind = list(_ask_nodes({"out": marker}, gpus))
+        marker.unlink()
+    except OSError as error:
+        raise InputError(f"out: cannot write to {out}: {error.strerror or error}") from None
+    if blind and warn is None:
+        raise InputError(f"out: the node {blind[0]} cannot see {out}, and would write its models there; {ADVICE}")
+    if blind and warn and isinstance(out, Path):
+        warn(f"out: {out} is on the driver's own disk, and is lost with that machine; to keep it, {ADVICE}")
+
+
+def _other_nodes(gpus: float) -> dict[str, str]:
+    here = ray.get_runtime_context().get_node_id()
+    return {
+        node["NodeID"]: node["NodeManagerAddress"]
+        for node in ray.nodes()
+        if node["Alive"] and node["NodeID"] != here and node["Resources"].get("GPU" if gpus else "CPU")
+    }
+
+
+def _look(places: bytes) -> str | None:
+    return first_unseen(unpack(places))
+
+
+def _ask_nodes(places: Mapping[str, Place], gpus: float) -> dict[str, str]:
+    look, packed, problems = ray.remote(num_cpus=0, max_retries=0)(_look), pack(dict(places)), {}
+    asked = {
+        look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(packed): address
+        for node, address in _other_nodes(gpus).items()
+    }
+    for answer in ray.wait(list(asked), num_returns=len(asked), timeout=_ANSWER_SECONDS)[0] if asked else ():
+        with contextlib.suppress(ray.exceptions.RayError):  # the node has just left
+            if problem := ray.get(answer):
+                problems[asked[answer]] = problem
+    return problems
