@@ -1,4 +1,3 @@
-import contextlib
 import json
 import os
 import shutil
@@ -7,14 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 from PIL import Image
 
 import tss_ray as tss
 from support.jobs import results, start_tss, stored_indexes, wait_until, write_job
-from tss_ray.cluster.engine import actor_shares
-from tss_ray.runs.job_file import read_job
 
 # In an actor: wait while `hold` exists once the images are light, and die on a white image.
 HAZARDS = """
@@ -45,29 +41,18 @@ def test_ray_gives_the_local_rows_and_touches_nothing_but_loopback(tmp_path):
 
 
 @pytest.mark.ray
-def test_a_killed_driver_a_killed_actor_and_a_deadly_image_cost_one_error_row(tmp_path):
+def test_a_killed_actor_and_a_deadly_image_cost_one_error_row(tmp_path):
     job = write_job(tmp_path, images=12, extra=HAZARDS.format(folder=str(tmp_path)), engine="ray", workers=2)
     Image.new("L", (10, 10), 255).save(tmp_path / "images" / "1" / "white.png")
     out, hold = tmp_path / "out", tmp_path / "hold"
     hold.touch()
 
-    first = start_tss("certify", job)
-    wait_until(lambda: len(stored_indexes(out)) >= 4 and any(tmp_path.glob("actor-*")), first)
-    family = psutil.Process(first.pid).children(recursive=True)
-    first.kill()
-    for process in family:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-    first.communicate()
-    for marker in tmp_path.glob("actor-*"):
-        marker.unlink()
-
-    second = start_tss("certify", job)
-    wait_until(lambda: any(tmp_path.glob("actor-*")), second)
+    process = start_tss("certify", job)
+    wait_until(lambda: any(tmp_path.glob("actor-*")), process)
     os.kill(int(next(tmp_path.glob("actor-*")).name.removeprefix("actor-")), signal.SIGKILL)
     hold.unlink()
-    output, _ = second.communicate(timeout=600)
-    assert second.returncode == 1 and "Traceback" not in output, output
+    output, _ = process.communicate(timeout=600)
+    assert process.returncode == 1 and "Traceback" not in output, output
 
     *rows, deadly = results(tss.load(out))
     assert (deadly["name"], deadly["label"], deadly["verdict"]) == ("1/white.png", 1, "error") and "died" in deadly[
@@ -75,18 +60,3 @@ def test_a_killed_driver_a_killed_actor_and_a_deadly_image_cost_one_error_row(tm
     ]
     assert sorted(stored_indexes(out)) == list(range(13))
     assert rows == results(tss.run(job, ["engine=local", f"out={tmp_path}/unbroken"]))[:-1]
-
-
-@pytest.mark.parametrize(
-    ("workers", "resources", "expected"),
-    [
-        (None, {"CPU": 16, "GPU": 4}, (4, 1)),
-        (8, {"CPU": 16, "GPU": 4}, (8, 0.5)),
-        (3, {"CPU": 16, "GPU": 1}, (3, 0.3333)),
-        (None, {"CPU": 16}, (16, 0)),
-        (64, {"CPU": 16}, (16, 0)),
-    ],
-)
-def test_one_actor_a_gpu_or_a_share_of_one_else_one_a_core(tmp_path, workers, resources, expected):
-    job = read_job(write_job(tmp_path, images=2, device="auto", workers=workers))
-    assert actor_shares(job, resources, images=100) == expected

@@ -7,11 +7,13 @@ import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import ray
 import ray.data
+import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tss_ray.cluster.actor import ProcessImages
@@ -27,10 +29,12 @@ from tss_ray.runs.job import Job
 from tss_ray.runs.local import core_count
 from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import Row
+from tss_ray.storage import Place
 from tss_ray.storage.upload import pack
 
 _BLOCKS_A_WORKER, _MOST_BLOCKS = 128, 4096  # each costs about 14 ms
 _DEATHS_WHILE_STARTING = 8  # in a row; a node may be lost just then
+_LOOKS = 8
 _WIND_DOWN_SECONDS = 30
 
 
@@ -42,11 +46,12 @@ def workers_for(job: Job, command: str, pieces: int, observer: Observer) -> Iter
             token = f" (its token is in {session.token_file})" if session.token_file else ""
             observer.note(f"Ray dashboard: {session.dashboard}{token}")
         workers, gpus = actor_shares(job, capacity(job, session.private), pieces)
-        workers_write = command == "train" or (command == "tune" and job.tune and job.tune.train)
-        check_nodes(worker_places(job, command), gpus)
-        check_out(job.out, gpus, None if workers_write else observer.warn)
-        if note := waiting_note(gpus):
-            observer.note(note)
+        if gpus or command != "train":  # without a GPU, the driver trains by itself
+            workers_write = command == "train" or (command == "tune" and job.tune and job.tune.train)
+            check_nodes(worker_places(job, command), gpus)
+            check_out(job.out, gpus, None if workers_write else observer.warn)
+            if note := waiting_note(gpus):
+                observer.note(note)
         yield workers, gpus, session.private
 
 
@@ -58,7 +63,7 @@ def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observe
         beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         name = f"tss-ledger-{uuid.uuid4().hex}"
         ledger = ray.remote(num_cpus=0, name=name, scheduling_strategy=beside_driver)(Ledger).remote(
-            pack((assignment, worker_places(job, kind))), dict(labels), size
+            pack((assignment, worker_places(job, kind) | _one_image(assignment))), dict(labels), size
         )
         # Actors that have no node yet wait, which is the autoscaler's cue. Others are added as room appears.
         most = workers if private else min(job.workers or len(labels), len(labels))
@@ -77,7 +82,8 @@ def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observe
         pulled: Future[None] = Future()
         threading.Thread(target=_pull, args=(images, stopping, pulled), name="tss-pull", daemon=True).start()
         try:
-            yield Started(workers, _ticks(ledger, pulled, len(labels), Metrics(images.name, len(labels))))
+            ticks = _ticks(ledger, pulled, len(labels), Metrics(images.name, len(labels)))
+            yield Started(workers, ticks, like_the_pilot=not gpus or torch.cuda.is_available())
         finally:
             stopping.set()
             ledger.stop.remote()
@@ -89,6 +95,12 @@ def block_size(images: int, workers: int) -> int:
     """The dashboard's total is the blocks times their mean size so far, so a size that divides the images is best."""
     least = math.ceil(images / min(_BLOCKS_A_WORKER * workers, _MOST_BLOCKS))
     return next((size for size in range(least, 2 * least) if images % size == 0), least)
+
+
+def _one_image(assignment: Assignment) -> dict[str, Place]:
+    """A table that workers see may list images that they do not."""
+    listed = next((path for path in islice(assignment.source.files(), _LOOKS) if path.is_file()), None)
+    return {"data": listed} if listed else {}
 
 
 def _tickets(count: int, size: int) -> Any:

@@ -9,14 +9,14 @@ class Metrics:
     """They count this sitting, on the driver, so an image that was started twice counts once."""
 
     def __init__(self, run: str, images: int) -> None:
-        self._tags = {"run": run}
+        self._tags, self._total = {"run": run}, images
         self._images = Counter("tss_images", "Images finished.", ("run",))
         self._votes = Counter("tss_votes", "Forward passes spent on the finished images.", ("run",))
         self._verdicts = Counter("tss_verdicts", "Images finished, by verdict.", ("run", "verdict"))
         self._planned = Gauge("tss_images_planned", "Images to do when the job started.", ("run",))
-        self._planned.set(images, self._tags)
 
     def count(self, rows: list[Row]) -> None:
+        self._planned.set(self._total, self._tags)  # Ray drops a gauge that is not set again
         for row in rows:
             self._images.inc(1, self._tags)
             self._verdicts.inc(1, self._tags | {"verdict": row["verdict"]})

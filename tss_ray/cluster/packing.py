@@ -12,7 +12,7 @@ import yaml
 
 from tss_ray import __version__
 from tss_ray.data import DataSpec, open_source
-from tss_ray.data.folders import ImageFiles, walk_files
+from tss_ray.data.folders import walk_files
 from tss_ray.data.spec import default_root
 from tss_ray.errors import InputError
 from tss_ray.models import ModelSpec
@@ -96,9 +96,8 @@ def _files_of(given: Input, path: Path) -> Iterator[Path]:
         yield from imported_files(path)
         return
     yield from _files_in(path)
-    if isinstance(given.section, DataSpec) and path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        source = None if given.section.image_folder else open_source(given.section)
-        listed = source.files() if isinstance(source, ImageFiles) else []
+    if isinstance(given.section, DataSpec) and path.suffix.lower() in (".csv", ".tsv", ".txt", ".parquet"):
+        listed = () if given.section.image_folder else open_source(given.section).files()
         yield from (each for each in listed if isinstance(each, Path) and each.is_file())
 
 

@@ -33,8 +33,8 @@ class ImageFiles(Source):
         self._folder = folder
         self._paths = paths
 
-    def files(self) -> list[Place]:
-        return [self._folder / path for path in self._paths]
+    def files(self) -> Iterator[Place]:
+        return (self._folder / path for path in self._paths)
 
     def digests(self, indexes: Iterable[int]) -> Iterator[str]:
         if isinstance(self._folder, Path):

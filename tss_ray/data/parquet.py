@@ -41,6 +41,7 @@ class ParquetImages(Source):
                 layout, before = _layout(file.schema_arrow, shard, spec), layout
                 if before not in (None, layout):
                     raise InputError(f"{shard} has other columns or class names than {shards[0]}")
+                self._embedded = not _is_text(file.schema_arrow.field(layout[0]).type)
                 start = len(self._names)
                 for group in range(file.num_row_groups):
                     groups.append((shard, group))
@@ -52,6 +53,9 @@ class ParquetImages(Source):
             raise InputError(f"{shards[0]} holds no images")
         super().__init__(Labels(labels, layout[2]))
         self._cells = ForwardReader(partial(_batches, groups, layout[0]))
+
+    def files(self) -> Iterator[Place]:
+        return (self._folder / name for name in self._names if not self._embedded)
 
     def _name(self, index: int) -> str:
         return self._names[index]

@@ -15,6 +15,7 @@ from tss_ray.data.labels import Label, Labels
 from tss_ray.errors import InputError, one_line
 from tss_ray.models.loaded import InputForm
 from tss_ray.pixels import as_image
+from tss_ray.storage import Place
 
 T = TypeVar("T")
 
@@ -39,6 +40,10 @@ class Source(ABC):
 
     def digests(self, indexes: Iterable[int]) -> Iterator[str]:
         return map(self.digest, indexes)
+
+    def files(self) -> Iterator[Place]:
+        """Where the images would be that are files of their own."""
+        return iter(())
 
     def read(self, index: int, form: InputForm) -> torch.Tensor:
         """One float32 `[C, H, W]` image in [0, 1], in the given form."""

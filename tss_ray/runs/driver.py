@@ -59,9 +59,10 @@ def _sit(
         try:
             running = stack.enter_context(engine(plan.assignment, todo, observer))
             estimate = duration(manifest["pilot"]["seconds_an_image"] * len(todo) / running.workers)
-            observer.note(
-                f"Time estimate: about {estimate} on {running.workers} worker(s), more if many images are hard"
-            )
+            if running.like_the_pilot:
+                observer.note(
+                    f"Time estimate: about {estimate} on {running.workers} worker(s), more if many images are hard"
+                )
             for rows in running.ticks:
                 for row in rows:
                     waiting.remove(row["index"])

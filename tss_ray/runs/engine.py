@@ -30,6 +30,7 @@ class Observer:
 class Started:
     workers: int
     ticks: Iterator[list[Row]]  # the newly finished rows, perhaps none, about once a TICK
+    like_the_pilot: bool = True  # False where the workers have GPUs and the driver has none
 
 
 Engine = Callable[[Assignment, Mapping[int, int | None], Observer], AbstractContextManager[Started]]

@@ -61,9 +61,9 @@ class Lease:
 
     def check(self) -> None:
         """Before each write."""
-        if self._renewed.seconds > _WRITE_WITHIN * self._seconds:
+        if self._overdue:
             self._renew()
-        if self._lost:
+        if self._lost or self._overdue:
             raise RunError(
                 f"this run lost its claim on {self._prefix}, because it stalled or another run took over, so it writes "
                 "no more. The same command goes on from what is stored"
@@ -74,6 +74,10 @@ class Lease:
         self._heart.join()
         with contextlib.suppress(OSError):  # it lapses by itself
             self._own.delete()
+
+    @property
+    def _overdue(self) -> bool:
+        return self._renewed.seconds > _WRITE_WITHIN * self._seconds
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(_RENEW_AFTER * self._seconds):

@@ -1,0 +1,133 @@
+"""Real servers. These suites are started by ../test_in_namespace.py, and refuse to run where there is a network."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pyarrow.fs
+import pytest
+import requests
+
+from support.jobs import wait_until
+
+S3_SETTINGS = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:8333",
+    "AWS_REGION": "us-east-1",
+    "AWS_ACCESS_KEY_ID": "tester",
+    "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16),
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def only_loopback():
+    if any(name != "lo" and each.isup for name, each in psutil.net_if_stats().items()):
+        pytest.exit("run these through test_in_namespace.py", 1)
+
+
+class Server:
+    def __init__(self, command, log, **environment):
+        with log.open("w") as file:
+            self.process = subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | environment)
+        self._log = log
+
+    def wait_for(self, condition):
+        def ready():
+            assert self.process.poll() is None, self._log.read_text()[-3000:]
+            with contextlib.suppress(OSError):
+                return condition()
+
+        wait_until(ready)
+
+    def kill(self):
+        """With all that it started, as when a machine loses power."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in [psutil.Process(self.process.pid), *psutil.Process(self.process.pid).children(True)]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+        self.process.wait()
+
+
+@pytest.fixture(scope="session")
+def bucket(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weed")
+    keys = {"accessKey": S3_SETTINGS["AWS_ACCESS_KEY_ID"], "secretKey": S3_SETTINGS["AWS_SECRET_ACCESS_KEY"]}
+    identity = {"name": "tester", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    os.environ.update(S3_SETTINGS)
+    command = [shutil.which(os.environ.get("TSS_WEED") or "weed"), "server", f"-dir={folder}", "-s3"]
+    command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", f"-s3.config={folder}/s3.json"]
+    command += ["-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"]
+    server = Server(command, folder / "log")
+
+    def stores():
+        socket.create_connection(("127.0.0.1", 8333)).close()
+        s3 = pyarrow.fs.S3FileSystem(
+            endpoint_override=S3_SETTINGS["AWS_ENDPOINT_URL"], region="us-east-1", allow_bucket_creation=True
+        )
+        s3.create_dir("bucket")
+        with s3.open_output_stream("bucket/ready") as stream:
+            stream.write(b"yes")
+        return True
+
+    try:
+        server.wait_for(stores)
+        yield "s3://bucket"
+    finally:
+        server.kill()
+
+
+class RayCluster:
+    """A head with one CPU. Its nodes tell the test's model which they are through $TEST_NODE."""
+
+    def __init__(self, folder):
+        self.folder, self.servers = folder, []
+
+    def start_head(self):
+        quick = {"RAY_health_check_period_ms": "500", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        options = ["--head", "--num-gpus=0", "--dashboard-host=127.0.0.1", "--metrics-export-port=8080"]
+        return self._start("head", [], options, quick)
+
+    def start_node(self, hidden):
+        """It claims a GPU, unpacks uploads in a place of its own, and sees nothing in the folder `hidden`."""
+        hide = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', hidden]
+        options = ["--address=127.0.0.1:6379", "--num-gpus=1", "--dashboard-agent-listen-port=52366"]
+        return self._start("node", hide, [*options, "--min-worker-port=21000", "--max-worker-port=21999"], {})
+
+    def get(self, path, port=8265):
+        token = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
+        answer = requests.get(f"http://127.0.0.1:{port}{path}", headers=token, timeout=120)
+        answer.raise_for_status()
+        return answer
+
+    def listed(self, what):
+        return self.get(f"/api/v0/{what}?detail=1").json()["data"]["result"]["result"]
+
+    def _start(self, name, prefix, options, environment):
+        command = [*prefix, Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", *options]
+        command += [f"--temp-dir={self.folder / name}", "--object-store-memory=200000000"]
+        self.servers.append(server := Server(command, self.folder / f"{name}.log", TEST_NODE=name, **environment))
+        server.wait_for(lambda: len(self.listed("nodes")) == len(self.servers))
+        return server
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+    os.environ.update(RAY_worker_niceness="0")  # or the rest of the suite starves the actors
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:  # sockets need short paths
+        started = RayCluster(Path(folder))
+        try:
+            started.start_head()
+            yield started
+        finally:
+            for server in reversed(started.servers):
+                server.kill()

@@ -1,0 +1,141 @@
+"""One cluster, through which these tests go in order: a head, a second node that joins, and its loss."""
+
+import os
+import re
+from types import SimpleNamespace
+
+import pytest
+from PIL import Image
+
+import tss_ray as tss
+from support.jobs import results, run_tss, stored_indexes, wait_until, write_job
+from tss_ray.cli.submit import Request, submit_or_manage
+from tss_ray.cluster import packing
+from tss_ray.cluster.actor import deaths_on_living_nodes
+from tss_ray.cluster.jobs import Cluster
+from tss_ray.cluster.ledger import Turn
+from tss_ray.cluster.startup import ray_session
+from tss_ray.models import read_card
+
+IMAGES = 13
+LIGHTING = {"threat": {"brightness": 0.05}, "noise": {"brightness": 0.1}}  # no kernel to compile on each node
+# While `hold` exists, the head's actor is stuck on its first light image, and the second node's on the white one.
+HOLDING = """
+        node = os.environ.get("TEST_NODE") if threading.current_thread() is not threading.main_thread() else None
+        while node and len(images) == 1 and shade.mean() > LIMITS[node] and os.path.exists({folder!r} + "/hold"):
+            open({folder!r} + "/holding-" + node, "w").close()
+            time.sleep(0.05)
+"""
+
+
+@pytest.fixture(scope="module")
+def scene(cluster, tmp_path_factory):
+    desk, shared, hidden = (tmp_path_factory.mktemp(name) for name in ("desk", "shared", "hidden"))
+    desk = desk / "my work; it's $(here)"
+    out = shared / "digits"
+    job = write_job(desk, IMAGES - 1, HOLDING.format(folder=str(shared)), out=str(out), workers=None, **LIGHTING)
+    Image.new("L", (10, 10), 255).save(desk / "images" / "1" / "white.png")
+    (desk / "limits.py").write_text("LIMITS = {'head': 0.5, 'node': 0.999}\n")
+    (desk / "net.py").write_text("import threading\nfrom limits import LIMITS\n" + (desk / "net.py").read_text())
+    (shared / "hold").touch()
+    return SimpleNamespace(desk=desk, shared=shared, hidden=hidden, job=str(job), out=out, client=Cluster(None))
+
+
+def wait_for(condition, scene, name):
+    def reached():
+        assert not scene.client.job(name).over, scene.client.log(name)
+        return condition()
+
+    wait_until(reached)
+
+
+def test_a_gpu_job_waits_and_asks_for_a_gpu_until_it_is_stopped(cluster, scene):
+    def asked():
+        actors = [each for each in cluster.listed("actors") if each["state"] == "PENDING_CREATION"]
+        return any(each["required_resources"].get("GPU") == 1 for each in actors)
+
+    assert submit_or_manage([scene.job, "device=cuda"], [], Request(name="first", detach=True)) == 0
+    wait_for(asked, scene, "first")
+    with pytest.raises(tss.InputError, match="first is still writing"):
+        submit_or_manage([scene.job], [], Request())
+    assert submit_or_manage(["first"], ["stop"], Request()) == 0
+    assert "Waiting for a node with a GPU" in scene.client.log("first")
+    assert scene.client.job("first").state == tss.load(scene.out).manifest["state"] == "stopped"
+
+
+def test_a_node_that_joins_does_all_but_the_hard_image_without_the_users_disk(cluster, scene):
+    assert submit_or_manage(["first", "device=cpu"], ["resume"], Request(detach=True)) == 0
+    scene.name = scene.client.jobs()[-1].name
+    assert re.fullmatch(r"certify-digits-\w{6}", scene.name)
+    away = scene.desk.rename(scene.desk.with_name("away"))
+    wait_for((scene.shared / "holding-head").exists, scene, scene.name)
+    scene.node = cluster.start_node(scene.hidden)
+    wait_for((scene.shared / "holding-node").exists, scene, scene.name)
+    wait_for(lambda: len(stored_indexes(scene.out)) == IMAGES - 2, scene, scene.name)
+    assert set(range(IMAGES)) - set(stored_indexes(scene.out)) == {6, 12}
+    away.rename(scene.desk)
+
+
+def test_the_dashboard_has_the_progress_and_the_metrics(cluster, scene):
+    details = cluster.get(f"/api/jobs/{scene.name}")
+
+    def progress():
+        (dataset,) = cluster.get(f"/api/data/datasets/{details.json()['job_id']}").json()["datasets"]
+        assert dataset["dataset"].startswith("certify_digits")
+        return dataset["progress"], dataset["total"]
+
+    def metric(name):
+        lines = cluster.get("/metrics", 8080).text.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if re.match(rf"ray_tss_{name}", line))
+
+    wait_for(lambda: progress() == (IMAGES - 3, IMAGES), scene, scene.name)  # one ticket is behind the hard image
+    wait_for(lambda: metric('verdicts_total{.*verdict="certified"') == IMAGES - 2, scene, scene.name)
+    wait_for(lambda: metric("images_planned") == IMAGES, scene, scene.name)
+    assert metric("images_total") == IMAGES - 2
+    assert metric("votes_total") == sum(tss.load(scene.out).table["samples"].to_pylist())
+    wait_for(lambda: f"{IMAGES - 2}/{IMAGES} certified 100.0%" in scene.client.log(scene.name), scene, scene.name)
+    assert os.environ["RAY_AUTH_TOKEN"] not in details.text + (scene.out / "run.json").read_text()
+
+
+def test_data_that_a_worker_cannot_see_is_reported_before_any_work(scene, capsys, monkeypatch):
+    monkeypatch.setattr(packing, "UPLOAD_FILES", 4)
+    write_job(scene.hidden)
+    changes = [f"data.source={scene.hidden}/images", f"out={scene.shared}/unseen"]
+    assert submit_or_manage([scene.job, *changes], [], Request()) == 2
+    assert f"cannot read data.source: {scene.hidden}/images is not there" in capsys.readouterr().out
+    assert not stored_indexes(scene.shared / "unseen")
+
+
+def test_training_runs_on_the_node_with_the_gpu(scene, capsys):
+    training = "train={architecture: 'tiny.py:build', data: images, allow_overlap: true, epochs: 1}"
+    (scene.desk / "tiny.py").write_text(
+        "from torch import nn\ndef build():\n    return nn.Sequential(nn.Flatten(), nn.Linear(100, 2))\n"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(scene.desk)
+        assert submit_or_manage([scene.job, training, "device=auto"], [], Request("train")) == 0
+    assert "Training on the node" in capsys.readouterr().out
+    assert read_card(scene.out / "model.safetensors").classes == 2
+
+
+def test_every_row_comes_once_though_the_node_is_killed(cluster, scene):
+    scene.node.kill()
+    (scene.shared / "hold").unlink()
+    status, output = run_tss("submit", "--follow", scene.name)
+    assert status == 0 and "Certified" in output and "Traceback" not in output, output
+    assert sorted(stored_indexes(scene.out)) == list(range(IMAGES))
+    run = tss.load(scene.out)
+    assert run.manifest["job"]["model"]["source"] == f"{scene.desk}/net.py:build"
+    assert results(run) == results(tss.run(scene.job, [f"out={scene.shared}/local"]))
+
+    by_state = {node["state"]: node["node_id"] for node in cluster.listed("nodes")}
+    with ray_session("127.0.0.1:6379"):
+        assert deaths_on_living_nodes(Turn(0, None, [by_state["DEAD"], by_state["ALIVE"], by_state["DEAD"]])) == 1
+
+
+def test_status_lists_the_jobs_and_a_wrong_token_is_named(scene, capsys):
+    assert submit_or_manage([], ["status"], Request()) == 0
+    states = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
+    assert states == ["stopped", "succeeded", "failed", "succeeded"]
+    status, output = run_tss("submit", "--status", env=os.environ | {"RAY_AUTH_TOKEN": "wrong"})
+    assert status == 2 and "RAY_AUTH_TOKEN" in output and "Traceback" not in output

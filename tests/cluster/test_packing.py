@@ -1,0 +1,100 @@
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import pytest
+import yaml
+
+import tss_ray as tss
+from support.jobs import results, run_tss, write_job
+from tss_ray.cli.submit import Request, _recall, submit_or_manage
+from tss_ray.cli.submitted import check
+from tss_ray.cluster import packing
+from tss_ray.runs.job_file import read_job
+from tss_ray.storage import upload
+
+
+def unpacked(job, folder, *overrides, include=(), command="certify"):
+    """As Ray lays it out."""
+    target = folder / "session" / "runtime_resources" / "working_dir_files" / "upload"
+    packing.pack_job(read_job(job, overrides), command, include, folder / "upload.zip", print)
+    with zipfile.ZipFile(folder / "upload.zip") as archive:
+        archive.extractall(target)
+    return target
+
+
+def test_an_upload_alone_resumes_a_run_that_began_elsewhere(tmp_path):
+    desk, out = tmp_path / "desk", tmp_path / "out"
+    job = write_job(desk, images=4, out=str(out), data="tables/list.csv")
+    (desk / "tables").mkdir()
+    rows = [f"../{path.relative_to(desk)},{path.parent.name}" for path in sorted(desk.glob("images/*/*"))]
+    (desk / "tables" / "list.csv").write_text("\n".join(["path,label", *rows]))
+    (desk / "parts").mkdir()
+    files = {"parts/__init__.py": "", "parts/a.py": "from . import b", "parts/b.py": "import top", "top.py": ""}
+    for name, text in (files | {"unused.py": "", "secrets.env": "KEY=1", "extra.json": "{}"}).items():
+        (desk / name).write_text(text)
+    (desk / "net.py").write_text("from parts import a\n" + (desk / "net.py").read_text())
+    tss.run(job, ["data.limit=2"])
+    whole = tss.run(job, [f"out={tmp_path}/whole"])
+
+    target = unpacked(job, tmp_path, include=[desk / "extra.json"])
+    sent = target / "inputs" / desk.relative_to("/")
+    names = {str(path.relative_to(sent)) for path in sent.rglob("*.*") if path.suffix != ".png"}
+    assert names == {*files, "net.py", "extra.json", "tables/list.csv"}
+    desk.rename(tmp_path / "away")
+    status, output = run_tss("certify", "job.yaml", "engine=local", cwd=target)
+    assert status == 0 and "2 of 4 images are already finished" in output, output
+    assert results(tss.load(out)) == results(whole)
+    assert tss.load(out).manifest["job"]["model"]["source"] == f"{desk}/net.py:build"  # so the shipped package ran
+
+
+def test_paths_into_the_upload_follow_it_to_another_node(monkeypatch):
+    monkeypatch.setattr(upload, "ROOT", Path("/head/upload"))
+    packed = upload.pack({"a": Path("/head/upload/inputs/x"), "b": "/head/upload/inputs/n.py:f", "c": "/head/uploads"})
+    monkeypatch.setattr(upload, "_HOME", Path("/node/copy"))
+    moved = {"a": Path("/node/copy/inputs/x"), "b": "/node/copy/inputs/n.py:f", "c": "/head/uploads"}
+    assert upload.unpack(packed) == moved and upload.unpack(pickle.dumps(3)) == 3
+
+
+def test_a_named_set_is_left_to_each_node(tmp_path):
+    target = unpacked(write_job(tmp_path, data="cifar10", address="auto"), tmp_path)
+    sent = yaml.safe_load((target / "job.yaml").read_text())
+    assert "root" not in sent["data"] and "address" not in sent and sent["engine"] == "ray"
+
+
+def test_what_would_be_lost_or_missing_on_the_cluster_is_refused(tmp_path, monkeypatch):
+    job = write_job(tmp_path / "desk")
+    for out, message in [("nowhere/runs/a", "has no folder"), ("session/a", "temporary folder")]:
+        with pytest.raises(tss.InputError, match=f"out: .*{message}"):
+            check(unpacked(job, tmp_path, f"out={tmp_path}/{out}"), "certify")
+    monkeypatch.setattr(packing, "UPLOAD_BYTES", 2000)
+    target = unpacked(job, tmp_path, f"out={tmp_path}/runs/a")
+    assert list(json.loads((target / "submission.json").read_text())["too_large"]) == ["data.source"]
+    check(target, "certify")
+    (tmp_path / "desk").rename(tmp_path / "away")
+    with pytest.raises(tss.InputError, match=r"data\.source: .* too large to upload"):
+        check(target, "certify")
+
+
+@pytest.mark.parametrize(
+    ("words", "actions", "settings", "message"),
+    [
+        (["job.yaml"], [], {"command": "certify; ls"}, "did you mean certify"),
+        (["job.yaml"], [], {"name": "a b"}, "--name takes"),
+        ([], [], {}, "give a job file"),
+        ([], ["stop"], {}, "needs a job's name"),
+        (["a"], ["stop", "resume"], {}, "not both"),
+        (["../a"], ["resume"], {}, "not submitted from here"),
+        ([], ["status"], {"address": "ray://127.0.0.1:1"}, "--address needs"),
+    ],
+)
+def test_mistakes_are_named_before_anything_is_sent(words, actions, settings, message):
+    with pytest.raises(tss.InputError, match=message):
+        submit_or_manage(words, actions, Request(**settings))
+
+
+def test_a_record_of_format_1_is_still_resumed(monkeypatch):
+    monkeypatch.setenv("TSS_CACHE", str(Path(__file__).with_name("format-1")))
+    record = _recall("tune-digits-0a1b2c")
+    assert record["command"] == "tune" and str(read_job(record["job"]).out) == "s3://bucket/runs/digits"
