@@ -10,7 +10,6 @@ from pathlib import Path
 
 import yaml
 
-from tss_ray import __version__
 from tss_ray.data import DataSpec, open_source
 from tss_ray.data.folders import walk_files
 from tss_ray.data.spec import default_root
@@ -21,6 +20,7 @@ from tss_ray.runs.job import Job
 from tss_ray.storage.s3 import endpoint
 from tss_ray.storage.upload import INPUTS, JOB_FILE, NOTES
 from tss_ray.training.session import output_of
+from tss_ray.versions import package_versions
 
 UPLOAD_BYTES, UPLOAD_FILES = 95 * 2**20, 20_000  # Ray's dashboard takes 100 MiB
 _PACKAGES = ("tss_ray", "tss_kernels", "tss_dashboards")
@@ -52,8 +52,9 @@ def pack_job(job: Job, command: str, include: Iterable[Path], archive: Path, not
     texts = {
         JOB_FILE: yaml.safe_dump(settings),
         NOTES: json.dumps({"too_large": left_out, "names_endpoint": endpoint() is not None}),
-        f"tss_ray-{__version__}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: tss-ray\nVersion: {__version__}\n",
     }
+    if version := package_versions()["tss-ray"]:  # for run.json, on a cluster where the package is not installed
+        texts[f"tss_ray-{version}.dist-info/METADATA"] = f"Metadata-Version: 2.1\nName: tss-ray\nVersion: {version}\n"
     try:
         with zipfile.ZipFile(archive, "w") as packed:  # with no dates, so that Ray knows an upload that it has
             for name, path in sorted((dict(_package_files()) | upload.files).items()):

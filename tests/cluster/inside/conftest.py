@@ -93,7 +93,7 @@ class RayCluster:
 
     def start_head(self):
         quick = {"RAY_health_check_period_ms": "500", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        options = ["--head", "--num-gpus=0", "--dashboard-host=127.0.0.1", "--metrics-export-port=8080"]
+        options = ["--head", "--num-gpus=0", "--dashboard-host=127.0.0.1", "--metrics-export-port=8090"]
         return self._start("head", [], options, quick)
 
     def start_node(self, hidden):

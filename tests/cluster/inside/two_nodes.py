@@ -85,7 +85,7 @@ def test_the_dashboard_has_the_progress_and_the_metrics(cluster, scene):
         return dataset["progress"], dataset["total"]
 
     def metric(name):
-        lines = cluster.get("/metrics", 8080).text.splitlines()
+        lines = cluster.get("/metrics", 8090).text.splitlines()
         return sum(float(line.split()[-1]) for line in lines if re.match(rf"ray_tss_{name}", line))
 
     wait_for(lambda: progress() == (IMAGES - 3, IMAGES), scene, scene.name)  # one ticket is behind the hard image
