@@ -132,4 +132,4 @@ def _line(job: Submitted) -> str:
 
 def _say(*lines: str) -> None:
     for line in lines:
-        print(printable(line), flush=True)
+        print(printable(line.expandtabs()), flush=True)

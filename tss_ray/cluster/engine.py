@@ -62,9 +62,10 @@ def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observe
         size = block_size(len(labels), workers)
         beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         name = f"tss-ledger-{uuid.uuid4().hex}"
-        ledger = ray.remote(num_cpus=0, name=name, scheduling_strategy=beside_driver)(Ledger).remote(
-            pack((assignment, worker_places(job, kind) | _one_image(assignment))), dict(labels), size
-        )
+        # Without task events, or its calls would fill the dashboard's bar of finished tasks.
+        ledger = ray.remote(num_cpus=0, name=name, scheduling_strategy=beside_driver, enable_task_events=False)(
+            Ledger
+        ).remote(pack((assignment, worker_places(job, kind) | _one_image(assignment))), dict(labels), size)
         # Actors that have no node yet wait, which is the autoscaler's cue. Others are added as room appears.
         most = workers if private else min(job.workers or len(labels), len(labels))
         images = _tickets(len(labels), size).map_batches(

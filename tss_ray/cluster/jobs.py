@@ -46,7 +46,8 @@ class Submitted:
 class Cluster:
     def __init__(self, address: str | None) -> None:
         self.address = _dashboard_address(address)
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+        for module in ("dashboard_sdk", "job.sdk"):
+            logging.getLogger(f"ray.dashboard.modules.{module}").setLevel(logging.ERROR)
         # Ray's client would let the environment overrule the address that it is given.
         with self._asking(), _environment({"RAY_API_SERVER_ADDRESS": self.address}):
             self._client = JobSubmissionClient(self.address)

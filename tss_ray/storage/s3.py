@@ -8,7 +8,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import PurePosixPath
@@ -112,8 +112,9 @@ class S3Path:
             return f"{file.size()} {file.metadata().get('ETag')!r} {file.metadata().get('Last-Modified')!r}"
 
     def read_bytes(self) -> bytes:
-        with self._server(), self.reader() as file:
-            return file.read()
+        with suppress(S3Error):  # Arrow tries a request again, but not a transfer that breaks off
+            return self._read_once()
+        return self._read_once()
 
     def open(self, mode: str = "rb") -> io.BytesIO:
         if mode != "rb":
@@ -149,6 +150,10 @@ class S3Path:
     @property
     def _location(self) -> str:
         return f"{self.bucket}/{self.key}".rstrip("/")
+
+    def _read_once(self) -> bytes:
+        with self._server(), self.reader() as file:
+            return file.read()
 
     def _pass_guards(self) -> None:
         for prefix, guard in list(GUARDS.items()):

@@ -18,9 +18,11 @@ import requests
 
 from support.jobs import wait_until
 
+# Not the defaults: SeaweedFS also makes sockets in /tmp, named for its ports, which namespaces would share.
+WEED_PORTS = {part: 22_000 + 4 * (os.getpid() % 190) + n for n, part in enumerate(("master", "volume", "filer", "s3"))}
 S3_SETTINGS = {
     "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_ENDPOINT_URL": "http://127.0.0.1:8333",
+    "AWS_ENDPOINT_URL": f"http://127.0.0.1:{WEED_PORTS['s3']}",
     "AWS_REGION": "us-east-1",
     "AWS_ACCESS_KEY_ID": "tester",
     "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16),
@@ -66,10 +68,11 @@ def bucket(tmp_path_factory):
     command = [shutil.which(os.environ.get("TSS_WEED") or "weed"), "server", f"-dir={folder}", "-s3"]
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", f"-s3.config={folder}/s3.json"]
     command += ["-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"]
+    command += [f"-{part}.port={port}" for part, port in WEED_PORTS.items()]
     server = Server(command, folder / "log")
 
     def stores():
-        socket.create_connection(("127.0.0.1", 8333)).close()
+        socket.create_connection(("127.0.0.1", WEED_PORTS["s3"])).close()
         s3 = pyarrow.fs.S3FileSystem(
             endpoint_override=S3_SETTINGS["AWS_ENDPOINT_URL"], region="us-east-1", allow_bucket_creation=True
         )
