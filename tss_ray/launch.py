@@ -4,7 +4,6 @@ Each also finishes its own earlier run. Ctrl-C or SIGTERM stores what is finishe
 """
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from tss_ray import attacks, training
 from tss_ray.runs.certification import Certification
@@ -14,6 +13,7 @@ from tss_ray.runs.job import Job
 from tss_ray.runs.job_file import JobSource, read_job
 from tss_ray.runs.local import local_engine
 from tss_ray.runs.stored import Run
+from tss_ray.storage import Place
 
 
 def run(job: JobSource, overrides: Iterable[str] = (), *, observer: Observer | None = None) -> Run:
@@ -22,7 +22,7 @@ def run(job: JobSource, overrides: Iterable[str] = (), *, observer: Observer | N
     return drive(settings, Certification(), engine_for(settings), _or_default(observer))
 
 
-def train(job: JobSource, overrides: Iterable[str] = (), *, observer: Observer | None = None) -> Path:
+def train(job: JobSource, overrides: Iterable[str] = (), *, observer: Observer | None = None) -> Place:
     """Train a model on the job's threat and noise, and return its file."""
     return training.train(read_job(job, overrides), observer=_or_default(observer))
 

@@ -71,3 +71,11 @@ def test_a_reader_with_an_older_footer_still_reads_the_right_rows(tmp_path):
     assert pq.ParquetFile(part, metadata=footer).read()["name"].to_pylist() == ["image 0", "image 1", "image 2"]
     assert sorted(pq.read_table(tmp_path / "results")["index"].to_pylist()) == list(range(70))
     assert len(list((tmp_path / "results").iterdir())) == 4
+
+
+def test_what_only_certificates_have_is_refused_for_other_kinds(tmp_path):
+    run = tss.load(FORMAT_1)
+    attack = tss.Run(run.out, run.manifest | {"kind": "attack"}, run.table)
+    for ask in (lambda: attack.export(tmp_path / "rows.tsv"), lambda: attack.certified_accuracy(1), attack.classifier):
+        with pytest.raises(tss.InputError, match="a run of tss attack"):
+            ask()

@@ -77,7 +77,9 @@ def submit(
 @app.command()
 def report(
     outs: Annotated[list[str], typer.Argument(metavar="OUT...", help="The runs' folders.")],
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="FILE.html; or .md or .tex for the tables.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="FILE.html; or .md or .tex for the tables.")
+    ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Serve the page on loopback and follow the runs.")] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="For --watch; 0 takes a free one.")] = 0,
 ) -> None:

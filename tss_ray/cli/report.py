@@ -12,7 +12,7 @@ from tss_dashboards.server import HOST, Reading, ReportServer
 from tss_dashboards.wording import printable
 from tss_ray.errors import InputError
 from tss_ray.files import write_whole
-from tss_ray.runs.stored import MANIFEST, load
+from tss_ray.runs.stored import MANIFEST, NoRun, load
 
 DEFAULT_NAME = "report.html"
 _INNER_RUNS = ("attack", "tune")
@@ -96,10 +96,8 @@ def _run_at(out: str) -> list[RunData]:
     """None or one. A run that is there but damaged is an error."""
     try:
         run = load(out)
-    except InputError as error:
-        if str(error).endswith(f"has no {MANIFEST}"):
-            return []
-        raise
+    except NoRun:
+        return []
     return [RunData(str(run.out), run.manifest, run.table, run.summary, len(run.indexes))]
 
 

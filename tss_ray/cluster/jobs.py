@@ -15,7 +15,7 @@ import aiohttp
 import ray
 from ray.job_submission import JobSubmissionClient
 
-from tss_ray.cluster.startup import _environment
+from tss_ray.cluster.startup import environment
 from tss_ray.errors import InputError, RunError, one_line
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
@@ -49,7 +49,7 @@ class Cluster:
         for module in ("dashboard_sdk", "job.sdk"):
             logging.getLogger(f"ray.dashboard.modules.{module}").setLevel(logging.ERROR)
         # Ray's client would let the environment overrule the address that it is given.
-        with self._asking(), _environment({"RAY_API_SERVER_ADDRESS": self.address}):
+        with self._asking(), environment({"RAY_API_SERVER_ADDRESS": self.address}):
             self._client = JobSubmissionClient(self.address)
 
     def submit(self, name: str, command: str, archive: Path, out: str) -> None:

@@ -43,7 +43,7 @@ def ray_session(address: str | None = None, cpus: int | None = None) -> Iterator
         return
     address = address or os.environ.get("RAY_ADDRESS")
     with ExitStack() as stack:
-        with _keeping_sigterm_handler():
+        with _keeping_sigterm_handler(), _quiet_driver():
             session = _join(address, stack) if address and address != "local" else _start(cpus, stack)
         yield session
 
@@ -53,9 +53,7 @@ def _join(address: str, stack: ExitStack) -> Session:
         raise InputError(f"address: {address} is not a head's own address; give HOST:6379, or auto on a cluster's node")
     stack.callback(ray.shutdown)
     try:
-        # Ray's core would open every job's log with a false alarm about Ray Data's own constructor arguments.
-        with _environment({"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}):
-            return Session(_url(ray.init(address=address, **_QUIET).dashboard_url))
+        return Session(_url(ray.init(address=address, **_QUIET).dashboard_url))
     except Exception as error:
         raise InputError(f"address: cannot join the Ray cluster at {address}: {one_line(error, 200)}") from error
 
@@ -66,7 +64,7 @@ def _start(cpus: int | None, stack: ExitStack) -> Session:
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     token_file = _token_file(home)
     stack.callback(AuthenticationTokenLoader.instance().reset_cache)
-    stack.enter_context(_environment(_PRIVATE | ({"RAY_AUTH_TOKEN_PATH": str(token_file)} if token_file else {})))
+    stack.enter_context(environment(_PRIVATE | ({"RAY_AUTH_TOKEN_PATH": str(token_file)} if token_file else {})))
     AuthenticationTokenLoader.instance().reset_cache()
 
     # Ray read these two at import, which may have been before this module's.
@@ -76,7 +74,7 @@ def _start(cpus: int | None, stack: ExitStack) -> Session:
 
     stack.callback(ray.shutdown)
     real_home = {"env_vars": {"HOME": str(Path.home())}}
-    with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
+    with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
         context = ray.init(address="local", num_cpus=cpus, dashboard_host="127.0.0.1", runtime_env=real_home, **_QUIET)
     return Session(_url(context.dashboard_url), token_file, private=True)
 
@@ -97,7 +95,7 @@ def _url(dashboard: str | None) -> str | None:
 
 
 @contextmanager
-def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+def environment(changes: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in changes}
     os.environ.update(changes)
     try:
@@ -108,6 +106,21 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def _quiet_driver() -> Iterator[None]:
+    """Ray's core would print a false alarm about Ray Data's own constructor arguments in every run.
+
+    The level is set only while the driver connects, so that the processes that Ray starts keep their logs.
+    """
+    worker = ray._private.worker
+    connect, level = worker.connect, os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
+    worker.connect = environment({"RAY_BACKEND_LOG_LEVEL": level})(connect)
+    try:
+        yield
+    finally:
+        worker.connect = connect
 
 
 @contextmanager

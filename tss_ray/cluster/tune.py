@@ -17,7 +17,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from tss_ray.cluster.engine import ray_engine, workers_for
-from tss_ray.cluster.startup import _environment
+from tss_ray.cluster.startup import environment
 from tss_ray.cluster.tune_halving import Halving
 from tss_ray.cluster.tune_trial import NoiseTrial
 from tss_ray.errors import InputError, RunError, one_line
@@ -67,7 +67,7 @@ def _fit(study: Study, workers: int, gpus: float, stopping: Callable[[], bool]) 
     trainable = ray_tune.with_parameters(NoiseTrial, work=pack(study.work), device="cuda" if gpus else "cpu")
     searcher = _Proposals(study, workers)
     pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(workers)}
-    with tempfile.TemporaryDirectory(prefix="tss-tune-") as scratch, _environment(_SWITCHES | pending), _silence():
+    with tempfile.TemporaryDirectory(prefix="tss-tune-") as scratch, environment(_SWITCHES | pending), _silence():
         ray_tune.Tuner(
             ray_tune.with_resources(trainable, {"cpu": 0 if gpus else 1, "gpu": gpus}),
             tune_config=ray_tune.TuneConfig(

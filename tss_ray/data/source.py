@@ -24,10 +24,10 @@ class Source(ABC):
     """A list of images in a fixed order. It pickles without its pixels, and threads may share it."""
 
     def __init__(self, labels: Labels) -> None:
-        self._labels = labels
+        self.stored_labels = labels
 
     def __len__(self) -> int:
-        return len(self._labels.values)
+        return len(self.stored_labels.values)
 
     def name(self, index: int) -> str:
         """What to call an image in results and messages. Bytes of a file name that are not UTF-8 are escaped."""
@@ -53,12 +53,12 @@ class Source(ABC):
 
     def labels(self, indexes: Iterable[int], class_names: tuple[str, ...] | None, class_count: int) -> list[int | None]:
         """The labels of these images as the model's class numbers; None where an image has no label."""
-        numbers = self._labels.numbering(class_names, class_count)
-        return [None if value is None else numbers[value] for value in (self._labels.values[i] for i in indexes)]
+        numbers = self.stored_labels.numbering(class_names, class_count)
+        return [None if value is None else numbers[value] for value in (self.stored_labels.values[i] for i in indexes)]
 
     def numbered_alike(self, numbers: Sequence[Label | None]) -> Labels:
         """Bare class numbers from a copy of this set, with the names that this set gives them."""
-        return Labels(numbers, self._labels.names)
+        return Labels(numbers, self.stored_labels.names)
 
     @abstractmethod
     def _name(self, index: int) -> str: ...

@@ -13,12 +13,14 @@ from tss_ray.storage import Place, write_whole
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def write(table: pa.Table, path: Place, kind: str | None, job: dict[str, Any]) -> None:
-    kind = kind or (
-        "csv" if path.suffix.lower() == ".csv" else "tsv" if path.suffix.lower() in (".tsv", ".txt", "") else None
-    )
+def format_of(path: Place, named: str | None) -> str:
+    kind = named or {".csv": "csv", ".tsv": "tsv", ".txt": "tsv", "": "tsv"}.get(path.suffix.lower())
     if kind not in ("csv", "tsv"):
         raise InputError(f"cannot tell how to write {path.name}; end it in .csv or .tsv, or give the format csv or tsv")
+    return kind
+
+
+def write(table: pa.Table, path: Place, kind: str, job: dict[str, Any]) -> None:
     content = _as_csv(table) if kind == "csv" else _as_field_table(table, job)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

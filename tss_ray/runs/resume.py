@@ -33,7 +33,7 @@ def earlier_work(plan: Plan, out: Place) -> Earlier:
     kind = plan.assignment.task.kind
     if earlier.manifest["kind"] != kind:
         raise InputError(f"{out} holds the results of tss {earlier.manifest['kind']}; choose another out")
-    changes = _changes(earlier.manifest["fingerprint"], plan.fingerprint)
+    changes = describe_changes(earlier.manifest["fingerprint"], plan.fingerprint)
     parts = (read_part(path, KINDS[kind].schema).select(_COMPARED) for path in part_files(out))
     rows = [row for part in parts for row in part.to_pylist() if row["verdict"] != ERROR]
     if rows and (change := "; ".join(changes) or _data_change(plan, rows)):
@@ -43,11 +43,13 @@ def earlier_work(plan: Plan, out: Place) -> Earlier:
     return earlier if earlier.indexes else Earlier()
 
 
-def _changes(stored: Any, wanted: Any, name: str = "") -> list[str]:
+def describe_changes(stored: Any, wanted: Any, name: str = "") -> list[str]:
     if isinstance(stored, dict) and isinstance(wanted, dict):
         keys = dict.fromkeys([*stored, *wanted])
         return [
-            each for key in keys for each in _changes(stored.get(key), wanted.get(key), f"{name}.{key}".lstrip("."))
+            each
+            for key in keys
+            for each in describe_changes(stored.get(key), wanted.get(key), f"{name}.{key}".lstrip("."))
         ]
     if stored == wanted:
         return []

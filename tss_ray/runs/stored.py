@@ -32,7 +32,7 @@ class Run:
     table: pa.Table  # one row an image, by index
 
     def __repr__(self) -> str:
-        return f"Run({str(self.out)!r}: {len(self.table)} of {len(self.indexes)} images)"
+        return f"Run({str(self.out)!r}: {self.manifest['kind']}, {self.manifest['state']}, {len(self.table)} rows)"
 
     @property
     def indexes(self) -> range:
@@ -46,13 +46,17 @@ class Run:
 
     def certified_accuracy(self, radius: float) -> float:
         """The share of all selected images whose certified radius is at least this."""
+        self._need_certificates("radii")
         if not self.manifest["job"].get("radius"):
             raise InputError("this run has no radii; set `radius:` in the job to a key of its threat")
         return len(self.table.filter(pc.field("radius") >= radius)) / len(self.indexes)
 
     def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
         """Write the rows as `csv`, or as the field's `tsv` table. The default follows the file's ending."""
-        export.write(self.table, as_place(path), format, self.manifest["job"])
+        target = as_place(path)
+        if (format := export.format_of(target, format)) == "tsv":
+            self._need_certificates("tsv table; export it as CSV")
+        export.write(self.table, target, format, self.manifest["job"])
 
     def classifier(self, **sampling: Any) -> "SmoothedClassifier":
         """The smoothed classifier that this run's certificates are about. It loads, and so runs, the job's model."""
@@ -60,9 +64,18 @@ class Run:
         from tss_ray.runs.deployment import smoothed_classifier
         from tss_ray.runs.fetching import fetched
 
+        self._need_certificates("certified classifier")
         job = self.manifest["job"]
         model = fetched(ModelSpec.parse(job["model"], "model")).model_dump()
         return smoothed_classifier(self.manifest | {"job": job | {"model": model}}, **sampling)
+
+    def _need_certificates(self, wanted: str) -> None:
+        if self.manifest["kind"] != "certify":
+            raise InputError(f"{self.out} is a run of tss {self.manifest['kind']}, which has no {wanted}")
+
+
+class NoRun(InputError):
+    """There is no run at that place, as opposed to a damaged one."""
 
 
 def load(out: str | os.PathLike[str] | S3Path) -> Run:
@@ -84,7 +97,7 @@ def read_manifest(out: Place) -> dict[str, Any]:
     try:
         manifest = json.loads(read_whole(path))
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{out} is not a run: it has no {MANIFEST}") from None
+        raise NoRun(f"{out} is not a run: it has no {MANIFEST}") from None
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {one_line(error)}") from None
     version = manifest.get("format") if isinstance(manifest, dict) else None

@@ -39,7 +39,7 @@ class TrainingImages:
             raise InputError(f"train.data: {str(error).removeprefix('data.')}") from None
         held = set(holdout_indexes(len(source), settings.holdout))
         chosen = [index for index in selected if index not in held]
-        indexes = [index for index in chosen if source._labels.values[index] is not None]
+        indexes = [index for index in chosen if source.stored_labels.values[index] is not None]
         if not indexes:
             raise InputError(f"train.data: {spec.source} has no labelled images to train on")
         if len(indexes) < len(chosen):
@@ -51,7 +51,7 @@ class TrainingImages:
 
     def classes(self) -> tuple[tuple[str, ...] | None, int]:
         """The names, if there are any, and the number of the whole source's classes."""
-        labels = self.source._labels
+        labels = self.source.stored_labels
         values = set(labels.values) - {None}
         numbers = [value for value in values if isinstance(value, int)]
         names = labels.names

@@ -15,7 +15,7 @@ from tss_ray.runs.engine import Engine, Observer
 from tss_ray.runs.fetching import fetched
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.job import Job
-from tss_ray.runs.resume import _changes
+from tss_ray.runs.resume import describe_changes
 from tss_ray.runs.rows import Row
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import FORMAT, Run, load
@@ -130,7 +130,7 @@ def _earlier_work(job: Job, fingerprint: dict[str, Any], store: Store) -> tuple[
     if earlier.manifest["kind"] != "tune":
         raise InputError(f"{earlier.out} holds the results of tss {earlier.manifest['kind']}; choose another out")
     stored = earlier.manifest["fingerprint"]
-    changes = _changes(stored | {"validation": None}, fingerprint | {"validation": None})
+    changes = describe_changes(stored | {"validation": None}, fingerprint | {"validation": None})
     if stored.get("validation") != fingerprint["validation"]:
         changes.append("the validation images, their labels or their preprocessing changed")
     rows = earlier.table.to_pylist()
