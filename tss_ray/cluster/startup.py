@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import site
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -116,11 +117,23 @@ def _quiet_driver() -> Iterator[None]:
     """
     worker = ray._private.worker
     connect, level = worker.connect, os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
-    worker.connect = environment({"RAY_BACKEND_LOG_LEVEL": level})(connect)
+    worker.connect = environment({"RAY_BACKEND_LOG_LEVEL": level})(_without_stdout()(connect))
     try:
         yield
     finally:
         worker.connect = connect
+
+
+@contextmanager
+def _without_stdout() -> Iterator[None]:
+    """Ray's core announces a changed log level there, past Python's own streams."""
+    sys.stdout.flush()
+    with Path(os.devnull).open("wb") as nowhere, os.fdopen(os.dup(1), "wb") as real:
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(real.fileno(), 1)
 
 
 @contextmanager

@@ -33,7 +33,9 @@ def _import_timm(source: str) -> Any:
     try:
         import timm
     except ImportError as error:
-        raise InputError(f"{source} needs timm: pip install 'tss-ray[timm]' ({one_line(error)})") from None
+        raise InputError(
+            f"{source} needs timm: pip install timm, or the extra [timm] ({one_line(error)})"
+        ) from None
     return timm
 
 

@@ -1,11 +1,11 @@
 """Deciding whether a job may go on in a folder that already holds rows."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 from tss_ray.errors import InputError
+from tss_ray.runs.changes import describe_changes
 from tss_ray.runs.kinds import KINDS
 from tss_ray.runs.plan import Plan
 from tss_ray.runs.rows import ERROR, Row
@@ -41,22 +41,6 @@ def earlier_work(plan: Plan, out: Place) -> Earlier:
     earlier.indexes.update(row["index"] for row in rows)
     earlier.verdicts.update(row["verdict"] for row in rows)
     return earlier if earlier.indexes else Earlier()
-
-
-def describe_changes(stored: Any, wanted: Any, name: str = "") -> list[str]:
-    if isinstance(stored, dict) and isinstance(wanted, dict):
-        keys = dict.fromkeys([*stored, *wanted])
-        return [
-            each
-            for key in keys
-            for each in describe_changes(stored.get(key), wanted.get(key), f"{name}.{key}".lstrip("."))
-        ]
-    if stored == wanted:
-        return []
-    if name == "model":
-        return ["the model changed (its code, weights or normalisation)"]
-    was, now = ("not set" if value is None else json.dumps(value) for value in (stored, wanted))
-    return [f"{name} was {was} and is now {now}"]
 
 
 def _data_change(plan: Plan, rows: list[Row]) -> str | None:

@@ -1,7 +1,6 @@
 """The folder that holds an unfinished training, and the writing of its model file."""
 
 import io
-import json
 import os
 import uuid
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import torch
 
 from tss_ray.errors import InputError, one_line
 from tss_ray.models import read_card
+from tss_ray.runs.changes import describe_changes
 from tss_ray.storage import Place, S3Path, claimed, local_copy, write_whole
 
 FORMAT = 1
@@ -48,7 +48,7 @@ def load_state(folder: Place, fingerprint: dict[str, Any]) -> dict[str, Any] | N
         raise InputError(f"{path} is damaged ({one_line(error, 120)}); delete it to start again") from error
     if version != FORMAT:
         raise InputError(f"{path} has the format {version!r}, not {FORMAT}; upgrade tss-ray")
-    if changes := _changes(state["fingerprint"], fingerprint):
+    if changes := describe_changes(state["fingerprint"], fingerprint, _DIGESTS):
         raise InputError(
             f"{folder} holds an unfinished training with other settings: {'; '.join(changes)}. "
             f"Undo that, choose another out, or delete {STATE} there to start again"
@@ -65,7 +65,7 @@ def is_finished(output: Place, fingerprint: dict[str, Any]) -> bool:
         card = read_card(file)
     except InputError:
         card = None
-    changes = _changes(card.training, fingerprint) if card else ["this training did not write it"]
+    changes = describe_changes(card.training, fingerprint, _DIGESTS) if card else ["this training did not write it"]
     if changes:
         raise InputError(
             f"{output} exists and will not be overwritten: {'; '.join(changes)}. "
@@ -100,16 +100,6 @@ def write_model(output: Place, content: bytes, fingerprint: dict[str, Any]) -> N
                     whole.replace(output)  # a disk without hard links
         finally:
             whole.unlink(missing_ok=True)
-
-
-def _changes(stored: Any, wanted: Any, name: str = "") -> list[str]:
-    if stored == wanted:
-        return []
-    if isinstance(stored, dict) and isinstance(wanted, dict):
-        found = (_changes(stored.get(key), wanted.get(key), f"{name}.{key}".lstrip(".")) for key in stored | wanted)
-        return [change for changes in found for change in changes]
-    was, now = ("not set" if value is None else json.dumps(value)[:80] for value in (stored, wanted))
-    return [_DIGESTS.get(name) or f"{name} was {was} and is now {now}"]
 
 
 @contextmanager

@@ -10,12 +10,12 @@ from typing import Any
 from tss_ray.errors import InputError, RunError
 from tss_ray.models import load_model
 from tss_ray.runs.certification import Certification
+from tss_ray.runs.changes import describe_changes
 from tss_ray.runs.driver import drive
 from tss_ray.runs.engine import Engine, Observer
 from tss_ray.runs.fetching import fetched
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.job import Job
-from tss_ray.runs.resume import describe_changes
 from tss_ray.runs.rows import Row
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import FORMAT, Run, load
