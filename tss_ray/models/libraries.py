@@ -33,9 +33,7 @@ def _import_timm(source: str) -> Any:
     try:
         import timm
     except ImportError as error:
-        raise InputError(
-            f"{source} needs timm: pip install timm, or the extra [timm] ({one_line(error)})"
-        ) from None
+        raise InputError(f"{source} needs tss-ray[timm]: pip install timm ({one_line(error)})") from None
     return timm
 
 
