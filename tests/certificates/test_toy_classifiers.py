@@ -180,7 +180,12 @@ def test_a_perfect_classifier_is_certified_cheaply(threat, noise, most):
 
 
 @pytest.mark.parametrize(
-    ("threat", "noise"), [({"brightness": 1}, {"brightness": 0.05}), ({"rotation": 5, "l2": 3}, {"pixel": 0.1})]
+    ("threat", "noise"),
+    [
+        ({"brightness": 1}, {"brightness": 0.05}),
+        ({"rotation": 5, "l2": 3}, {"pixel": 0.1}),
+        ({"rotation": 3, "l2": 0.6}, {"pixel": 0.1}),
+    ],
 )
 def test_too_little_noise_is_said_without_spending_the_budget(threat, noise):
     certificate = tss.certify(always_right(), IMAGE, 0, threat, noise)
@@ -201,3 +206,16 @@ def test_asking_for_a_radius_does_not_lose_a_costly_certificate():
         always_right(), torch.ones(1, 2, 2), 0, {"brightness": 0.34}, {"brightness": 0.1}, radius="brightness"
     )
     assert certificate.verdict == "certified" and certificate.radius >= 0.34
+
+
+def test_out_of_reach_has_no_radius_but_a_ladder_keeps_the_rungs_below():
+    setting = {"threat": {"rotation": 1, "l2": 0.8}, "noise": {"pixel": 0.1}, "max_samples": 3000}
+    along, ladder = (tss.certify(always_right(), IMAGE, 0, **setting, radius=key) for key in ("rotation", "l2"))
+    assert (along.verdict, along.radius, ladder.verdict) == ("undecided", None, "undecided")
+    assert 0.15 < ladder.radius < 0.3
+
+
+def test_the_paper_method_refutes_even_where_its_anchors_are_too_few():
+    _, model, key, edge, noise = CASES["rotation"]
+    certificate = tss.certify(model, IMAGE, 0, {key: 2 * edge}, noise, "paper", anchors=2, steps=2)
+    assert certificate.verdict == "refuted" and abs(certificate.witness[key]) > edge

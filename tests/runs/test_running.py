@@ -82,6 +82,8 @@ def test_a_run_hands_back_its_smoothed_classifier_unless_the_model_changed(tmp_p
             "tss train.*tss tune",
         ),
         ({"threat": {"brightness": 1}, "noise": {"brightness": 0.05}}, "Even a perfect model"),
+        ({"threat": {"rotation": 5, "l2": 3}}, "Even a perfect model"),
+        ({"threat": {"rotation": 5, "l2": 3}, "method": "paper"}, "Even a perfect model"),
         ({"max_samples": 30}, "over max_samples"),
     ],
 )
@@ -129,3 +131,9 @@ def test_a_mistake_exits_with_two_and_one_line(tmp_path):
 def test_the_doctor_checks_the_kernels():
     status, output = run_tss("doctor")
     assert status == 0 and "numba kernels" in output and output.count(" ok: ") >= 3 and "torch" in output
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_radius_that_spends_all_of_max_samples_is_no_cause_for_a_warning(tmp_path):
+    settings = {"threat": {"brightness": 0.1}, "noise": {"brightness": 0.1}, "radius": "brightness", "max_samples": 500}
+    assert tss.run(write_job(tmp_path, images=2, **settings)).summary["certified"] == 2

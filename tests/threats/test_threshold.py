@@ -90,3 +90,11 @@ def test_chained_noises_never_overstate_the_floor(blur, brightness):
 
 def test_contrast_covers_the_far_corner():
     assert floor_of({"contrast": 0.5}, {"contrast": 0.4}) == pytest.approx(stats.norm.sf(math.log(2) / 0.4))
+
+
+def test_lopsided_contrast_and_brightness_are_measured_from_their_anchor():
+    """From the anchor (f, m), the attack (c, b) is the factor c / f after the brightness f·(b − m)."""
+    middle = math.sqrt(1.2 * 2)
+    numeric = min(numeric_contrast_floor(factor / middle, middle * 0.15, 0.4) for factor in np.linspace(1.2, 2, 5))
+    floor = floor_of({"contrast": [1.2, 2], "brightness": [0.1, 0.4]}, {"contrast": 0.4, "brightness": 0.4})
+    assert 0.97 * numeric < floor <= numeric

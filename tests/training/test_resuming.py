@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 import subprocess
@@ -47,7 +48,8 @@ def test_a_killed_process_and_a_terminated_one_are_resumed(make_job, tmp_path, c
         "from tss_ray.cli.main import main; main()"
     )
     command = [sys.executable, "-c", script, "train", job_file]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    same_threads = os.environ | {"OMP_NUM_THREADS": "1"}  # as in this process: threads reorder sums
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=same_threads) as process:
         try:
             wait_until(state.exists, process)
             with pytest.raises(InputError, match="another training is using"):

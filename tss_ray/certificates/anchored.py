@@ -41,23 +41,30 @@ class Anchors:
         reach = cached_bound(image, transformation, span, count, steps) + rounding_allowance(image, threat.brightness)
         points = {key: np.repeat(values, count) for key, values in anchor(threat).items()}
         points[transformation.key] = interpolation.anchor_values(transformation, span, *size, count)
-        brightness = 0.0
-        if threat.brightness and noise.brightness:
-            brightness = max(abs(end - points["brightness"][0]) for end in threat.brightness) / noise.brightness.scale
-        floor = float(ndtr(-math.hypot((reach + (threat.l2 or 0)) / noise.pixel, brightness))) * _MARGIN
-        return cls(points, floor, _BATCHES[interpolation.size_class(*size)])
+        return cls(points, _floor(smoothing, reach), _BATCHES[interpolation.size_class(*size)])
 
     def __len__(self) -> int:
         return len(next(iter(self.points.values())))
 
 
+def _floor(smoothing: Smoothing, reach: float) -> float:
+    threat, noise, brightness = smoothing.threat, smoothing.noise, 0.0
+    if threat.brightness and noise.brightness:
+        middle = anchor(threat)["brightness"][0]
+        brightness = max(abs(end - middle) for end in threat.brightness) / noise.brightness.scale
+    assert noise.pixel is not None
+    return float(ndtr(-math.hypot((reach + (threat.l2 or 0)) / noise.pixel, brightness))) * _MARGIN
+
+
 def least_votes(image: torch.Tensor, smoothing: Smoothing, options: Options) -> float:
-    """One batch an anchor."""
+    """One batch an anchor; infinite where even an anchor with no gap around it could not pass."""
     transformation, size = smoothing.threat.geometric, (image.shape[1], image.shape[2])
     assert transformation is not None
     count, _ = interpolation.grid(
         transformation, getattr(smoothing.threat, transformation.key), *size, options.anchors, options.steps
     )
+    if not rate_upper_bound(0, _VOTES_AN_ANCHOR, options.alpha / count) < _floor(smoothing, 0.0):
+        return math.inf
     return count * _BATCHES[interpolation.size_class(*size)]
 
 

@@ -69,11 +69,12 @@ class Cells:
     def shape(self) -> tuple[int, int]:
         return len(self.path.centres), len(self.brightness.centres)
 
-    @property
-    def least_votes(self) -> float:
+    def least_votes(self, l2: float = 0.0) -> float:
         """Roughly the cost when every vote wins: 8 votes a σ of path, and 5 a square σ of path and brightness."""
         rows, columns = self.shape
-        return rows * self.path.width * (8 + 5 * columns * self.brightness.width)
+        without_l2 = rows * self.path.width * (8 + 5 * columns * self.brightness.width)
+        worth = self.floors(l2).sum()
+        return without_l2 * float(self.floors(0).sum() / worth) if worth > 0 else math.inf
 
     def floors(self, l2: float) -> Floats:
         """[k, m]: the least loss rate of a vote k rows and m columns from a cell that holds a failing point."""

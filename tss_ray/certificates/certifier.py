@@ -16,6 +16,7 @@ from tss_ray.certificates.votes import ModelVoter
 from tss_ray.certificates.witness import Challenger
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
+from tss_ray.stats.evidence import sure_votes
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
 
@@ -70,10 +71,13 @@ class Certifier:
             return passes
         if threat.geometric is None:
             votes = threshold.least_votes(smoothing, options)
-            return votes + _FIRST_LOOK if votes <= (options.max_samples or DEFAULT_VOTES) else math.inf
+            budget = options.max_samples or DEFAULT_VOTES
+            return min(votes + _FIRST_LOOK, budget) if votes <= budget else math.inf
         if options.method == "paper":
             return anchored.least_votes(image, smoothing, options)
-        return Cells.of(image, smoothing).least_votes + _FIRST_LOOK
+        cells, l2 = Cells.of(image, smoothing), 0.0 if options.radius == "l2" else threat.l2 or 0.0
+        votes = max(cells.least_votes(l2), sure_votes(float(cells.floors(l2)[0, 0]), options.alpha)) + _FIRST_LOOK
+        return votes if options.max_samples or votes <= _path_budget(cells) else math.inf
 
     def _sample(self, voter: ModelVoter, label: int, misread: bool) -> Finding:
         smoothing, options, threat = self.smoothing, self.options, self.smoothing.threat
@@ -92,7 +96,7 @@ class Certifier:
             )
         else:
             cells = Cells.of(voter.image, smoothing)
-            voter.budget = options.max_samples or max(DEFAULT_VOTES, round(_LONG_PATH_FACTOR * cells.least_votes))
+            voter.budget = options.max_samples or _path_budget(cells)
             found = pooled.prove(voter, challenger, cells, options, label)
         # The pooled votes have already searched the path, but not the ball around it.
         if found.verdict == Verdict.UNDECIDED and (threat.l2 or options.method == "paper"):
@@ -105,3 +109,7 @@ class Certifier:
         if not 0 <= label < self.classifier.classes:
             raise InputError(f"label {label} is not one of the model's {self.classifier.classes} classes")
         return label
+
+
+def _path_budget(cells: Cells) -> int:
+    return round(min(max(DEFAULT_VOTES, _LONG_PATH_FACTOR * cells.least_votes()), MAX_VOTES))

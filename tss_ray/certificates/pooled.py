@@ -11,10 +11,9 @@ from tss_ray.certificates.result import OUT_OF_VOTES, TOO_CLOSE, TOO_LITTLE_NOIS
 from tss_ray.certificates.schedule import Outlook, Schedule
 from tss_ray.certificates.votes import Voter
 from tss_ray.certificates.witness import Challenger
-from tss_ray.stats.evidence import Evidence
+from tss_ray.stats.evidence import Evidence, sure_votes
 from tss_ray.stats.spread import Counts, Floats
 
-_LEAST_FLOOR = 1e-12  # no permitted budget can clear less
 _HARD = 0.4  # a cell is hard when its loss rate is above this share of the most that it may lose
 _DOUBT = 2.5  # standard deviations of benefit of the doubt before a cell is given up
 _FRONTIER_VOTES = 1000  # what one more cell of radius is worth, once the whole threat is lost
@@ -74,12 +73,12 @@ class _Pool:
     def clear_outwards(self, l2: float, sizes: Floats, whole: float) -> Finding:
         """Clear the widest symmetric range that the budget allows, easy cells first."""
         reachable = self._begin(l2)
-        frontier, finding = np.inf, None if reachable else TOO_LITTLE_NOISE
+        frontier, finding, disproved = np.inf, None if reachable else TOO_LITTLE_NOISE, False
         while len((outlook := self._open(sizes < frontier)).cells):
             decided = finding is not None and finding.verdict == Verdict.REFUTED
             if not decided and (cell := self._suspect(outlook)) is not None:
                 if found := self._challenge(cell):
-                    frontier, finding = sizes[cell], found
+                    frontier, finding, disproved = sizes[cell], found, True
                 continue
             if not reachable or not self._voter.remaining:
                 break
@@ -101,7 +100,7 @@ class _Pool:
             self._vote(self._schedule.plan(self._evidence, outlook[inner]), sizes)
         if not reachable:
             return finding or TOO_LITTLE_NOISE
-        if self._evidence.cleared.all() and finding:  # one of two tests erred, and there is no telling which
+        if self._evidence.cleared.all() and disproved:  # one of two tests erred, and there is no telling which
             return Finding(Verdict.UNDECIDED, "the votes contradict each other")
         if self._evidence.cleared.all():
             return Finding(Verdict.CERTIFIED, radius=whole)
@@ -119,10 +118,11 @@ class _Pool:
         return tuple(WinRate(float(middles[n]), int(won[n]), int(cast[n])) for n in np.flatnonzero(cast))
 
     def _begin(self, l2: float) -> bool:
-        """Stake on the cells afresh, counting every vote so far. False where no budget could clear them."""
-        reachable = bool(self._cells.floors(l2)[0, 0] > _LEAST_FLOOR)
-        self._evidence = self._cells.evidence(l2, self._alpha) if reachable else self._cells.stand_in(self._alpha)
+        """Stake on the cells afresh, counting every vote so far. False where the budget cannot clear even one."""
         wins, losses = self._schedule.wins, self._schedule.losses
+        alone = sure_votes(float(self._cells.floors(l2)[0, 0]), self._alpha)
+        reachable = bool(alone <= self._voter.remaining + wins.sum())
+        self._evidence = self._cells.evidence(l2, self._alpha) if reachable else self._cells.stand_in(self._alpha)
         if len(voted := np.flatnonzero(wins + losses)):
             self._evidence.add(voted, wins[voted], losses[voted])
         else:

@@ -9,13 +9,12 @@ from tss_ray.certificates.search import SEARCH_VOTES, find_witness
 from tss_ray.certificates.votes import Voter, votes_at
 from tss_ray.certificates.witness import Challenger
 from tss_ray.stats.confidence import hopeful_rate, rate_upper_bound
-from tss_ray.stats.evidence import SequentialTest
+from tss_ray.stats.evidence import LEAST_FLOOR, SequentialTest, sure_votes
 from tss_ray.threats.base import Points
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threshold import anchor, largest_size, loss_floor
 
 _RADIUS_VOTES, _PAPER_VOTES = 10_000, 100_000
-_LEAST_FLOOR = 1e-12  # no permitted budget can clear less
 
 
 def prove(voter: Voter, challenger: Challenger, smoothing: Smoothing, options: Options, label: int) -> Finding:
@@ -32,7 +31,7 @@ def prove(voter: Voter, challenger: Challenger, smoothing: Smoothing, options: O
             if passed:  # the search rounds down, but the threat's own size has just been shown
                 radius = max(radius or 0.0, threat.size(options.radius) or 0.0)
     else:
-        reachable = floor > _LEAST_FLOOR and SequentialTest(floor, options.alpha).votes_needed(0) <= voter.remaining
+        reachable = sure_votes(floor, options.alpha) <= voter.remaining
         passed = reachable and _bet(voter, anchor(threat), floor, options.alpha, label)
     if passed:
         return Finding(Verdict.CERTIFIED, radius=radius)
@@ -46,7 +45,7 @@ def least_votes(smoothing: Smoothing, options: Options) -> float:
     floor = loss_floor(smoothing.threat, smoothing.noise, options.method == "paper")
     if options.radius:
         return _fixed_votes(floor, options)
-    votes = SequentialTest(floor, options.alpha).votes_needed(0) if floor > _LEAST_FLOOR else math.inf
+    votes = sure_votes(floor, options.alpha)
     return max(votes, min(_PAPER_VOTES, options.max_samples or math.inf)) if options.method == "paper" else votes
 
 
@@ -56,7 +55,7 @@ def _fixed_votes(floor: float, options: Options) -> int:
         return options.max_samples
     if options.method == "paper":
         return _PAPER_VOTES
-    return math.ceil(min(max(-4 * math.log(options.alpha) / max(floor, _LEAST_FLOOR), _RADIUS_VOTES), _PAPER_VOTES))
+    return math.ceil(min(max(-4 * math.log(options.alpha) / max(floor, LEAST_FLOOR), _RADIUS_VOTES), _PAPER_VOTES))
 
 
 def _bet(voter: Voter, point: Points, floor: float, alpha: float, label: int) -> bool:

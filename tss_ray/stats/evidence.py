@@ -17,6 +17,7 @@ from tss_ray.stats.spread import Counts, Floats, piece_limits, spread
 # The loss rates that the bets hope for, as shares of the floor in a cell's own place.
 HOPES = np.array([0.002, 0.04, 0.14, 0.30, 0.50, 0.68, 0.80, 0.88, 0.94])
 WEIGHTS = np.array([0.72, 0.08, 0.05, 0.04, 0.03, 0.03, 0.02, 0.02, 0.01])
+LEAST_FLOOR = 1e-12
 _FLOOR_MARGIN = 1 - 1e-9  # both margins are far above float64's rounding
 _GOAL_MARGIN = 1e-6
 
@@ -76,6 +77,11 @@ class SequentialTest:
         evidence = self._evidence
         drifts = (1 - loss_rate) * evidence.on_win[0, 0] + loss_rate * evidence.on_loss[0, 0]
         return float(cheapest_bets(evidence.shortfalls(np.array([0])), drifts[None])[1][0])
+
+
+def sure_votes(floor: float, alpha: float) -> float:
+    """The votes that clear one cell when all win; infinite for a floor that no permitted budget can clear."""
+    return SequentialTest(floor, alpha).votes_needed(0) if floor > LEAST_FLOOR else math.inf
 
 
 def log_bets(floors: Floats) -> tuple[Floats, Floats]:
