@@ -45,6 +45,11 @@ def learning_rate(settings: TrainSpec, step: int, steps_an_epoch: int) -> float:
     return rate
 
 
+def cpu_has_bfloat16() -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
 class Learner:
     def __init__(self, network: Network, settings: TrainSpec, augmentation: Augmentation, device: torch.device) -> None:
         self._settings, self._augmentation, self._device = settings, augmentation, device
@@ -58,8 +63,9 @@ class Learner:
         else:
             betas = (settings.momentum, 0.999)
             self._optimizer = torch.optim.AdamW(weights, betas=betas, weight_decay=settings.weight_decay)
-        self._mixed = settings.mixed_precision and device.type == "cuda"
-        narrow = self._mixed and torch.cuda.get_device_capability(device)[0] < 8  # before bfloat16
+        on_cuda = device.type == "cuda"
+        self._mixed = settings.mixed_precision and (on_cuda or (device.type == "cpu" and cpu_has_bfloat16()))
+        narrow = self._mixed and on_cuda and torch.cuda.get_device_capability(device)[0] < 8  # before bfloat16
         self._half = torch.float16 if narrow else torch.bfloat16
         self._scaler = torch.amp.GradScaler("cuda", enabled=narrow)
 
