@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 import tss_ray as tss
-from tss_kernels.geometry import disk
+from tss_kernels.geometry import Steps
+from tss_ray.bench import plain
 from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
 from tss_ray.threats import interpolation
@@ -24,17 +25,9 @@ DEGREES, ANCHORS, STEPS = 50, 556, 1000
 
 def plain_torch(image: torch.Tensor) -> float:
     """The same warps and distances, one interval a batch, in float32 and without the Lipschitz term."""
-    mask, largest = torch.from_numpy(disk(*image.shape[1:])), 0.0
     edges = np.deg2rad(np.linspace(-DEGREES, DEGREES, ANCHORS))
-    for index in range(ANCHORS - 1):
-        angles = torch.linspace(edges[index], edges[index + 1], STEPS)
-        cos, sin, zero = angles.cos(), angles.sin(), torch.zeros(STEPS)
-        turns = torch.stack([cos, -sin, zero, sin, cos, zero], dim=1).view(-1, 2, 3)
-        grid = torch.nn.functional.affine_grid(turns, [STEPS, *image.shape], align_corners=True)
-        frames = torch.nn.functional.grid_sample(image.expand(STEPS, -1, -1, -1), grid, align_corners=True) * mask
-        errors = torch.stack([(frames - frames[end]).square().sum(dim=(1, 2, 3)) for end in (0, -1)])
-        largest = max(largest, float((errors[:, 1:] + errors[:, :-1]).amin(dim=0).max()) / 2)
-    return math.sqrt(largest)
+    errors = plain.interpolation_errors(image, Steps(True, edges[:-1], edges[1:], np.zeros((ANCHORS - 1, 2))), STEPS)
+    return math.sqrt((errors[..., 1:] + errors[..., :-1]).amin(dim=1).max() / 2)
 
 
 def seconds(work: Callable[[torch.Tensor], float], images: list[torch.Tensor]) -> float:
@@ -63,8 +56,8 @@ def main() -> None:
         return interpolation.bound(image, Rotation(), (-DEGREES, DEGREES), ANCHORS, STEPS)  # past the cache
 
     fused(images[0])  # compiles
-    ours, plain = seconds(fused, images[:3]), seconds(plain_torch, images[:3])
-    print(f"interpolation bound: {ours:.2f} s; grid_sample: {plain:.1f} s; ratio {plain / ours:.0f}")
+    ours, theirs = seconds(fused, images[:3]), seconds(plain_torch, images[:3])
+    print(f"interpolation bound: {ours:.2f} s; grid_sample: {theirs:.1f} s; ratio {theirs / ours:.0f}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from tss_kernels.geometry import BOX_PADDING, Floats
 
 # Reordering sums and fusing multiply-adds moves results by a few ulps; NaN and infinity keep their meaning.
 _FAST = {"contract", "reassoc", "nsz"}
+_STEPS = 256  # of the path at a time, so that a pixel's scratch stays in the first-level cache
 _kernel = njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
 _inline = njit(inline="always", fastmath=_FAST, error_model="numpy")
 
@@ -29,6 +30,11 @@ def _columns_shown(row: int, pose: Floats, height: int, width: int, turning: boo
 @_inline
 def _cell(coordinate: float, size: int) -> int:
     return int(min(max(coordinate, 0.0), size - 2.0))
+
+
+@_inline
+def _whole_cell(coordinate: float, size: int) -> float:
+    return np.floor(min(max(coordinate, 0.0), size - 2.0))
 
 
 @_inline
@@ -61,6 +67,48 @@ def warp(images: NDArray, poses: Floats, turning: bool, out: NDArray) -> None:
                     out[n, channel, i, j] = _sample(plane, centre_y + a * dy + b * dx, centre_x + a * dx - b * dy)
 
 
+@_kernel
+def _frame(pixels: Floats, pose: Floats, turning: bool, frame: Floats) -> None:
+    """One warp, from and to [H, W, C]. Pixels outside the disk are left as they were."""
+    height, width, channels = pixels.shape
+    source, target = pixels.ravel(), frame.ravel()
+    beside, below = np.uint64(channels), np.uint64(width * channels)
+    if not turning:
+        target[:] = 0.0
+    for i in range(height):
+        first, stop = _columns_shown(i, pose, height, width, turning)
+        for j in range(first, stop):
+            dy, dx = i - (height - 1) / 2, j - (width - 1) / 2
+            y, x = (height - 1) / 2 + pose[0] * dy + pose[1] * dx, (width - 1) / 2 + pose[0] * dx - pose[1] * dy
+            row, column = _cell(y, height), _cell(x, width)
+            down, right = _unit(y - row), _unit(x - column)
+            at, to = np.uint64((row * width + column) * channels), np.uint64((i * width + j) * channels)
+            while True:  # not a range, which would be vectorised at a loss for three channels
+                top = (1 - right) * source[at] + right * source[at + beside]
+                low = (1 - right) * source[at + below] + right * source[at + below + beside]
+                target[to] = (1 - down) * top + down * low
+                at, to = at + np.uint64(1), to + np.uint64(1)
+                if to == np.uint64((i * width + j + 1) * channels):
+                    break
+
+
+@_kernel
+def noisy_warp(pixels: Floats, poses: Floats, shifts: Floats, sigma: float, turning: bool, noise: NDArray) -> None:
+    """Turn standard normal noise [N, H, W, C] into votes' inputs, in place. Equal neighbours share one warp."""
+    height, width, channels = pixels.shape
+    frame, kept, whole = np.zeros(pixels.shape), np.zeros((height, width * channels), np.bool_), np.zeros(4)
+    for i in range(height):
+        first, stop = _columns_shown(i, whole, height, width, turning)
+        kept[i, first * channels : stop * channels] = True
+    values, mask, rows = frame.ravel(), kept.ravel(), noise.reshape(len(noise), -1)
+    for n in range(len(poses)):
+        if n == 0 or (poses[n] != poses[n - 1]).any():
+            _frame(pixels, poses[n], turning, frame)
+        out, shift = rows[n], shifts[n]
+        for k in range(len(out)):
+            out[k] = values[k] + shift + sigma * out[k] if mask[k] else 0.0
+
+
 @_inline
 def _track(a: float, b: float, dy: float, dx: float, half: float, turning: bool) -> tuple[float, ...]:
     """The source point's offset and velocity mid-step, how far that velocity strays, and its box's reach."""
@@ -77,33 +125,93 @@ def _part(middle: float, reach: float, cell: int) -> tuple[float, float]:
     return (start + end) / 2, (end - start) / 2
 
 
+@_inline
+def _pixel_speed(
+    slopes: Floats, cell: np.uint32, down: float, right: float, spread: float, motion: tuple[float, float, float]
+) -> float:
+    speed_y, speed_x, veer = motion
+    twist = slopes[cell, 2]
+    slope_y, slope_x = slopes[cell, 0] + twist * right, slopes[cell, 1] + twist * down
+    return abs(speed_y * slope_y + speed_x * slope_x) + abs(twist) * spread + veer * (abs(slope_y) + abs(slope_x))
+
+
+@_kernel
+def _cell_slopes(image: Floats) -> Floats:
+    """[channel, flat cell]: the slopes down and across at the cell's first corner, and its twist."""
+    channels, height, width = image.shape
+    slopes = np.zeros((channels, height * width, 3))
+    for c in range(channels):
+        for row in range(height - 1):
+            for column in range(width - 1):
+                _, slope_y, slope_x, twist = _surface(image[c], row, column, 0, 0)
+                cell = slopes[c, row * width + column]
+                cell[0], cell[1], cell[2] = slope_y, slope_x, twist
+    return slopes
+
+
+@_kernel
+def _first_cells(steps: Floats, pixel: tuple, turning: bool, cells: NDArray, crossing: NDArray, parts: Floats) -> None:
+    """For one pixel at each step: the first cell that its box meets, its part in it, and if it meets more."""
+    dy, dx, height, width = pixel
+    a, b, halves = steps[0], steps[1], steps[2]
+    for k in range(len(a)):
+        y, x, speed_y, speed_x, veer, box_y, box_x = _track(a[k], b[k], dy, dx, halves[k], turning)
+        y, x = y + (height - 1) / 2, x + (width - 1) / 2
+        row, column = _whole_cell(y - box_y, height), _whole_cell(x - box_x, width)
+        (down, reach_y), (right, reach_x) = _part(y, box_y, row), _part(x, box_x, column)
+        cells[k] = np.int32(row * width + column)
+        crossing[k] = _whole_cell(y + box_y, height) + _whole_cell(x + box_x, width) > row + column
+        # One flat array, so that the compiler can tell its rows apart and vectorise.
+        parts[k], parts[_STEPS + k] = down, right
+        parts[2 * _STEPS + k] = (abs(speed_y) + veer) * reach_x + (abs(speed_x) + veer) * reach_y
+        parts[3 * _STEPS + k], parts[4 * _STEPS + k], parts[5 * _STEPS + k] = speed_y, speed_x, veer
+
+
+@_inline
+def _other_cells(slopes: Floats, steps: Floats, k: int, pixel: tuple, turning: bool, worst: Floats) -> None:
+    dy, dx, height, width = pixel
+    y, x, speed_y, speed_x, veer, box_y, box_x = _track(steps[0, k], steps[1, k], dy, dx, steps[2, k], turning)
+    y, x = y + (height - 1) / 2, x + (width - 1) / 2
+    for row in range(_cell(y - box_y, height), _cell(y + box_y, height) + 1):
+        down, reach_y = _part(y, box_y, row)
+        for column in range(_cell(x - box_x, width), _cell(x + box_x, width) + 1):
+            right, reach_x = _part(x, box_x, column)
+            spread = (abs(speed_y) + veer) * reach_x + (abs(speed_x) + veer) * reach_y
+            for c in range(len(slopes)):
+                cell = np.uint32(row * width + column)
+                speed = _pixel_speed(slopes[c], cell, down, right, spread, (speed_y, speed_x, veer))
+                worst[c, k] = max(worst[c, k], speed)
+
+
 @_kernel
 def path_speeds(image: Floats, middles: Floats, half_lengths: Floats, turning: bool) -> Floats:
+    """Pixel by pixel, a run of steps at a time. Most boxes lie in one cell, and those take no branch."""
     channels, height, width = image.shape
-    centre_y, centre_x = (height - 1) / 2, (width - 1) / 2
-    squares, worst = np.zeros(len(middles)), np.zeros(channels)
-    for i in range(height):  # rows outermost: neighbouring steps then read the same cache lines
-        for step in range(len(middles)):
-            first, stop = _columns_shown(i, middles[step], height, width, turning)
-            a, b, half, total = middles[step, 0], middles[step, 1], half_lengths[step], 0.0
+    slopes, squares, whole = _cell_slopes(image), np.zeros(len(middles)), np.zeros(4)
+    cells, crossing = np.zeros(_STEPS, np.uint32), np.zeros(_STEPS, np.int32)
+    parts, worst = np.zeros(6 * _STEPS), np.zeros((channels, _STEPS))
+    for start in range(0, len(middles), _STEPS):
+        poses, sums = middles[start : start + _STEPS], squares[start : start + _STEPS]
+        steps = np.stack((poses[:, 0], poses[:, 1], half_lengths[start : start + _STEPS], poses[:, 2], poses[:, 3]))
+        steps, count = np.ascontiguousarray(steps), len(poses)
+        for i in range(height):
+            first, stop = _columns_shown(i, whole, height, width, turning)
             for j in range(first, stop):
-                y, x, speed_y, speed_x, veer, box_y, box_x = _track(a, b, i - centre_y, j - centre_x, half, turning)
-                y, x = y + centre_y, x + centre_x
-                for row in range(_cell(y - box_y, height), _cell(y + box_y, height) + 1):
-                    down, reach_y = _part(y, box_y, row)
-                    for column in range(_cell(x - box_x, width), _cell(x + box_x, width) + 1):
-                        right, reach_x = _part(x, box_x, column)
-                        spread = (abs(speed_y) + veer) * reach_x + (abs(speed_x) + veer) * reach_y
-                        for c in range(channels):
-                            corner, beside, below = image[c, row, column], image[c, row, column + 1], image[c, row + 1]
-                            twist = corner - beside - below[column] + below[column + 1]
-                            slope_y, slope_x = below[column] - corner + twist * right, beside - corner + twist * down
-                            bound = abs(speed_y * slope_y + speed_x * slope_x) + abs(twist) * spread
-                            worst[c] = max(worst[c], bound + veer * (abs(slope_y) + abs(slope_x)))
+                pixel = (i - (height - 1) / 2, j - (width - 1) / 2, height, width)
+                _first_cells(steps, pixel, turning, cells, crossing, parts)
                 for c in range(channels):
-                    total += worst[c] * worst[c]
-                    worst[c] = 0.0
-            squares[step] += total
+                    for k in range(count):
+                        motion = parts[3 * _STEPS + k], parts[4 * _STEPS + k], parts[5 * _STEPS + k]
+                        down, right, spread = parts[k], parts[_STEPS + k], parts[2 * _STEPS + k]
+                        worst[c, k] = _pixel_speed(slopes[c], cells[k], down, right, spread, motion)
+                for k in range(count):
+                    if crossing[k]:
+                        _other_cells(slopes, steps, k, pixel, turning, worst)
+                row_margin, column_margin = min(i, height - 1 - i), min(j, width - 1 - j)
+                for c in range(channels):
+                    for k in range(count):
+                        shown = (steps[3, k] <= row_margin) & (steps[4, k] <= column_margin)
+                        sums[k] += worst[c, k] * worst[c, k] if shown else 0.0
     return np.sqrt(squares)
 
 

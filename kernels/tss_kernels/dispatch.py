@@ -37,6 +37,28 @@ def warp(images: torch.Tensor, poses: Floats, turning: bool, backend: Backend | 
     return torch.from_numpy(out).to(images.device)
 
 
+def noisy_warp(
+    image: torch.Tensor,
+    poses: Floats,
+    shifts: torch.Tensor,
+    noise: torch.Tensor,
+    sigma: float,
+    turning: bool,
+    backend: Backend | None = None,
+) -> torch.Tensor:
+    """See `reference.noisy_warp`. The noise, float32 with channels last in memory, may be overwritten by the result."""
+    rows = noise.permute(0, 2, 3, 1)
+    fits = noise.shape == (len(poses), *image.shape) and shifts.shape == (len(poses),) and rows.is_contiguous()
+    if not fits or (noise.dtype, shifts.dtype) != (torch.float32, torch.float64):
+        raise ValueError("noisy_warp takes, for each pose, float32 noise with channels last and a float64 shift")
+    _check(image, poses)
+    if (backend or backend_for(image.device)) == "triton":
+        return _on_gpu("noisy_warp", image, [poses], shifts.contiguous(), noise, sigma, turning)
+    pixels, out = np.ascontiguousarray(image.detach().cpu().numpy().transpose(1, 2, 0), np.float64), rows.cpu()
+    cpu.noisy_warp(pixels, np.ascontiguousarray(poses), shifts.cpu().contiguous().numpy(), sigma, turning, out.numpy())
+    return out.permute(0, 3, 1, 2).to(image.device)
+
+
 def path_speeds(image: torch.Tensor, steps: Steps, backend: Backend | None = None) -> Floats:
     """See `reference.path_speeds`."""
     steps.check(*image.shape[1:])
@@ -71,9 +93,14 @@ def _on_cpu(kernel: Callable[..., Any], image: torch.Tensor, arrays: list[Floats
     return kernel(pixels, *map(np.ascontiguousarray, arrays), turning)
 
 
-def _on_gpu(name: str, image: torch.Tensor, arrays: list[Floats], turning: bool) -> Any:
+def sent(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """On that device. A plain copy to CUDA would make the host wait for all the work queued there."""
+    return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")
+
+
+def _on_gpu(name: str, image: torch.Tensor, arrays: list[Floats], *others: Any) -> Any:
     from tss_kernels import gpu  # Triton exists on Linux only
 
-    tensors = [torch.from_numpy(np.ascontiguousarray(array)).to(image.device) for array in arrays]
+    tensors = [sent(np.ascontiguousarray(array), image.device) for array in arrays]
     with torch.cuda.device_of(image):
-        return getattr(gpu, name)(image.detach().contiguous(), *tensors, turning)
+        return getattr(gpu, name)(image.detach().contiguous(), *tensors, *others)

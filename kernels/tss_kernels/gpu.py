@@ -134,6 +134,32 @@ def warp_kernel(
 
 
 @triton.jit
+def noisy_kernel(
+    image: tl.tensor,
+    poses: tl.tensor,
+    shifts: tl.tensor,
+    sigma: tl.tensor,
+    noise: tl.tensor,
+    channels: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    turning: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    """One thread a value of the channels-last noise, so that its loads and stores are contiguous."""
+    values = height * width * channels
+    blocks = tl.cdiv(values, block)
+    n = (tl.program_id(0) // blocks).to(tl.int64)
+    place = tl.program_id(0) % blocks * block + tl.arange(0, block)
+    dy, dx, kept = _offsets(place // channels, height, width, turning)
+    warped = _posed(image + place % channels * height * width, poses + 4 * n, dy, dx, height, width)
+    target = noise + n * values + place
+    drawn = tl.load(target, mask=place < values, other=0.0).to(tl.float64)
+    noisy = tl.where(kept, warped + tl.load(shifts + n) + tl.load(sigma) * drawn, 0.0)
+    tl.store(target, noisy.to(tl.float32), mask=place < values)
+
+
+@triton.jit
 def speed_kernel(
     image: tl.tensor,
     middles: tl.tensor,
@@ -252,6 +278,14 @@ def warp(images: torch.Tensor, poses: torch.Tensor, turning: bool) -> torch.Tens
     programs = len(poses) * triton.cdiv(height * width, PIXELS)
     warp_kernel[(programs,)](images, poses, out, stride, channels, height, width, turning, PIXELS)
     return out
+
+
+def noisy_warp(
+    image: torch.Tensor, poses: torch.Tensor, shifts: torch.Tensor, noise: torch.Tensor, sigma: float, turning: bool
+) -> torch.Tensor:
+    programs = len(poses) * triton.cdiv(image.numel(), PIXELS)
+    noisy_kernel[(programs,)](image, poses, shifts, shifts.new_full((1,), sigma), noise, *image.shape, turning, PIXELS)
+    return noise
 
 
 def path_speeds(image: torch.Tensor, middles: torch.Tensor, half_lengths: torch.Tensor, turning: bool) -> torch.Tensor:

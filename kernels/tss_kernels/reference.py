@@ -26,6 +26,12 @@ def warp(image: Floats, poses: Floats, turning: bool) -> Floats:
     return np.array(frames).reshape(len(poses), *image.shape)
 
 
+def noisy_warp(image: Floats, poses: Floats, shifts: Floats, noise: Floats, sigma: float, turning: bool) -> Floats:
+    """What a vote feeds the model: the warp, plus its brightness and noise, and then for a turn the disk's mask."""
+    noisy = warp(image, poses, turning) + shifts[:, None, None, None] + sigma * noise
+    return noisy * disk(*image.shape[1:]) if turning else noisy
+
+
 def path_speeds(image: Floats, steps: Steps) -> Floats:
     """For each step, an upper bound on ‖dφ/dt‖₂ anywhere in it (docs/pooled-certificate.md, "The speed bound")."""
     _, height, width = image.shape

@@ -6,13 +6,13 @@ import torch
 from tss_kernels import dispatch, reference
 from tss_kernels.geometry import Floats, Steps, rotation_poses, scaling_poses
 
-TOLERANCES = {"warp": 2.0**-24, "path speed": 1e-10, "interpolation error": 1e-10}
+TOLERANCES = {"warp": 2.0**-24, "noisy warp": 2.0**-24, "path speed": 1e-10, "interpolation error": 1e-10}
 
 
 def deviations(
     backend: dispatch.Backend, device: str, turning: bool, shape: tuple[int, int, int] = (3, 9, 14)
 ) -> dict[str, float]:
-    """Each kernel's largest deviation: absolute for pixels, relative to the largest value for the bounds."""
+    """Each kernel's largest deviation: absolute for the warp, relative to the largest value for the others."""
     random = np.random.default_rng(shape)
     image = random.random(shape, dtype=np.float32)
     image[:, : shape[1] // 3] = 0  # flat regions take a short cut on CPUs
@@ -28,11 +28,17 @@ def deviations(
     exact, tensor = image.astype(np.float64), torch.from_numpy(image).to(device)
 
     warped = dispatch.warp(tensor[None], poses, turning, backend).cpu().numpy()
+    voted, shifts = poses[[0, 1, 1, 2, 3, 4]], random.normal(size=6)
+    noise = random.standard_normal((6, height, width, shape[0]), dtype=np.float32).transpose(0, 3, 1, 2)
+    expected_noisy = reference.noisy_warp(exact, voted, shifts, noise.astype(np.float64), 0.3, turning)
+    on_device = [torch.from_numpy(each).to(device) for each in (shifts, noise)]
+    noisy = dispatch.noisy_warp(tensor, voted, on_device[0], on_device[1], 0.3, turning, backend).cpu().numpy()
     speeds = dispatch.path_speeds(tensor, steps, backend)
     errors = dispatch.interpolation_errors(tensor, steps, anchors, 6, backend)
     expected_errors = reference.interpolation_errors(exact, steps, anchors, 6)
     return {
         "warp": float(np.abs(warped - reference.warp(exact, poses, turning)).max()),
+        "noisy warp": _relative(noisy, expected_noisy),
         "path speed": _relative(speeds, reference.path_speeds(exact, steps)),
         "interpolation error": float(np.max(list(map(_relative, errors, expected_errors)))),
     }

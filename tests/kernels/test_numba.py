@@ -50,6 +50,21 @@ def test_a_batch_is_warped_one_image_a_pose():
     assert np.allclose(tss_kernels.warp(images, poses, True), expected, atol=1e-14)
 
 
+@pytest.mark.parametrize("turning", [True, False])
+def test_speeds_match_the_reference_over_many_steps_and_changing_borders(turning):
+    image, times = np.random.default_rng(0).random((2, 9, 12)), np.linspace(0.6, 2.1, 601)
+    hidden = geometry.scaling_poses(np.ones(600) if turning else 1 / times[1:], 9, 12)[:, 2:]
+    steps = geometry.Steps(turning, times[:-1], times[1:], hidden)
+    found = tss_kernels.path_speeds(torch.from_numpy(image), steps)
+    assert np.allclose(found, reference.path_speeds(image, steps), rtol=1e-10, atol=0)
+
+
+def test_noise_in_the_wrong_layout_is_refused():
+    poses, shifts = geometry.rotation_poses([1, 2]), torch.zeros(2, dtype=torch.float64)
+    with pytest.raises(ValueError, match="channels last"):
+        tss_kernels.noisy_warp(torch.ones(3, 9, 9), poses, shifts, torch.zeros(2, 3, 9, 9), 0.1, True)
+
+
 def test_a_step_too_long_for_the_bound_is_refused():
     steps = geometry.Steps(True, np.array([0.0]), np.array([0.5]), np.zeros((1, 2)))
     with pytest.raises(ValueError, match="at most"):

@@ -27,8 +27,8 @@ def compile_for(architecture):
     from tss_kernels import gpu
 
     integers = {"image_stride", "points", "channels", "height", "width"}
-    for kernel in (gpu.warp_kernel, gpu.speed_kernel, gpu.error_kernel, gpu.lipschitz_kernel):
-        pixels = {"image", "images"} | ({"out"} if kernel is gpu.warp_kernel else set())
+    for kernel in (gpu.warp_kernel, gpu.noisy_kernel, gpu.speed_kernel, gpu.error_kernel, gpu.lipschitz_kernel):
+        pixels = {"image", "images", "noise"} | ({"out"} if kernel is gpu.warp_kernel else set())
         # Triton turns an integer argument of 1 into a constant, so gray images get a build of their own.
         for special in ({"turning": True, "channels": 1}, {"turning": True}, {"turning": False}):
             values = {"block": gpu.PIXELS, "point_block": gpu.POINTS, **special}

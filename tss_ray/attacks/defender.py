@@ -89,7 +89,8 @@ class Subject(ModelVoter):
     def look(self, points: Points, votes: int, label: int) -> Looks:
         size, votes = len(next(iter(points.values()))), 1 if self.exact else votes
         answers, losses = [], []
-        for owners, inputs in self._blocks(points, np.full(size, votes)):
+        for owners in self._blocks(np.full(size, votes)):
+            inputs = self.smoothing.attack_each(self.image, points, owners)
             logits = self._logits(self._fed(inputs, len(owners)))
             check_finite(logits.amax(dim=1).isfinite().all())
             answers.append(logits.argmax(dim=1))

@@ -17,7 +17,7 @@ from tss_ray.threats.path import measure, rounding_allowance
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threat import Threat
 
-ROWS_PER_SIGMA = 16
+ROWS_PER_SIGMA = 32  # half as many beside a brightness axis, whose columns are the coarser anyway
 COLUMNS_PER_SIGMA = 8
 MAX_CELLS = 10_000_000
 _REACH = 4  # in σ; no bet is placed further away
@@ -51,7 +51,8 @@ class Cells:
         key = threat.geometric.key
         arcs = measure(image, threat.geometric, getattr(threat, key))
         brightness = _brightness_axis(smoothing)
-        sizes = np.array([max(math.ceil(arc.length / sigma * ROWS_PER_SIGMA), 1) for arc in arcs])
+        fineness = ROWS_PER_SIGMA if len(brightness.centres) == 1 else ROWS_PER_SIGMA // 2
+        sizes = np.array([max(math.ceil(arc.length / sigma * fineness), 1) for arc in arcs])
         if (count := int(sizes.sum()) * len(brightness.centres)) > MAX_CELLS:
             raise InputError(
                 f"threat.{key} at this noise needs {count:,} cells, over the limit of {MAX_CELLS:,}; "

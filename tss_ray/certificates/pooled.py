@@ -7,15 +7,19 @@ import numpy as np
 
 from tss_ray.certificates.cells import Cells
 from tss_ray.certificates.options import Options
+from tss_ray.certificates.outlook import Outlook, Record
 from tss_ray.certificates.result import OUT_OF_VOTES, TOO_CLOSE, TOO_LITTLE_NOISE, Finding, Verdict, WinRate
-from tss_ray.certificates.schedule import Outlook, Schedule
+from tss_ray.certificates.schedule import Schedule, first_pass
 from tss_ray.certificates.votes import Voter
 from tss_ray.certificates.witness import Challenger
+from tss_ray.stats.confidence import hopeful_rate
 from tss_ray.stats.evidence import Evidence, sure_votes
 from tss_ray.stats.spread import Counts, Floats
 
 _HARD = 0.4  # a cell is hard when its loss rate is above this share of the most that it may lose
 _DOUBT = 2.5  # standard deviations of benefit of the doubt before a cell is given up
+_SUM_DOUBT = 1.0  # the same for the cost of all cells together, in which errors average out
+_MOST_A_SIGMA = 6400  # votes; a forecast above this is too unsure to add in full
 _FRONTIER_VOTES = 1000  # what one more cell of radius is worth, once the whole threat is lost
 _WIN_RATE_BINS = 40
 
@@ -45,10 +49,11 @@ class _Pool:
     """One image's votes. Only `Evidence.cleared` can certify; all else here decides where to vote and when to stop."""
 
     _evidence: Evidence
+    _schedule: Schedule
 
     def __init__(self, voter: Voter, challenger: Challenger, cells: Cells, label: int, alpha: float) -> None:
         self._voter, self._challenger, self._cells, self._label, self._alpha = voter, challenger, cells, label, alpha
-        self._schedule = Schedule(cells)
+        self._record = Record(cells)
         self._inside = cells.inside()
         self._challenged = np.zeros(len(self._inside), dtype=bool)
 
@@ -67,7 +72,7 @@ class _Pool:
             if not self._affordable(outlook, weakest):
                 last = self._suspect(weakest, lead=0)
                 return (last is not None and self._challenge(last)) or (TOO_CLOSE if len(hard.cells) else OUT_OF_VOTES)
-            self._vote(self._schedule.plan(self._evidence, weakest))
+            self._advance(weakest)
         return Finding(Verdict.CERTIFIED) if reachable else TOO_LITTLE_NOISE
 
     def clear_outwards(self, l2: float, sizes: Floats, whole: float) -> Finding:
@@ -82,8 +87,8 @@ class _Pool:
                 continue
             if not reachable or not self._voter.remaining:
                 break
-            alone = self._schedule.costs_alone(self._evidence, outlook, _DOUBT)
-            shares = self._schedule.shares(self._evidence, outlook, _DOUBT)
+            alone = self._schedule.costs_alone(outlook.cells, outlook.hopeful(_DOUBT))
+            shares = self._schedule.shares(outlook.cells, outlook.hopeful(_DOUBT))
             own, worth = sizes[outlook.cells], _FRONTIER_VOTES if finding else np.inf
             order = np.argsort(own, kind="stable")
             lost = (alone > min(self._voter.remaining, worth)) & self._hard(outlook)
@@ -97,7 +102,7 @@ class _Pool:
             # A hard cell may fail, and then votes on any cell beyond it were wasted.
             reach = own[self._hard(outlook)].min(initial=np.inf)
             inner = own < reach if own.min() < reach else own <= reach + (own.max() - reach) / 4
-            self._vote(self._schedule.plan(self._evidence, outlook[inner]), sizes)
+            self._advance(outlook[inner], sizes)
         if not reachable:
             return finding or TOO_LITTLE_NOISE
         if self._evidence.cleared.all() and disproved:  # one of two tests erred, and there is no telling which
@@ -109,7 +114,7 @@ class _Pool:
 
     def win_rates(self) -> tuple[WinRate, ...]:
         wins, losses = (
-            each.reshape(self._cells.shape).sum(axis=1) for each in (self._schedule.wins, self._schedule.losses)
+            each.reshape(self._cells.shape).sum(axis=1) for each in (self._record.wins, self._record.losses)
         )
         centres = self._cells.path.centres
         edges = np.linspace(centres[0] - 1e-6, centres[-1] + 1e-6, _WIN_RATE_BINS + 1)
@@ -119,32 +124,35 @@ class _Pool:
 
     def _begin(self, l2: float) -> bool:
         """Stake on the cells afresh, counting every vote so far. False where the budget cannot clear even one."""
-        wins, losses = self._schedule.wins, self._schedule.losses
+        wins, losses = self._record.wins, self._record.losses
         alone = sure_votes(float(self._cells.floors(l2)[0, 0]), self._alpha)
         reachable = bool(alone <= self._voter.remaining + wins.sum())
         self._evidence = self._cells.evidence(l2, self._alpha) if reachable else self._cells.stand_in(self._alpha)
+        self._schedule = Schedule(self._cells, self._record, self._evidence)
         if len(voted := np.flatnonzero(wins + losses)):
             self._evidence.add(voted, wins[voted], losses[voted])
         else:
-            self._vote(np.bincount(self._schedule.first_pass(self._voter.remaining // 4), minlength=len(wins)))
+            self._vote(first_pass(self._cells, self._record, self._voter.remaining // 4))
         return reachable
 
     def _open(self, wanted: np.ndarray | bool = True) -> Outlook:
-        return self._schedule.outlook(np.flatnonzero(~self._evidence.cleared & wanted))
+        return self._record.outlook(np.flatnonzero(~self._evidence.cleared & wanted))
 
     def _hard(self, outlook: Outlook) -> np.ndarray:
         return outlook.loss_rate > _HARD * self._evidence.floor
 
     def _weakest(self, hard: Outlook) -> Outlook:
         """The nearer the worst cell is to failing, the fewer cells are worth votes before it is settled."""
-        rates = hard.hopeful(1)
+        rates = hard.broadly_hopeful(1)
         room = max(self._evidence.floor - rates.max(), 0.02 * self._evidence.floor)
         return hard[rates >= rates.max() - room / 2]
 
     def _affordable(self, outlook: Outlook, weakest: Outlook) -> bool:
         stride = len(outlook.cells) // 2000 | 1  # odd, so that it does not follow the columns
-        whole = self._schedule.shares(self._evidence, outlook[::stride], _DOUBT / 2).clip(max=200).sum() * stride
-        alone = self._schedule.costs_alone(self._evidence, weakest[weakest.losses > 0], _DOUBT).max(initial=1)
+        some = outlook[::stride]
+        shares = self._schedule.shares(some.cells, some.broadly_hopeful(_SUM_DOUBT))
+        whole = shares.clip(max=_MOST_A_SIGMA / self._record.cells_a_sigma[0]).sum() * stride
+        alone = self._schedule.costs_alone(weakest.cells, weakest.hopeful(_DOUBT)).max()
         return bool(max(whole, alone) <= self._voter.remaining)
 
     def _suspect(self, outlook: Outlook, lead: float = 1.2) -> int | None:
@@ -153,7 +161,7 @@ class _Pool:
         suspects = (leads > lead) & ~self._challenged[outlook.cells]
         if not (suspects.any() and self._voter.remaining):
             return None
-        score = np.where(suspects, outlook.hopeful(1) + self._inside[outlook.cells], -1)
+        score = np.where(suspects, hopeful_rate(outlook.losses, outlook.votes, 1) + self._inside[outlook.cells], -1)
         return int(outlook.cells[score.argmax()])
 
     def _challenge(self, cell: int) -> Finding | None:
@@ -162,6 +170,12 @@ class _Pool:
         self._challenged[cell] = True
         self._count(cells, np.array([outcome.wins]), np.array([outcome.losses]))
         return outcome.finding
+
+    def _advance(self, outlook: Outlook, priority: Floats | None = None) -> None:
+        """One round for these cells. Its bets are fixed before its votes are drawn."""
+        advised = outlook[outlook.well_surrounded]
+        self._evidence.refit(advised.cells, advised.broad_losses, advised.broad_votes)
+        self._vote(self._schedule.plan(outlook), priority)
 
     def _vote(self, plan: Counts, priority: Floats | None = None) -> None:
         cells = np.flatnonzero(plan)
@@ -175,4 +189,4 @@ class _Pool:
 
     def _count(self, cells: Counts, wins: Counts, losses: Counts) -> None:
         self._evidence.add(cells, wins, losses)
-        self._schedule.record(cells, wins, losses)
+        self._record.add(cells, wins, losses)

@@ -1,103 +1,75 @@
 """Where the pooled certificate votes next. It reads earlier rounds only, so no choice here can affect soundness."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numba import njit
 
 from tss_ray.certificates.cells import Cells
-from tss_ray.stats.confidence import hopeful_rate
-from tss_ray.stats.evidence import Evidence, cheapest_bets
-from tss_ray.stats.spread import Counts, Floats, piece_limits, spread
+from tss_ray.certificates.outlook import Outlook, Record
+from tss_ray.stats.evidence import Evidence
+from tss_ray.stats.spread import Counts, Floats
 
-_NEAR, _WIDE = 0.3, 1.5  # in σ: the radii of the two windows over which the win rate is estimated
-_BORROWED = 24  # how many votes' weight the wide window may lend to the near one
+_RATES = 256  # forecasts are tabulated at this many loss rates
 _LEVELS = 12
 _AHEAD = 0.9  # the least share of its effect that a vote placed ahead of a cell must keep
+_SPARE = 1.003  # the hedged part of a stake gains less than the best bet does
+_EVEN = 1.045  # evenly laid votes leave ripples, and mending one costs a whole vote
+_GROWTH, _SURE_GROWTH = 1.0, 3.0
 
 
-@dataclass(frozen=True)
-class Outlook:
-    """What the votes so far suggest about some open cells."""
-
-    cells: Counts
-    losses: Floats  # in a window around each
-    votes: Floats
-    density: Floats  # votes a cell
-
-    def __getitem__(self, chosen: np.ndarray | slice) -> "Outlook":
-        return Outlook(self.cells[chosen], self.losses[chosen], self.votes[chosen], self.density[chosen])
-
-    @property
-    def loss_rate(self) -> Floats:
-        return self.losses / (self.votes + 1)
-
-    def hopeful(self, deviations: float) -> Floats:
-        return hopeful_rate(self.losses, self.votes, deviations)
+def first_pass(cells: Cells, record: Record, most: int) -> Counts:
+    """Flat: about one vote a σ of path, in every piece, at both ends of the brightness range."""
+    rows = np.concatenate(
+        [
+            start + np.unique(np.linspace(0, size - 1, (size - 2) // record.cells_a_sigma[0] + 2).astype(np.int64))
+            for start, size in zip(np.unique(record.limits[:, 0]), cells.piece_sizes, strict=True)
+        ]
+    )
+    columns = cells.shape[1]
+    chosen = np.unique(rows[:, None] * columns + np.array([0, columns - 1]))
+    chosen = chosen[np.linspace(0, len(chosen) - 1, min(len(chosen), most)).astype(np.int64)]
+    return np.bincount(chosen, minlength=len(record.wins))
 
 
 class Schedule:
-    def __init__(self, cells: Cells) -> None:
-        self._cells, self._limits = cells, piece_limits(cells.piece_sizes)
-        rows, columns = cells.shape
-        self.wins, self.losses = np.zeros(rows * columns, dtype=np.int64), np.zeros(rows * columns, dtype=np.int64)
-        self._stride = [min(max(round(1 / max(axis.width, 1e-9)), 1), 16) for axis in (cells.path, cells.brightness)]
-        down, across = np.ogrid[: int(_WIDE * self._stride[0]) + 1, : min(int(_WIDE * self._stride[1]) + 1, columns)]
-        distance = np.hypot(down / self._stride[0], across / self._stride[1])
-        self._window = np.maximum(1 - distance[..., None] / np.array([_NEAR, _WIDE]), 0)
-        self._seen_votes, self._seen_losses = np.zeros((2, rows, columns, 2))
+    def __init__(self, cells: Cells, record: Record, evidence: Evidence) -> None:
+        self._cells, self._evidence = cells, evidence
+        rows, columns = (min(pair) for pair in zip(record.cells_a_sigma, cells.shape, strict=True))
+        self._thinnest = 1 / (1.5 * rows * columns)
+        rates = np.linspace(0, evidence.floor, _RATES)
+        own = _drifts(rates, evidence.on_win[0, 0], evidence.on_loss[0, 0])
+        pooled = _drifts(rates, self._total(evidence.on_win), self._total(evidence.on_loss))
+        self._bets = pooled.argmax(axis=1)
+        self._own_drift, self._pooled_drift = (np.maximum(each.max(axis=1), 1e-300) for each in (own, pooled))
 
-    def record(self, cells: Counts, wins: Counts, losses: Counts) -> None:
-        self.wins[cells] += wins
-        self.losses[cells] += losses
-        spread(self._seen_votes, self._limits, cells, wins + losses, self._window)
-        spread(self._seen_losses, self._limits, cells, losses, self._window)
+    def costs_alone(self, cells: Counts, loss_rates: Floats) -> Floats:
+        """The votes that would clear each cell if all were cast there."""
+        return self._missing(cells) / self._own_drift[self._entries(loss_rates)]
 
-    def first_pass(self, most: int) -> Counts:
-        """About one vote a σ of path, in every piece, at both ends of the brightness range."""
-        rows = np.concatenate(
-            [
-                start + np.unique(np.linspace(0, size - 1, (size - 2) // self._stride[0] + 2).astype(np.int64))
-                for start, size in zip(np.unique(self._limits[:, 0]), self._cells.piece_sizes, strict=True)
-            ]
-        )
-        columns = self._cells.shape[1]
-        cells = np.unique(rows[:, None] * columns + np.array([0, columns - 1]))
-        return cells[np.linspace(0, len(cells) - 1, min(len(cells), most)).astype(np.int64)]
+    def shares(self, cells: Counts, loss_rates: Floats) -> Floats:
+        """The votes that each cell needs if its neighbours get as many."""
+        return self._missing(cells) / self._pooled_drift[self._entries(loss_rates)]
 
-    def outlook(self, cells: Counts) -> Outlook:
-        votes, losses = self._seen_votes.reshape(-1, 2)[cells], self._seen_losses.reshape(-1, 2)[cells]
-        lent = _BORROWED / np.maximum(votes[:, 1], _BORROWED)
-        density = (votes / self._total(self._window)).max(axis=1)
-        return Outlook(cells, losses[:, 0] + lent * losses[:, 1], votes[:, 0] + lent * votes[:, 1], density)
-
-    def costs_alone(self, evidence: Evidence, outlook: Outlook, deviations: float) -> Floats:
-        """At a hopeful win rate, the votes that would clear each cell if all were cast there."""
-        drifts = _drifts(outlook.hopeful(deviations), evidence.on_win[0, 0], evidence.on_loss[0, 0])
-        return cheapest_bets(evidence.shortfalls(outlook.cells), drifts)[1]
-
-    def shares(self, evidence: Evidence, outlook: Outlook, deviations: float) -> Floats:
-        """At a hopeful win rate, the votes that each cell needs if its neighbours get as many."""
-        drifts = _drifts(outlook.hopeful(deviations), self._total(evidence.on_win), self._total(evidence.on_loss))
-        return cheapest_bets(evidence.shortfalls(outlook.cells), drifts)[1]
-
-    def plan(self, evidence: Evidence, outlook: Outlook) -> Counts:
+    def plan(self, outlook: Outlook) -> Counts:
         """Flat: votes that should clear these cells, but no more than multiply the votes around each."""
-        rate = np.minimum(outlook.loss_rate, 0.88 * evidence.floor)
-        drifts = _drifts(rate, self._total(evidence.on_win), self._total(evidence.on_loss))
-        shortfalls = evidence.shortfalls(outlook.cells)
-        bets, _ = cheapest_bets(shortfalls, drifts)
-        own = np.arange(len(bets)), bets
-        leading = shortfalls[own] <= shortfalls.min(axis=1)  # then the other bets' stakes help too
-        missing = np.where(leading, evidence.goal - evidence.log_evidence[outlook.cells], shortfalls[own])
-        growth = np.where(outlook.losses > 0, 1.0, 3.0)
-        thinnest = 1 / self._total(self._window)[1]
-        goals = np.minimum(missing, growth * np.maximum(outlook.density, thinnest) * drifts[own])
+        evidence, cells = self._evidence, outlook.cells
+        rates = np.minimum(outlook.loss_rate, 0.88 * evidence.floor)
+        entries = self._entries(rates)
+        drifts, growth = self._pooled_drift[entries], np.where(outlook.broad_losses > 0, _GROWTH, _SURE_GROWTH)
+        allowed = growth * np.maximum(outlook.density, self._thinnest) * drifts
+        missing = self._missing(cells) * _SPARE
+        goals = np.maximum(np.minimum(missing, allowed), 1e-6)
         plan = np.zeros(self._cells.shape, dtype=np.int64)
-        _cover(
-            plan, self._limits, outlook.cells, np.maximum(goals, 1e-6), rate, bets, evidence.on_win, evidence.on_loss
-        )
+        if plan.shape[1] == 1:  # along a line, even spacing is cheapest, and only gaps are left to cover
+            plan[cells, 0] = np.diff(np.floor(np.cumsum(goals / drifts * _EVEN)), prepend=0)
+            goals = np.where(missing <= allowed, goals, goals / 2)
+        _cover(plan, evidence.limits, cells, goals, rates, self._bets[entries], evidence.on_win, evidence.on_loss)
         return plan.ravel()
+
+    def _missing(self, cells: Counts) -> Floats:
+        return self._evidence.goal - self._evidence.log_evidence[cells]
+
+    def _entries(self, loss_rates: Floats) -> Counts:
+        return np.minimum(loss_rates / self._evidence.floor * (_RATES - 1) + 0.5, _RATES - 1).astype(np.int64)
 
     def _total(self, patch: Floats) -> Floats:
         """What one vote in every cell adds to a cell in the middle of the grid."""
@@ -115,11 +87,24 @@ def _drifts(loss_rates: Floats, on_win: Floats, on_loss: Floats) -> Floats:
 def _cover(
     plan: Counts, limits: Counts, cells: Counts, goals: Floats, rates: Floats, bets: Counts, win: Floats, loss: Floats
 ) -> None:
-    """Greedy covering. All shortfalls are lowered together, level by level, which spreads the votes evenly."""
+    """Add to the plan until it meets the goals. All are approached together, level by level, to spread the votes."""
     columns = plan.shape[1]
     slots = np.full(plan.size, -1, dtype=np.int32)
     slots[cells] = np.arange(len(cells)).astype(np.int32)
     left = goals.copy()
+
+    def credit(row: int, column: int, count: int) -> None:
+        for i in range(max(limits[row, 0], row - len(win) + 1), min(limits[row, 1], row + len(win))):
+            for m in range(max(0, column - win.shape[1] + 1), min(columns, column + win.shape[1])):
+                slot = slots[i * columns + m]
+                if slot >= 0:
+                    place = abs(i - row), abs(m - column), bets[slot]
+                    left[slot] -= count * max((1 - rates[slot]) * win[place] + rates[slot] * loss[place], 0.0)
+
+    for cell in cells:
+        row, column = divmod(cell, columns)
+        if plan[row, column]:
+            credit(row, column, plan[row, column])
     for level in range(_LEVELS - 1, -1, -1):
         for n in range(len(cells)):
             excess = left[n] - goals[n] * level / _LEVELS
@@ -135,9 +120,4 @@ def _cover(
                     break
                 row += 1
             plan[row, column] += count
-            for i in range(max(limits[row, 0], row - len(win) + 1), min(limits[row, 1], row + len(win))):
-                for m in range(max(0, column - win.shape[1] + 1), min(columns, column + win.shape[1])):
-                    slot = slots[i * columns + m]
-                    if slot >= 0:
-                        place = abs(i - row), abs(m - column), bets[slot]
-                        left[slot] -= count * max((1 - rates[slot]) * win[place] + rates[slot] * loss[place], 0.0)
+            credit(row, column, count)

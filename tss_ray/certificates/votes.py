@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from tss_kernels import sent
 from tss_ray.models.classifier import Classifier, check_finite
 from tss_ray.stats.spread import Counts
 from tss_ray.threats.base import Points
@@ -50,7 +51,8 @@ class ModelVoter:
         self._checkpoint = checkpoint
         self._checked = self._checked_mixed = False
         # Noise is drawn in blocks that depend on the image alone, so the model's batch size cannot change a vote.
-        self._block = max(2 ** (20 if classifier.device.type == "cpu" else 24) // image.numel(), 4)
+        # A power of two, so that they fill whole batches.
+        self._block = 2 ** max((20 if classifier.device.type == "cpu" else 24) - (image.numel() - 1).bit_length(), 4)
 
     @property
     def remaining(self) -> int:
@@ -60,14 +62,15 @@ class ModelVoter:
         wins = torch.zeros(len(repeats), dtype=torch.int64, device=self.image.device)
         classes, finite = None, wins.new_ones(1)
         can_check = repeats.sum() + CHECK_PASSES <= self.remaining
-        for owners, inputs in self._blocks(points, repeats):
+        for owners in self._blocks(repeats):
+            inputs = self.smoothing.vote_inputs(self.image, points, owners, self.stream)
             # Copies of one image share their batch statistics, so the first batch of different ones is checked too.
-            mixed = bool(can_check and len(inputs) > 1 and not self._checked_mixed)
-            top, answers = self._logits(self.smoothing.add_noise(inputs, len(owners), self.stream), mixed).max(dim=1)
+            mixed = bool(can_check and owners[0] != owners[-1] and not self._checked_mixed)
+            top, answers = self._logits(inputs, mixed).max(dim=1)
             if classes is None:
                 classes = wins.new_zeros(self.classifier.classes)
             classes.index_add_(0, answers, torch.ones_like(answers))
-            wins.index_add_(0, torch.from_numpy(owners).to(wins.device), (answers == label).long())
+            wins.index_add_(0, sent(owners, wins.device), (answers == label).long())
             finite *= top.isfinite().all()
         assert classes is not None  # _blocks refuses an empty round
         counted = torch.cat([finite, wins, classes]).cpu().numpy()  # the round's one read-back
@@ -77,23 +80,19 @@ class ModelVoter:
     def answers(self, points: Points) -> Counts:
         """The model's own answer at each point, with no noise."""
         once = np.ones(len(next(iter(points.values()))), dtype=np.int64)
-        found = [self._logits(inputs).max(dim=1) for _, inputs in self._blocks(points, once)]
+        blocks = (self.smoothing.attack_each(self.image, points, owners) for owners in self._blocks(once))
+        found = [self._logits(inputs).max(dim=1) for inputs in blocks]
         check_finite(torch.cat([each.values for each in found]).isfinite().all())
         return torch.cat([each.indices for each in found]).cpu().numpy()
 
-    def _blocks(self, points: Points, repeats: Counts) -> Iterator[tuple[Counts, torch.Tensor]]:
-        """For each block, the point that each vote belongs to, and the attacked images: one, or one a vote."""
+    def _blocks(self, repeats: Counts) -> Iterator[Counts]:
+        """For each block, the point that each vote belongs to."""
         ends, total = np.cumsum(repeats), int(np.sum(repeats))
         if np.any(repeats < 0) or not 0 < total <= self.remaining:
             raise ValueError(f"a round of {total} votes does not fit the {self.remaining} that are left")
         for start in range(0, total, self._block):
             self._checkpoint()
-            owners = np.searchsorted(ends, np.arange(start, min(start + self._block, total)), side="right")
-            distinct, places = np.unique(owners, return_inverse=True)
-            attacked = self.smoothing.attack(self.image[None], {key: points[key][distinct] for key in points})
-            if 1 < len(distinct) < len(owners):
-                attacked = attacked[torch.from_numpy(places).to(attacked.device)]
-            yield owners, attacked
+            yield np.searchsorted(ends, np.arange(start, min(start + self._block, total)), side="right")
 
     def _logits(self, inputs: torch.Tensor, mixed: bool = False) -> torch.Tensor:
         logits = self.classifier.logits(inputs)

@@ -117,6 +117,28 @@ def export(
 
 
 @app.command()
+def bench(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[JOB.yaml] [KEY.SUB=VALUE]...", help="The job to time; by default the demo's."),
+    ] = None,
+    part: Annotated[
+        list[str] | None, typer.Option(help="start-up, kernels, certificates or actors; by default all.")
+    ] = None,
+    images: Annotated[int, typer.Option(min=1, help="Images to certify; the actors get three times as many.")] = 20,
+    paper_images: Annotated[int, typer.Option(min=0, help="Images for method: paper, which is slow.")] = 3,
+    repeats: Annotated[int, typer.Option(min=1, help="Of each kernel.")] = 7,
+    compile: Annotated[bool, typer.Option(help="Also certify with the model compiled.")] = True,
+    device: Annotated[str | None, typer.Option(help="cpu or cuda; by default the job's.")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The JSON file.")] = Path("runs/bench.json"),
+) -> None:
+    """Time the kernels, the certificates and Ray's actors, each against a baseline."""
+    from tss_ray.cli.bench import Effort, bench
+
+    bench(words or [], part or [], Effort(images, paper_images, repeats, compile), device, output)
+
+
+@app.command()
 def doctor() -> None:
     """Show versions and devices, and check the kernels that will run against the reference."""
     from tss_ray.cli.doctor import examine

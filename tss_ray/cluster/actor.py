@@ -1,6 +1,7 @@
 """The Ray Data actor: a block of tickets in, rows out through the ledger."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Iterator
 
@@ -20,7 +21,9 @@ _STOP_CHECK_SECONDS = 1.0
 
 
 class ProcessImages:
-    def __init__(self, ledger_name: str, device: str) -> None:
+    def __init__(self, ledger_name: str, device: str, lanes: int) -> None:
+        self._lanes, self._room, self._door = lanes, threading.Semaphore(lanes), threading.Lock()
+        self._stopping = False
         self._ledger = ledger = ray.get_actor(ledger_name)
         self._node, self._checked = ray.get_runtime_context().get_node_id(), 0.0
         try:
@@ -45,13 +48,27 @@ class ProcessImages:
         if len(turn.deaths) >= _DEATHS and deaths_on_living_nodes(turn) >= _DEATHS:
             reason = "its worker died twice on it: a crash in the model or a decoder, or too little memory"
             return error_row(turn.image, self._assignment.source.name(turn.image), turn.label, reason)
-        return self._worker.row(turn.image, turn.label, self._checkpoint)
+        with self._taking(self._lanes if turn.deaths else 1):  # a suspect runs alone, so that a death tells
+            if turn.deaths:
+                ray.get(self._ledger.alone.remote(turn.image))
+            return self._worker.row(turn.image, turn.label, self._checkpoint)
+
+    @contextlib.contextmanager
+    def _taking(self, lanes: int) -> Iterator[None]:
+        with self._door:  # or two suspects could each hold half of the lanes for ever
+            for _ in range(lanes):
+                self._room.acquire()
+        try:
+            yield
+        finally:
+            self._room.release(lanes)
 
     def _checkpoint(self) -> None:
         if time.monotonic() - self._checked > _STOP_CHECK_SECONDS:
             self._checked = time.monotonic()
-            if ray.get(self._ledger.stopping.remote()):
-                raise Cancelled
+            self._stopping = ray.get(self._ledger.stopping.remote())
+        if self._stopping:
+            raise Cancelled
 
 
 def deaths_on_living_nodes(turn: Turn) -> int:

@@ -59,21 +59,23 @@ def workers_for(job: Job, command: str, pieces: int, observer: Observer) -> Iter
 def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observer: Observer) -> Iterator[Started]:
     job, kind = assignment.job, assignment.task.kind
     with workers_for(job, kind, len(labels), observer) as (workers, gpus, private):
-        size = block_size(len(labels), workers)
+        lanes = assignment.task.images_at_once(assignment, bool(gpus))
+        size = block_size(len(labels), workers * lanes)
         beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         name = f"tss-ledger-{uuid.uuid4().hex}"
         # Without task events, or its calls would fill the dashboard's bar of finished tasks.
         ledger = ray.remote(num_cpus=0, name=name, scheduling_strategy=beside_driver, enable_task_events=False)(
             Ledger
-        ).remote(pack((assignment, worker_places(job, kind) | _one_image(assignment))), dict(labels), size)
+        ).remote(pack((assignment, worker_places(job, kind) | _one_image(assignment))), dict(labels), size, lanes > 1)
         # Actors that have no node yet wait, which is the autoscaler's cue. Others are added as room appears.
         most = workers if private else min(job.workers or len(labels), len(labels))
+        threads = {"max_concurrent_calls_per_actor": lanes, "enable_true_multi_threading": True} if lanes > 1 else {}
         images = _tickets(len(labels), size).map_batches(
             ProcessImages,
-            fn_constructor_args=(name, "cuda" if gpus else "cpu"),
+            fn_constructor_args=(name, "cuda" if gpus else "cpu", lanes),
             batch_size=size,  # Ray refuses GPUs without one
             compute=ray.data.ActorPoolStrategy(
-                min_size=workers, max_size=most, max_tasks_in_flight_per_actor=BLOCKS_AN_ACTOR
+                min_size=workers, max_size=most, max_tasks_in_flight_per_actor=BLOCKS_AN_ACTOR * lanes, **threads
             ),
             num_cpus=0 if gpus else 1,
             num_gpus=gpus,

@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
 BLOCKS_AN_ACTOR = 2  # the one it works on and the next
+BYSTANDER = ""  # in place of a node, for a death that another image in the same worker may have caused
 
 
 class Turn(NamedTuple):
@@ -17,10 +18,15 @@ class Turn(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, assignment: bytes, labels: dict[int, int | None], block_size: int) -> None:
+    def __init__(
+        self, assignment: bytes, labels: dict[int, int | None], block_size: int, crowded: bool = False
+    ) -> None:
+        """`crowded` says that a worker holds several images at once."""
         self._assignment, self._labels, self._block_size = assignment, labels, block_size
         self._queue = deque(labels)
         self._held: dict[int, tuple[int, str]] = {}  # by block: the image being worked on, and where
+        self._crowded = crowded
+        self._alone: set[int] = set()  # images that have a crowded worker to themselves
         self._deaths: defaultdict[int, list[str]] = defaultdict(list)
         self._finished: set[int] = set()
         self._rows: list[dict[str, Any]] = []
@@ -34,13 +40,17 @@ class Ledger:
         """Spend a ticket. A block that still holds an image is being run again, so its worker died."""
         if block in self._held:
             image, where = self._held.pop(block)
-            self._deaths[image].append(where)
+            self._deaths[image].append(where if image in self._alone or not self._crowded else BYSTANDER)
+            self._alone.discard(image)
             self._queue.appendleft(image)
         while self._queue and not self._stopping:
             if (image := self._queue.popleft()) not in self._finished:
                 self._held[block] = image, node
                 return Turn(image, self._labels[image], self._deaths.get(image, []))
         return None
+
+    def alone(self, image: int) -> None:
+        self._alone.add(image)
 
     def finish(self, block: int, node: str, row: dict[str, Any]) -> Turn | None:
         """Take a row. Near the end, where busy actors may hold all the tickets left, the next image needs none."""

@@ -39,5 +39,5 @@ def set_up(folder: Path, note: Callable[[str], None]) -> Path:
             train(job, observer=_Notes(note))
         except KeyboardInterrupt:
             raise RunError("the training was stopped; the same command goes on from here") from None
-    note(f"Certifying the job in {job_file}")
+    note(f"The job is {job_file}")
     return job_file

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.models.compiled import Compiled
 from tss_ray.models.network import logits_of
 
 _MASKED = -1e3  # lower logits switch a class off, and must not widen the tolerance for the others
@@ -36,14 +38,21 @@ class Classifier:
         self.batch_size = batch_size
         self.classes = 0  # known after the first call
         self.seconds = 0.0  # inside the module; on a GPU only the time to queue the work
-        self._layout = torch.channels_last
+        self.channels_last = True
+        self._compiled: Compiled | None = None
+        # Once glibc has freed a block this large, it keeps smaller ones instead of faulting them in for every batch.
+        torch.empty(2**25 - 2**16, dtype=torch.uint8)
+
+    def compile(self, shape: tuple[int, ...]) -> None:
+        """For images of this shape. Others, and the repeats that check a batch, go through the plain module."""
+        example = self._fed(torch.zeros(max(self.batch_for(math.prod(shape)), 2), *shape))
+        with self.evaluating():
+            self._compiled = Compiled(self.module, example)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Eval mode and no gradients, then each submodule's own mode again."""
-        modes = [(each, each.training) for each in self.module.modules() if hasattr(each, "training")]
-        for each, _ in modes:
-            each.training = False  # not .eval(), which a module may override to stay in training mode, or refuse
+        modes = self._enter_eval_mode()
         try:
             with torch.no_grad():
                 yield
@@ -52,12 +61,16 @@ class Classifier:
                 each.training = training
 
     def logits(self, inputs: torch.Tensor) -> torch.Tensor:
-        """[N, classes], in batches. Running out of memory halves the batch and leaves the inputs as they were."""
+        """[N, classes]. The inputs are left as they were."""
+        return self.logits_alone(inputs)
+
+    def logits_alone(self, inputs: torch.Tensor, plain: bool = False) -> torch.Tensor:
+        """In batches that hold no other inputs. Running out of memory halves the batch."""
         parts, done = [], 0
         while done < len(inputs):
             batch = inputs[done : done + self.batch_for(inputs[0].numel())]
             try:
-                parts.append(self._forward(batch).clone())  # a model may reuse its output's memory
+                parts.append(self._forward(batch, plain).clone())  # a model may reuse its output's memory
                 done += len(batch)
             except torch.OutOfMemoryError as error:
                 if len(batch) == 1:
@@ -67,7 +80,7 @@ class Classifier:
 
     def check_repeats(self, inputs: torch.Tensor, earlier: torch.Tensor) -> None:
         """Votes must be independent, so inputs seen before in a larger batch must get the same logits now."""
-        again = self.logits(inputs).cpu().double()
+        again = self.logits_alone(inputs, plain=True).cpu().double()
         check_finite(again.amax(dim=1).isfinite().all())
         # The order of a sum depends on the batch size, and GPUs round products to 10 bits (TF32).
         precise = self.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled(self.device.type)
@@ -78,6 +91,7 @@ class Classifier:
             raise InputError(
                 "the model's output for an image depends on its batch or on chance, even in eval mode; "
                 "look for batch norm without running statistics, or dropout called with training=True"
+                + (", or set compile: false" if self._compiled else "")
             )
 
     def answer(self, image: torch.Tensor) -> int:
@@ -88,23 +102,31 @@ class Classifier:
         return int(index)
 
     def batch_for(self, values: int) -> int:
-        """For images of this many values. A CPU's activations should stay in cache; a GPU wants large batches."""
-        if self.batch_size:
-            return self.batch_size
-        return min(max(2**19 // values, 4), 64) if self.device.type == "cpu" else min(max(2**24 // values, 4), 4096)
+        """For images of this many values."""
+        return self.batch_size or usual_batch(values, self.device.type != "cpu")
 
-    def _forward(self, batch: torch.Tensor) -> torch.Tensor:
-        # Always a copy: the cast comes after the noise, and a model may write to its input.
-        fed = torch.empty(batch.shape, dtype=self.dtype, device=self.device, memory_format=self._layout).copy_(batch)
+    def _enter_eval_mode(self) -> list[tuple[nn.Module, bool]]:
+        modes = [(each, each.training) for each in self.module.modules() if hasattr(each, "training")]
+        for each, _ in modes:
+            each.training = False  # not .eval(), which a module may override to stay in training mode, or refuse
+        return modes
+
+    def _fed(self, batch: torch.Tensor) -> torch.Tensor:
+        """Always a copy: the cast comes after the noise, and a model may write to its input."""
+        layout = torch.channels_last if self.channels_last else torch.contiguous_format
+        return torch.empty(batch.shape, dtype=self.dtype, device=self.device, memory_format=layout).copy_(batch)
+
+    def _forward(self, batch: torch.Tensor, plain: bool) -> torch.Tensor:
+        fed, compiled = self._fed(batch), self._compiled
         started = time.perf_counter()
         try:
-            output = self.module(fed)
+            output = compiled(fed) if compiled and not plain and compiled.takes(fed) else self.module(fed)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
-            if self._layout == torch.channels_last and isinstance(error, RuntimeError) and "contiguous" in str(error):
-                self._layout = torch.contiguous_format  # .view() refuses the faster layout
-                return self._forward(batch)
+            if self.channels_last and isinstance(error, RuntimeError) and "contiguous" in str(error):
+                self.channels_last = False  # .view() refuses the faster layout
+                return self._forward(batch, plain)
             cause = f"{one_line(error)}{self._hint}"
             raise InputError(f"the model failed on a batch of shape {list(batch.shape)}: {cause}") from error
         self.seconds += time.perf_counter() - started
@@ -118,6 +140,12 @@ class Classifier:
             )
         self.classes = logits.shape[1]
         return logits if logits.is_floating_point() else logits.float()
+
+
+def usual_batch(values: int, on_gpu: bool) -> int:
+    """A power of two. A CPU's activations should stay in cache; a GPU wants large batches."""
+    room, most = (24, 12) if on_gpu else (19, 6)
+    return 2 ** min(max(room - (values - 1).bit_length(), 2), most)
 
 
 def at_precision(module: nn.Module, precision: str) -> nn.Module:

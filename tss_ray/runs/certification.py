@@ -1,13 +1,17 @@
 """The task of `tss certify`."""
 
+import math
 from typing import Any
 
+from tss_ray.models.classifier import usual_batch
 from tss_ray.runs.job import Job
 from tss_ray.runs.pilot import fly
 from tss_ray.runs.plan import Assignment, Plan
 from tss_ray.runs.task import Pilot, Task
 from tss_ray.runs.worker import Worker
 from tss_ray.storage import Place
+
+_USUAL_ROUND = 512  # votes
 
 
 class Certification(Task):
@@ -23,4 +27,11 @@ class Certification(Task):
         return fly(plan)
 
     def worker(self, assignment: Assignment, device: str) -> Worker:
-        return Worker(assignment, device)
+        worker = Worker(assignment, device, shared=self.images_at_once(assignment, device != "cpu") > 1)
+        worker.compile_if_asked()
+        return worker
+
+    def images_at_once(self, assignment: Assignment, on_gpu: bool) -> int:
+        if assignment.job.images_at_once or not (on_gpu and assignment.shape):
+            return assignment.job.images_at_once or 1
+        return max(usual_batch(math.prod(assignment.shape), on_gpu) // _USUAL_ROUND, 1)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tss_dashboards.wording import duration
 from tss_ray.errors import InputError
+from tss_ray.models.pace import Pace
 from tss_ray.runs.engine import Engine, Observer
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.job import Job
@@ -28,7 +29,9 @@ def drive(job: Job, task: Task, engine: Engine, observer: Observer) -> Run:
             observer.note(f"{len(earlier.indexes):,} of {len(plan.indexes):,} images are already finished in {out}")
         manifest = _manifest(plan, earlier)
         if todo:
-            pilot = task.pilot(plan)
+            stored = (manifest["pilot"] or {}).get("pace")
+            pilot = task.pilot(plan.at(stored and Pace(**stored)))
+            plan = plan.at(pilot.pace)
             manifest["pilot"] = asdict(pilot)
             for warning in pilot.warnings:
                 observer.warn(warning)

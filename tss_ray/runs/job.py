@@ -34,6 +34,9 @@ class Job(Options):
     workers: Whole | None = Field(None, ge=1, le=10_000)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     batch_size: Whole | None = Field(None, ge=1)
+    channels_last: bool | None = None
+    compile: bool = False
+    images_at_once: Whole | None = Field(None, ge=1, le=256)
 
     @property
     def smoothing(self) -> Smoothing:

@@ -1,4 +1,4 @@
-"""`engine: local`: one thread a worker, in this process."""
+"""`engine: local`: the workers are threads of this process."""
 
 import os
 import queue
@@ -65,10 +65,12 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
             future.result()
 
     # Each has a model of its own: a user's module need not be thread-safe.
-    workers = [assignment.task.worker(assignment, device) for device in local_devices(assignment.job)[: len(labels)]]
-    with one_torch_thread(), ThreadPoolExecutor(len(workers), "tss-worker") as pool:
+    devices = local_devices(assignment.job)[: len(labels)]
+    workers = [assignment.task.worker(assignment, device) for device in devices]
+    threads = workers * assignment.task.images_at_once(assignment, devices[0] != "cpu")
+    with one_torch_thread(), ThreadPoolExecutor(len(threads), "tss-worker") as pool:
         try:
-            futures = [pool.submit(work, worker) for worker in workers]
+            futures = [pool.submit(work, worker) for worker in threads]
             yield Started(len(workers), ticks())
         finally:
             stopping.set()

@@ -8,6 +8,7 @@ import torch
 
 from tss_ray.certificates.votes import CHECK_PASSES, ModelVoter, votes_at
 from tss_ray.errors import InputError
+from tss_ray.models.pace import Pace, find_pace
 from tss_ray.runs.local import pilot_device
 from tss_ray.runs.plan import Plan
 from tss_ray.runs.task import Pilot
@@ -40,18 +41,30 @@ def fly(plan: Plan) -> Pilot:
                 right.append([answer == plan.labels[index] for answer in answers])
         if not images:
             raise errors[0]
+        pace = _pace(worker, images[0])
+        worker.compile_if_asked()  # a model that cannot be compiled is refused here, and the workers find a warm cache
         seconds, warnings = _forecast(worker, images)
     if errors:
         warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
     plain, noisy = (sum(each[column] for each in right) for column in (0, 1))
     figures = {"labelled_images": len(right), "plain_right": plain, "noisy_right": noisy}
-    return Pilot(seconds, _judge(len(right), plain, noisy, plan.classes) + warnings, figures)
+    return Pilot(seconds, _judge(len(right), plain, noisy, plan.classes) + warnings, figures, pace)
 
 
 def _in_passes(indexes: range) -> list[int]:
     """Ascending passes, each spread over the whole set: it may be sorted by class, and slow to read backwards."""
     passes = max(len(indexes) // _LEAST_IMAGES, 1)
     return [index for start in range(passes) for index in indexes[start::passes]]
+
+
+def _pace(worker: Worker, image: torch.Tensor) -> Pace:
+    """An earlier sitting's is kept, so that the rest of its rows are rounded as the first were."""
+    job, earlier, classifier = worker.assignment.job, worker.assignment.pace, worker.certifier.classifier
+    batch_size, channels_last = job.batch_size, job.channels_last
+    if earlier and earlier.device == classifier.device.type:
+        batch_size = batch_size or earlier.batch_size
+        channels_last = earlier.channels_last if channels_last is None else channels_last
+    return find_pace(classifier, tuple(image.shape), batch_size, channels_last)
 
 
 def _votes(worker: Worker, image: torch.Tensor, count: int) -> np.ndarray:

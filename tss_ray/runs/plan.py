@@ -9,6 +9,8 @@ from tss_ray.data import Source, open_source
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm, LoadedModel, load_model, probe_model
 from tss_ray.models.classifier import Classifier, at_precision
+from tss_ray.models.pace import Pace
+from tss_ray.models.shared import SharedClassifier
 from tss_ray.runs.fetching import fetched
 from tss_ray.runs.job import Job
 from tss_ray.runs.task import Task
@@ -26,17 +28,25 @@ class Assignment:
     source: Source
     form: InputForm
     model_digest: str
+    shape: tuple[int, ...] | None = None  # of an example image
+    pace: Pace | None = None
 
     @property
     def folder(self) -> Place:
         return self.task.folder(self.job)
 
-    def classifier(self, device: str, model: LoadedModel | None = None) -> Classifier:
+    def classifier(self, device: str, model: LoadedModel | None = None, shared: bool = False) -> Classifier:
         """The job's model, loaded afresh unless it is given, at the job's precision."""
         model = model or load_model(fetched(self.job.model))
         if model.digest != self.model_digest:
             raise InputError("the model differs each time it is loaded, or its files changed during the run")
-        return Classifier(at_precision(model.module, self.job.precision), device, self.job.batch_size)
+        kind = SharedClassifier if shared else Classifier
+        classifier = kind(at_precision(model.module, self.job.precision), device, self.job.batch_size)
+        if self.pace:
+            self.pace.apply(classifier)
+        if self.job.channels_last is not None:
+            classifier.channels_last = self.job.channels_last
+        return classifier
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,9 @@ class Plan:
     classes: int
     indexes: range
     labels: dict[int, int | None]
+
+    def at(self, pace: Pace | None) -> "Plan":
+        return replace(self, assignment=replace(self.assignment, pace=pace))
 
     @property
     def fingerprint(self) -> dict[str, Any]:
@@ -63,9 +76,8 @@ def prepare(job: Job, task: Task) -> Plan:
     example = _first_readable(source, indexes, form)
     channels, classes = probe_model(model, (example.shape[1], example.shape[2]), prefer_channels=len(example))
     labels = dict(zip(indexes, source.labels(indexes, model.class_names, classes), strict=True))
-    return Plan(
-        Assignment(task, job, source, replace(form, channels=channels), model.digest), model, classes, indexes, labels
-    )
+    form, shape = replace(form, channels=channels), (channels, *example.shape[1:])
+    return Plan(Assignment(task, job, source, form, model.digest, shape), model, classes, indexes, labels)
 
 
 def _first_readable(source: Source, indexes: range, form: InputForm) -> torch.Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from tss_ray.models.pace import Pace
 from tss_ray.runs.job import Job
 from tss_ray.runs.rows import Row
 from tss_ray.storage import Place
@@ -27,6 +28,7 @@ class Pilot:
     seconds_an_image: float  # on one worker like this machine's, for an easy image
     warnings: list[str]
     figures: dict[str, Any]
+    pace: Pace | None = None
 
 
 class Task(ABC):
@@ -46,3 +48,7 @@ class Task(ABC):
 
     @abstractmethod
     def worker(self, assignment: "Assignment", device: str) -> RowMaker: ...
+
+    def images_at_once(self, assignment: "Assignment", on_gpu: bool) -> int:
+        """How many threads may make rows with one worker."""
+        return 1

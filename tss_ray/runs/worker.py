@@ -17,10 +17,19 @@ from tss_ray.runs.rows import Row, error_row
 
 
 class Worker:
-    def __init__(self, assignment: Assignment, device: str, model: LoadedModel | None = None) -> None:
+    def __init__(
+        self, assignment: Assignment, device: str, model: LoadedModel | None = None, shared: bool = False
+    ) -> None:
+        """Several threads may make rows at once with a worker that is `shared`."""
         job = assignment.job
         self.assignment = assignment
-        self.certifier = Certifier(assignment.classifier(device, model), job.smoothing, job)
+        self.certifier = Certifier(assignment.classifier(device, model, shared), job.smoothing, job)
+        self._timed = self.certifier.classifier.device.type == "cpu" and not shared
+
+    def compile_if_asked(self) -> None:
+        if self.assignment.job.compile and self.assignment.shape:
+            with one_torch_thread():  # compiled code is tied to the number of threads
+                self.certifier.classifier.compile(self.assignment.shape)
 
     def row(self, index: int, label: int | None, checkpoint: Callable[[], None] = lambda: None) -> Row:
         source, classifier = self.assignment.source, self.certifier.classifier
@@ -45,7 +54,7 @@ class Worker:
             "seconds": time.perf_counter() - started,
             "target": found.label,
             "plain_prediction": plain,
-            "model_seconds": classifier.seconds - model_started if classifier.device.type == "cpu" else None,
+            "model_seconds": classifier.seconds - model_started if self._timed else None,
             "digest": digest,
             "win_rates": [each._asdict() for each in found.win_rates] or None,
             "picture": None if attacked is None else thumbnail(image),

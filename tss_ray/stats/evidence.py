@@ -2,8 +2,9 @@
 
 Each cell has its own null hypothesis, under which a vote at a given offset from it loses with probability at least
 `floors[offset]`. A bet that hopes for a loss rate h < floor multiplies the stake by (1 − h) / (1 − floor) on a win
-and by h / floor on a loss, whose mean is at most 1 under the null. A fixed mixture of such stakes is a non-negative
-supermartingale from 1, so by Ville's inequality it ever reaches 1 / alpha with probability at most alpha.
+and by h / floor on a loss, whose mean is at most 1 under the null. A weighted sum of such stakes is a non-negative
+supermartingale from 1, so by Ville's inequality it ever reaches 1 / alpha with probability at most alpha. It stays one
+when, between rounds, a cell's total is shared out afresh among its bets.
 """
 
 import math
@@ -18,6 +19,8 @@ from tss_ray.stats.spread import Counts, Floats, piece_limits, spread
 HOPES = np.array([0.002, 0.04, 0.14, 0.30, 0.50, 0.68, 0.80, 0.88, 0.94])
 WEIGHTS = np.array([0.72, 0.08, 0.05, 0.04, 0.03, 0.03, 0.02, 0.02, 0.01])
 LEAST_FLOOR = 1e-12
+_HEDGE = 0.02  # the part of a cell's total that is shared out by WEIGHTS, whatever the votes suggest
+_MOST_TRUSTED = 400  # votes; the rate in a cell is never quite that of its surroundings
 _FLOOR_MARGIN = 1 - 1e-9  # both margins are far above float64's rounding
 _GOAL_MARGIN = 1e-6
 
@@ -51,6 +54,13 @@ class Evidence:
         if not np.isfinite(self.log_evidence).all():
             raise FloatingPointError("the evidence is not a number")
         self.cleared |= self.log_evidence >= self.goal
+
+    def refit(self, cells: Counts, losses: Floats, votes: Floats) -> None:
+        """Move each open cell's total onto the bets that suit these counts, which must be from earlier rounds."""
+        if not len(cells) == len(losses) == len(votes) or self.cleared[cells].any():
+            raise ValueError("only open cells can be refitted")
+        hopes, stakes = HOPES * self.floor, self.log_stakes.reshape(-1, len(HOPES))
+        _share_out(stakes, self.log_evidence, cells, losses, votes, np.log1p(-hopes), np.log(hopes), WEIGHTS)
 
     def shortfalls(self, cells: Counts) -> Floats:
         """[cells, bets]: the log-stake that each bet lacks to clear the cell on its own."""
@@ -111,3 +121,31 @@ def _mix(log_stakes: Floats, weights: Floats, cleared: NDArray[np.bool_], out: F
             for bet in range(len(weights)):
                 total += weights[bet] * math.exp(log_stakes[cell, bet] - top)
             out[cell] = top + np.log(total)
+
+
+@njit(cache=True, nogil=True)
+def _share_out(
+    log_stakes: Floats,
+    log_totals: Floats,
+    cells: Counts,
+    losses: Floats,
+    votes: Floats,
+    log_wins: Floats,
+    log_losses: Floats,
+    weights: Floats,
+) -> None:
+    """The shares follow each bet's likelihood. They add up to 1, so the weighted sum of the stakes is unchanged."""
+    factors = np.empty(len(weights))
+    for n in range(len(cells)):
+        if n == 0 or losses[n] != losses[n - 1] or votes[n] != votes[n - 1]:
+            trust = _MOST_TRUSTED / max(votes[n], _MOST_TRUSTED)
+            for bet in range(len(weights)):
+                factors[bet] = trust * (losses[n] * log_losses[bet] + (votes[n] - losses[n]) * log_wins[bet])
+            top, total = factors.max(), 0.0
+            for bet in range(len(weights)):
+                factors[bet] = math.exp(factors[bet] - top)
+                total += weights[bet] * factors[bet]
+            for bet in range(len(weights)):
+                factors[bet] = math.log((1 - _HEDGE) * factors[bet] / total + _HEDGE)
+        for bet in range(len(weights)):
+            log_stakes[cells[n], bet] = log_totals[cells[n]] + factors[bet]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from tss_kernels import warp
+from tss_kernels import sent, warp
 from tss_kernels.geometry import Floats, Steps, fastest_source
 from tss_ray.errors import InputError
 
@@ -85,4 +85,4 @@ class Geometric(Transformation):
 
 
 def per_image(values: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
-    return values.to(images.dtype).to(images.device).view(-1, 1, 1, 1)
+    return sent(values.to(images.dtype), images.device).view(-1, 1, 1, 1)

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 
+from tss_kernels import noisy_warp, sent
 from tss_ray.errors import InputError
 from tss_ray.threats.base import Points
 from tss_ray.threats.catalogue import TRANSFORMATIONS, apply_all
@@ -48,6 +50,27 @@ class Smoothing:
 
     def attack(self, images: torch.Tensor, points: Points) -> torch.Tensor:
         return apply_all(images, points, self.threat.borders)
+
+    def attack_each(self, image: torch.Tensor, points: Points, owners: np.ndarray) -> torch.Tensor:
+        """The image under `points[owners[n]]`, for ascending owners: one an owner, or one for all."""
+        distinct, places = np.unique(owners, return_inverse=True)
+        attacked = self.attack(image[None], {key: points[key][distinct] for key in points})
+        return attacked[sent(places, attacked.device)] if 1 < len(distinct) < len(owners) else attacked
+
+    def vote_inputs(self, image: torch.Tensor, points: Points, owners: np.ndarray, stream: NoiseStream) -> torch.Tensor:
+        """`attack_each` and then `add_noise`. Along a path, one kernel does both."""
+        warp, count, (channels, height, width) = self.threat.geometric, len(owners), image.shape
+        on_path = warp is not None and warp.key in points and set(points) <= {warp.key, "brightness", "l2"}
+        if warp is None or not on_path or not self.noise.pixel or np.any(points.get("l2", 0)):
+            return self.add_noise(self.attack_each(image, points, owners), count, stream)
+        shifts = sent(
+            points["brightness"][owners] if "brightness" in points else np.zeros(count), image.device
+        ).double()
+        if self.noise.brightness:
+            shifts = shifts + self.noise.brightness.draw(stream, count).to(image.device)
+        noise = stream.pixels(count, height, width, channels).permute(0, 3, 1, 2)
+        poses = warp.poses(points[warp.key][owners], *warp.size(image))
+        return noisy_warp(image, poses, shifts, noise, self.noise.pixel, warp.turning)
 
     def add_noise(self, images: torch.Tensor, count: int, stream: NoiseStream) -> torch.Tensor:
         """What the model is fed: `count` noisy copies of one image [1, C, H, W], or one of each of `count` images."""

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from scipy.special import ndtr
 
+from tss_kernels import sent
 from tss_kernels.geometry import Floats
 from tss_ray.threats.base import Borders, Transformation
 
@@ -15,7 +16,7 @@ class Translation(Transformation):
     identity = (0.0, 0.0)
 
     def apply(self, images: torch.Tensor, values: torch.Tensor, borders: Borders) -> torch.Tensor:
-        shifts = values.long().to(images.device)
+        shifts = sent(values.long(), images.device)
         moved = images.expand(len(shifts), -1, -1, -1)
         for axis, shape in ((2, (-1, 1, images.shape[2], 1)), (3, (-1, 1, 1, images.shape[3]))):
             size = images.shape[axis]

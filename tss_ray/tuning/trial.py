@@ -101,7 +101,10 @@ class Trials:
         model = self._fixed_model if self.model_digest else load_model(fetched(job.model))
         source, form = self.validation.source, self.validation.form
         digest = self.model_digest or trial["model"] or model.digest  # a resumed trial must not change its model
-        return Worker(Assignment(Certification(), self._voting(job), source, form, digest), device, model)
+        shape = tuple(source.read(self.validation.indexes[0], form).shape)
+        worker = Worker(Assignment(Certification(), self._voting(job), source, form, digest, shape), device, model)
+        worker.compile_if_asked()
+        return worker
 
     def _with_image(self, trial: Row, row: Row, seconds: float) -> Row:
         images = trial["images"] + 1

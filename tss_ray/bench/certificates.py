@@ -1,0 +1,131 @@
+"""A job's certificates in this process: against bare forward passes, and against the paper's method."""
+
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import nn
+
+from tss_ray.api import path_length
+from tss_ray.bench.figures import Figure, timed
+from tss_ray.certificates.certifier import Certifier
+from tss_ray.certificates.options import Options
+from tss_ray.certificates.result import Certificate
+from tss_ray.models.classifier import Classifier
+from tss_ray.models.pace import Pace, find_pace, seconds_a_pass
+from tss_ray.runs.plan import Plan
+from tss_ray.runs.worker import Worker
+from tss_ray.threats.smoothing import Smoothing
+
+Example = tuple[torch.Tensor, int | None]
+_BARE_FACTORS = (0.25, 0.5, 1, 2, 4, 8)  # of the usual batch
+_WARM_UP_VOTES = 2000
+
+
+def measure(plan: Plan, device: torch.device, images: int, paper_images: int, compiled: bool) -> Iterator[Figure]:
+    """Runs on one thread. With `compiled`, the overhead is also measured with `compile: true`."""
+    assignment, job = plan.assignment, plan.assignment.job
+    chosen = plan.indexes[: max(images, paper_images)]
+    examples = [(assignment.source.read(index, assignment.form), plan.labels[index]) for index in chosen]
+    options = Options.parse({"alpha": job.alpha, "seed": job.seed, "max_samples": job.max_samples})
+    eager = replace(Worker(assignment, str(device)).certifier, options=options)
+    shape = tuple(examples[0][0].shape)
+    find_pace(eager.classifier, shape, job.batch_size, job.channels_last)
+    bare = _BarePasses(assignment.classifier(str(device)), shape)
+
+    if job.threat.geometric:
+        yield _cost_when_all_win(eager, examples[:images])
+    yield _over_bare("certifying", eager, bare, examples[:images])
+    if compiled:
+        fast = replace(eager, classifier=assignment.classifier(str(device)))
+        find_pace(fast.classifier, shape, eager.classifier.batch_size, eager.classifier.channels_last)
+        fast.classifier.compile(shape)
+        yield _over_bare("certifying, compiled", fast, bare, examples[:images])
+    if paper_images:
+        yield from _paper_over_auto(eager, examples[:paper_images])
+
+
+class _BarePasses:
+    """The eager model on inputs that are ready, channels last where it takes that, at its best batch size."""
+
+    def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
+        classifier.answer(torch.zeros(shape))
+        usual, layout = classifier.batch_for(math.prod(shape)), classifier.channels_last
+        paces = [Pace(classifier.device.type, max(int(usual * factor), 1), layout) for factor in _BARE_FACTORS]
+        best = min(paces * 3, key=partial(seconds_a_pass, classifier, shape))
+        inputs = torch.rand(best.batch_size, *shape).to(classifier.device, classifier.dtype)
+        self._inputs = torch.empty_like(inputs, memory_format=torch.channels_last).copy_(inputs) if layout else inputs
+        self._classifier, self.name = classifier, f"as many bare passes, in batches of {best.batch_size}"
+
+    def seconds(self, passes: int) -> float:
+        batches = math.ceil(passes / len(self._inputs))
+
+        def run() -> None:
+            for _ in range(batches):
+                self._classifier.module(self._inputs)
+
+        with self._classifier.evaluating():
+            return timed(run, self._classifier.device)[0] * passes / (batches * len(self._inputs))
+
+
+class _AlwaysRight(nn.Module):
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return images.new_tensor([1.0, 0.0]).expand(len(images), 2)
+
+
+def _certify(certifier: Certifier, example: Example) -> tuple[float, Certificate]:
+    return timed(partial(certifier.certify, *example), certifier.classifier.device)
+
+
+def _warm_up(certifier: Certifier, example: Example) -> None:
+    """Loads the kernels. The seed differs, so that nothing of it can serve the measurement."""
+    changes = {"max_samples": _WARM_UP_VOTES, "seed": certifier.options.seed + 1}
+    replace(certifier, options=certifier.options.model_copy(update=changes)).certify(*example)
+
+
+def _cost_when_all_win(certifier: Certifier, examples: list[Example]) -> Figure:
+    threat, sigma = certifier.smoothing.threat, certifier.smoothing.noise.pixel
+    assert threat.geometric and sigma
+    path = {threat.geometric.key: getattr(threat, threat.geometric.key)}
+    options = Options.parse({"alpha": certifier.options.alpha})
+    perfect = Certifier(Classifier(_AlwaysRight(), "cpu"), Smoothing.parse(path, {"pixel": sigma}), options)
+    costs = [perfect.certify(image, 0).samples / max(path_length(image, path) / sigma, 1) for image, _ in examples]
+    return Figure("votes a σ of path when all win", "votes", costs)
+
+
+def _over_bare(name: str, certifier: Certifier, bare: _BarePasses, examples: list[Example]) -> Figure:
+    _warm_up(certifier, examples[0])
+    ours, theirs = [], []
+    for example in examples:
+        seconds, certificate = _certify(certifier, example)
+        ours.append(seconds)
+        theirs.append(bare.seconds(max(certificate.samples, 1)))
+    return Figure(name, "s", ours, bare.name, theirs)
+
+
+def _paper_over_auto(auto: Certifier, examples: list[Example]) -> Iterator[Figure]:
+    paper = replace(auto, options=auto.options.model_copy(update={"method": "paper", "max_samples": None}))
+    with _empty_cache():
+        _warm_up(paper, examples[0])
+    with _empty_cache():  # so that the paper's method pays for its bound
+        runs = [[_certify(each, example) for each in (paper, auto)] for example in examples]
+    votes = [[found.samples for _, found in each] for each in zip(*runs, strict=True)]
+    seconds = [[spent for spent, _ in each] for each in zip(*runs, strict=True)]
+    yield Figure("method: paper", "votes", votes[0], "method: auto", votes[1])
+    yield Figure("method: paper, with its bound", "s", seconds[0], "method: auto", seconds[1])
+
+
+@contextmanager
+def _empty_cache() -> Iterator[None]:
+    before = os.environ.get("TSS_CACHE", "")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TSS_CACHE"] = folder
+        try:
+            yield
+        finally:
+            os.environ["TSS_CACHE"] = before

@@ -1,0 +1,99 @@
+"""`tss bench`: run the chosen parts, print each figure as it comes, and keep the JSON up to date."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tss_ray.bench import actors, certificates, kernels, machine
+from tss_ray.bench.figures import Figure
+from tss_ray.cli.terminal import Terminal
+from tss_ray.demo.setup import set_up
+from tss_ray.errors import InputError
+from tss_ray.files import write_whole
+from tss_ray.models.classifier import choose_device
+from tss_ray.runs.certification import Certification
+from tss_ray.runs.job import Job
+from tss_ray.runs.job_file import read_job
+from tss_ray.runs.plan import prepare
+from tss_ray.runs.worker import one_torch_thread
+from tss_ray.spec import suggest
+from tss_ray.versions import package_versions
+
+PARTS = ("start-up", "kernels", "certificates", "actors")
+_ROW = "{:<48}{:>17}{:>17}{:>9}  {}"
+
+
+@dataclass(frozen=True)
+class Effort:
+    images: int
+    paper_images: int
+    repeats: int
+    compiled: bool
+
+
+def bench(words: list[str], parts: list[str], effort: Effort, device: str | None, output: Path) -> None:
+    for part in parts:
+        if part not in PARTS:
+            raise InputError(f"--part: there is no part {part!r}; {suggest(part, PARTS)}")
+    parts, terminal = [part for part in PARTS if part in (parts or PARTS)], Terminal()
+    job = _job(words, terminal) if words or {"certificates", "actors"} & set(parts) else None
+    where = choose_device(device or (job.device if job else None), torch.device("cpu"))
+    if where.type not in ("cpu", "cuda"):
+        raise InputError(f"--device must be cpu or cuda, not {where.type}")
+    job = job and job.model_copy(update={"device": where.type})
+    hardware, figures = machine.hardware(where), list[dict[str, Any]]()
+    result = {"hardware": hardware, "versions": package_versions(), "job": job and job.as_json(), "figures": figures}
+    _write(output, result)
+    terminal.note(", ".join(f"{key}: {value}" for key, value in hardware.items() if value))
+    terminal.note(_ROW.format("", "median", "baseline", "ratio", ""))
+    for part in parts:
+        for figure in _measure(part, job, where, effort):
+            terminal.note(_row(figure))
+            figures.append({"part": part, **figure.as_json()})
+            _write(output, result)
+    terminal.note(f"Quantiles and versions are in {output}")
+
+
+def _job(words: list[str], terminal: Terminal) -> Job:
+    if words and ("=" not in words[0] or Path(words[0]).is_file()):
+        return read_job(words[0], words[1:])
+    return read_job(set_up(Path("runs/demo"), terminal.note), words)
+
+
+def _measure(part: str, job: Job | None, device: torch.device, effort: Effort) -> Iterator[Figure]:
+    with one_torch_thread():
+        if part == "start-up":
+            yield from machine.start_up(effort.repeats)
+        elif part == "kernels":
+            yield from kernels.measure(device, effort.repeats)
+        elif job and part == "certificates":
+            plan = prepare(job, Certification())
+            yield from certificates.measure(plan, device, effort.images, effort.paper_images, effort.compiled)
+        elif job:
+            yield from actors.measure(job, 3 * effort.images)
+
+
+def _row(figure: Figure) -> str:
+    def amount(values: Any) -> str:
+        median = float(np.median(values))
+        if figure.unit == "s" and median < 0.1:
+            return f"{median * 1000:.3g} ms"
+        return f"{median:,.0f} {figure.unit}" if median >= 100 else f"{median:.3g} {figure.unit}"
+
+    if figure.baseline is None:
+        return _ROW.format(figure.name, amount(figure.values), "", "", "").rstrip()
+    columns = amount(figure.values), amount(figure.baseline_values), f"{figure.ratio:.3g}", figure.baseline
+    return _ROW.format(figure.name, *columns)
+
+
+def _write(output: Path, result: dict[str, Any]) -> None:
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(output, json.dumps(result, indent=2).encode() + b"\n")
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror}; choose another --output") from None
