@@ -10,12 +10,14 @@ import torch
 from torch import nn
 
 import tss_ray as tss
-from support.toys import Recorder, Rule, always_right, blob, half_space
+from support.toys import Recorder, Rule, always_right, blob, half_space, speckle
 from tss_kernels.geometry import disk
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
+from tss_ray.certificates.votes import ModelVoter
 from tss_ray.models.classifier import Classifier
 from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.stream import NoiseStream
 
 IMAGE = blob()
 ROTATION = {"threat": {"rotation": 20}, "noise": {"pixel": 0.1}}
@@ -72,6 +74,30 @@ def test_the_model_gets_the_stated_noise_masked_and_unclipped():
     assert (values - shifts).std() == pytest.approx(0.3, rel=0.01)
     assert shifts.std() == pytest.approx(0.2, rel=0.1) and shifts.mean() == pytest.approx(1, abs=0.03)
     assert values.max() > 1.3 and values.min() < 0
+
+
+@pytest.mark.parametrize("path", [{"rotation": [10, 40]}, {"scaling": [0.6, 1.3]}])
+def test_the_fused_kernel_feeds_what_attack_and_noise_do_in_two_steps(path):
+    class Known:
+        def pixels(self, count, *shape):
+            noise = torch.randn(count, 3, 9, 14, generator=torch.Generator().manual_seed(0))
+            return noise if shape == (3, 9, 14) else noise.permute(0, 2, 3, 1).contiguous()
+
+        def normal(self, count):
+            return torch.linspace(-2, 2, count, dtype=torch.float64)
+
+    smoothing = Smoothing.parse(path | {"brightness": 0.3, "l2": 0.1}, {"pixel": 0.2, "brightness": 0.4})
+    ((key, span),), image, owners = path.items(), speckle(3, 9, 14), np.array([0, 0, 2, 3, 3])
+    points = {key: np.linspace(*span, 4), "brightness": np.linspace(-0.3, 0.3, 4), "l2": np.zeros(4)}
+    two_steps = smoothing.add_noise(smoothing.attack_each(image, points, owners), 5, Known())
+    assert torch.allclose(smoothing.vote_inputs(image, points, owners, Known()), two_steps, rtol=0, atol=1e-6)
+
+
+def test_pixel_noise_is_numpys_own_and_goes_on_where_it_left_off():
+    seeds = np.random.SeedSequence(5)
+    stream, expected = NoiseStream(seeds, torch.device("cpu")), np.random.default_rng(seeds).standard_normal(20_003)
+    drawn = torch.cat([stream.pixels(100, 100).flatten(), stream.normal(3).float(), stream.pixels(10_000)])
+    assert np.allclose(drawn, expected, rtol=1e-7, atol=0)
 
 
 def test_scaling_has_no_mask_and_its_padding_gets_brightness():
@@ -234,3 +260,26 @@ def test_a_gpu_reaches_the_cpus_verdict_and_repeats_itself(settings):
     model = half_space(IMAGE, IMAGE - 1)
     first, second, on_cpu = (tss.certify(model, IMAGE, 0, **settings, device=each) for each in ("cuda", "cuda", "cpu"))
     assert first == second and first.verdict == on_cpu.verdict
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_round_of_many_blocks_reads_back_once(device, monkeypatch):
+    """Kernels aside, which on a CPU work on NumPy's view of a tensor."""
+    smoothing = Smoothing.parse({"rotation": 20, "brightness": 0.1}, {"pixel": 0.1, "brightness": 0.1})
+    classifier, points = Classifier(always_right(), device), {"rotation": np.arange(3.0), "brightness": np.zeros(3)}
+    voter = ModelVoter(classifier, IMAGE, smoothing, NoiseStream.for_image(IMAGE, 0, classifier.device), 10**6)
+    voter.take(points, np.full(3, 4), 0)  # has the checks that an image gets once
+    reads = []
+
+    def counted(name, original):
+        def read(tensor, *arguments):
+            if device == "cuda" or "tss_kernels" not in sys._getframe(1).f_globals["__name__"]:
+                reads.append(name)
+            return original(tensor, *arguments)
+
+        return read
+
+    for name in ("cpu", "item", "tolist", "__bool__", "__int__", "__float__"):
+        monkeypatch.setattr(torch.Tensor, name, counted(name, getattr(torch.Tensor, name)))
+    assert voter.take(points, np.full(3, voter._block), 0).wins.tolist() == [voter._block] * 3
+    assert reads == ["cpu"]

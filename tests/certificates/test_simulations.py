@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
+import tss_ray as tss
 from support.simulation import SimulatedVoter, run_pooled, straight_path
+from support.toys import always_right, speckle
 from tss_ray.certificates import anchored, threshold
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.witness import Challenger
@@ -53,6 +55,29 @@ def test_a_path_where_all_win_costs_little_more_than_the_limit():
     voter = SimulatedVoter(lambda rotation: 1.0)
     assert run_pooled(straight_path(200), voter).verdict == "certified"
     assert 7.2 < voter.samples / 400 < 8.7
+
+
+def test_refitted_bets_keep_false_certificates_under_alpha():
+    """Bets are refitted only on paths that are long enough to have neighbours."""
+    findings = pooled_runs(straight_path(8), lambda rotation: ndtr(rotation + 8), 400, budget=1000)
+    assert 0.03 < share(findings) <= ALPHA
+
+
+def test_the_products_own_cells_cost_under_eight_votes_a_sigma_when_all_win():
+    image, threat = speckle(1, 12, 12), {"rotation": 90}
+    votes = tss.certify(always_right(), image, 0, threat, {"pixel": 0.05}).samples
+    assert 7.2 < votes / (tss.path_length(image, threat) / 0.05) < 8.0
+
+
+def test_a_long_stretch_that_the_budget_cannot_pay_for_is_given_up_early():
+    voters = [SimulatedVoter(lambda rotation: np.where(rotation > 0, 0.6, 1), seed) for seed in range(5)]
+    assert all(run_pooled(straight_path(200), each).verdict == "undecided" for each in voters)
+    assert np.mean([each.samples for each in voters]) < 20_000
+
+
+def test_a_stray_loss_is_no_reason_to_give_up():
+    voters = [SimulatedVoter(lambda **_: 0.995, seed) for seed in range(5)]
+    assert all(run_pooled(straight_path(100, l2=1), each).verdict == "certified" for each in voters)
 
 
 def test_brightness_as_an_axis_needs_no_margin_at_the_centre():

@@ -27,7 +27,7 @@ HAZARDS = """
 def test_ray_gives_the_local_rows_and_touches_nothing_but_loopback(tmp_path):
     if not shutil.which("unshare") or subprocess.run(["unshare", "-rn", "true"]).returncode:
         pytest.skip("cannot make a network namespace here")
-    job, home, report = write_job(tmp_path), tmp_path / "home", tmp_path / "report.json"
+    job, home, report = write_job(tmp_path, images_at_once=3), tmp_path / "home", tmp_path / "report.json"
     home.mkdir()
     command = ["unshare", "-rn", sys.executable, Path(__file__).with_name("watch_network.py"), job, report]
     done = subprocess.run(command, env=os.environ | {"HOME": str(home)}, capture_output=True, text=True, timeout=600)
@@ -37,7 +37,7 @@ def test_ray_gives_the_local_rows_and_touches_nothing_but_loopback(tmp_path):
     assert seen["listeners"] and set(seen["listeners"]) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert any(note.startswith("Ray dashboard: http://127.0.0.1:") for note in seen["notes"])
     assert not list(home.iterdir())
-    assert results(tss.load(tmp_path / "out")) == results(tss.run(job, [f"out={tmp_path}/local"]))
+    assert results(tss.load(tmp_path / "out")) == results(tss.run(job, ["images_at_once=1", f"out={tmp_path}/local"]))
 
 
 @pytest.mark.ray

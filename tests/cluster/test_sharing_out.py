@@ -1,12 +1,16 @@
 """How work is shared out, without starting Ray."""
 
+from dataclasses import replace
+
 import pytest
 
 from support.jobs import write_job
 from tss_ray.cluster.capacity import actor_shares, expected
 from tss_ray.cluster.engine import block_size
-from tss_ray.cluster.ledger import BLOCKS_AN_ACTOR, Ledger
+from tss_ray.cluster.ledger import BLOCKS_AN_ACTOR, BYSTANDER, Ledger
+from tss_ray.runs.certification import Certification
 from tss_ray.runs.job_file import read_job
+from tss_ray.runs.plan import prepare
 
 
 @pytest.mark.parametrize(
@@ -46,6 +50,21 @@ def test_a_block_that_runs_again_takes_up_its_image_and_a_late_row_is_not_stored
     assert ledger.draw(0, "new") == (4, 1, ["lost"])
     assert ledger.finish(0, "lost", {"index": 4}) is None and ledger.finish(0, "new", {"index": 4}) is None
     assert ledger.drain()[0] == [{"index": 4}] and ledger.draw(1, "new") == (5, 0, [])
+
+
+def test_in_a_crowded_worker_only_a_death_while_alone_is_the_images_own():
+    ledger = Ledger(b"", {4: 1, 5: 0}, 1, crowded=True)
+    for block in (0, 1, 0, 1):
+        ledger.draw(block, "node")
+    ledger.alone(4)
+    assert ledger.draw(0, "node").deaths == [BYSTANDER, "node"] and ledger.draw(1, "node").deaths == [BYSTANDER] * 2
+    assert ledger.draw(0, "node").deaths == [BYSTANDER, "node", BYSTANDER]
+
+
+def test_a_gpu_takes_several_small_images_at_once(tmp_path):
+    assignment = prepare(read_job(write_job(tmp_path, images=2)), Certification()).assignment
+    sizes = [replace(assignment, shape=shape) for shape in ((3, 32, 32), (3, 224, 224))]
+    assert [each.task.images_at_once(each, on_gpu) for on_gpu in (True, False) for each in sizes] == [8, 1, 1, 1]
 
 
 def test_blocks_divide_the_usual_sets():

@@ -137,3 +137,17 @@ def test_the_doctor_checks_the_kernels():
 def test_a_radius_that_spends_all_of_max_samples_is_no_cause_for_a_warning(tmp_path):
     settings = {"threat": {"brightness": 0.1}, "noise": {"brightness": 0.1}, "radius": "brightness", "max_samples": 500}
     assert tss.run(write_job(tmp_path, images=2, **settings)).summary["certified"] == 2
+
+
+def test_sharing_batches_and_the_pace_leave_the_rows_as_they_are(tmp_path):
+    job = write_job(tmp_path)
+    changes = ["images_at_once=3", "workers=2", "batch_size=7", "channels_last=false", f"out={tmp_path}/other"]
+    other = tss.run(job, changes)
+    assert results(other) == results(tss.run(job))
+    assert other.manifest["pilot"]["pace"] == {"device": "cpu", "batch_size": 7, "channels_last": False}
+
+
+def test_a_resumed_run_keeps_its_pace(tmp_path):
+    job = write_job(tmp_path)
+    tss.run(job, ["data.limit=2", "batch_size=7", "channels_last=false"])
+    assert tss.run(job).manifest["pilot"]["pace"] == {"device": "cpu", "batch_size": 7, "channels_last": False}

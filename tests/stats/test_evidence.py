@@ -62,6 +62,25 @@ def test_one_vote_reaches_its_own_piece_only_and_is_centred(sizes, cell, own):
     assert np.allclose(evidence.log_stakes[:, 0, 0], expected, atol=1e-8)
 
 
+def test_refitting_moves_a_cells_total_between_bets_and_never_adds_to_it():
+    random, evidence, cells = np.random.default_rng(0), Evidence(floors(), 1e-100, [40]), np.arange(0, 40, 2)
+    for _ in range(20):
+        evidence.add(np.arange(40), random.poisson(1, 40), random.poisson(0.5, 40))
+        before, votes = evidence.log_evidence.copy(), random.choice([0, 3, 50, 1e6], 20)
+        evidence.refit(cells, votes * random.random(20), votes)
+        assert np.allclose(np.log(np.exp(evidence.log_stakes[:, 0]) @ WEIGHTS), before, rtol=0, atol=1e-11)
+    evidence.refit(cells[:1], np.array([0.3 * evidence.floor * 1000]), np.array([1000.0]))
+    assert HOPES[(evidence.log_stakes[0, 0] + np.log(WEIGHTS)).argmax()] == 0.3
+
+
+def test_a_refit_to_nan_clears_nothing():
+    evidence = Evidence(floors(), 0.001, [5])
+    evidence.refit(np.array([2]), np.array([np.nan]), np.array([10.0]))
+    with pytest.raises(FloatingPointError):
+        evidence.add(np.array([2]), np.array([1000]), np.array([0]))
+    assert not evidence.cleared.any()
+
+
 def test_nan_never_clears_a_cell():
     with pytest.raises(ValueError):
         Evidence(np.array([[0.4], [np.nan]]), 0.001, [5])

@@ -34,7 +34,7 @@ def path_speeds(image: torch.Tensor, steps: Steps) -> torch.Tensor:
     half = torch.from_numpy(steps.half_lengths).to(image)[:, None]
     y, x, veer = a * dy + b * dx, a * dx - b * dy, dy.hypot(dx) * half
 
-    def parts(middle: torch.Tensor, speed: torch.Tensor) -> list[tuple[torch.Tensor, ...]]:
+    def parts(middle: torch.Tensor, speed: torch.Tensor) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
         reach, found = (speed.abs() + veer / 2) * half, []
         for cell in ((middle + side * reach).floor().clamp(0, size - 2) for side in (-1, 1)):
             start, end = ((middle + side * reach - cell).clamp(0, 1) for side in (-1, 1))

@@ -9,10 +9,11 @@ import torch
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 
-_SECONDS, _SECONDS_A_TRIAL, _MOST_REPEATS = 1.5, 0.06, 8
+_SECONDS, _TURNS = 2.0, 4
+_SECONDS_A_TRIAL, _MOST_REPEATS = 0.03, 4
 _BATCH_FACTORS = (2, 0.5, 4)
 # A smaller gain may be noise. Another layout must gain more, because it also rounds differently.
-_BATCH_GAIN, _LAYOUT_GAIN = 1.05, 1.2
+_BATCH_GAIN, _LAYOUT_GAIN = 1.02, 1.2
 
 
 @dataclass(frozen=True)
@@ -29,20 +30,19 @@ class Pace:
 def find_pace(
     classifier: Classifier, shape: tuple[int, ...], batch_size: int | None = None, channels_last: bool | None = None
 ) -> Pace:
-    """Measures what is not given, starting from the usual choice, and leaves the classifier at the result."""
-    deadline, start = time.perf_counter() + _SECONDS, batch_size or classifier.batch_for(math.prod(shape))
-    best = Pace(classifier.device.type, start, classifier.channels_last if channels_last is None else channels_last)
-    changes: list[tuple[dict, float]] = []
-    if channels_last is None and best.channels_last:
-        changes.append(({"channels_last": False}, _LAYOUT_GAIN))
-    if batch_size is None:
-        changes += [({"batch_size": max(int(start * factor), 1)}, _BATCH_GAIN) for factor in _BATCH_FACTORS]
-    least = seconds_a_pass(classifier, shape, best) if changes else math.inf
-    for change, gain in changes:
+    """Measures what is not given, around the usual choice, and leaves the classifier at the result."""
+    size, layout = batch_size or classifier.batch_for(math.prod(shape)), classifier.channels_last
+    usual = Pace(classifier.device.type, size, layout if channels_last is None else channels_last)
+    handicaps = {usual: 1.0}
+    if channels_last is None and layout:
+        handicaps[replace(usual, channels_last=False)] = _LAYOUT_GAIN
+    for factor in _BATCH_FACTORS if batch_size is None else ():
+        handicaps.setdefault(replace(usual, batch_size=max(int(size * factor), 1)), _BATCH_GAIN)
+    times, deadline = dict.fromkeys(handicaps, math.inf), time.perf_counter() + _SECONDS
+    for pace in list(handicaps) * _TURNS if len(handicaps) > 1 else ():  # in turns, as a machine's speed drifts
         if time.perf_counter() < deadline:
-            other = replace(best, **change)
-            if (seconds := seconds_a_pass(classifier, shape, other)) * gain < least:
-                best, least = other, seconds
+            times[pace] = min(times[pace], seconds_a_pass(classifier, shape, pace) * handicaps[pace])
+    best = min(times, key=times.__getitem__)
     best.apply(classifier)
     return best
 

@@ -48,6 +48,7 @@ class SharedClassifier(Classifier):
             self._changed.wait_for(lambda: own not in self._waiting or self._is_full(own), _PATIENCE)
             taken = self._like(own) if own in self._waiting else []
             self._waiting = [each for each in self._waiting if each not in taken]
+            self._changed.notify_all()
         if taken:
             self._serve(taken)
         return own.logits.result()

@@ -1,0 +1,68 @@
+"""The networks of these recipes. They are shallow and use batch norm, which is what trains best on a small CPU."""
+
+from functools import partial
+
+import torch
+from torch import nn
+
+
+def _block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, padding: str = "zeros") -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False, padding_mode=padding)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
+
+
+class _Residual(nn.Sequential):
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return features + super().forward(features)
+
+
+class _Standardised(nn.Module):
+    """Gives each image mean 0 and deviation 1, which undoes a change of brightness or contrast over all of it."""
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return nn.functional.layer_norm(pixels, pixels.shape[1:], eps=1e-8)
+
+
+def digits() -> nn.Module:
+    return nn.Sequential(
+        _Standardised(),
+        _block(1, 32, kernel=6, stride=2),
+        _block(32, 32),
+        _block(32, 64, stride=2),
+        _block(64, 64),
+        _block(64, 128, stride=2),
+        nn.Flatten(),
+        nn.Linear(128 * 4 * 4, 128, bias=False),
+        nn.BatchNorm1d(128),
+        nn.ReLU(),
+        nn.Linear(128, 10),
+    )
+
+
+def wrapped_digits() -> nn.Module:
+    """Its borders wrap around and it pools over all places, so a shift by four pixels changes nothing."""
+    block = partial(_block, padding="circular")
+    return nn.Sequential(
+        _Standardised(),
+        block(1, 32, kernel=6, stride=2),
+        block(32, 64, kernel=4, stride=2),
+        block(64, 64),
+        block(64, 128),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(128, 10),
+    )
+
+
+def photos() -> nn.Module:
+    return nn.Sequential(
+        _block(3, 64, kernel=4, stride=2),
+        _block(64, 64),
+        _block(64, 128, stride=2),
+        _Residual(_block(128, 128), _block(128, 128)),
+        _block(128, 256, stride=2),
+        _Residual(_block(256, 256)),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(256, 10),
+    )

@@ -1,0 +1,43 @@
+import json
+
+import pytest
+import torch
+
+from support.jobs import run_tss, write_job
+from support.toys import speckle
+from tss_ray.bench import kernels
+from tss_ray.bench.figures import Figure
+
+
+@pytest.mark.parametrize("shape", [(1, 12, 12), (3, 9, 9)])
+def test_each_baseline_computes_what_its_kernel_does(shape):
+    pairs = kernels.pairs(speckle(*shape), 5)
+    assert len(pairs) == 4
+    for name, (ours, plain) in pairs.items():
+        expected = plain().double()  # first, because a kernel may overwrite its noise
+        assert torch.allclose(torch.as_tensor(ours()).double(), expected, atol=1e-5), name
+
+
+def test_a_ratio_is_of_totals_with_quantiles_of_the_pairs():
+    found = Figure("f", "s", [1, 9], "b", [1, 3]).as_json()
+    assert (found["ratio"]["of_totals"], found["ratio"]["median"], found["baseline"]["max"]) == (2.5, 2, 3)
+
+
+def test_the_command_writes_a_table_and_json_without_ray(tmp_path):
+    (tmp_path / "ray.py").write_text("raise ImportError('no Ray here')")
+    arguments = ["--images", 2, "--paper-images", 1, "--repeats", 1, "--no-compile", "-o", "bench.json"]
+    parts = [word for part in ("start-up", "kernels", "certificates") for word in ("--part", part)]
+    status, output = run_tss("bench", write_job(tmp_path), "threat.rotation=3", *parts, *arguments, cwd=tmp_path)
+    assert status == 0 and "plain torch" in output, output
+    result = json.loads((tmp_path / "bench.json").read_text())
+    assert (
+        result["hardware"]["cores"] and result["versions"]["torch"] and result["job"]["threat"]["rotation"] == [-3, 3]
+    )
+    figures = {each["name"]: each for each in result["figures"]}
+    assert figures["method: paper"]["ratio"]["of_totals"] > 10 and figures["certifying"]["count"] == 2
+    assert len(figures) == 18 and not (tmp_path / "out").exists()
+
+
+def test_an_unknown_part_is_one_line():
+    status, output = run_tss("bench", "--part", "kernel")
+    assert status == 2 and "did you mean kernels" in output and output.count("\n") == 1
