@@ -185,7 +185,11 @@ def _other_cells(slopes: Floats, steps: Floats, k: int, pixel: tuple, turning: b
 
 @_kernel
 def path_speeds(image: Floats, middles: Floats, half_lengths: Floats, turning: bool) -> Floats:
-    """Pixel by pixel, a run of steps at a time. Most boxes lie in one cell, and those take no branch."""
+    """Pixel by pixel, a run of steps at a time. Most boxes lie in one cell, and those take no branch.
+
+    Both motions commute with a half turn. So only the upper half is visited, with the turned image as more channels.
+    """
+    image = np.concatenate((image, image[:, ::-1, ::-1]))
     channels, height, width = image.shape
     slopes, squares, whole = _cell_slopes(image), np.zeros(len(middles)), np.zeros(4)
     cells, crossing = np.zeros(_STEPS, np.uint32), np.zeros(_STEPS, np.int32)
@@ -194,9 +198,9 @@ def path_speeds(image: Floats, middles: Floats, half_lengths: Floats, turning: b
         poses, sums = middles[start : start + _STEPS], squares[start : start + _STEPS]
         steps = np.stack((poses[:, 0], poses[:, 1], half_lengths[start : start + _STEPS], poses[:, 2], poses[:, 3]))
         steps, count = np.ascontiguousarray(steps), len(poses)
-        for i in range(height):
+        for i in range((height + 1) // 2):
             first, stop = _columns_shown(i, whole, height, width, turning)
-            for j in range(first, stop):
+            for j in range(first, stop if 2 * i + 1 < height else width // 2):  # the very centre never moves
                 pixel = (i - (height - 1) / 2, j - (width - 1) / 2, height, width)
                 _first_cells(steps, pixel, turning, cells, crossing, parts)
                 for c in range(channels):
