@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tss_ray.models import load_model
 from tss_ray.runs.job_file import read_job
 from tss_ray.training.augmentation import Augmentation
 
@@ -83,3 +84,13 @@ def test_the_studies(jobs):
     for job in jobs["beyond"].values():
         assert job.model.source in certified
         assert len(set(job.attack.sets(job.threat))) == (3 if job.data.source == "imagenet" else 4)
+
+
+def test_each_recipe_has_the_papers_threat_and_images_and_a_job_that_trains_its_model():
+    recipes = {path.name: read_job(path) for path in PAPER.with_name("recipes").glob("*.yaml")}
+    trained = {str(job.train.output) for job in recipes.values() if job.train}
+    assert len(recipes) == 12
+    for name, job in recipes.items():
+        papers = read_job(PAPER / "main" / name)
+        assert (job.threat, job.data, job.alpha) == (papers.threat, papers.data, 0.001), name
+        assert job.model.weights in trained and load_model(job.model.model_copy(update={"weights": None})).digest

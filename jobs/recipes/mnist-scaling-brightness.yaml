@@ -2,7 +2,7 @@
 model: {source: networks.py:digits, weights: ../../runs/recipes/models/mnist-scaling-brightness.safetensors}
 data: {source: mnist, every: 20}
 threat: {scaling: 0.5, brightness: 0.5}
-noise: {pixel: 0.2, brightness: 4}
+noise: {pixel: 0.12, brightness: 4}
 train:
   output: ../../runs/recipes/models/mnist-scaling-brightness.safetensors
   holdout: 1000

@@ -2,5 +2,5 @@
 model: {source: networks.py:digits, weights: ../../runs/recipes/models/mnist-scaling-brightness.safetensors}
 data: {source: mnist, every: 20}
 threat: {scaling: 0.3}
-noise: {pixel: 0.2}
+noise: {pixel: 0.12}
 out: ../../runs/recipes/mnist-scaling

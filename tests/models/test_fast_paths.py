@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import tss_ray as tss
-from support.toys import Recorder, blob, half_space, speckle
+from support.toys import Recorder, Rule, blob, half_space, speckle
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
 from tss_ray.models import pace, shared
@@ -127,6 +127,29 @@ def test_a_compiled_model_votes_with_its_own_weights_and_is_checked_against_the_
         Certifier(second, SMOOTHING, Options()).certify(blob(), 0)
 
 
-def test_a_model_that_cannot_be_compiled_is_refused_by_name():
-    with pytest.raises(tss.InputError, match="compile: the model cannot be compiled"):
-        Classifier(nn.Linear(5, 2), "cpu").compile((1, 12, 12))
+@pytest.mark.parametrize(("fault", "message"), [("raises", "cannot be compiled"), ("wrong", "compile: false")])
+def test_a_compiler_that_fails_or_errs_at_a_fixed_size_is_refused_by_name(monkeypatch, fault, message):
+    def faulty_compile(function, dynamic=None):
+        def compiled(batch):
+            if fault == "raises" or dynamic is None:
+                raise RuntimeError("no C++ compiler")
+            return function(batch).flip(1)
+
+        return compiled
+
+    monkeypatch.setattr(torch, "compile", faulty_compile)
+    with pytest.raises(tss.InputError, match=message):
+        Classifier(Recorder(), "cpu").compile((1, 12, 12))
+
+
+def test_the_layout_is_settled_before_compiling(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    classifier = Classifier(Rule(lambda images: images.view(len(images), -1).sum(dim=1)), "cpu")
+    classifier.compile((3, 12, 12))
+    assert not classifier.channels_last
+
+
+def test_a_huge_batch_size_is_kept_but_not_tried_in_full():
+    model = Recorder()
+    assert pace.find_pace(Classifier(model, "cpu"), (3, 8, 8), 10**9).batch_size == 10**9
+    assert max(map(len, model.batches)) <= 512

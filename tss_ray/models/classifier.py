@@ -14,6 +14,7 @@ from tss_ray.errors import InputError, one_line
 from tss_ray.models.compiled import Compiled
 from tss_ray.models.network import logits_of
 
+_LARGEST_TRIAL = 8  # times the usual batch
 _MASKED = -1e3  # lower logits switch a class off, and must not widen the tolerance for the others
 
 
@@ -45,9 +46,17 @@ class Classifier:
 
     def compile(self, shape: tuple[int, ...]) -> None:
         """For images of this shape. Others, and the repeats that check a batch, go through the plain module."""
-        example = self._fed(torch.zeros(max(self.batch_for(math.prod(shape)), 2), *shape))
         with self.evaluating():
-            self._compiled = Compiled(self.module, example)
+            self.logits_alone(self.trial_batch(shape)[:2], plain=True)  # settles the layout
+            example = self.trial_batch(shape)
+            self._compiled = Compiled(self.module, self._fed(example))
+            self.check_repeats(example, self.logits_alone(example))
+
+    def trial_batch(self, shape: tuple[int, ...]) -> torch.Tensor:
+        """Random pixels. A batch size far above the usual is never filled by votes, so it is not tried in full."""
+        values = math.prod(shape)
+        size = min(self.batch_for(values), _LARGEST_TRIAL * usual_batch(values, self.device.type != "cpu"))
+        return torch.rand(size, *shape, generator=torch.Generator().manual_seed(0)).to(self.device)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

@@ -17,15 +17,14 @@ class Compiled:
     def __init__(self, module: nn.Module, example: torch.Tensor) -> None:
         """Compiles now, so call it in eval mode without gradients, before other threads run the model."""
         self._shape = example.shape
-        with torch._dynamo.config.patch(recompile_limit=_MOST_COPIES, accumulated_recompile_limit=_MOST_COPIES):
-            for self._any_size in (True, False):
-                # A function of its own, or the second try would find the first one's code.
-                self._function = torch.compile(module) if self._any_size else _at_one_size(module)
-                try:
-                    self(example.clone())
-                    return
-                except Exception as error:
-                    cause = one_line(error, 200)
+        for self._any_size in (True, False):
+            # A function of its own, or the second try would find the first one's code.
+            self._function = torch.compile(module) if self._any_size else _at_one_size(module)
+            try:
+                self(example.clone())
+                return
+            except Exception as error:
+                cause = one_line(error, 200)
         raise InputError(f"compile: the model cannot be compiled ({cause}); set it to false")
 
     def takes(self, batch: torch.Tensor) -> bool:
@@ -38,7 +37,8 @@ class Compiled:
         if self._any_size:
             batch = _with_gaps(batch) if batch.shape[1] == 1 and batch.device.type == "cpu" else batch
             torch._dynamo.maybe_mark_dynamic(batch, 0)
-        with config.patch(freezing=True):
+        limits = {"recompile_limit": _MOST_COPIES, "accumulated_recompile_limit": _MOST_COPIES}
+        with config.patch(freezing=True), torch._dynamo.config.patch(limits):
             return self._function(batch)
 
 

@@ -50,15 +50,15 @@ def find_pace(
 def seconds_a_pass(classifier: Classifier, shape: tuple[int, ...], pace: Pace) -> float:
     """The best of a few batches; infinite where the model or the memory refuses this pace."""
     pace.apply(classifier)
-    inputs = torch.rand(pace.batch_size, *shape, generator=torch.Generator().manual_seed(0)).to(classifier.device)
     times: list[float] = []
     try:
+        inputs = classifier.trial_batch(shape)
         with classifier.evaluating():
             while len(times) < 2 or (sum(times[1:]) < _SECONDS_A_TRIAL and len(times) < _MOST_REPEATS):
                 started = time.perf_counter()
                 classifier.logits(inputs).cpu()  # the copy waits for a GPU
                 times.append(time.perf_counter() - started)
-    except InputError:
+    except (InputError, torch.OutOfMemoryError):
         return math.inf
     kept = (classifier.batch_size, classifier.channels_last) == (pace.batch_size, pace.channels_last)
-    return min(times) / pace.batch_size if kept else math.inf
+    return min(times) / len(inputs) if kept else math.inf

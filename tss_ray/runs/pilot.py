@@ -78,7 +78,7 @@ def _votes(worker: Worker, image: torch.Tensor, count: int) -> np.ndarray:
 def _forecast(worker: Worker, images: list[torch.Tensor]) -> tuple[float, list[str]]:
     certifier, large = worker.certifier, images[0].numel() > 3 * 64 * 64
     votes = float(np.mean([certifier.least_votes(image) for image in images[: 1 if large else None]]))
-    count = 2 * certifier.classifier.batch_for(images[0].numel())
+    count = 2 * len(certifier.classifier.trial_batch(tuple(images[0].shape)))
     started = time.perf_counter()
     with contextlib.suppress(InputError):  # a rare failure is for that image's own row to report
         _votes(worker, images[0], count)

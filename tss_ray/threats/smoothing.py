@@ -63,11 +63,10 @@ class Smoothing:
         on_path = warp is not None and warp.key in points and set(points) <= {warp.key, "brightness", "l2"}
         if warp is None or not on_path or not self.noise.pixel or np.any(points.get("l2", 0)):
             return self.add_noise(self.attack_each(image, points, owners), count, stream)
-        shifts = sent(
-            points["brightness"][owners] if "brightness" in points else np.zeros(count), image.device
-        ).double()
+        shifts = torch.as_tensor(points["brightness"][owners] if "brightness" in points else np.zeros(count)).double()
+        shifts = sent(shifts, image.device) if image.is_cuda else shifts  # other accelerators may lack float64
         if self.noise.brightness:
-            shifts = shifts + self.noise.brightness.draw(stream, count).to(image.device)
+            shifts = shifts + self.noise.brightness.draw(stream, count)
         noise = stream.pixels(count, height, width, channels).permute(0, 3, 1, 2)
         poses = warp.poses(points[warp.key][owners], *warp.size(image))
         return noisy_warp(image, poses, shifts, noise, self.noise.pixel, warp.turning)
