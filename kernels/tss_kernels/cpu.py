@@ -68,45 +68,47 @@ def warp(images: NDArray, poses: Floats, turning: bool, out: NDArray) -> None:
 
 
 @_kernel
-def _frame(pixels: Floats, pose: Floats, turning: bool, frame: Floats) -> None:
-    """One warp, from and to [H, W, C]. Pixels outside the disk are left as they were."""
-    height, width, channels = pixels.shape
-    source, target = pixels.ravel(), frame.ravel()
-    beside, below = np.uint64(channels), np.uint64(width * channels)
-    if not turning:
-        target[:] = 0.0
-    for i in range(height):
-        first, stop = _columns_shown(i, pose, height, width, turning)
-        for j in range(first, stop):
-            dy, dx = i - (height - 1) / 2, j - (width - 1) / 2
-            y, x = (height - 1) / 2 + pose[0] * dy + pose[1] * dx, (width - 1) / 2 + pose[0] * dx - pose[1] * dy
-            row, column = _cell(y, height), _cell(x, width)
-            down, right = _unit(y - row), _unit(x - column)
-            at, to = np.uint64((row * width + column) * channels), np.uint64((i * width + j) * channels)
-            while True:  # not a range, which would be vectorised at a loss for three channels
-                top = (1 - right) * source[at] + right * source[at + beside]
-                low = (1 - right) * source[at + below] + right * source[at + below + beside]
-                target[to] = (1 - down) * top + down * low
-                at, to = at + np.uint64(1), to + np.uint64(1)
-                if to == np.uint64((i * width + j + 1) * channels):
-                    break
+def _sources(pose: Floats, offsets: Floats, size: tuple[int, int], cells: NDArray, parts: Floats) -> None:
+    """For each pixel: its source's flat cell, how far down and right it lies in that, and 0 if it is hidden, else 1."""
+    (height, width), a, b = size, pose[0], pose[1]
+    centre_y, centre_x = (height - 1) / 2, (width - 1) / 2
+    dys, dxs, downs, rights, shown = offsets[0], offsets[1], parts[0], parts[1], parts[2]
+    reach_y, reach_x = centre_y - pose[2], centre_x - pose[3]
+    for k in range(len(cells)):
+        y, x = centre_y + a * dys[k] + b * dxs[k], centre_x + a * dxs[k] - b * dys[k]
+        row, column = _whole_cell(y, height), _whole_cell(x, width)
+        cells[k], downs[k], rights[k] = np.int32(row * width + column), _unit(y - row), _unit(x - column)
+        shown[k] = 1.0 if (abs(dys[k]) <= reach_y) & (abs(dxs[k]) <= reach_x) else 0.0
 
 
 @_kernel
-def noisy_warp(pixels: Floats, poses: Floats, shifts: Floats, sigma: float, turning: bool, noise: NDArray) -> None:
+def noisy_warp(image: Floats, poses: Floats, shifts: Floats, sigma: float, turning: bool, noise: NDArray) -> None:
     """Turn standard normal noise [N, H, W, C] into votes' inputs, in place. Equal neighbours share one warp."""
-    height, width, channels = pixels.shape
-    frame, kept, whole = np.zeros(pixels.shape), np.zeros((height, width * channels), np.bool_), np.zeros(4)
+    channels, height, width = image.shape
+    kept, whole = np.zeros((height, width), np.bool_), np.zeros(4)
     for i in range(height):
         first, stop = _columns_shown(i, whole, height, width, turning)
-        kept[i, first * channels : stop * channels] = True
-    values, mask, rows = frame.ravel(), kept.ravel(), noise.reshape(len(noise), -1)
+        kept[i, first:stop] = True
+    rows, columns = np.nonzero(kept)
+    offsets, places = (
+        np.stack((rows - (height - 1) / 2, columns - (width - 1) / 2)),
+        (rows * width + columns) * channels,
+    )
+    offsets, places, mask = np.ascontiguousarray(offsets), places.astype(np.uint64), np.repeat(kept.ravel(), channels)
+    slopes, planes, inputs = _cell_slopes(image), image.reshape(channels, -1), noise.reshape(len(noise), -1)
+    cells, parts, frame = np.zeros(len(rows), np.uint32), np.zeros((3, len(rows))), np.zeros(len(mask))
     for n in range(len(poses)):
         if n == 0 or (poses[n] != poses[n - 1]).any():
-            _frame(pixels, poses[n], turning, frame)
-        out, shift = rows[n], shifts[n]
+            _sources(poses[n], offsets, (height, width), cells, parts)
+            for c in range(channels):
+                plane, slope, target = planes[c], slopes[c], frame[c:]
+                for k in range(len(cells)):
+                    cell, down, right = cells[k], parts[0, k], parts[1, k]
+                    rise = right * slope[cell, 1] + down * (slope[cell, 0] + right * slope[cell, 2])
+                    target[places[k]] = (plane[cell] + rise) * parts[2, k]
+        out, shift = inputs[n], shifts[n]
         for k in range(len(out)):
-            out[k] = values[k] + shift + sigma * out[k] if mask[k] else 0.0
+            out[k] = frame[k] + shift + sigma * out[k] if mask[k] else 0.0
 
 
 @_inline

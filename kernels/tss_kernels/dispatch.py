@@ -54,7 +54,7 @@ def noisy_warp(
     _check(image, poses)
     if (backend or backend_for(image.device)) == "triton":
         return _on_gpu("noisy_warp", image, [poses], shifts.contiguous(), noise, sigma, turning)
-    pixels, out = np.ascontiguousarray(image.detach().cpu().numpy().transpose(1, 2, 0), np.float64), rows.cpu()
+    pixels, out = image.detach().cpu().double().contiguous().numpy(), rows.cpu()
     cpu.noisy_warp(pixels, np.ascontiguousarray(poses), shifts.cpu().contiguous().numpy(), sigma, turning, out.numpy())
     return out.permute(0, 3, 1, 2).to(image.device)
 

@@ -27,16 +27,20 @@ class _Clock(Observer):
 
 
 def measure(job: Job, images: int) -> Iterator[Figure]:
-    one, two = (_votes_a_second(job, workers, images + _WARM_UP_IMAGES) for workers in (1, 2))
+    one, job = _votes_a_second(job, 1, images + _WARM_UP_IMAGES)
+    two, _ = _votes_a_second(job, 2, images + _WARM_UP_IMAGES)
     yield Figure("two Ray actors, after start-up", "votes/s", [two], "one actor", [one])
 
 
-def _votes_a_second(job: Job, workers: int, images: int) -> float:
+def _votes_a_second(job: Job, workers: int, images: int) -> tuple[float, Job]:
+    """Also the job with the pace that it ran at."""
     clock, limit = _Clock(), min(job.data.limit or images, images)
     with tempfile.TemporaryDirectory() as out:
         settings = job.as_json() | {"engine": "ray", "workers": workers, "out": out}
-        votes = run(settings, [f"data.limit={limit}"], observer=clock).table["samples"].fill_null(0).to_numpy()
+        done = run(settings, [f"data.limit={limit}"], observer=clock)
+        votes, pace = done.table["samples"].fill_null(0).to_numpy(), done.manifest["pilot"]["pace"]
     if len(clock.marks) < 2:
         raise RunError("the job was done too soon to time its actors; raise --images, or give a larger job")
     first, last = min(clock.marks), max(clock.marks)
-    return float(votes[first:].sum() / (clock.marks[last] - clock.marks[first]))
+    rate = float(votes[first:].sum() / (clock.marks[last] - clock.marks[first]))
+    return rate, job.model_copy(update={key: pace[key] for key in ("batch_size", "channels_last")})

@@ -45,6 +45,7 @@ class ProcessImages:
             yield {"ticket": np.array([ticket])}  # one output block an image, which is what Ray's dashboard counts
 
     def _row(self, turn: Turn) -> Row:
+        self._checked = self._checked if self._lanes > 1 else time.monotonic()  # a turn means that it is not stopping
         if len(turn.deaths) >= _DEATHS and deaths_on_living_nodes(turn) >= _DEATHS:
             reason = "its worker died twice on it: a crash in the model or a decoder, or too little memory"
             return error_row(turn.image, self._assignment.source.name(turn.image), turn.label, reason)

@@ -20,10 +20,11 @@ from tss_ray.cluster.actor import ProcessImages
 from tss_ray.cluster.capacity import actor_shares, capacity, waiting_note
 from tss_ray.cluster.ledger import BLOCKS_AN_ACTOR, Ledger
 from tss_ray.cluster.metrics import Metrics
+from tss_ray.cluster.polling import Polling
 from tss_ray.cluster.startup import ray_session
 from tss_ray.cluster.visibility import check_nodes, check_out
 from tss_ray.errors import InputError, RunError, one_line
-from tss_ray.runs.engine import TICK, Observer, Started
+from tss_ray.runs.engine import Observer, Started
 from tss_ray.runs.inputs import worker_places
 from tss_ray.runs.job import Job
 from tss_ray.runs.local import core_count
@@ -85,8 +86,9 @@ def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observe
         pulled: Future[None] = Future()
         threading.Thread(target=_pull, args=(images, stopping, pulled), name="tss-pull", daemon=True).start()
         try:
-            ticks = _ticks(ledger, pulled, len(labels), Metrics(images.name, len(labels)))
-            yield Started(workers, ticks, like_the_pilot=not gpus or torch.cuda.is_available())
+            with Polling(size) as polling:
+                ticks = _ticks(ledger, pulled, len(labels), Metrics(images.name, len(labels)), polling)
+                yield Started(workers, ticks, like_the_pilot=not gpus or torch.cuda.is_available())
         finally:
             stopping.set()
             ledger.stop.remote()
@@ -116,6 +118,7 @@ def _tickets(count: int, size: int) -> Any:
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_no_progress_timeout_s = -1  # a slow image is not a hang
     context.target_max_block_size = 1  # so that outputs are not merged
+    context._max_num_blocks_in_streaming_gen_buffer = None  # or an actor would wait for the driver every two images
     context.max_consecutive_actor_init_deaths = _DEATHS_WHILE_STARTING
     context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0  # a busy pool doubles, where there is room
     return dataset
@@ -133,15 +136,16 @@ def _pull(dataset: Any, stopping: threading.Event, pulled: Future[None]) -> None
         pulled.set_result(None)
 
 
-def _ticks(ledger: Any, pulled: Future[None], left: int, metrics: Metrics) -> Iterator[list[Row]]:
+def _ticks(ledger: Any, pulled: Future[None], left: int, metrics: Metrics, polling: Polling) -> Iterator[list[Row]]:
     running = True
     while running:
-        running = bool(wait([pulled], timeout=TICK).not_done)
+        running = bool(wait([pulled], timeout=polling.tick).not_done)
         try:
             rows, failure = ray.get(ledger.drain.remote())
         except ray.exceptions.RayError as error:
             raise RunError(f"the Ray cluster was lost: {one_line(error, 200)}") from error
         metrics.count(rows)
+        polling.follow(rows)
         left -= len(rows)
         yield rows
         if failure:

@@ -1,6 +1,7 @@
 """The batch size and memory format at which a model is fastest, found by a short measurement."""
 
 import math
+import statistics
 import time
 from dataclasses import dataclass, replace
 
@@ -9,11 +10,11 @@ import torch
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 
-_SECONDS, _TURNS = 2.0, 4
-_SECONDS_A_TRIAL, _MOST_REPEATS = 0.03, 4
-_BATCH_FACTORS = (2, 0.5, 4)
-# A smaller gain may be noise. Another layout must gain more, because it also rounds differently.
-_BATCH_GAIN, _LAYOUT_GAIN = 1.02, 1.2
+_SECONDS, _TURNS = 2.5, 5
+_SECONDS_A_TRIAL, _MOST_REPEATS = 0.02, 3
+# What a change must gain, by factor on the batch. Smaller batches rarely win but by chance.
+_BATCH_HANDICAPS = {4: 1.01, 2: 1.01, 0.5: 1.1}
+_LAYOUT_GAIN = 1.2  # more, because another layout also rounds differently
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,15 @@ def find_pace(
     handicaps = {usual: 1.0}
     if channels_last is None and layout:
         handicaps[replace(usual, channels_last=False)] = _LAYOUT_GAIN
-    for factor in _BATCH_FACTORS if batch_size is None else ():
-        handicaps.setdefault(replace(usual, batch_size=max(int(size * factor), 1)), _BATCH_GAIN)
-    times, deadline = dict.fromkeys(handicaps, math.inf), time.perf_counter() + _SECONDS
-    for pace in list(handicaps) * _TURNS if len(handicaps) > 1 else ():  # in turns, as a machine's speed drifts
-        if time.perf_counter() < deadline:
-            times[pace] = min(times[pace], seconds_a_pass(classifier, shape, pace) * handicaps[pace])
-    best = min(times, key=times.__getitem__)
+    for factor, handicap in _BATCH_HANDICAPS.items() if batch_size is None else ():
+        handicaps.setdefault(replace(usual, batch_size=max(int(size * factor), 1)), handicap)
+    deadline, ratios = time.perf_counter() + _SECONDS, {pace: list[float]() for pace in handicaps if pace != usual}
+    for pace in list(ratios) * _TURNS:
+        if time.perf_counter() < deadline:  # side by side, because a shared machine's speed drifts
+            ours, usuals = (seconds_a_pass(classifier, shape, each) for each in (pace, usual))
+            ratios[pace].append(ours / usuals * handicaps[pace] if math.isfinite(ours) else math.inf)
+    scores = {usual: 1.0} | {pace: statistics.median_high(found) for pace, found in ratios.items() if found}
+    best = min(scores, key=scores.__getitem__)
     best.apply(classifier)
     return best
 
