@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tss_ray.errors import InputError, RunError
+from tss_ray.memory import keep_freed_memory
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -147,6 +148,7 @@ def doctor() -> None:
 
 
 def main() -> None:
+    keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # a terminal that lacks σ or ° must not end a run

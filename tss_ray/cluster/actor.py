@@ -12,6 +12,7 @@ import torch
 from tss_ray.cluster.ledger import Turn
 from tss_ray.cluster.visibility import first_unseen
 from tss_ray.errors import InputError, one_line
+from tss_ray.memory import keep_freed_memory
 from tss_ray.runs.rows import Row, error_row
 from tss_ray.runs.task import Cancelled
 from tss_ray.storage.upload import unpack
@@ -22,6 +23,7 @@ _STOP_CHECK_SECONDS = 1.0
 
 class ProcessImages:
     def __init__(self, ledger_name: str, device: str, lanes: int) -> None:
+        keep_freed_memory()
         self._lanes, self._room, self._door = lanes, threading.Semaphore(lanes), threading.Lock()
         self._stopping = False
         self._ledger = ledger = ray.get_actor(ledger_name)

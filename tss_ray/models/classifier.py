@@ -41,7 +41,7 @@ class Classifier:
         self.seconds = 0.0  # inside the module; on a GPU only the time to queue the work
         self.channels_last = True
         self._compiled: Compiled | None = None
-        # Once glibc has freed a block this large, it keeps smaller ones instead of faulting them in for every batch.
+        # The mild form of `keep_freed_memory`, for any process: once glibc frees such a block, it keeps smaller ones.
         torch.empty(2**25 - 2**16, dtype=torch.uint8)
 
     def compile(self, shape: tuple[int, ...]) -> None:
