@@ -8,11 +8,12 @@ from torch import nn
 from tss_ray.errors import InputError, one_line
 
 _MOST_COPIES = 4096  # torch counts each worker thread's copy as a recompilation, and gives up at 8
+_SMALL = 16  # torch would stop to compile again for batches under this size
 _GAP = 16
 
 
 class Compiled:
-    """It takes batches of two or more; or, where the compiler needs a fixed size, only those of the example's."""
+    """It takes all but the smallest batches; or, where the compiler needs a fixed size, only those of the example's."""
 
     def __init__(self, module: nn.Module, example: torch.Tensor) -> None:
         """Compiles now, so call it in eval mode without gradients, before other threads run the model."""
@@ -28,7 +29,8 @@ class Compiled:
         raise InputError(f"compile: the model cannot be compiled ({cause}); set it to false")
 
     def takes(self, batch: torch.Tensor) -> bool:
-        size_fits = len(batch) > 1 if self._any_size else len(batch) == self._shape[0]
+        least = _SMALL if self._shape[0] >= _SMALL else 2
+        size_fits = len(batch) >= least if self._any_size else len(batch) == self._shape[0]
         return size_fits and batch.shape[1:] == self._shape[1:] and not torch.is_grad_enabled()
 
     def __call__(self, batch: torch.Tensor) -> torch.Tensor:
