@@ -52,7 +52,7 @@ def test_a_killed_actor_and_a_deadly_image_cost_one_error_row(tmp_path):
     os.kill(int(next(tmp_path.glob("actor-*")).name.removeprefix("actor-")), signal.SIGKILL)
     hold.unlink()
     output, _ = process.communicate(timeout=600)
-    assert process.returncode == 1 and "Traceback" not in output, output
+    assert process.returncode == 1 and "Traceback" not in output and "logging.cc" not in output, output
 
     *rows, deadly = results(tss.load(out))
     assert (deadly["name"], deadly["label"], deadly["verdict"]) == ("1/white.png", 1, "error") and "died" in deadly[

@@ -117,7 +117,7 @@ def _quiet_driver() -> Iterator[None]:
     """
     worker = ray._private.worker
     connect, level = worker.connect, os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
-    worker.connect = environment({"RAY_BACKEND_LOG_LEVEL": level})(_without_stdout()(connect))
+    worker.connect = environment({"RAY_BACKEND_LOG_LEVEL": level})(_without_stderr()(connect))
     try:
         yield
     finally:
@@ -125,15 +125,15 @@ def _quiet_driver() -> Iterator[None]:
 
 
 @contextmanager
-def _without_stdout() -> Iterator[None]:
+def _without_stderr() -> Iterator[None]:
     """Ray's core announces a changed log level there, past Python's own streams."""
-    sys.stdout.flush()
-    with Path(os.devnull).open("wb") as nowhere, os.fdopen(os.dup(1), "wb") as real:
-        os.dup2(nowhere.fileno(), 1)
+    sys.stderr.flush()
+    with Path(os.devnull).open("wb") as nowhere, os.fdopen(os.dup(2), "wb") as real:
+        os.dup2(nowhere.fileno(), 2)
         try:
             yield
         finally:
-            os.dup2(real.fileno(), 1)
+            os.dup2(real.fileno(), 2)
 
 
 @contextmanager
