@@ -160,6 +160,24 @@ def test_bad_settings(make_job, tmp_path, settings, message):
         train(make_job({"model": str(tmp_path / "m.safetensors")}, **settings))
 
 
+def test_channels_last_reaches_the_model_and_changes_only_rounding(make_job, tmp_path):
+    network = tmp_path / "net.py"
+    network.write_text(network.read_text().replace("nn.Dropout(0.2), ", ""))  # its draws follow the layout
+    layouts, weights = {}, {}
+
+    def note_layout(layer, _, output):
+        if isinstance(layer, nn.Conv2d) and output.requires_grad:
+            layouts[last] = output.is_contiguous(memory_format=torch.channels_last)
+
+    for last in (False, True):
+        output = str(tmp_path / f"{last}.safetensors")
+        with nn.modules.module.register_module_forward_hook(note_layout):
+            train(make_job(output=output, channels_last=last, mixed_precision=False, optimizer="sgd"))
+        weights[last] = safetensors.torch.load_file(output)
+    assert layouts == {False: False, True: True}
+    torch.testing.assert_close(weights[True], weights[False], atol=1e-4, rtol=1e-3)
+
+
 @pytest.mark.gpu
 def test_mixed_precision_on_cuda_learns(make_job, tmp_path):
     job = make_job({"model": str(tmp_path / "m.safetensors")}, architecture="small_cnn", consistency=1, flip=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -15,6 +15,8 @@ from tss_ray.threats.threat import Threat
 
 
 class TrainSpec(Spec):
+    SPEED_KEYS: ClassVar = ("mixed_precision", "channels_last")  # they may change while a training is stopped
+
     architecture: str | None = Field(None, min_length=1)  # to train from scratch
     model: ModelSpec | None = None  # to fine-tune
     output: Location | None = None
@@ -45,6 +47,7 @@ class TrainSpec(Spec):
     warmup_epochs: Number = Field(0, ge=0)
     seed: Whole = Field(0, ge=0, lt=2**32)
     mixed_precision: bool = True
+    channels_last: bool = False
 
     @field_validator("architecture")
     @classmethod

@@ -54,6 +54,11 @@ class Learner:
     def __init__(self, network: Network, settings: TrainSpec, augmentation: Augmentation, device: torch.device) -> None:
         self._settings, self._augmentation, self._device = settings, augmentation, device
         self._model = PixelsToLogits(network.module, network.mean, network.std).to(device).train()
+        self._layout = torch.channels_last if settings.channels_last else torch.contiguous_format
+        if settings.channels_last:
+            for layer in self._model.modules():
+                if isinstance(layer, torch.nn.Conv2d):  # with one channel, the input cannot carry the layout
+                    layer.to(memory_format=self._layout)  # type: ignore[call-overload]
         weights = [each for each in self._model.parameters() if each.requires_grad]
         if not weights:
             raise InputError("the model has no weights that can be trained: it has none, or all are frozen")
@@ -76,7 +81,7 @@ class Learner:
             group["lr"] = rate
         try:
             labels = batch.labels.to(self._device)
-            inputs = self._augmentation(batch.images.to(self._device), seeds).contiguous()
+            inputs = self._augmentation(batch.images.to(self._device), seeds).contiguous(memory_format=self._layout)
             with torch.enable_grad():
                 with (
                     fixed_seeds(int(seeds.generate_state(1)[0]), self._device),

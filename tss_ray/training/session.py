@@ -29,7 +29,7 @@ from tss_ray.training.loop import Loop
 from tss_ray.training.start import Start, names_trained_file, open_start, starting_spec
 
 # Places, which may move, and settings that do not decide the weights or are recorded in another form.
-_NOT_IN_FINGERPRINT = {"architecture", "model", "output", "data", "allow_overlap", "augment", "mixed_precision"}
+_NOT_IN_FINGERPRINT = {"architecture", "model", "output", "data", "allow_overlap", "augment", *TrainSpec.SPEED_KEYS}
 
 
 def train(

@@ -14,7 +14,7 @@ from tss_ray.training.start import Start
 from tss_ray.tuning import folder
 
 # Places, which may move, and a setting that only a GPU heeds.
-_NOT_IN_FINGERPRINT = {"architecture", "model", "output", "data", "allow_overlap", "mixed_precision"}
+_NOT_IN_FINGERPRINT = {"architecture", "model", "output", "data", "allow_overlap", *TrainSpec.SPEED_KEYS}
 
 
 class _Unheard(Observer):
