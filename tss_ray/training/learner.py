@@ -58,7 +58,7 @@ class Learner:
         if settings.channels_last:
             for layer in self._model.modules():
                 if isinstance(layer, torch.nn.Conv2d):  # with one channel, the input cannot carry the layout
-                    layer.to(memory_format=self._layout)  # type: ignore[call-overload]
+                    layer.to(memory_format=self._layout)
         weights = [each for each in self._model.parameters() if each.requires_grad]
         if not weights:
             raise InputError("the model has no weights that can be trained: it has none, or all are frozen")
