@@ -12,5 +12,6 @@ train:
   learning_rate: 0.004
   weight_decay: 0.05
   warmup_epochs: 0.5
+  channels_last: true
 tune: {noise: {blur: [7, 10, 15, 25]}, images: 300, certify_winner: false}
 out: ../../runs/recipes/mnist-blur

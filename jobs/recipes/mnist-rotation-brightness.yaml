@@ -13,5 +13,6 @@ train:
   learning_rate: 0.004
   weight_decay: 0.05
   warmup_epochs: 0.5
+  channels_last: true
 tune: {noise: {pixel: [0.2, 0.3]}, images: 300, certify_winner: false}
 out: ../../runs/recipes/mnist-rotation-brightness

@@ -56,13 +56,13 @@ def wrapped_digits() -> nn.Module:
 
 def photos() -> nn.Module:
     return nn.Sequential(
-        _block(3, 64, kernel=4, stride=2),
-        _block(64, 64),
-        _block(64, 128, stride=2),
-        _Residual(_block(128, 128), _block(128, 128)),
-        _block(128, 256, stride=2),
-        _Residual(_block(256, 256)),
+        _block(3, 40, kernel=4, stride=2),
+        _block(40, 40),
+        _block(40, 80, stride=2),
+        _Residual(_block(80, 80), _block(80, 80)),
+        _block(80, 160, stride=2),
+        _Residual(_block(160, 160)),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
-        nn.Linear(256, 10),
+        nn.Linear(160, 10),
     )
