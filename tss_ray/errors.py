@@ -9,6 +9,10 @@ class RunError(RuntimeError):
     """A run was cut short through no fault of the job. Running it again goes on from where it stopped."""
 
 
+class DeviceFailed(RunError):
+    """A GPU can do no more work for this process."""
+
+
 def one_line(error: BaseException, limit: int = 400) -> str:
     """Someone else's exception, short enough to quote inside a message or a table cell."""
     text = " ".join(str(error).split())

@@ -13,7 +13,8 @@ from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.prediction import predict
 from tss_ray.certificates.votes import CHECK_PASSES, ModelVoter, votes_at
 from tss_ray.errors import InputError
-from tss_ray.models.classifier import Classifier, device_of
+from tss_ray.models.classifier import Classifier
+from tss_ray.models.devices import device_of
 from tss_ray.pixels import as_pixels
 from tss_ray.spec import Number, Spec, Whole
 from tss_ray.threats.smoothing import Smoothing

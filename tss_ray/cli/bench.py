@@ -15,7 +15,7 @@ from tss_ray.cli.terminal import Terminal
 from tss_ray.demo.setup import set_up
 from tss_ray.errors import InputError
 from tss_ray.files import write_whole
-from tss_ray.models.classifier import choose_device
+from tss_ray.models.devices import choose_device
 from tss_ray.runs.certification import Certification
 from tss_ray.runs.job import Job
 from tss_ray.runs.job_file import read_job

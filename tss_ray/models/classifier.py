@@ -1,6 +1,5 @@
 """A user's module made safe and fast to vote with: eval mode, the right device, checked outputs."""
 
-import copy
 import itertools
 import math
 import time
@@ -12,6 +11,7 @@ from torch import nn
 
 from tss_ray.errors import InputError, one_line
 from tss_ray.models.compiled import Compiled
+from tss_ray.models.devices import choose_device, copy_to, device_of
 from tss_ray.models.network import logits_of
 
 _LARGEST_TRIAL = 8  # times the usual batch
@@ -28,7 +28,7 @@ class Classifier:
         self.device = choose_device(device, home)
         self._hint = "" if home == self.device else f' (it was copied to {self.device}; device="{home}" leaves it be)'
         try:
-            self.module = module if home == self.device else copy.deepcopy(module).to(self.device)
+            self.module = module if home == self.device else copy_to(module, self.device)
         except Exception as error:
             raise InputError(f"the model cannot be moved: {one_line(error)}{self._hint}") from error
         tensors = itertools.chain(module.parameters(), module.buffers())
@@ -165,18 +165,3 @@ def at_precision(module: nn.Module, precision: str) -> nn.Module:
 def check_finite(all_finite: torch.Tensor | int) -> None:
     if not all_finite:
         raise InputError("the model returned NaN or infinite logits, so its votes mean nothing")
-
-
-def device_of(module: nn.Module) -> torch.device:
-    tensor = next(itertools.chain(module.parameters(), module.buffers()), None)
-    return torch.device("cpu") if tensor is None else tensor.device
-
-
-def choose_device(wanted: str | torch.device | None, home: torch.device) -> torch.device:
-    """The one asked for; else the model's own accelerator; else CUDA where there is one."""
-    if wanted is None or wanted == "auto":
-        wanted = "cuda" if home.type == "cpu" and torch.cuda.is_available() else home
-    try:
-        return torch.empty(0, device=wanted).device
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise InputError(f"device: {wanted} cannot be used here ({one_line(error, 120)})") from None

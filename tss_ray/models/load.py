@@ -3,11 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+import torch
 from torch import nn
 
 from tss_ray.errors import InputError
 from tss_ray.models.blueprint import Blueprint
 from tss_ray.models.checkpoints import from_file
+from tss_ray.models.devices import move
 from tss_ray.models.digest import all_tensors, model_digest
 from tss_ray.models.libraries import from_timm, from_torchvision
 from tss_ray.models.loaded import InputForm, LoadedModel
@@ -40,7 +42,8 @@ def with_settings(network: Network, spec: ModelSpec) -> Network:
 
 
 def as_loaded(network: Network) -> LoadedModel:
-    module = PixelsToLogits(network.module, network.mean, network.std).cpu().float().eval()
+    module = PixelsToLogits(network.module, network.mean, network.std).float().eval()
+    move(module, torch.device("cpu"))
     return LoadedModel(module, network.form, network.class_names, model_digest(network.code, module))
 
 

@@ -1,6 +1,8 @@
 """Trying a model on a small batch, to learn its shape and to refuse one that no certificate would hold for."""
 
+import contextlib
 import random
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import torch
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.models.devices import copy_to
 from tss_ray.models.loaded import LoadedModel
 from tss_ray.models.network import logits_of
 
@@ -21,9 +24,9 @@ _MASKED = -1e3  # lower logits switch a class off, and must not widen the tolera
 def probe_model(loaded: LoadedModel, size: tuple[int, int], prefer_channels: int) -> tuple[int, int]:
     """The channels that the model takes at this image size, and its number of classes."""
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        images, output = _first_that_fits(loaded, size, prefer_channels)
+        module, images, output = _first_that_fits(loaded, size, prefer_channels)
         logits = _checked_logits(output, _BATCH)
-        _refuse_dependence(loaded.module, images, logits)
+        _refuse_dependence(module, images, logits)
     classes = logits.shape[1]
     if loaded.class_names is not None and len(loaded.class_names) != classes:
         raise InputError(
@@ -33,18 +36,29 @@ def probe_model(loaded: LoadedModel, size: tuple[int, int], prefer_channels: int
     return images.shape[1], classes
 
 
-def _first_that_fits(loaded: LoadedModel, size: tuple[int, int], prefer_channels: int) -> tuple[torch.Tensor, Any]:
+def _placements(module: nn.Module) -> Iterator[tuple[nn.Module, str]]:
+    """A model that puts constants of its own on CUDA runs nowhere else."""
+    yield module, "cpu"
+    if torch.cuda.is_available():
+        with contextlib.suppress(Exception):  # one that cannot be moved is refused for its error on the CPU
+            yield copy_to(module, torch.device("cuda", 0)), "cuda:0"
+
+
+def _first_that_fits(
+    loaded: LoadedModel, size: tuple[int, int], prefer_channels: int
+) -> tuple[nn.Module, torch.Tensor, Any]:
     convolutions = [layer.in_channels for layer in loaded.module.modules() if isinstance(layer, nn.Conv2d)]
     counts = [loaded.form.channels] if loaded.form.channels else [prefer_channels, 3, 1, *convolutions[:1]]
     errors: dict[int, Exception] = {}
-    for channels in dict.fromkeys(counts):
-        images = torch.rand(_BATCH, channels, *size, generator=torch.Generator().manual_seed(0))
-        try:
-            return images, loaded.module(images.clone())
-        except InputError:
-            raise
-        except Exception as error:
-            errors[channels] = error
+    for module, device in _placements(loaded.module):
+        for channels in dict.fromkeys(counts):
+            images = torch.rand(_BATCH, channels, *size, generator=torch.Generator().manual_seed(0)).to(device)
+            try:
+                return module, images, module(images.clone())
+            except InputError:
+                raise
+            except Exception as error:
+                errors.setdefault(channels, error)
     # With the wrong channels, the error says nothing about the size.
     likeliest = convolutions[0] if convolutions and convolutions[0] in errors else counts[0]
     raise InputError(
@@ -72,8 +86,8 @@ def _checked_logits(output: Any, batch: int) -> torch.Tensor:
 
 def _refuse_dependence(module: nn.Module, images: torch.Tensor, logits: torch.Tensor) -> None:
     """Votes are independent draws only if each output is a function of its own input."""
-    generators = _generator_states()  # a rare draw, such as a dropped layer, would seldom show in the outputs
-    if _differ(_run(module, images), logits, _SAME_SIZE_TOLERANCE) or _generator_states() != generators:
+    before = _generator_states(images.device)  # a rare draw, such as a dropped layer, would seldom show in the outputs
+    if _differ(_run(module, images), logits, _SAME_SIZE_TOLERANCE) or _generator_states(images.device) != before:
         raise InputError(
             "the model's output depends on chance or on earlier calls, so it cannot be certified; "
             "look for dropout or noise that stays on in eval mode, or state kept between calls"
@@ -90,9 +104,10 @@ def _refuse_dependence(module: nn.Module, images: torch.Tensor, logits: torch.Te
             )
 
 
-def _generator_states() -> tuple[Any, ...]:
+def _generator_states(device: torch.device) -> tuple[Any, ...]:
     _, numpy_key, *numpy_position = np.random.get_state()
-    return torch.get_rng_state().tolist(), random.getstate(), np.asarray(numpy_key).tolist(), numpy_position
+    on_cuda = torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None
+    return torch.get_rng_state().tolist(), on_cuda, random.getstate(), np.asarray(numpy_key).tolist(), numpy_position
 
 
 def _run(module: nn.Module, images: torch.Tensor) -> torch.Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.models.devices import move
 from tss_ray.models.network import Network, PixelsToLogits
 from tss_ray.models.seeding import fixed_seeds
 from tss_ray.runs.train_section import TrainSpec
@@ -53,7 +54,8 @@ def cpu_has_bfloat16() -> bool:
 class Learner:
     def __init__(self, network: Network, settings: TrainSpec, augmentation: Augmentation, device: torch.device) -> None:
         self._settings, self._augmentation, self._device = settings, augmentation, device
-        self._model = PixelsToLogits(network.module, network.mean, network.std).to(device).train()
+        self._model = PixelsToLogits(network.module, network.mean, network.std).train()
+        move(self._model, device)
         self._layout = torch.channels_last if settings.channels_last else torch.contiguous_format
         if settings.channels_last:
             for layer in self._model.modules():

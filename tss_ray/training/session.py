@@ -11,7 +11,7 @@ import torch
 from tss_ray.data import DataSpec
 from tss_ray.errors import InputError
 from tss_ray.models import ModelCard, ModelSpec, read_card
-from tss_ray.models.classifier import choose_device
+from tss_ray.models.devices import choose_device
 from tss_ray.models.rebuilding import rebuild
 from tss_ray.models.seeding import fixed_seeds
 from tss_ray.models.trained import model_file_content

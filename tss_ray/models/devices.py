@@ -1,0 +1,61 @@
+"""Choosing a device, putting a whole module on it, and noticing when it has failed."""
+
+import copy
+import itertools
+from typing import Any
+
+import torch
+from torch import nn
+
+from tss_ray.errors import DeviceFailed, InputError, one_line
+from tss_ray.models.digest import all_tensors
+
+
+def device_of(module: nn.Module) -> torch.device:
+    tensor = next(itertools.chain(module.parameters(), module.buffers()), None)
+    return torch.device("cpu") if tensor is None else tensor.device
+
+
+def choose_device(wanted: str | torch.device | None, home: torch.device) -> torch.device:
+    """The one asked for; else the model's own accelerator; else CUDA where there is one."""
+    if wanted is None or wanted == "auto":
+        wanted = "cuda" if home.type == "cpu" and torch.cuda.is_available() else home
+    try:
+        return torch.empty(0, device=wanted).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise InputError(f"device: {wanted} cannot be used here ({one_line(error, 120)})") from None
+
+
+def move(module: nn.Module, device: torch.device) -> None:
+    """Unlike `Module.to`, it also takes tensors that are plain attributes, alone or in a list, tuple or dict."""
+
+    def is_behind(value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.device != device
+
+    def moved(value: Any) -> Any:
+        return value.to(device) if is_behind(value) else value
+
+    for attributes in map(vars, module.to(device).modules()):
+        for name, value in attributes.items():
+            if type(value) in (list, tuple) and any(map(is_behind, value)):
+                attributes[name] = type(value)(map(moved, value))
+            elif type(value) is dict and any(map(is_behind, value.values())):
+                attributes[name] = {key: moved(each) for key, each in value.items()}
+            else:
+                attributes[name] = moved(value)
+
+
+def copy_to(module: nn.Module, device: torch.device) -> nn.Module:
+    # Weight norm and pruning keep a computed weight, which deepcopy refuses because it has a gradient's history.
+    computed = {id(tensor): tensor.detach().clone() for _, tensor in all_tensors(module) if not tensor.is_leaf}
+    twin = copy.deepcopy(module, computed)
+    move(twin, device)
+    return twin
+
+
+def check_alive(device: torch.device) -> None:
+    """A CUDA fault lasts for the life of its process, so every later image would fail through no fault of its own."""
+    try:
+        torch.get_device_module(device).synchronize(device)
+    except RuntimeError as error:
+        raise DeviceFailed(f"{device} has failed ({one_line(error, 120)})") from error
