@@ -12,11 +12,15 @@ from PIL import Image
 import tss_ray as tss
 from support.jobs import results, start_tss, stored_indexes, wait_until, write_job
 
-# In an actor: wait while `hold` exists once the images are light, and die on a white image.
+# In an actor: wait while `hold` exists once the images are light, die on a white image, and lose the device once.
 HAZARDS = """
         if "RAY_RAYLET_PID" in os.environ:
             if len(images) == 1 and shade.min() == 1:
                 os._exit(1)
+            import contextlib
+            with contextlib.suppress(FileNotFoundError):
+                os.remove({folder!r} + "/fault")
+                torch.cpu.synchronize = torch.stack = lambda *_, **__: torch.ones(2).view(3)
             while shade.mean() > 0.5 and os.path.exists({folder!r} + "/hold"):
                 open({folder!r} + f"/actor-{{os.getpid()}}", "w").close()
                 time.sleep(0.05)
@@ -41,11 +45,12 @@ def test_ray_gives_the_local_rows_and_touches_nothing_but_loopback(tmp_path):
 
 
 @pytest.mark.ray
-def test_a_killed_actor_and_a_deadly_image_cost_one_error_row(tmp_path):
+def test_a_killed_actor_a_failed_device_and_a_deadly_image_cost_one_error_row(tmp_path):
     job = write_job(tmp_path, images=12, extra=HAZARDS.format(folder=str(tmp_path)), engine="ray", workers=2)
     Image.new("L", (10, 10), 255).save(tmp_path / "images" / "1" / "white.png")
     out, hold = tmp_path / "out", tmp_path / "hold"
     hold.touch()
+    (tmp_path / "fault").touch()
 
     process = start_tss("certify", job)
     wait_until(lambda: any(tmp_path.glob("actor-*")), process)
@@ -54,6 +59,7 @@ def test_a_killed_actor_and_a_deadly_image_cost_one_error_row(tmp_path):
     output, _ = process.communicate(timeout=600)
     assert process.returncode == 1 and "Traceback" not in output and "logging.cc" not in output, output
 
+    assert not (tmp_path / "fault").exists()
     *rows, deadly = results(tss.load(out))
     assert (deadly["name"], deadly["label"], deadly["verdict"]) == ("1/white.png", 1, "error") and "died" in deadly[
         "reason"

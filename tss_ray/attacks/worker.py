@@ -13,6 +13,7 @@ from tss_ray.attacks.methods import Hit, Search
 from tss_ray.attacks.space import Space, hull
 from tss_ray.data.corruptions import Corruptions
 from tss_ray.errors import one_line
+from tss_ray.models.devices import check_alive
 from tss_ray.runs.attack_rows import BROKEN, HELD, NOT_ATTACKED, PREDICTIONS
 from tss_ray.runs.attack_section import AttackSpec, Method, Model
 from tss_ray.runs.pictures import thumbnail
@@ -49,6 +50,7 @@ class Attacker:
                 corrupted, samples = self._corrupted(index, checkpoint)
             columns = self._columns(image, outcomes)
         except (Exception, SystemExit) as error:
+            check_alive(self._classifier.device)
             return error_row(index, source.name(index), label, one_line(error))
         samples += sum({id(each): each.samples for each in outcomes.values()}.values())
         row = {"index": index, "name": source.name(index), "label": label, "digest": digest, "samples": samples}

@@ -1,6 +1,8 @@
 """The Ray Data actor: a block of tickets in, rows out through the ledger."""
 
 import contextlib
+import logging
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -11,7 +13,7 @@ import torch
 
 from tss_ray.cluster.ledger import Turn
 from tss_ray.cluster.visibility import first_unseen
-from tss_ray.errors import InputError, one_line
+from tss_ray.errors import DeviceFailed, InputError, one_line
 from tss_ray.memory import keep_freed_memory
 from tss_ray.runs.rows import Row, error_row
 from tss_ray.runs.task import Cancelled
@@ -49,12 +51,16 @@ class ProcessImages:
     def _row(self, turn: Turn) -> Row:
         self._checked = self._checked if self._lanes > 1 else time.monotonic()  # a turn means that it is not stopping
         if len(turn.deaths) >= _DEATHS and deaths_on_living_nodes(turn) >= _DEATHS:
-            reason = "its worker died twice on it: a crash in the model or a decoder, or too little memory"
+            reason = "its worker died twice on it: a crash in the model, a decoder or the GPU, or too little memory"
             return error_row(turn.image, self._assignment.source.name(turn.image), turn.label, reason)
         with self._taking(self._lanes if turn.deaths else 1):  # a suspect runs alone, so that a death tells
             if turn.deaths:
                 ray.get(self._ledger.alone.remote(turn.image))
-            return self._worker.row(turn.image, turn.label, self._checkpoint)
+            try:
+                return self._worker.row(turn.image, turn.label, self._checkpoint)
+            except DeviceFailed as error:  # only a new process mends it: Ray starts one, and the image is queued again
+                logging.getLogger("tss_ray").error("%s", error)
+                os._exit(1)
 
     @contextlib.contextmanager
     def _taking(self, lanes: int) -> Iterator[None]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import torch
 
-from tss_ray.errors import InputError
+from tss_ray.errors import DeviceFailed, InputError, RunError
 from tss_ray.runs.engine import TICK, Observer, Started
 from tss_ray.runs.job import Job
 from tss_ray.runs.plan import Assignment
@@ -40,6 +40,7 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
     todo: queue.SimpleQueue[int] = queue.SimpleQueue()
     done: queue.SimpleQueue[Row] = queue.SimpleQueue()
     stopping = threading.Event()
+    failures: list[str] = []
     for index in labels:
         todo.put(index)
 
@@ -54,7 +55,12 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
                 index = todo.get_nowait()
             except queue.Empty:
                 return
-            done.put(worker.row(index, labels[index], checkpoint))
+            try:
+                done.put(worker.row(index, labels[index], checkpoint))
+            except DeviceFailed as error:
+                todo.put(index)  # for the other devices
+                failures.append(f"{error} at {assignment.source.name(index)}")
+                return
 
     def ticks() -> Iterator[list[Row]]:
         running = True
@@ -63,6 +69,10 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
             yield [done.get() for _ in range(done.qsize())]
         for future in futures:
             future.result()
+        if not todo.empty():
+            raise RunError(f"{failures[0]}; the finished rows are kept, and the same command goes on from here")
+        if failures:
+            observer.warn(f"{failures[0]}; the other workers took its images")
 
     # Each has a model of its own: a user's module need not be thread-safe.
     devices = local_devices(assignment.job)[: len(labels)]

@@ -20,7 +20,8 @@ class Cancelled(BaseException):
 
 class RowMaker(Protocol):
     def row(self, index: int, label: int | None, checkpoint: Callable[[], None]) -> Row:
-        """A failure is an error row. `checkpoint` must be called between batches, and may raise Cancelled."""
+        """A failure is an error row, unless it is DeviceFailed. `checkpoint` is called between batches, and may raise
+        Cancelled."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from tss_ray.api import transform
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.errors import one_line
 from tss_ray.models import LoadedModel
+from tss_ray.models.devices import check_alive
 from tss_ray.runs.pictures import thumbnail
 from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import Row, error_row
@@ -40,6 +41,7 @@ class Worker:
             found = self.certifier.certify(image, label, checkpoint)
             attacked = transform(image, **found.witness) if found.witness else None
         except (Exception, SystemExit) as error:
+            check_alive(classifier.device)
             return error_row(index, source.name(index), label, one_line(error))
         return {
             "index": index,
