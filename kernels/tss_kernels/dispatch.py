@@ -1,8 +1,6 @@
 """One entry point a kernel: Triton for tensors on a CUDA device, Numba for all others."""
 
-import importlib.util
-import os
-import shutil
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any, Literal
@@ -11,16 +9,23 @@ import numpy as np
 import torch
 
 from tss_kernels import cpu
-from tss_kernels.geometry import Floats, Steps
+from tss_kernels.geometry import Floats, Steps, rotation_poses
 
 Backend = Literal["numba", "triton"]
 
 
 @cache
 def backend_for(device: torch.device) -> Backend:
-    """Triton builds a small C launcher when it first runs, so without a compiler CUDA devices fall back too."""
-    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    return "triton" if device.type == "cuda" and compiler and importlib.util.find_spec("triton") else "numba"
+    """Only a launch tells whether Triton works: it needs a C compiler, Python's headers and a card that it knows."""
+    if device.type != "cuda":
+        return "numba"
+    image = torch.zeros(1, 1, 2, 2, device=device)  # a device that has itself failed is no reason to fall back
+    try:
+        warp(image, rotation_poses(0), turning=True, backend="triton")
+    except Exception as error:
+        warnings.warn(f"Triton cannot run on {device}, so the CPU does its warps: {error!r:.200}", stacklevel=2)
+        return "numba"
+    return "triton"
 
 
 def warp(images: torch.Tensor, poses: Floats, turning: bool, backend: Backend | None = None) -> torch.Tensor:
