@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: .venv/product
 	$(BIN)/tss demo
 
 test: .venv/extras
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+gpu-check: .venv/extras
+	$(BIN)/python benchmarks/gpu_check.py
 
 lint: .venv/extras
 	$(BIN)/ruff check .

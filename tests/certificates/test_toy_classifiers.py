@@ -8,6 +8,7 @@ import torch
 import tss_ray as tss
 from support.toys import Rule, always_right, blob, half_space
 
+pytestmark = pytest.mark.usefixtures("each_device")
 IMAGE = blob()
 WAVE = 0.5 + 0.4 * torch.cos(torch.linspace(0, math.pi, 12)).expand(1, 12, 12)
 COLUMN = torch.zeros(1, 4, 41).index_fill(2, torch.tensor([20]), 1.0)

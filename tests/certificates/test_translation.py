@@ -9,6 +9,7 @@ from scipy.stats import norm
 import tss_ray as tss
 from support.toys import Rule, speckle
 
+pytestmark = pytest.mark.usefixtures("each_device")
 IMAGE = speckle(1, 6, 7)
 
 
