@@ -10,12 +10,14 @@ import torch
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.models.borrowing import eval_mode, turn_of
 from tss_ray.models.compiled import Compiled
 from tss_ray.models.devices import choose_device, copy_to, device_of
-from tss_ray.models.network import logits_of
+from tss_ray.models.network import MASKED_LOGIT, logits_of
+from tss_ray.models.seeding import generator_states
 
+_DRAW_TRIALS = 12
 _LARGEST_TRIAL = 8  # times the usual batch
-_MASKED = -1e3  # lower logits switch a class off, and must not widen the tolerance for the others
 
 
 class Classifier:
@@ -41,6 +43,7 @@ class Classifier:
         self.seconds = 0.0  # inside the module; on a GPU only the time to queue the work
         self.channels_last = True
         self._compiled: Compiled | None = None
+        self._turn = turn_of(self.module)
         # The mild form of `keep_freed_memory`, for any process: once glibc frees such a block, it keeps smaller ones.
         torch.empty(2**25 - 2**16, dtype=torch.uint8)
 
@@ -61,13 +64,8 @@ class Classifier:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Eval mode and no gradients, then each submodule's own mode again."""
-        modes = self._enter_eval_mode()
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            for each, training in modes:
-                each.training = training
+        with eval_mode(self.module), torch.no_grad():
+            yield
 
     def logits(self, inputs: torch.Tensor) -> torch.Tensor:
         """[N, classes]. The inputs are left as they were."""
@@ -79,7 +77,8 @@ class Classifier:
         while done < len(inputs):
             batch = inputs[done : done + self.batch_for(inputs[0].numel())]
             try:
-                parts.append(self._forward(batch, plain).clone())  # a model may reuse its output's memory
+                with self._turn:
+                    parts.append(self._forward(batch, plain).clone())  # a model may reuse its output's memory
                 done += len(batch)
             except torch.OutOfMemoryError as error:
                 if len(batch) == 1:
@@ -95,13 +94,28 @@ class Classifier:
         precise = self.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled(self.device.type)
         share = (1e-3 if self.device.type == "cpu" else 2e-2) if precise else 1e-1
         earlier = earlier.cpu().double()
-        scale = float(earlier.where(earlier > _MASKED, 0).abs().max())
+        scale = float(earlier.where(earlier > MASKED_LOGIT, 0).abs().max())
         if not torch.allclose(again, earlier, rtol=share, atol=share * scale + 1e-4):
             raise InputError(
                 "the model's output for an image depends on its batch or on chance, even in eval mode; "
                 "look for batch norm without running statistics, or dropout called with training=True"
                 + (", or set compile: false" if self._compiled else "")
             )
+
+    @contextmanager
+    def refusing_draws(self, image: torch.Tensor) -> Iterator[None]:
+        """A rare draw, such as light dropout, seldom shows in the outputs. It always moves a global generator."""
+        before = generator_states(self.device)
+        yield
+        for _ in range(_DRAW_TRIALS):  # another thread may have drawn, but hardly during every trial
+            if (after := generator_states(self.device)) == before:
+                return
+            before = after
+            self.answer(image)
+        raise InputError(
+            "the model draws random numbers even in eval mode, so it cannot be certified; look for dropout called "
+            "with training=True, or for another thread that draws from a global generator all the time"
+        )
 
     def answer(self, image: torch.Tensor) -> int:
         """The plain model's class for one image."""
@@ -113,12 +127,6 @@ class Classifier:
     def batch_for(self, values: int) -> int:
         """For images of this many values."""
         return self.batch_size or usual_batch(values, self.device.type != "cpu")
-
-    def _enter_eval_mode(self) -> list[tuple[nn.Module, bool]]:
-        modes = [(each, each.training) for each in self.module.modules() if hasattr(each, "training")]
-        for each, _ in modes:
-            each.training = False  # not .eval(), which a module may override to stay in training mode, or refuse
-        return modes
 
     def _fed(self, batch: torch.Tensor) -> torch.Tensor:
         """Always a copy: the cast comes after the noise, and a model may write to its input."""

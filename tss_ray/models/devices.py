@@ -1,7 +1,9 @@
 """Choosing a device, putting a whole module on it, and noticing when it has failed."""
 
+import contextlib
 import copy
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -51,6 +53,15 @@ def copy_to(module: nn.Module, device: torch.device) -> nn.Module:
     twin = copy.deepcopy(module, computed)
     move(twin, device)
     return twin
+
+
+def placements(module: nn.Module) -> Iterator[tuple[nn.Module, torch.device]]:
+    """Where to try a loaded model. One that puts constants of its own on CUDA runs nowhere else."""
+    yield module, torch.device("cpu")
+    if torch.cuda.is_available():
+        gpu = torch.device("cuda", 0)
+        with contextlib.suppress(Exception):  # one that cannot be moved is refused for its error on the CPU
+            yield copy_to(module, gpu), gpu
 
 
 def check_alive(device: torch.device) -> None:

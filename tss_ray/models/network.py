@@ -9,6 +9,8 @@ from torch import nn
 from tss_ray.models.blueprint import Blueprint
 from tss_ray.models.loaded import InputForm
 
+MASKED_LOGIT = -1e3  # lower logits switch a class off, and must not widen a tolerance for the others
+
 
 @dataclass(frozen=True)
 class Network:

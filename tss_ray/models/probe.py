@@ -1,24 +1,20 @@
 """Trying a model on a small batch, to learn its shape and to refuse one that no certificate would hold for."""
 
-import contextlib
-import random
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
-from tss_ray.models.devices import copy_to
+from tss_ray.models.devices import placements
 from tss_ray.models.loaded import LoadedModel
-from tss_ray.models.network import logits_of
+from tss_ray.models.network import MASKED_LOGIT, logits_of
+from tss_ray.models.seeding import generator_states
 
 _BATCH = 4
 # Of the largest logit. Batches of one size round alike; another size may run other kernels.
 _SAME_SIZE_TOLERANCE = 1e-5
 _OTHER_SIZE_TOLERANCE = 1e-2
-_MASKED = -1e3  # lower logits switch a class off, and must not widen the tolerance for the others
 
 
 def probe_model(loaded: LoadedModel, size: tuple[int, int], prefer_channels: int) -> tuple[int, int]:
@@ -36,21 +32,13 @@ def probe_model(loaded: LoadedModel, size: tuple[int, int], prefer_channels: int
     return images.shape[1], classes
 
 
-def _placements(module: nn.Module) -> Iterator[tuple[nn.Module, str]]:
-    """A model that puts constants of its own on CUDA runs nowhere else."""
-    yield module, "cpu"
-    if torch.cuda.is_available():
-        with contextlib.suppress(Exception):  # one that cannot be moved is refused for its error on the CPU
-            yield copy_to(module, torch.device("cuda", 0)), "cuda:0"
-
-
 def _first_that_fits(
     loaded: LoadedModel, size: tuple[int, int], prefer_channels: int
 ) -> tuple[nn.Module, torch.Tensor, Any]:
     convolutions = [layer.in_channels for layer in loaded.module.modules() if isinstance(layer, nn.Conv2d)]
     counts = [loaded.form.channels] if loaded.form.channels else [prefer_channels, 3, 1, *convolutions[:1]]
     errors: dict[int, Exception] = {}
-    for module, device in _placements(loaded.module):
+    for module, device in placements(loaded.module):
         for channels in dict.fromkeys(counts):
             images = torch.rand(_BATCH, channels, *size, generator=torch.Generator().manual_seed(0)).to(device)
             try:
@@ -86,8 +74,8 @@ def _checked_logits(output: Any, batch: int) -> torch.Tensor:
 
 def _refuse_dependence(module: nn.Module, images: torch.Tensor, logits: torch.Tensor) -> None:
     """Votes are independent draws only if each output is a function of its own input."""
-    before = _generator_states(images.device)  # a rare draw, such as a dropped layer, would seldom show in the outputs
-    if _differ(_run(module, images), logits, _SAME_SIZE_TOLERANCE) or _generator_states(images.device) != before:
+    before = generator_states(images.device)  # a rare draw, such as a dropped layer, would seldom show in the outputs
+    if _differ(_run(module, images), logits, _SAME_SIZE_TOLERANCE) or generator_states(images.device) != before:
         raise InputError(
             "the model's output depends on chance or on earlier calls, so it cannot be certified; "
             "look for dropout or noise that stays on in eval mode, or state kept between calls"
@@ -104,12 +92,6 @@ def _refuse_dependence(module: nn.Module, images: torch.Tensor, logits: torch.Te
             )
 
 
-def _generator_states(device: torch.device) -> tuple[Any, ...]:
-    _, numpy_key, *numpy_position = np.random.get_state()
-    on_cuda = torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None
-    return torch.get_rng_state().tolist(), on_cuda, random.getstate(), np.asarray(numpy_key).tolist(), numpy_position
-
-
 def _run(module: nn.Module, images: torch.Tensor) -> torch.Tensor:
     try:
         output = module(images.clone())
@@ -121,5 +103,5 @@ def _run(module: nn.Module, images: torch.Tensor) -> torch.Tensor:
 
 
 def _differ(first: torch.Tensor, second: torch.Tensor, tolerance: float) -> bool:
-    scale = float(second.where(second > _MASKED, 0).abs().max())
+    scale = float(second.where(second > MASKED_LOGIT, 0).abs().max())
     return first.shape != second.shape or not torch.allclose(first, second, rtol=tolerance, atol=tolerance * scale)

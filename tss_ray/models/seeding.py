@@ -4,6 +4,7 @@ import random
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,3 +27,11 @@ def fixed_seeds(seed: int = 0, device: torch.device | None = None) -> Iterator[N
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+
+
+def generator_states(device: torch.device) -> tuple[Any, ...]:
+    """Equal before and after a piece of work only if it drew nothing from them."""
+    _, numpy_key, *numpy_position = np.random.get_state()
+    torch_states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    held = [np.asarray(each).tobytes() for each in (numpy_key, *torch_states)]
+    return *held, numpy_position, random.getstate()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import nn
 
+from tss_ray.models.borrowing import set_eval_mode
 from tss_ray.models.classifier import Classifier
 
 _PATIENCE = 0.01  # seconds that a request waits for threads that are busy with something else
@@ -21,12 +22,12 @@ class _Request:
 
 
 class SharedClassifier(Classifier):
-    """It owns its module, and keeps it in eval mode. The module is never run by two threads at once."""
+    """It owns its module, and keeps it in eval mode."""
 
     def __init__(self, module: nn.Module, device: str | torch.device | None = None, batch_size: int | None = None):
         super().__init__(module, device, batch_size)
-        self._enter_eval_mode()
-        self._changed, self._running = threading.Condition(), threading.Lock()
+        set_eval_mode(self.module)
+        self._changed = threading.Condition()
         self._waiting: list[_Request] = []
         self._voters = 0
 
@@ -52,10 +53,6 @@ class SharedClassifier(Classifier):
         if taken:
             self._serve(taken)
         return own.logits.result()
-
-    def logits_alone(self, inputs: torch.Tensor, plain: bool = False) -> torch.Tensor:
-        with self._running:
-            return super().logits_alone(inputs, plain)
 
     def _count_voters(self, change: int) -> None:
         with self._changed:

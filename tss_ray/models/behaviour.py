@@ -1,0 +1,81 @@
+"""What a model does, as a check on its digest, which sees neither plain attributes nor the files that it reads."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from tss_ray.errors import InputError, one_line
+from tss_ray.models.devices import placements
+from tss_ray.models.network import MASKED_LOGIT, logits_of
+
+CHANGED = "the model answers differently, though its code and tensors are the same (does it read a settings file?)"
+
+_GRAINS = (1, 2, 3, 4, 6, 8, 16, 4096)  # for each trial image, its patches along a side
+_DIRECTIONS = 4
+_TOLERANCE = 0.01  # of the largest value; machines round differently, most of all at 8 or 16 bits
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    shape: list[int]
+    sketch: list[list[float]]  # the logits on fixed images, along a few fixed directions
+    packed: str  # a digest of the quantised weights, which are no module's tensors
+
+    @classmethod
+    def of(cls, module: nn.Module, shape: tuple[int, ...] | list[int]) -> Self:
+        random = np.random.RandomState(0)  # the one NumPy generator whose numbers never change
+        logits = _logits(module, _trial_images(random, *shape))
+        kept = np.isfinite(logits) & (logits > MASKED_LOGIT)
+        logits = np.where(kept, logits, 0.0)
+        means = logits.sum(axis=1, keepdims=True) / kept.sum(axis=1, keepdims=True).clip(min=1)
+        sketch = np.where(kept, logits - means, 1.0) @ random.standard_normal((logits.shape[1], _DIRECTIONS))
+        return cls(list(shape), sketch.tolist(), _packed_digest(module))
+
+    def fits(self, module: nn.Module) -> bool:
+        try:
+            return self.is_like(self.of(module, self.shape))
+        except InputError:
+            return False
+
+    def is_like(self, other: Self) -> bool:
+        near = np.allclose(other.sketch, self.sketch, rtol=0, atol=_TOLERANCE * np.abs(self.sketch).max())
+        return near and (other.shape, other.packed) == (self.shape, self.packed)
+
+
+def behaves_as_stored(manifest: dict[str, Any], module: nn.Module) -> bool:
+    """A run that holds no behaviour is known by its digest alone."""
+    return not manifest.get("behaviour") or Behaviour(**manifest["behaviour"]).fits(module)
+
+
+def _trial_images(random: np.random.RandomState, channels: int, height: int, width: int) -> torch.Tensor:
+    """From flat to white noise, since noise alone gets one and the same answer from many models."""
+    images = []
+    for grain in _GRAINS:
+        rows, columns = min(grain, height), min(grain, width)
+        patches = random.random_sample((channels, rows, columns)) ** 2
+        images.append(patches[:, np.arange(height)[:, None] * rows // height, np.arange(width) * columns // width])
+    return torch.from_numpy(np.stack(images)).float().contiguous()
+
+
+def _logits(module: nn.Module, images: torch.Tensor) -> np.ndarray:
+    errors = []
+    for placed, device in placements(module):
+        try:
+            with torch.no_grad():
+                return logits_of(placed(images.to(device, copy=True))).cpu().double().numpy()
+        except Exception as error:
+            errors.append(error)
+    raise InputError(f"the model must take batches of any size and any pixels, but raised {one_line(errors[0])}")
+
+
+def _packed_digest(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for entry in module.state_dict().values():
+        for value in entry if isinstance(entry, tuple) else [entry]:
+            if isinstance(value, torch.Tensor) and value.is_quantized:
+                digest.update(value.int_repr().contiguous().numpy().tobytes())
+    return digest.hexdigest()[:16]
