@@ -11,12 +11,17 @@ MAX_PIXELS = 4096 * 4096
 _RANGE_SLACK = 1e-3  # resampling filters overshoot a little
 
 
-def as_pixels(given: Any, name: str = "image") -> torch.Tensor:
-    """A finite floating-point tensor of any shape; 8-bit values are scaled to [0, 1]."""
+def as_tensor(given: Any, name: str = "image") -> torch.Tensor:
     if isinstance(given, np.ndarray) and given.dtype.kind in "uif":
         given = torch.from_numpy(np.array(given, dtype=given.dtype.newbyteorder("="), order="C"))
     if not isinstance(given, torch.Tensor):
         raise InputError(f"{name} must be a torch tensor or a NumPy array of numbers, not {type(given).__name__}")
+    return given
+
+
+def as_pixels(given: Any, name: str = "image") -> torch.Tensor:
+    """A finite floating-point tensor of any shape; 8-bit values are scaled to [0, 1]."""
+    given = as_tensor(given, name)
     if given.dtype == torch.uint8:
         return given.float() / 255
     if not given.is_floating_point():

@@ -4,11 +4,11 @@ from collections import Counter
 from statistics import fmean
 from typing import Any
 
-from tss_dashboards import common
+from tss_dashboards import broken, common
 from tss_dashboards.blocks import COLOURS, Block, Chart, Headline, Note, Section, Table
 from tss_dashboards.charts import named_axis, share_axis, share_bars
 from tss_dashboards.images import image_blocks
-from tss_dashboards.phrases import ABSENT, INTERVALS, counted, interval_in_words, percent, whole, witness_phrase
+from tss_dashboards.phrases import ABSENT, INTERVALS, counted, interval_in_words, percent, whole
 from tss_dashboards.runs import RunData
 from tss_dashboards.wording import printable, threat_in_words
 
@@ -22,7 +22,7 @@ _MEANING = (
 def section(title: str, run: RunData) -> Section:
     compared = run.summary["certification"] or {}
     blocks = [
-        *_contradictions(compared.get("contradictions", [])),
+        *broken.notes(run),
         Note(_MEANING, "guarantee", "What this shows"),
         *common.warnings(run),
         _headline(run),
@@ -50,26 +50,11 @@ def _headline(run: RunData) -> Headline:
     shares = {
         f"{_measure(run)}, {model}": each[model]["all"] for each in run.summary["sets"][:1] for model in _models(run)
     }
-    shares |= {f"Clean accuracy, {model}": run.summary[f"{model}_accuracy"] for model in _models(run) if run.labelled}
     tiles = [common.share_tile(name, common.count_of(share, run), run.selected) for name, share in shares.items()]
+    tiles += common.clean_tiles(run, _models(run))
     found = Counter(run.table["verdict"].to_pylist())
     counts = {name: found[name] for name in _VERDICTS if found[name] or name != "not attacked"}
     return Headline(tiles, counts | {"unfinished": run.summary["unfinished"]})
-
-
-def _contradictions(broken: list[dict[str, Any]]) -> list[Block]:
-    if not broken:
-        return []
-    text = (
-        f"The attack broke {counted(len(broken), 'certificate')}, confirmed on fresh votes. Chance alone explains "
-        "about alpha of the images at most; beyond that, do not rely on the certification."
-    )
-    rows = [
-        [whole(each["index"]), printable(each["name"]), each["method"], witness_phrase(each["witness"])]
-        for each in broken
-    ]
-    table = Table("Broken certificates", ["Index", "Name", "Method", "Witness"], rows, "rlll", wide=True)
-    return [Note(text, "alarm", "Broken certificates"), table]
 
 
 def _beside_certificates(run: RunData, compared: dict[str, Any]) -> list[Block]:

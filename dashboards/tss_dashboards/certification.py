@@ -2,17 +2,16 @@
 
 from collections import Counter, defaultdict
 
-from tss_dashboards import common
+from tss_dashboards import broken, common
 from tss_dashboards.blocks import Block, Chart, Headline, Note, Section, Table, Tile
 from tss_dashboards.charts import bars, named_axis, share_axis
+from tss_dashboards.coverage import is_exact, is_smoothed, limits
 from tss_dashboards.images import image_blocks
 from tss_dashboards.phrases import (
     INTERVALS,
     counted,
     guarantee,
     interval_in_words,
-    is_exact,
-    is_smoothed,
     noise_phrase,
     percent,
     whole,
@@ -27,7 +26,10 @@ _MOST_BARS = 20
 
 def section(title: str, run: RunData) -> Section:
     blocks = [
+        *(broken.notes(run) if run.broken else []),
         Note(guarantee(run.job, run.labelled), "guarantee", "Guarantee"),
+        Note(" ".join(limits(run.job, run.manifest["fingerprint"]["preprocessing"])), "guarantee", "Its limits"),
+        *([] if run.broken else broken.notes(run)),
         *common.warnings(run),
         _headline(run),
         Note(_small_print(run)),
@@ -51,18 +53,14 @@ def _counts(run: RunData) -> dict[str, int]:
     return {name: run.summary["errors" if name == "error" else name] for name in (*VERDICTS, "unfinished")}
 
 
-def _clean_counts(run: RunData) -> dict[str, int]:
-    models = ("smoothed", "plain") if is_smoothed(run.job) else ("plain",)
-    return {model: common.count_of(run.summary[f"{model}_accuracy"], run) for model in models if run.labelled}
+def _models(run: RunData) -> tuple[str, ...]:
+    return ("smoothed", "plain") if is_smoothed(run.job) else ("plain",)
 
 
 def _headline(run: RunData) -> Headline:
     name = "Certified accuracy" if run.labelled else "Certified as their predicted class"
     tiles = [common.share_tile(name, certified_count(run), run.selected)]
-    tiles += [
-        common.share_tile(f"Clean accuracy, {model}", count, run.selected)
-        for model, count in _clean_counts(run).items()
-    ]
+    tiles += common.clean_tiles(run, _models(run))
     mean = run.summary["mean_samples"]
     tiles.append(
         Tile("Median votes an image", whole(run.summary["median_samples"]), f"mean {whole(mean)}" if mean else "")
@@ -87,10 +85,10 @@ def _small_print(run: RunData) -> str:
 
 
 def _shares(run: RunData) -> Table:
-    counts = {name.capitalize(): count for name, count in _counts(run).items()}
-    counts |= {f"Right on the clean image, {model}": count for model, count in _clean_counts(run).items()}
-    rows = [common.share_row(name, count, run.selected) for name, count in counts.items()]
-    note = f"Shares are of all {run.selected:,} selected images. {INTERVALS}"
+    rows = [common.share_row(name.capitalize(), count, run.selected) for name, count in _counts(run).items()]
+    for model, count in common.clean_counts(run, _models(run)).items():
+        rows.append(common.share_row(f"Right on the clean image, {model}", count, len(run.table)))
+    note = f"Verdicts are shares of all {run.selected:,} selected images, and the rest of those finished. {INTERVALS}"
     return Table("Verdicts", ["Outcome", "Images", "Share", "95% interval"], rows, "lrrr", note, wide=True)
 
 

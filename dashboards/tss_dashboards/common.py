@@ -1,6 +1,7 @@
 """Blocks that more than one kind of run shows."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ import pyarrow.compute as pc
 
 from tss_dashboards.blocks import Block, Chart, Note, Table, Tile
 from tss_dashboards.charts import axis, bars
-from tss_dashboards.phrases import counted, file_name, interval_in_words, is_exact, noise_phrase, percent, whole
+from tss_dashboards.coverage import is_exact
+from tss_dashboards.phrases import counted, file_name, interval_in_words, noise_phrase, percent, whole
 from tss_dashboards.runs import RunData
 from tss_dashboards.wording import duration, printable, threat_in_words
 
@@ -19,6 +21,17 @@ _SHOWN_VERSIONS = ("tss-ray", "torch", "ray", "python")
 def count_of(share: float, run: RunData) -> int:
     """A summary's shares are of all selected images."""
     return round(share * run.selected)
+
+
+def clean_counts(run: RunData, models: Iterable[str]) -> dict[str, int]:
+    """For each model, the finished images that it is right on."""
+    shares = {model: run.summary[f"{model}_accuracy"] for model in models}
+    return {model: round(share * len(run.table)) for model, share in shares.items() if share is not None}
+
+
+def clean_tiles(run: RunData, models: Iterable[str]) -> list[Tile]:
+    counts = clean_counts(run, models).items()
+    return [share_tile(f"Clean accuracy, {model}", count, len(run.table)) for model, count in counts]
 
 
 def share_tile(label: str, count: int, total: int) -> Tile:
@@ -40,7 +53,8 @@ def unfinished_notes(run: RunData, unit: str, consequence: str) -> list[Block]:
 
 
 def warnings(run: RunData) -> list[Block]:
-    notes = unfinished_notes(run, "image", "They count against every accuracy.")
+    consequence = "They count against every figure but clean accuracy, which is of the finished images."
+    notes = unfinished_notes(run, "image", consequence if run.labelled else "They count against every share.")
     if errors := run.summary["errors"]:
         reasons = run.table.select(["verdict", "reason"]).filter(pc.field("verdict") == "error")["reason"]
         reason, times = Counter(reasons.to_pylist()).most_common(1)[0]

@@ -3,7 +3,7 @@
 from tss_dashboards.blocks import Block, Chart, Section, Table
 from tss_dashboards.certification import certified_count
 from tss_dashboards.charts import bars, named_axis, share_axis, share_bars
-from tss_dashboards.phrases import INTERVALS, interval_in_words, noise_phrase, percent, whole
+from tss_dashboards.phrases import ABSENT, INTERVALS, interval_in_words, noise_phrase, percent, whole
 from tss_dashboards.radii import radius_chart
 from tss_dashboards.runs import RunData
 from tss_dashboards.tuning import winning_noise
@@ -26,6 +26,10 @@ def _missing(run: RunData) -> str:
     return whole(run.summary["errors"] + run.summary["unfinished"])
 
 
+def _broken(run: RunData) -> str:
+    return whole(len(run.broken)) if run.broken or run.tried else ABSENT
+
+
 def _certifications(runs: Runs) -> list[Block]:
     rows = [
         [
@@ -38,18 +42,21 @@ def _certifications(runs: Runs) -> list[Block]:
             _missing(run),
             percent(certified_count(run) / run.selected),
             interval_in_words(certified_count(run), run.selected),
+            _broken(run),
             percent(run.summary["refuted"] / run.selected),
             percent(run.summary["smoothed_accuracy"]),
             whole(run.summary["median_samples"]),
         ]
         for title, run in runs.items()
     ]
-    header = ["Run", "Threat", "Noise", "Method", "α", "Images", "Missing", "Certified", "95% interval", "Refuted"]
+    header = ["Run", "Threat", "Noise", "Method", "α", "Images", "Missing", "Certified", "95% interval"]
+    header += ["Broken", "Refuted", "Clean", "Median votes"]
     note = (
-        "Missing images are unfinished or in error, and count against every share. "
-        f"Clean accuracy is that of the classifier that is certified. {INTERVALS}"
+        "Missing images are unfinished or in error, and count against the certified share. Broken counts the "
+        "certificates that an attack broke, and is blank where none was attacked. Clean accuracy is that of the "
+        f"classifier that is certified, on the finished images. {INTERVALS}"
     )
-    table = Table("Certifications", [*header, "Clean", "Median votes"], rows, "llllrrrrrrrr", note, wide=True)
+    table = Table("Certifications", header, rows, "llllrrrrrrrrr", note, wide=True)
     traces = [
         share_bars("certified", [(certified_count(run), run.selected) for run in runs.values()]),
         bars("clean", [run.summary["smoothed_accuracy"] for run in runs.values()], marker={"color": "#009e73"}),
@@ -65,12 +72,13 @@ def _certifications(runs: Runs) -> list[Block]:
 def _attacks(runs: Runs) -> list[Block]:
     keys = ("empirical_accuracy", "plain_empirical_accuracy", "smoothed_accuracy", "plain_accuracy")
     rows = [
-        [title, threat_in_words(run.job["threat"]), whole(run.selected), _missing(run)]
+        [title, threat_in_words(run.job["threat"]), whole(run.selected), _missing(run), _broken(run)]
         + [percent(run.summary[key]) for key in keys]
         for title, run in runs.items()
     ]
     figures = [f"{figure}, {model}" for figure in ("Empirical", "Clean") for model in ("smoothed", "plain")]
-    return [Table("Attacks", ["Run", "Threat", "Images", "Missing", *figures], rows, "llrrrrrr", wide=True)]
+    header = ["Run", "Threat", "Images", "Missing", "Broken certificates", *figures]
+    return [Table("Attacks", header, rows, "llrrrrrrr", wide=True)]
 
 
 def _searches(runs: Runs) -> list[Block]:

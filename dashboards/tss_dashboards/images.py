@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tss_dashboards.blocks import Block, Gallery, Images, Pair
@@ -50,7 +51,7 @@ def _failures(run: RunData, failure: str) -> np.ndarray:
 
 def _columns(run: RunData) -> list[dict[str, Any]]:
     """A column of `words` holds each distinct text once, and its values point into them."""
-    table, columns = run.table, []
+    table, columns = _with_breaks(run), []
     numbers: dict[str, Callable[[Any], float]] = {
         "index": int,
         "samples": int,
@@ -71,6 +72,22 @@ def _columns(run: RunData) -> list[dict[str, Any]]:
             column["words"] = list(map(phrases.get(key, _text), distinct.to_pylist()))
         columns.append(column)
     return columns
+
+
+def _with_breaks(run: RunData) -> pa.Table:
+    """A broken certificate's row must not go on saying that it is certified."""
+    if run.kind != "certify" or not run.broken:
+        return run.table
+    table, breaks = run.table, [run.broken.get(index) for index in run.table["index"].to_pylist()]
+    changes = {
+        "verdict": [each and "broken" for each in breaks],
+        "witness": [each and each["witness"] for each in breaks],
+        "reason": [each and f"a {each['method']} attack broke its certificate" for each in breaks],
+    }
+    for key, values in changes.items():
+        column = pc.coalesce(pa.array(values, pa.string()), table[key])
+        table = table.set_column(table.column_names.index(key), key, column)
+    return table
 
 
 def _text(text: str) -> str:

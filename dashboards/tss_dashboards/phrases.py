@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from tss_dashboards.coverage import is_exact, is_smoothed
 from tss_dashboards.wording import printable, threat_in_words
 
 ABSENT = "–"
@@ -87,16 +88,6 @@ def witness_phrase(witness: str) -> str:
         elif key != "padding":
             parts.append(f"{key} {value:.4g}{'°' if key == 'rotation' else ''}")
     return ", ".join(parts)
-
-
-def is_smoothed(job: dict[str, Any]) -> bool:
-    return job["threat"].get("padding", "wrap") == "wrap"
-
-
-def is_exact(job: dict[str, Any]) -> bool:
-    """Under `max_samples` it depends on each image's size, which is not stored; the bound of alpha holds either way."""
-    only_shifts = job["threat"].keys() - {"padding"} == job.get("noise", {}).keys() == {"translation"}
-    return not is_smoothed(job) or (only_shifts and job["method"] == "auto" and not job.get("max_samples"))
 
 
 def guarantee(job: dict[str, Any], labelled: bool) -> str:

@@ -1,7 +1,7 @@
 """A stored run as plain data, and the short names that tell several apart."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,8 @@ class RunData:
     table: pa.Table
     summary: dict[str, Any]
     selected: int  # images, or a study's trials; the table lacks those that are unfinished
+    broken: dict[int, dict[str, Any]] = field(default_factory=dict)  # certificates, by index, as `with_breaks` finds
+    tried: int = 0  # certificates that an attack has tried
 
     @property
     def kind(self) -> str:

@@ -51,3 +51,14 @@ def test_an_exact_tie_is_undecided():
     stripes = torch.tensor([0.0, 1.0]).repeat(1, 6, 4)
     certificate = tss.certify(Rule(lambda x: x[:, 0, 0, 0] - 0.5), stripes, 0, {"translation": 0}, {"translation": 50})
     assert (certificate.verdict, certificate.prediction) == ("undecided", None)
+
+
+def test_a_bare_majority_that_is_certified_exactly_is_deployed_exactly():
+    image = torch.zeros(1, 9, 9)
+    image.view(-1)[1::2], image[0, 0, 0] = 1, 1  # 41 of the 81 shifts win
+    model, setting = Rule(lambda images: images[:, 0, 4, 4] - 0.5), ({"translation": 2}, {"translation": 30})
+    assert tss.certify(model, image, 0, *setting).verdict == "certified"
+    attacked = torch.stack([tss.transform(image, translation=shift) for shift in within(2)])
+    deployed = tss.SmoothedClassifier(model, *setting)
+    assert deployed.predict(attacked) == [0] * 13 and deployed(attacked)[:, 0].tolist() == pytest.approx([41 / 81] * 13)
+    assert None in tss.SmoothedClassifier(model, *setting, seed=0, exact=False).predict(attacked)

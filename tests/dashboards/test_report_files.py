@@ -7,12 +7,13 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tss_dashboards import phrases
-from tss_dashboards.blocks import Table
+from tss_dashboards.blocks import Images, Table
 from tss_dashboards.markup import MARKUPS
 from tss_dashboards.radii import radius_chart
+from tss_dashboards.report import sections
 from tss_dashboards.runs import RunData
 from tss_ray import InputError, load
-from tss_ray.cli.report import write_or_serve, write_report
+from tss_ray.cli.report import _find, write_or_serve, write_report
 from tss_ray.stats.confidence import rate_interval
 
 SHIFTS = {"translation": 3, "padding": "wrap"}
@@ -106,7 +107,7 @@ def test_a_broken_certificate_comes_first(stored):
     stored.edit(out, certification=load(out).manifest["certification"] | {"contradictions": [broken]})
     text = markdown(out)
     assert "The attack broke 1 certificate" in text
-    assert cells(text)[1] == ["0", "a.png", "pgd", "brightness 0.25"]
+    assert cells(text)[1][1:] == ["0", "a.png", "pgd", "brightness 0.25"]
 
 
 def test_runs_are_found_once_and_named_apart_without_their_paths(stored, tmp_path):
@@ -147,3 +148,48 @@ def test_mistakes_are_named(stored, tmp_path, monkeypatch, outs, output, watch, 
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match=message):
         write_or_serve(outs, output and Path(output), watch, port)
+
+
+def attacked(stored, witness=None):
+    """A certified image, and an attack on it that has stored no comparison yet."""
+    image = {"digest": "d", "target": 0}
+    out = stored.certification("run", [stored.row(0, **image)])
+    manifest, attack = load(out).manifest, stored.copy("attack", "run/attack")
+    for part in (attack / "results").iterdir():
+        part.unlink()
+    fingerprint = load(attack).manifest["fingerprint"] | manifest["fingerprint"]
+    stored.edit(attack, job=manifest["job"], fingerprint=fingerprint, certification=None)
+    breaks = [{"model": "smoothed", "method": "pgd", "sets": [0], "witness": witness}] if witness else []
+    stored.add(attack, [stored.row(0, "broken" if witness else "held", breaks=breaks, **image)], "attack")
+    return out
+
+
+def test_a_broken_certificate_stands_above_its_guarantee_in_its_row_and_side_by_side(stored):
+    out = attacked(stored, '{"rotation":4}')
+    text = markdown(out, stored.copy("certify", "other"))
+    assert text.startswith("Report: Broken certificates") and text.index("is untrue for") < text.index("Guarantee:")
+    header, ours, other = cells(text)[2:5]
+    assert [row[header.index("Broken")] for row in (ours, other)] == ["1", "–"]
+    (images,) = (block for block in sections(_find([str(out)])[0])[1].blocks if isinstance(block, Images))
+    assert next(each["words"] for each in images.columns if each["key"] == "verdict") == ["broken"]
+
+
+def test_a_clean_attack_says_so(stored):
+    text = markdown(attacked(stored))
+    assert "None was broken, of 1 certificate" in text and "Broken certificates" not in text
+
+
+@pytest.mark.parametrize(
+    ("threat", "words"),
+    [
+        ({"rotation": [-5, 5]}, ["bilinear", "inscribed disk", "Nearest-neighbour", "8 bits", "may abstain"]),
+        ({"scaling": [0.9, 1.1]}, ["bilinear", "Shrinking that blends"]),
+        (SHIFTS, ["whole pixels, and wrap around", "Other paddings"]),
+        (SHIFTS | {"translation": 0.5}, ["within no shift", "No shift is covered"]),
+    ],
+)
+def test_the_guarantee_comes_with_what_it_leaves_out(stored, threat, words):
+    fingerprint = {"model": "m", "preprocessing": {"resize": 256, "size": [224, 224]}}
+    out = stored.certification("run", [stored.row(0)], job={"threat": threat}, fingerprint=fingerprint)
+    opening = markdown(out).partition("**")[0]
+    assert all(each in opening for each in [*words, "shorter side of 256 and cropped to 224 by 224"]), opening

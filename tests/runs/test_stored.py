@@ -3,13 +3,17 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import tss_ray as tss
 from support.jobs import run_tss
-from tss_ray.runs.rows import error_row
+from tss_dashboards.wording import summary_lines
+from tss_ray.runs.checksum import sealed
+from tss_ray.runs.rows import SCHEMA, error_row
 from tss_ray.runs.store import Store
+from tss_ray.runs.stored import read_part
 
 # Written by the release that introduced format 1. Never regenerate it: every later release must open it.
 FORMAT_1 = Path(__file__).parent / "format-1"
@@ -79,3 +83,38 @@ def test_what_only_certificates_have_is_refused_for_other_kinds(tmp_path):
     for ask in (lambda: attack.export(tmp_path / "rows.tsv"), lambda: attack.certified_accuracy(1), attack.classifier):
         with pytest.raises(tss.InputError, match="a run of tss attack"):
             ask()
+
+
+def changed(columns=None, rows=4, **job):
+    run = tss.load(FORMAT_1)
+    table = pa.Table.from_pylist([row | (columns or {}).get(row["index"], {}) for row in run.table.to_pylist()], SCHEMA)
+    return tss.Run(run.out, run.manifest | {"job": run.manifest["job"] | job}, table[:rows])
+
+
+def test_a_misclassified_image_is_not_correct_though_a_range_without_the_identity_is_certified(tmp_path):
+    changed({0: {"prediction": 1}}, threat={"brightness": [0.2, 0.3]}, radius=None).export(tmp_path / "rows.tsv")
+    assert (tmp_path / "rows.tsv").read_text().splitlines()[1].split("\t")[:5] == ["0", "0", "1", "0.0", "0"]
+
+
+def test_an_image_without_a_label_adds_nothing_to_certified_accuracy():
+    run = changed({0: {"label": None}})
+    assert run.certified_accuracy(5) == run.summary["certified_accuracy"] == 0.25
+
+
+def test_clean_accuracy_is_of_the_finished_images():
+    assert [changed(rows=rows).summary["plain_accuracy"] for rows in (0, 1)] == [None, 1]
+    run = changed(rows=1)
+    assert dict(summary_lines(run.manifest["job"], run.summary))["Clean accuracy"].endswith("of the 1 finished")
+
+
+def test_no_flipped_bit_changes_a_row_in_silence(tmp_path):
+    table, path = tss.load(FORMAT_1).table, tmp_path / "part.parquet"
+    content = sealed(SCHEMA, [table])
+    path.write_bytes(content)
+    assert read_part(path, SCHEMA) == table
+    for place in range(0, len(content), 3):
+        path.write_bytes(content[:place] + bytes([content[place] ^ 1 << place % 8]) + content[place + 1 :])
+        try:
+            assert read_part(path, SCHEMA) == table, place
+        except tss.InputError as error:
+            assert "is damaged" in str(error)

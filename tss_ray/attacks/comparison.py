@@ -8,6 +8,7 @@ import numpy as np
 
 from tss_ray.attacks.space import hull
 from tss_ray.errors import InputError
+from tss_ray.models.behaviour import CHANGED, behaves_as_stored
 from tss_ray.runs.attack_rows import HELD
 from tss_ray.runs.attack_section import NO_CERTIFICATION, AttackSpec
 from tss_ray.runs.plan import Plan
@@ -119,6 +120,8 @@ def _other_classifier(run: Run, threat: Threat, plan: Plan) -> str | None:
         if was != now:
             values = "" if key == "model" else f" ({json.dumps(was)}, not {json.dumps(now)})"
             return f"it is about another {key}{values}"
+    if not behaves_as_stored(run.manifest, plan.model.module):
+        return CHANGED
     ours = plan.assignment.job.threat
     if (threat.keys, threat.padding) != (ours.keys, ours.padding):  # these fix the classifier's mask and borders
         return f"its threat is {' with '.join(threat.keys)} under {threat.padding} padding, and this job's is not"

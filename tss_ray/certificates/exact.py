@@ -44,7 +44,7 @@ class Shifts:
 
     def predict(self) -> tuple[int | None, int]:
         """The clean image's class (None for a tie), and the class that leads."""
-        shares = self._shares(0)
+        shares = self.shares(0)
         second, first = np.sort(shares)[-2:]
         return int(shares.argmax()) if first > second + _MARGIN else None, int(shares.argmax())
 
@@ -60,13 +60,14 @@ class Shifts:
         if not len(suspects):
             return Finding(Verdict.CERTIFIED, radius=radius)
         for index in suspects[np.lexsort((norms[suspects], wins[suspects]))][:_SUSPECTS]:
-            shares = self._shares(index)
+            shares = self.shares(index)
             if shares.max() > shares[label] + _MARGIN:
                 found = refuted(self._threat, {"translation": self._shifts[index : index + 1]}, int(shares.argmax()))
                 return Finding(found.verdict, found.reason, found.witness, radius)
         return Finding(NO_MAJORITY.verdict, NO_MAJORITY.reason, radius=radius)
 
-    def _shares(self, index: int) -> Floats:
+    def shares(self, index: int) -> Floats:
+        """Each class's probability at one shift. The first is no shift."""
         if self._chances is None:
             return (np.arange(self._classes) == self._answers[index]).astype(np.float64)
         rows, columns = self._chances

@@ -9,13 +9,14 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from tss_ray.certificates.exact import Shifts
 from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.prediction import predict
 from tss_ray.certificates.votes import CHECK_PASSES, ModelVoter, votes_at
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.devices import device_of
-from tss_ray.pixels import as_pixels
+from tss_ray.pixels import as_pixels, as_tensor
 from tss_ray.spec import Number, Spec, Whole
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
@@ -34,7 +35,13 @@ class SmoothedClassifier(nn.Module):
 
     With `seed=None` every call draws fresh noise, which an attacker cannot know. With a seed, an image's answer
     depends on that seed and its pixels alone. It runs on the model's device, always in eval mode.
+
+    It samples, so it may abstain on a certified image whose win rate is near a half. Under translation and its noise
+    alone it is `exact` instead, as that certificate is: it classifies each of the H·W shifts once.
     """
+
+    exact = False
+    intake: Callable[[torch.Tensor], torch.Tensor] | None = None  # from an image as it is given to what is smoothed
 
     def __init__(
         self,
@@ -45,6 +52,7 @@ class SmoothedClassifier(nn.Module):
         samples: int = 1000,
         alpha: float = 0.001,
         seed: int | None = None,
+        exact: bool = True,
     ) -> None:
         super().__init__()
         if not isinstance(model, nn.Module):
@@ -52,17 +60,18 @@ class SmoothedClassifier(nn.Module):
         self.model = model
         self.smoothing = Smoothing.parse(threat, noise)
         self.sampling = _Sampling.parse({"samples": samples, "alpha": alpha, "seed": seed})
+        self.exact = exact and self.smoothing.threat.keys == self.smoothing.noise.keys == ["translation"]
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        """[B, classes]: each class's share of `samples` votes."""
-        votes = self.sampling.samples if self.smoothing.noise.keys else 1
-        counts = self._each(images, lambda voter: votes_at(voter, {}, votes, label=0).classes)
-        return torch.from_numpy(np.stack(counts) / votes).float().to(device_of(self.model))
+        """[B, classes]: each class's share of `samples` votes, or its exact probability."""
+        return torch.from_numpy(np.stack(self._each(images, self._shares))).float().to(device_of(self.model))
 
     def predict(self, images: torch.Tensor) -> list[int | None]:
         """Each image's class, or None to abstain. An answer is not the smoothed class with probability ≤ alpha."""
         if not self.smoothing.noise.keys:
             return self(images).argmax(dim=1).tolist()
+        if self.exact:
+            return self._each(images, lambda voter: Shifts(voter).predict()[0])
         alpha, samples = self.sampling.alpha, self.sampling.samples
         if samples < (least := math.ceil(math.log2(2 / alpha)) + 1):
             raise InputError(
@@ -70,14 +79,22 @@ class SmoothedClassifier(nn.Module):
             )
         return self._each(images, lambda voter: predict(voter, alpha, samples)[0])
 
+    def _shares(self, voter: ModelVoter) -> np.ndarray:
+        if self.exact:
+            return Shifts(voter).shares(0)
+        votes = self.sampling.samples if self.smoothing.noise.keys else 1
+        return votes_at(voter, {}, votes, label=0).classes / votes
+
     def _each(self, images: torch.Tensor, ask: Callable[[ModelVoter], T]) -> list[T]:
-        images = as_pixels(images, "images").detach().float()  # attacked images may leave [0, 1]
+        images = as_tensor(images, "images").detach()
         if images.ndim != 4 or images.numel() == 0:
             raise InputError(f"images must have the shape [B, C, H, W], not {list(images.shape)}")
-        classifier, budget = Classifier(self.model, device_of(self.model)), self.sampling.samples + CHECK_PASSES
-        answers = []
+        # Not `as_image`: attacked images may leave [0, 1].
+        ready = [as_pixels(self.intake(each) if self.intake else each, "images").float() for each in images]
+        classifier, answers = Classifier(self.model, device_of(self.model)), []
         with classifier.evaluating():
-            for image in images:
+            for image in ready:
+                budget = (image[0].numel() if self.exact else self.sampling.samples) + CHECK_PASSES
                 stream = NoiseStream.for_image(image, self.sampling.seed, classifier.device, "predict")
                 answers.append(ask(ModelVoter(classifier, image, self.smoothing, stream, budget)))
         return answers

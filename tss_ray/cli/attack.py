@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from tss_dashboards.wording import duration, threat_in_words
+from tss_dashboards.wording import duration, of_finished, threat_in_words
 from tss_ray.attacks import attack
 from tss_ray.attacks.comparison import contradiction_in_words
 from tss_ray.attacks.task import Attack
@@ -35,7 +35,7 @@ def attack_and_report(job_file: Path, overrides: list[str]) -> int:
     summary, models = run.summary, run.manifest["fingerprint"]["attack"]["models"]
     contradictions = (summary["certification"] or {}).get("contradictions", [])
     terminal.table(
-        _accuracies(summary, models)
+        _accuracies(summary, models, run.manifest["labelled"])
         + _corruptions(summary["corruptions"], models)
         + _certification(summary["certification"])
         + _details(run)
@@ -49,12 +49,13 @@ class _AttackTerminal(Terminal):
         return f"{verdicts[BROKEN]:,} broken"
 
 
-def _accuracies(summary: dict[str, Any], models: list[str]) -> Lines:
+def _accuracies(summary: dict[str, Any], models: list[str], labelled: bool) -> Lines:
     clean = {"smoothed": summary["smoothed_accuracy"], "plain": summary["plain_accuracy"]}
-    labelled = clean[models[0]] is not None
     lines = [("Images", f"{summary['images']:,}")]
-    if labelled:
-        lines.append(("Clean accuracy", ", ".join(f"{clean[model]:.1%} {model}" for model in models)))
+    if clean[models[0]] is not None:
+        lines.append(
+            ("Clean accuracy", ", ".join(f"{clean[model]:.1%} {model}" for model in models) + of_finished(summary))
+        )
     for number, attacked in enumerate(summary["sets"]):
         lines.append(("Beyond the threat" if number else "Threat", threat_in_words(attacked["threat"])))
         for model in models:

@@ -24,7 +24,7 @@ def certify_and_report(job_file: Path, overrides: list[str]) -> int:
                 return 1
             result = load(job.out)
     terminal.table(
-        summary_lines(result.manifest["job"], result.summary)
+        summary_lines(result.manifest["job"], result.summary, result.manifest["fingerprint"]["preprocessing"])
         + _details(result, job.threat.size(job.radius) if job.radius else None)
     )
     return int(bool(result.summary["errors"] or result.summary["unfinished"]))

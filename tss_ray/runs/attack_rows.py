@@ -54,7 +54,8 @@ PREDICTIONS = {"smoothed": "prediction", "plain": "plain_prediction"}
 
 
 def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[str, Any]:
-    """Shares are of all selected images, so errors and unfinished images count against them.
+    """Shares are of all selected images, so errors and unfinished images count against them. Clean accuracy is
+    of the finished images.
 
     `sets` has, for the threat and then each wider set, {"threat": …, MODEL: {METHOD or "all": the share that held}}.
     `corruptions` has {"name", "severity", MODEL: accuracy} for each corrupted set.
@@ -75,7 +76,7 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
 
     def clean(model: str) -> float | None:
         right = sum(row[PREDICTIONS[model]] == row["label"] for row in counted)
-        return right / selected if labelled and model in models else None
+        return right / len(table) if labelled and len(table) and model in models else None
 
     accuracy = empirical("smoothed")
     return {

@@ -1,18 +1,93 @@
-"""Rebuilding the classifier that a stored run certified."""
+"""Rebuilding the classifier that a stored run certified, which takes only what its certificates speak of."""
 
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
+
+from tss_ray.certificates import exact
+from tss_ray.certificates.options import Options
 from tss_ray.certificates.smoothed import SmoothedClassifier
+from tss_ray.data.fitting import fit
 from tss_ray.errors import InputError
-from tss_ray.models import ModelSpec, load_model
+from tss_ray.models import InputForm, ModelSpec, load_model
+from tss_ray.models.behaviour import behaves_as_stored
 from tss_ray.models.classifier import at_precision
+from tss_ray.pixels import as_image, as_pixels
+from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.threat import Threat
+
+_SLACK = 0.01  # resampling filters and half precision overshoot a little
+_BLUR_OVERSHOOT = 0.14  # the kernel's negative lobes weigh up to 0.134
 
 
-def smoothed_classifier(manifest: dict[str, Any], **sampling: Any) -> SmoothedClassifier:
-    job = manifest["job"]
+@dataclass(frozen=True)
+class Intake:
+    """The run's own resize and crop, and the pixel values that its threat can reach."""
+
+    form: InputForm
+    size: tuple[int, ...] | None  # of all the run's images, where they had but one
+    low: float
+    high: float
+
+    def __call__(self, image: torch.Tensor) -> torch.Tensor:
+        if not self._is_ready(image):
+            image = self._fitted(image)
+        if self.size and image.shape[1:] != self.size:
+            raise InputError(
+                f"this run certified images of {self.size[0]} × {self.size[1]} and has no resize and crop that "
+                f"make one of {image.shape[1]} × {image.shape[2]} fit"
+            )
+        pixels = as_pixels(image)
+        low, high = float(pixels.min()), float(pixels.max())
+        if low < self.low or high > self.high:
+            raise InputError(
+                f"an image runs from {low:.3g} to {high:.3g}, but no attack in this run's threat leaves "
+                f"[{self.low:.3g}, {self.high:.3g}]; give pixels in [0, 1], neither 0–255 nor normalised"
+            )
+        return pixels
+
+    def _is_ready(self, image: torch.Tensor) -> bool:
+        """Attacks come after the resize and crop, so an image in the finished form is left as it is."""
+        form, size = self.form, image.shape[1:]
+        sized = size == form.size if form.size else form.resize in (None, min(size))
+        return sized and form.channels in (None, len(image))
+
+    def _fitted(self, image: torch.Tensor) -> torch.Tensor:
+        checked = as_image(image, "an image that has yet to be resized or converted")
+        given = image if image.dtype == torch.uint8 else checked  # 8-bit images are resized at 8 bits, as the run's
+        return torch.from_numpy(np.array(fit(given.cpu().numpy().transpose(1, 2, 0), self.form, "an image")))
+
+
+def smoothed_classifier(manifest: dict[str, Any], largest_radius: float | None, **sampling: Any) -> SmoothedClassifier:
+    job, stored = manifest["job"], manifest["fingerprint"]["preprocessing"]
     model = load_model(ModelSpec.parse(job["model"], "model"))
-    if model.digest != manifest["fingerprint"]["model"]:
+    if model.digest != manifest["fingerprint"]["model"] or not behaves_as_stored(manifest, model.module):
         raise InputError(
-            f"{job['model']['source']} or its weights changed since this run, so its certificates do not apply"
+            f"{job['model']['source']}, its weights or its settings changed since this run, "
+            "so its certificates do not apply"
         )
-    return SmoothedClassifier(at_precision(model.module, job["precision"]), job["threat"], job["noise"], **sampling)
+    smoothing = Smoothing.parse(job["threat"], job["noise"])
+    form = InputForm(**stored | {"size": stored["size"] and tuple(stored["size"])})
+    sizes = manifest.get("sizes") or []
+    size = form.size or (tuple(sizes[0]) if len(sizes) == 1 else None)
+    threats = [smoothing.threat]
+    if largest_radius:  # which may lie beyond the threat
+        threats.append(smoothing.threat.resized(job["radius"], largest_radius))
+    lows, highs = zip(*map(_reach, threats), strict=True)
+    options = Options.parse({key: job.get(key) for key in ("method", "max_samples")})
+    if not exact.passes_needed(smoothing, options, *size or (1, 1)):
+        sampling = {"exact": False} | sampling
+    deployed = SmoothedClassifier(at_precision(model.module, job["precision"]), job["threat"], job["noise"], **sampling)
+    deployed.intake = Intake(form, size, min(lows), max(highs))
+    return deployed
+
+
+def _reach(threat: Threat) -> tuple[float, float]:
+    """The least and the greatest pixel of an image in [0, 1], as it is or under any attack."""
+    spill = _SLACK + (_BLUR_OVERSHOOT if threat.blur else 0)
+    darkest, brightest = threat.brightness or (0.0, 0.0)
+    ends = np.outer([darkest - spill, 1 + brightest + spill], threat.contrast or (1.0,))
+    change = threat.l2 or 0.0
+    return min(float(ends.min()) - change, -_SLACK), max(float(ends.max()) + change, 1 + _SLACK)

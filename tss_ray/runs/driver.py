@@ -13,6 +13,7 @@ from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.job import Job
 from tss_ray.runs.plan import Plan, prepare
 from tss_ray.runs.resume import Earlier, earlier_work
+from tss_ray.runs.rows import Row
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import FORMAT, Run, load
 from tss_ray.runs.task import Task
@@ -70,6 +71,8 @@ def _sit(
                 for row in rows:
                     waiting.remove(row["index"])
                     verdicts[row["verdict"]] += 1
+                if _learn_sizes(manifest["sizes"], rows):
+                    store.write_manifest(manifest)
                 store.add(rows)
                 observer.progress(verdicts, len(plan.indexes))
                 if interrupted.is_set() and waiting:
@@ -81,13 +84,27 @@ def _sit(
         close()  # before the engine, which may take seconds to wind down
 
 
+def _learn_sizes(sizes: list[list[int]] | None, rows: list[Row]) -> bool:
+    """Whether `sizes` grew. Two are enough to tell that images vary. None stands for earlier rows of unknown size."""
+    if sizes is None:
+        return False
+    known = len(sizes)
+    for size in filter(None, (row.get("size") for row in rows)):
+        if len(sizes) < 2 and size not in sizes:
+            sizes.append(size)
+    return len(sizes) > known
+
+
 def _manifest(plan: Plan, earlier: Earlier) -> dict[str, Any]:
-    return {
+    behaviour = plan.assignment.behaviour
+    return earlier.manifest | {  # what a task added, such as an attack's broken certificates, stays meanwhile
         "format": FORMAT,
         "kind": plan.assignment.task.kind,
         "state": "running",
         "job": as_given(plan.assignment.job.as_json()),
         "fingerprint": plan.fingerprint,
+        "behaviour": earlier.manifest.get("behaviour") or (behaviour and asdict(behaviour)),
+        "sizes": earlier.manifest.get("sizes") if earlier.indexes else [],
         "selection": {"start": plan.indexes.start, "stop": plan.indexes.stop, "step": plan.indexes.step},
         "labelled": any(label is not None for label in plan.labels.values()),
         "class_names": plan.model.class_names,

@@ -51,7 +51,8 @@ def _as_field_table(table: pa.Table, job: dict[str, Any]) -> bytes:
     lines = ["idx\tlabel\tpredict\tradius\tcorrect\ttime"]
     for row in table.to_pylist():
         radius = row["radius"] if job.get("radius") else whole if row["verdict"] == "certified" else None
-        answer = -1 if radius is None else row["target"]
+        # The clean image's answer, which is the certified class only where the threat holds the identity.
+        answer = -1 if radius is None or row["prediction"] is None else row["prediction"]
         label = -1 if row["label"] is None else row["label"]
         cells = row["index"], label, answer, radius or 0.0, int(answer == row["label"]), _clock(row)
         lines.append("\t".join(map(str, cells)))

@@ -44,6 +44,9 @@ def fly(plan: Plan) -> Pilot:
         pace = _pace(worker, images[0])
         worker.compile_if_asked()  # a model that cannot be compiled is refused here, and the workers find a warm cache
         seconds, warnings = _forecast(worker, images)
+    shift = plan.assignment.job.threat.translation
+    if shift is not None and shift < 1:
+        warnings.append(f"threat.translation is {shift:g}, but shifts are whole pixels, so no shift is covered.")
     if errors:
         warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
     plain, noisy = (sum(each[column] for each in right) for column in (0, 1))

@@ -8,6 +8,7 @@ import torch
 from tss_ray.data import Source, open_source
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm, LoadedModel, load_model, probe_model
+from tss_ray.models.behaviour import Behaviour
 from tss_ray.models.classifier import Classifier, at_precision
 from tss_ray.models.pace import Pace
 from tss_ray.models.shared import SharedClassifier
@@ -30,6 +31,7 @@ class Assignment:
     model_digest: str
     shape: tuple[int, ...] | None = None  # of an example image
     pace: Pace | None = None
+    behaviour: Behaviour | None = None
 
     @property
     def folder(self) -> Place:
@@ -37,8 +39,9 @@ class Assignment:
 
     def classifier(self, device: str, model: LoadedModel | None = None, shared: bool = False) -> Classifier:
         """The job's model, loaded afresh unless it is given, at the job's precision."""
+        behaviour = None if model else self.behaviour
         model = model or load_model(fetched(self.job.model))
-        if model.digest != self.model_digest:
+        if model.digest != self.model_digest or (behaviour and not behaviour.fits(model.module)):
             raise InputError("the model differs each time it is loaded, or its files changed during the run")
         kind = SharedClassifier if shared else Classifier
         classifier = kind(at_precision(model.module, self.job.precision), device, self.job.batch_size)
@@ -77,7 +80,8 @@ def prepare(job: Job, task: Task) -> Plan:
     channels, classes = probe_model(model, (example.shape[1], example.shape[2]), prefer_channels=len(example))
     labels = dict(zip(indexes, source.labels(indexes, model.class_names, classes), strict=True))
     form, shape = replace(form, channels=channels), (channels, *example.shape[1:])
-    return Plan(Assignment(task, job, source, form, model.digest, shape), model, classes, indexes, labels)
+    assignment = Assignment(task, job, source, form, model.digest, shape, behaviour=Behaviour.of(model.module, shape))
+    return Plan(assignment, model, classes, indexes, labels)
 
 
 def _first_readable(source: Source, indexes: range, form: InputForm) -> torch.Tensor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tss_ray.errors import InputError
+from tss_ray.models.behaviour import CHANGED, behaves_as_stored
 from tss_ray.runs.changes import describe_changes
 from tss_ray.runs.kinds import KINDS
 from tss_ray.runs.plan import Plan
@@ -34,6 +35,8 @@ def earlier_work(plan: Plan, out: Place) -> Earlier:
     if earlier.manifest["kind"] != kind:
         raise InputError(f"{out} holds the results of tss {earlier.manifest['kind']}; choose another out")
     changes = describe_changes(earlier.manifest["fingerprint"], plan.fingerprint)
+    if not changes and not behaves_as_stored(earlier.manifest, plan.model.module):
+        changes = [CHANGED]
     parts = (read_part(path, KINDS[kind].schema).select(_COMPARED) for path in part_files(out))
     rows = [row for part in parts for row in part.to_pylist() if row["verdict"] != ERROR]
     if rows and (change := "; ".join(changes) or _data_change(plan, rows)):

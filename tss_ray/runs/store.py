@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tss_ray.errors import InputError
+from tss_ray.runs.checksum import sealed
 from tss_ray.runs.kinds import KINDS
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.stored import MANIFEST, RESULTS, part_files, read_part
@@ -76,12 +76,8 @@ class Store:
         return self._out / RESULTS / f"part-{part:06d}.parquet"
 
     def _write(self, path: Place, groups: list[pa.Table]) -> None:
-        sink = pa.BufferOutputStream()
-        with pq.ParquetWriter(sink, self._schema, compression="zstd", write_statistics=False) as writer:
-            for group in groups:
-                writer.write_table(group)
         with _writing(self._out):
-            write_whole(path, sink.getvalue().to_pybytes(), scratch=self._out)
+            write_whole(path, sealed(self._schema, groups), scratch=self._out)
 
 
 @contextmanager

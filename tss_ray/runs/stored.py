@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tss_ray.errors import InputError, one_line
 from tss_ray.runs import export
+from tss_ray.runs.checksum import verified
 from tss_ray.runs.kinds import KINDS
 from tss_ray.storage import Place, S3Path, as_place, read_whole
 
@@ -45,11 +45,13 @@ class Run:
         return KINDS[self.manifest["kind"]].summarise(self.table, len(self.indexes), self.manifest)
 
     def certified_accuracy(self, radius: float) -> float:
-        """The share of all selected images whose certified radius is at least this."""
+        """The share of all selected images certified as their label, or without labels at all, to this radius."""
         self._need_certificates("radii")
         if not self.manifest["job"].get("radius"):
             raise InputError("this run has no radii; set `radius:` in the job to a key of its threat")
-        return len(self.table.filter(pc.field("radius") >= radius)) / len(self.indexes)
+        reached = self.table.filter(pc.field("radius") >= radius)
+        unlabelled = reached["label"].null_count if self.manifest.get("labelled", True) else 0
+        return (len(reached) - unlabelled) / len(self.indexes)
 
     def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
         """Write the rows as `csv`, or as the field's `tsv` table. The default follows the file's ending."""
@@ -67,7 +69,8 @@ class Run:
         self._need_certificates("certified classifier")
         job = self.manifest["job"]
         model = fetched(ModelSpec.parse(job["model"], "model")).model_dump()
-        return smoothed_classifier(self.manifest | {"job": job | {"model": model}}, **sampling)
+        largest_radius = pc.max(self.table["radius"]).as_py()
+        return smoothed_classifier(self.manifest | {"job": job | {"model": model}}, largest_radius, **sampling)
 
     def _need_certificates(self, wanted: str) -> None:
         if self.manifest["kind"] != "certify":
@@ -116,10 +119,10 @@ def part_files(out: Place) -> list[Place]:
 
 def read_part(path: Place, schema: pa.Schema) -> pa.Table:
     try:
-        return pq.ParquetFile(pa.BufferReader(read_whole(path))).read().select(schema.names).cast(schema)
+        return verified(read_whole(path)).select(schema.names).cast(schema)
     except InputError:  # S3 did not answer, which says nothing about the file
         raise
-    except (OSError, KeyError, pa.ArrowException) as error:
+    except (OSError, KeyError, ValueError, pa.ArrowException) as error:
         raise InputError(
             f"{path} is damaged ({one_line(error, 120)}); delete it, and the job redoes its images"
         ) from None

@@ -12,7 +12,8 @@ from tss_ray.stats.confidence import rate_interval
 
 
 def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[str, Any]:
-    """Shares are of all selected images, so errors and unfinished images count against them."""
+    """Shares are of all selected images, so errors and unfinished images count against them. Clean accuracy is
+    of the finished images: it is a measurement, where the others are lower bounds."""
     verdicts = Counter(table["verdict"].to_pylist())
     labelled = manifest.get("labelled", True)
     label, samples = pc.field("label"), table["samples"].drop_null().to_numpy()
@@ -20,7 +21,7 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
     timed = table.filter(pc.field("model_seconds").is_valid())
 
     def accuracy(column: str) -> float | None:
-        return len(table.filter(pc.field(column) == label)) / selected if labelled else None
+        return len(table.filter(pc.field(column) == label)) / len(table) if labelled and len(table) else None
 
     return {
         "state": manifest["state"],

@@ -58,6 +58,7 @@ class Worker:
             "plain_prediction": plain,
             "model_seconds": classifier.seconds - model_started if self._timed else None,
             "digest": digest,
+            "size": list(image.shape[1:]),  # for the manifest; it is no column
             "win_rates": [each._asdict() for each in found.win_rates] or None,
             "picture": None if attacked is None else thumbnail(image),
             "witness_picture": None if attacked is None else thumbnail(attacked),

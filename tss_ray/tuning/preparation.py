@@ -10,7 +10,7 @@ from tss_ray.models import ModelCard, ModelSpec, read_card
 from tss_ray.runs.certification import Certification
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.job import Job
-from tss_ray.runs.plan import prepare
+from tss_ray.runs.plan import Plan, prepare
 from tss_ray.runs.tune_section import TuneSpec
 from tss_ray.storage import as_place, local_copy
 from tss_ray.training import holdout_indexes, training_data
@@ -30,19 +30,22 @@ class Prepared:
     work: Trials
     fingerprint: dict[str, Any]
     caveat: str | None  # why the validation figures may be too high
+    plan: Plan | None  # None where each trial trains its own model
 
 
 def prepare_study(job: Job, spec: TuneSpec, observer: Observer) -> Prepared:
-    work, model, caveat = (_for_training if spec.train else _for_fixed_model)(job, spec, observer)
+    plan = None if spec.train else prepare(job, Certification())
+    work, model, caveat = _for_fixed_model(plan, spec, observer) if plan else _for_training(job, spec, observer)
     settings = job.as_json()
     fingerprint = model | {key: settings.get(key) for key in _OPTIONS}
     fingerprint["tune"] = spec.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT, exclude_none=True)
     fingerprint["validation"] = work.validation.digest
-    return Prepared(work, json.loads(json.dumps(fingerprint)), caveat)
+    return Prepared(work, json.loads(json.dumps(fingerprint)), caveat, plan)
 
 
-def _for_fixed_model(job: Job, spec: TuneSpec, observer: Observer) -> tuple[Trials, dict[str, Any], str | None]:
-    plan, card = prepare(job, Certification()), _card(job.model)
+def _for_fixed_model(plan: Plan, spec: TuneSpec, observer: Observer) -> tuple[Trials, dict[str, Any], str | None]:
+    job = plan.assignment.job
+    card = _card(job.model)
     chosen = Candidates.choose(job, spec, card.holdout if card else 0)
     validation = Validation.read(chosen, job, plan.assignment.form, plan.model.class_names, plan.classes, observer)
     caveat = _may_have_seen(job, validation, card, "the model")

@@ -5,10 +5,12 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import asdict
 from typing import Any
 
 from tss_ray.errors import InputError, RunError
 from tss_ray.models import load_model
+from tss_ray.models.behaviour import CHANGED, behaves_as_stored
 from tss_ray.runs.certification import Certification
 from tss_ray.runs.changes import describe_changes
 from tss_ray.runs.driver import drive
@@ -47,7 +49,7 @@ def run_study(job: Job, search: Search, engine: Engine, observer: Observer) -> R
     if prepared.caveat:
         observer.warn(prepared.caveat)
     with Store.locked(out, "tune") as store, contextlib.ExitStack() as stack:
-        rows, manifest["seconds"] = _earlier_work(job, manifest["fingerprint"], store)
+        rows, manifest["seconds"] = _earlier_work(job, prepared, store)
         study, started = Study(work, space, store, rows, observer), time.monotonic()
 
         def write(state: str) -> None:
@@ -106,12 +108,13 @@ def _certify(winner: Job, trial: Row, engine: Engine, observer: Observer) -> Run
 
 
 def _manifest(job: Job, prepared: Prepared) -> dict[str, Any]:
-    validation = prepared.work.validation
+    validation, behaviour = prepared.work.validation, prepared.plan and prepared.plan.assignment.behaviour
     return {
         "format": FORMAT,
         "kind": "tune",
         "job": as_given(job.as_json()),
         "fingerprint": prepared.fingerprint,
+        "behaviour": behaviour and asdict(behaviour),
         "validation": {
             "data": as_given(validation.data.model_dump(mode="json", exclude_none=True)),
             "indexes": validation.indexes,
@@ -123,16 +126,18 @@ def _manifest(job: Job, prepared: Prepared) -> dict[str, Any]:
     }
 
 
-def _earlier_work(job: Job, fingerprint: dict[str, Any], store: Store) -> tuple[list[Row], float]:
+def _earlier_work(job: Job, prepared: Prepared, store: Store) -> tuple[list[Row], float]:
     """The stored rows, and the seconds that they took."""
     if (earlier := folder.stored_study(job)) is None:
         return [], 0.0
     if earlier.manifest["kind"] != "tune":
         raise InputError(f"{earlier.out} holds the results of tss {earlier.manifest['kind']}; choose another out")
-    stored = earlier.manifest["fingerprint"]
+    stored, fingerprint = earlier.manifest["fingerprint"], prepared.fingerprint
     changes = describe_changes(stored | {"validation": None}, fingerprint | {"validation": None})
     if stored.get("validation") != fingerprint["validation"]:
         changes.append("the validation images, their labels or their preprocessing changed")
+    if not changes and prepared.plan and not behaves_as_stored(earlier.manifest, prepared.plan.model.module):
+        changes.append(CHANGED)
     rows = earlier.table.to_pylist()
     if changes and not any(row["images"] for row in rows):
         # All failed or were too small, and the change is the cure. This keeps only rows with a verdict: none.

@@ -1,0 +1,40 @@
+"""A Parquet file that holds its own SHA-256. Parquet's page checksums leave out the headers and the footer."""
+
+import hashlib
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+_KEY = b"tss_ray.sha256"
+_BLANK = b"0" * 64  # stands in the digest's place while it is taken
+
+
+def sealed(schema: pa.Schema, groups: list[pa.Table]) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, schema, compression="zstd", write_statistics=False) as writer:
+        for group in groups:
+            writer.write_table(group)
+        writer.add_key_value_metadata({_KEY: _BLANK})
+    content = sink.getvalue().to_pybytes()
+    return _swapped(content, _BLANK, _digest(content))
+
+
+def verified(content: bytes) -> pa.Table:
+    """ValueError if the file has changed since it was sealed. One that never was is read as it is."""
+    file = pq.ParquetFile(pa.BufferReader(content))
+    stated = (file.metadata.metadata or {}).get(_KEY)
+    # A fault in the footer can hide the entry from the reader, and leave it in the bytes.
+    if (stated is not None or _KEY in content[-file.metadata.serialized_size - 8 :]) and (
+        not stated or _digest(_swapped(content, stated, _BLANK)) != stated
+    ):
+        raise ValueError("its checksum does not match")
+    return file.read()
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()
+
+
+def _swapped(content: bytes, old: bytes, new: bytes) -> bytes:
+    """In the last place only, which is the footer's."""
+    return new.join(content.rsplit(old, 1))
