@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, overload
+from typing import Annotated, Any, ClassVar, Self, get_args, overload
 
 from pydantic import (
     BaseModel,
@@ -41,14 +41,21 @@ Whole = Annotated[int, BeforeValidator(_refuse_yes_and_no)]
 
 class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    keys_may_be_empty: ClassVar[bool] = True
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, Mapping) else ():
-            if key not in cls.model_fields:
+    def _as_meant(cls, given: Any) -> Any:
+        """A key left empty takes its default, and a choice may be in any case."""
+        if not isinstance(given, Mapping):
+            return given
+        meant = {}
+        for key, value in given.items():
+            if (field := cls.model_fields.get(key)) is None:
                 raise ValueError(f"unknown key {key!r}; {suggest(str(key), cls.model_fields)}")
-        return given
+            if value is not None or field.is_required() or not cls.keys_may_be_empty:
+                meant[key] = _as_chosen(value, _choices(field.annotation))
+        return meant
 
     @classmethod
     def parse(cls, given: Any, section: str = "") -> Self:
@@ -57,6 +64,16 @@ class Spec(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise InputError(_describe(error.errors()[0], section)) from None
+
+
+def _choices(annotation: Any) -> set[str]:
+    return {annotation} if isinstance(annotation, str) else set().union(*map(_choices, get_args(annotation)))
+
+
+def _as_chosen(value: Any, choices: set[str]) -> Any:
+    if choices and isinstance(value, list):
+        return [_as_chosen(each, choices) for each in value]
+    return value.lower() if isinstance(value, str) and value.lower() in choices else value
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -107,6 +107,7 @@ def settings(run: RunData) -> Table:
     model = ", ".join(file_name(job["model"][key]) for key in ("source", "weights") if key in job["model"])
     rows = [
         ["Model", model],
+        *(["Weights", note] for note in run.manifest.get("model_notes", ())),
         ["Model digest", str(run.manifest["fingerprint"]["model"])],
         ["Data", _data_in_words(job["data"]) + _selection_in_words(run)],
         ["Threat", threat_in_words(job["threat"])],

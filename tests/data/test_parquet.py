@@ -48,7 +48,7 @@ def test_rows_are_read_in_any_order_from_threads_and_after_pickling(write_shard,
 
 
 @pytest.mark.parametrize(
-    "pattern", ["data/{}-0000{}-of-00011.parquet", "{}_{}.parquet", "default/{}/{}.parquet", "cifar10-{}-{}.parquet"]
+    "pattern", ["data/{}-0000{}-of-00002.parquet", "{}_{}.parquet", "default/{}/{}.parquet", "cifar10-{}-{}.parquet"]
 )
 def test_shards_are_chosen_by_split_in_numeric_order(pattern, write_shard, opened, write_images):
     for split, number in (("test", 10), ("test", 2), ("train", 1)):

@@ -62,8 +62,8 @@ def test_accepted_outputs(function):
 
 CALLS = itertools.count()
 REFUSED = {
-    "tuple": (lambda x: (x, x), "not tuple"),
-    "one logit": (lambda x: x[:, :1], r"return \[0, z\]"),
+    "tuple": (lambda x: (x, x), r"0: a tensor .*, 1: a tensor .*model.output"),
+    "one logit": (lambda x: x[:, :1], "model.output to logit or probability"),
     "feature map": (lambda x: x[..., None], r"gave \[4, 4, 1\]"),
     "integers": (lambda x: x.long(), "floating-point"),
     "nan": (lambda x: x * torch.nan, "NaN"),

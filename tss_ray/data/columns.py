@@ -17,6 +17,7 @@ LABEL_COLUMNS = (
     *("label", "labels", "finelabel", "target", "targets", "y"),
     *("class", "classname", "classid", "classindex", "category", "cls"),
 )
+_MOST_COLUMNS = 48  # a wider table with no images in it is taken for one pixel a column
 
 
 def plain(name: str) -> str:
@@ -51,6 +52,15 @@ def find_label_column(
             "or to none"
         )
     return found
+
+
+def refuse_pixel_table(file: object, columns: Sequence[str], has_arrays: bool = False) -> None:
+    if has_arrays or len(columns) > _MOST_COLUMNS or "pixels" in map(plain, columns):
+        raise InputError(
+            f"{file} seems to hold the pixels themselves, a row an image, which is not read; reshape them to "
+            "[N, H, W] or [N, H, W, C] and save them with np.savez(FILE, images=…, labels=…). If a column does hold "
+            "image files or their paths, name it in data.image_column"
+        )
 
 
 def as_labels(values: Iterable[object], where: str) -> list[Label | None]:

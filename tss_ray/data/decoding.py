@@ -25,7 +25,7 @@ _UPRIGHT = {
 _OTHER_BYTE_ORDER = {"16B": "16L", "16L": "16B", "16N": "16B" if sys.byteorder == "little" else "16L"}
 
 
-def decode(content: bytes, name: str, form: InputForm) -> np.ndarray:
+def decode(content: bytes, name: str, form: InputForm, bit_depth: int | None = None) -> np.ndarray:
     """`[H, W, 1 or 3]`: uint8 for files of up to 8 bits, float32 in [0, 1] for deeper ones."""
     ImageFile.LOAD_TRUNCATED_IMAGES = False  # training code often turns this on, and gray would fill what is missing
     image = _open(content, name)
@@ -39,7 +39,16 @@ def decode(content: bytes, name: str, form: InputForm) -> np.ndarray:
         raise InputError(f"{name} has several frames or pages; save the one to certify as its own file")
     if image.format == "PNG":
         _open(content, name).verify()  # decoding alone skips the checksums
-    return _without_alpha(_samples(image, content, name), name)
+    in_sixteen_bits = _bits(image) == 16 or (image.mode.startswith("I") and _bits(image) != 12)
+    pixels = _without_alpha(_samples(image, content, name), name)
+    return at_depth(np.rint(pixels * 65535), bit_depth, name) if bit_depth and in_sixteen_bits else pixels
+
+
+def at_depth(values: np.ndarray, bit_depth: int, name: str) -> np.ndarray:
+    """Whole numbers as float32 in [0, 1]."""
+    if values.max() >= 2**bit_depth:
+        raise InputError(f"{name} holds the value {values.max():.0f}, too large for data.bit_depth {bit_depth}")
+    return values.astype(np.float32) / (2**bit_depth - 1)
 
 
 def _open(content: bytes, name: str) -> ImageFile.ImageFile:

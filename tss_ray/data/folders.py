@@ -49,7 +49,7 @@ class ImageFiles(Source):
         return (self._folder / self._paths[index]).read_bytes()
 
     def _pixels(self, index: int, form: InputForm) -> np.ndarray:
-        return decode(self._stored(index), self.name(index), form)
+        return decode(self._stored(index), self.name(index), form, self.bit_depth)
 
 
 def has_image_suffix(name: str) -> bool:
@@ -96,6 +96,10 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str
     for entry in entries(folder):
         if entry.is_dir():
             yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
+        elif entry.is_symlink() and not entry.is_file() and not Path(entry.name).suffix[1:].isalpha():
+            raise InputError(
+                f"{entry.path} is a link that leads nowhere, and may be a folder of images; mend or remove it"
+            )
         elif entry.is_file() or entry.is_symlink():
             yield prefix + entry.name
 
@@ -161,7 +165,7 @@ def open_imagenet(root: Place, split: str) -> Source:
             if paths and not any("/" in path for path in paths):
                 raise InputError(
                     f"{folder} is not sorted into class folders like n01440764, so it has no labels; "
-                    "sort it, or give a CSV of paths and labels as data.source"
+                    "give its val.txt or LOC_val_solution.csv as data.source, and it as data.image_folder"
                 )
             return open_images(folder, paths)
     raise InputError(

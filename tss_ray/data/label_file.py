@@ -6,9 +6,10 @@ import io
 import re
 import unicodedata
 
-from tss_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, find_column, find_label_column, plain
+from tss_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, find_column, find_label_column, plain, refuse_pixel_table
 from tss_ray.data.folders import ImageFiles, has_image_suffix
 from tss_ray.data.labels import Label, Labels
+from tss_ray.data.listed_files import ListedFiles
 from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import DataSpec
 from tss_ray.errors import InputError
@@ -16,7 +17,10 @@ from tss_ray.storage import Place, S3Path
 
 Row = tuple[int, list[str]]  # a line number and its cells
 
+_IMAGE_COLUMNS, _LABEL_COLUMNS = (*IMAGE_COLUMNS, "id"), (*LABEL_COLUMNS, "predictionstring")
 _HEADER_WITHIN_ROWS = 20
+_TRAILING_BOX = re.compile(r"( +[-\d.]+){2,}$")
+_BOXES = re.compile(r"(n\d{8})( \d+){4}( \1( \d+){4})*")  # ImageNet's LOC_val_solution.csv
 _S3_SAMPLE = 100  # there, each look at a path is a request
 _NO_VALUE = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
 # A spreadsheet shows 3 as 3.0 or 3,00. Three zeros are left out: 1.000 could be a thousand.
@@ -26,13 +30,15 @@ _OTHER_NUMBER = re.compile(r"[+-]?\d*[.,]\d[\d.,]*(?:[eE][+-]?\d+)?")
 
 
 def open_label_file(file: Place, spec: DataSpec) -> Source:
+    folder = spec.image_folder or file.parent
+    files = ListedFiles(folder)
     with reading(file):
-        header, rows = _table(file, spec)
+        header, rows = _table(file, spec, files)
     columns = [name for name in header if name and not name.startswith("Unnamed: ")]  # not pandas's row numbers
-    image_column = find_column("image_column", spec.image_column, columns, IMAGE_COLUMNS)
+    image_column = find_column("image_column", spec.image_column, columns, _IMAGE_COLUMNS)
     split_column = find_column("split", None, columns, ["split"])
     others = [name for name in columns if name not in (image_column, split_column)]
-    label_column = find_label_column(spec.label_column, others, file)
+    label_column = find_label_column(spec.label_column, others, file, _LABEL_COLUMNS)
     records = [(line, _record(header, cells, f"{file}, line {line}")) for line, cells in rows]
     if split_column and records:
         splits = sorted({record[split_column] for _, record in records})
@@ -42,26 +48,28 @@ def open_label_file(file: Place, spec: DataSpec) -> Source:
     if not records or image_column is None:
         raise InputError(f"{file} lists no images")
 
-    folder = spec.image_folder or file.parent
     paths: list[str] = []
     labels: list[Label | None] = []
+    label_lines: dict[str, str] = {}
     first_seen: dict[str, tuple[int, Label | None]] = {}
     for line, record in records:
         where = f"{file}, line {line}"
-        paths.append(_path(record[image_column], folder, where))
+        paths.append(files.path(record[image_column], where))
         labels.append(_label(record[label_column], where) if label_column else None)
+        if labels[-1] is not None:
+            label_lines.setdefault(str(labels[-1]), where)
         first_line, first_label = first_seen.setdefault(paths[-1], (line, labels[-1]))
         if first_label != labels[-1]:
             raise InputError(f"{where}: {paths[-1]} has another label on line {first_line}")
     sample = paths[:: len(paths) // _S3_SAMPLE + 1] if isinstance(folder, S3Path) else paths
-    if not any(_exists(folder / path) for path in sample):
+    if not any(map(files.exists, sample)):
         raise InputError(
             f"none of the images in {file} exists, such as {folder / paths[0]}; "
             "set data.image_folder to the folder where its paths start"
         )
     if any(isinstance(label, str) for label in labels):
         labels = [None if label is None else str(label) for label in labels]
-    return ImageFiles(folder, paths, Labels(labels))
+    return ImageFiles(folder, paths, Labels(labels, first_seen=label_lines))
 
 
 def _text(content: bytes) -> str:
@@ -75,7 +83,7 @@ def _text(content: bytes) -> str:
         return content.decode("cp1252")  # Excel's plain "CSV" on a Western Windows
 
 
-def _table(file: Place, spec: DataSpec) -> tuple[list[str], list[Row]]:
+def _table(file: Place, spec: DataSpec, files: ListedFiles) -> tuple[list[str], list[Row]]:
     """The header and the rows under it, by the separator that gives a header the most cells."""
     text = _text(file.read_bytes()).replace("\ufeff", "").rstrip("\x1a")
     tables, failures = [], []
@@ -86,10 +94,26 @@ def _table(file: Place, spec: DataSpec) -> tuple[list[str], list[Row]]:
             failures.append(error)
     if found := [table for table in tables if table is not None]:
         return max(found, key=lambda table: len(table[0]))
+    lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+    listed = [(number, _file_and_class(line)) for number, line in lines]
+    if listed and len(first := listed[0][1]) == 2 and (has_image_suffix(first[0]) or files.with_stem(first[0])):
+        return ["path", "label"], listed
+    refuse_pixel_table(file, re.split(r"[,;\t]", lines[0][1]) if lines else [])
     if failures:
         raise InputError(f"{file} has a quote that is misplaced or never closed ({failures[0]})")
     wanted = f"the column {spec.image_column!r}" if spec.image_column else "a column of image paths"
     raise InputError(f"{file}: cannot find {wanted}; start the file with the line path,label, or set data.image_column")
+
+
+def _file_and_class(line: str) -> list[str]:
+    """A line of a list without a header. What follows the class, such as a box, is passed over."""
+    if "\t" in line:
+        return [cell.strip() for cell in line.split("\t") if cell.strip()][:2]
+    gaps = list(re.finditer(" +", line))
+    gap = next((each for each in gaps if has_image_suffix(line[: each.start()])), gaps[0] if gaps else None)
+    if gap is None or has_image_suffix(line):
+        return [line]
+    return [line[: gap.start()], _TRAILING_BOX.sub("", line[gap.end() :])]
 
 
 def _rows(text: str, separator: str) -> list[Row]:
@@ -105,7 +129,7 @@ def _rows(text: str, separator: str) -> list[Row]:
 
 def _under_header(rows: list[Row], spec: DataSpec) -> tuple[list[str], list[Row]] | None:
     """Titles and Excel's `sep=;` above the header are passed over, and so are repeats of the header."""
-    image_names = {plain(spec.image_column)} if spec.image_column else set(IMAGE_COLUMNS)
+    image_names = {plain(spec.image_column)} if spec.image_column else set(_IMAGE_COLUMNS)
     header: list[str] | None = None
     start = 0
     for place, (_, cells) in enumerate(rows[:_HEADER_WITHIN_ROWS]):
@@ -114,7 +138,7 @@ def _under_header(rows: list[Row], spec: DataSpec) -> tuple[list[str], list[Row]
                 return ["path", "label"][: len(cells)], rows
             break
         names = set(map(plain, cells))
-        if names & image_names and (header is None or names & set(LABEL_COLUMNS)):  # a title may read "Images"
+        if names & image_names and (header is None or names & set(_LABEL_COLUMNS)):  # a title may read "Images"
             header, start = cells, place + 1
     return None if header is None else (header, [row for row in rows[start:] if row[1] != header])
 
@@ -126,29 +150,11 @@ def _record(header: list[str], cells: list[str], where: str) -> dict[str, str]:
     return dict(zip(header, cells + [""] * len(header), strict=False))
 
 
-def _exists(path: Place) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # a name too long, or a folder closed to us
-        return False
-
-
-def _path(cell: str, folder: Place, where: str) -> str:
-    """The spelling of a path that is on disk. A missing image keeps its row, to be reported as an error."""
-    path = cell.replace("\\", "/").removeprefix("./")
-    if isinstance(folder, S3Path) and path.isascii() and has_image_suffix(path):
-        return path
-    for spelling in (path, cell, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
-        if _exists(folder / spelling):
-            return spelling
-    if not has_image_suffix(path):
-        raise InputError(f"{where}: {cell[:80]!r} is not the path of an image in {folder}")
-    return path
-
-
 def _label(cell: str, where: str) -> Label | None:
     if cell in _NO_VALUE:
         return None
+    if boxes := _BOXES.fullmatch(cell):
+        return boxes[1]
     if whole := _WHOLE_NUMBER.fullmatch(cell):
         return int(whole[1])
     if _SCIENTIFIC.fullmatch(cell) and float(cell).is_integer():

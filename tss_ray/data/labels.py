@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 
@@ -18,16 +19,57 @@ _IMAGENET_LANDMARKS = {0: "tench", 1: "goldfish", 340: "zebra", 999: "toilet"}
 _ADVICE = "give the model's class names, in the order of its outputs, as the data spells them"
 
 
+COUNTING_FROM_ONE = "The labels seem to count from 1; set data.label_offset=-1"
+
+
+class _Misfit(InputError):
+    def __init__(self, message: str, label: Label | None = None) -> None:
+        super().__init__(message)
+        self.label = label  # the one at fault; without one, the rarest is the suspect
+
+
 @dataclass(frozen=True)
 class Labels:
     """One label an image: an int is a class number, a str is a class name (which may be "10")."""
 
     values: Sequence[Label | None]
     names: tuple[str, ...] | None = None  # what the data calls its class numbers
+    first_seen: Mapping[str, str] = field(default_factory=dict)  # where in a table each label is, for messages
+
+    def shifted(self, offset: int) -> "Labels":
+        if not offset:
+            return self
+        if self.names or not all(isinstance(value, int | None) or value.isdecimal() for value in set(self.values)):
+            raise InputError("data.label_offset is for labels that are bare numbers, but these have names")
+        seen = {str(int(label) + offset): place for label, place in self.first_seen.items()}
+        return Labels([None if value is None else int(value) + offset for value in self.values], None, seen)
+
+    def spellings(self) -> dict[Label, Label]:
+        """Each label's commonest spelling: DOG is dog. A single letter's case may be all that tells two classes."""
+        usual: dict[Label, Label] = {}
+        found = {}
+        for value, _ in Counter(value for value in self.values if value is not None).most_common():
+            found[value] = usual.setdefault(
+                value.casefold() if isinstance(value, str) and len(value) > 1 else value, value
+            )
+        return found
 
     def numbering(self, class_names: tuple[str, ...] | None, class_count: int) -> dict[Label, int]:
         """The model's number for each label. All labels are checked, as a selection could hide a shift."""
-        used = sorted({value for value in self.values if value is not None}, key=_in_order)
+        spellings = self.spellings()
+        if class_names is None and len(spellings) == class_count:  # then two spellings may be two classes
+            spellings = {value: value for value in spellings}
+        cases = Counter(name.casefold() for name in class_names or ())
+        spellings |= {value: value for value in spellings if cases[str(value).casefold()] > 1}  # the model has both
+        try:
+            numbers = self._numbers(sorted(set(spellings.values()), key=_in_order), class_names, class_count)
+        except _Misfit as error:
+            suspect = list(spellings)[-1] if error.label is None else error.label
+            place = self.first_seen.get(str(suspect))
+            raise InputError(f"{error} ({suspect!r} is first in {place})" if place else str(error)) from None
+        return {value: numbers[usual] for value, usual in spellings.items()}
+
+    def _numbers(self, used: list[Label], class_names: tuple[str, ...] | None, class_count: int) -> dict[Label, int]:
         if not used:
             return {}
         if self.names is not None:
@@ -36,11 +78,13 @@ class Labels:
             numbers = _from_numbers([int(value) for value in used], class_names)
         else:
             numbers = _from_names([str(value) for value in used], (), class_names, class_count)
+        from_one = min(numbers) >= 1 and max(numbers) == class_count
         for value, number in zip(used, numbers, strict=True):
             if not 0 <= number < class_count:
-                raise InputError(
+                raise _Misfit(
                     f"the data has the label {value}, but the model's {class_count} classes are numbered "
-                    f"0 to {class_count - 1}; if the labels are names, {_ADVICE}"
+                    f"0 to {class_count - 1}. " + (COUNTING_FROM_ONE if from_one else f"If they are names, {_ADVICE}"),
+                    value,
                 )
         return dict(zip(used, numbers, strict=True))
 
@@ -87,13 +131,14 @@ def _from_names(
         return _match(names, class_names)
     classes = sorted({*names, *others})
     if len(classes) != class_count:
-        raise InputError(
+        raise _Misfit(
             f"the data has {len(classes)} classes ({_some(classes)}) and the model has {class_count} without "
             f"names, so they cannot be matched; {_ADVICE}"
         )
     words = [name for name in classes if not name.isdecimal()]
     if len(words) == 1 < len(classes):
-        raise InputError(f"the data's labels are all numbers but for {words[0]!r}; if that is a class too, {_ADVICE}")
+        message = f"the data's labels are all numbers but for {words[0]!r}; if that is a class too, {_ADVICE}"
+        raise _Misfit(message, words[0])
     if len({_key(name) for name in classes}) < len(classes):
         raise InputError(f"the data seems to spell one class in two ways ({_some(classes)}); if not, {_ADVICE}")
     places = {name: place for place, name in enumerate(classes)}
@@ -111,7 +156,8 @@ def _match(names: list[str], class_names: tuple[str, ...]) -> list[int]:
     for name in names:
         found = next(filter(None, (table.get(spell(name)) for spell, table in zip(spellings, places, strict=True))), [])
         if not found:
-            raise InputError(f"the data's class {name!r} is not among the model's ({_some(class_names)}); {_ADVICE}")
+            message = f"the data's class {name!r} is not among the model's ({_some(class_names)}); {_ADVICE}"
+            raise _Misfit(message, name)
         if len(found) > 1:
             raise InputError(f"the data's class {name!r} could be the model's class {found[0]} or {found[1]}")
         if (rival := matched.setdefault(found[0], name)) != name:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from tss_ray.data.columns import LABEL_COLUMNS, as_labels, find_column, find_label_column, plain
+from tss_ray.data.decoding import at_depth
 from tss_ray.data.folders import SPLITS
 from tss_ray.data.labels import Labels
 from tss_ray.data.source import Source, reading
-from tss_ray.data.spec import DataSpec
+from tss_ray.data.spec import DataSpec, check_count
 from tss_ray.data.streaming import ForwardReader
 from tss_ray.errors import InputError
 from tss_ray.models.loaded import InputForm
@@ -52,11 +53,11 @@ class _Array:
 
 
 class NpzImages(Source):
-    def __init__(self, images: _Array, labels: Labels) -> None:
+    def __init__(self, images: _Array, labels: Labels, bit_depth: int | None) -> None:
         super().__init__(labels)
         self._title = f"{images.file.name}/{images.key}"
         self._channels_first = _has_channels_first(images)
-        _check_values(images)
+        _check_values(images, bit_depth)
         self._rows = ForwardReader(images.batches)
 
     def _name(self, index: int) -> str:
@@ -69,6 +70,8 @@ class NpzImages(Source):
     def _pixels(self, index: int, form: InputForm) -> np.ndarray:
         row = self._rows.get(0, index)
         pixels = row.transpose(1, 2, 0) if self._channels_first else np.atleast_3d(row)
+        if self.bit_depth and row.dtype.kind in "ui" and row.dtype != np.uint8:
+            return at_depth(pixels, self.bit_depth, self.name(index))
         return pixels.astype(np.uint8 if row.dtype.kind in "ui" else np.float32)
 
 
@@ -83,12 +86,13 @@ def open_npz(file: Place, spec: DataSpec) -> Source:
             raise InputError(
                 f"{images} has the shape {list(images.shape)}, not [N, H, W], [N, H, W, C] or [N, C, H, W]"
             )
+        check_count(images.shape[0], images)
         if images.by_column:
             raise InputError(f"{images} is stored in Fortran order; save np.ascontiguousarray of it")
         if label_key is None:
-            return NpzImages(images, Labels([None] * images.shape[0]))
+            return NpzImages(images, Labels([None] * images.shape[0]), spec.bit_depth)
         names = _locate(file, names_key) if names_key and names_key != label_key else None
-        return NpzImages(images, _labels(_locate(file, label_key), names, images.shape[0]))
+        return NpzImages(images, _labels(_locate(file, label_key), names, images.shape[0]), spec.bit_depth)
 
 
 def _choose_keys(file: Place, keys: list[str], names_key: str | None, spec: DataSpec) -> tuple[str, str | None]:
@@ -119,8 +123,11 @@ def _locate(file: Place, key: str) -> _Array:
         read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
         shape, by_column, dtype = read_header(stream)
         array = _Array(file, key, shape, dtype, by_column, stream.tell())
+        held = archive.getinfo(f"{key}.npy").file_size - array.header_bytes
     if dtype.hasobject:
         raise InputError(f"{array} holds pickled objects, which are never loaded; save it as numbers or strings")
+    if held < math.prod(shape) * dtype.itemsize:
+        raise InputError(f"{array} is truncated or damaged: it declares the shape {list(shape)} in {held:,} bytes")
     return array
 
 
@@ -135,7 +142,7 @@ def _has_channels_first(images: _Array) -> bool:
     raise InputError(f"{images} has the shape {list(shape)}: cannot tell which axis counts images and which channels")
 
 
-def _check_values(images: _Array) -> None:
+def _check_values(images: _Array, bit_depth: int | None) -> None:
     """One pass over the whole set, since a dark image of a 0–255 set looks fine alone. It also checks the zip's CRC."""
     if images.dtype.kind not in "buif":
         raise InputError(f"{images} holds {images.dtype} values; give floats in [0, 1], or uint8")
@@ -146,10 +153,10 @@ def _check_values(images: _Array) -> None:
             low, high = min(low, float(finite.min())), max(high, float(finite.max()))
     if images.dtype.kind == "f":
         as_image(np.array([[[low, high]]]), str(images))
-    elif images.dtype.kind != "b" and images.dtype != np.uint8 and not (low >= 0 and 1 < high <= 255):
+    elif images.dtype.kind != "b" and images.dtype != np.uint8 and not (low >= 0 and 1 < high < 2 ** (bit_depth or 8)):
         raise InputError(
             f"{images} holds {images.dtype} values from {low:.0f} to {high:.0f}, whose scale is unknown; "
-            "give floats in [0, 1], or uint8"
+            "set data.bit_depth, or give floats in [0, 1], or uint8"
         )
 
 

@@ -20,9 +20,9 @@ def open_source(spec: DataSpec) -> Source:
     spec = spec.resolved(Path.cwd())
     with reading(spec.source):
         if spec.source in NAMED_SETS:
-            return _open_named_set(spec, spec.root or default_root())
+            return _open_named_set(spec, spec.root or default_root()).adjusted(spec)
         path = as_place(spec.source)
-        return _open_folder(path, spec) if path.is_dir() else _open_file(path, spec)
+        return (_open_folder(path, spec) if path.is_dir() else _open_file(path, spec)).adjusted(spec)
 
 
 def _open_named_set(spec: DataSpec, root: Place) -> Source:

@@ -12,12 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tss_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, as_labels, find_column, find_label_column, plain
+from tss_ray.data.columns import (
+    IMAGE_COLUMNS,
+    LABEL_COLUMNS,
+    as_labels,
+    find_column,
+    find_label_column,
+    plain,
+    refuse_pixel_table,
+)
 from tss_ray.data.decoding import decode
 from tss_ray.data.folders import SPLITS
 from tss_ray.data.labels import Label, Labels
 from tss_ray.data.source import Source, reading
-from tss_ray.data.spec import DataSpec
+from tss_ray.data.spec import DataSpec, check_count
 from tss_ray.data.streaming import ForwardReader
 from tss_ray.errors import InputError
 from tss_ray.models.loaded import InputForm
@@ -43,6 +51,7 @@ class ParquetImages(Source):
                     raise InputError(f"{shard} has other columns or class names than {shards[0]}")
                 self._embedded = not _is_text(file.schema_arrow.field(layout[0]).type)
                 start = len(self._names)
+                check_count(start + file.metadata.num_rows, spec.source)
                 for group in range(file.num_row_groups):
                     groups.append((shard, group))
                     self._group_starts.append(start)
@@ -70,7 +79,7 @@ class ParquetImages(Source):
         return (self._folder / cell).read_bytes() if isinstance(cell, str) else cell
 
     def _pixels(self, index: int, form: InputForm) -> np.ndarray:
-        return decode(self._stored(index), self.name(index), form)
+        return decode(self._stored(index), self.name(index), form, self.bit_depth)
 
 
 def _readable(shard: Place) -> Any:
@@ -108,6 +117,9 @@ def _layout(schema: pa.Schema, shard: Place, spec: DataSpec) -> tuple[str, str |
     paths = [field.name for field in schema if _is_text(field.type)]
     candidates = encoded + paths if spec.image_column or not encoded else encoded
     image = find_column("image_column", spec.image_column, candidates, IMAGE_COLUMNS)
+    if image is None and not encoded:
+        arrays = any(pa.types.is_nested(field.type) for field in schema)
+        refuse_pixel_table(shard, schema.names, arrays)
     if image is None and len(encoded) != 1:
         raise InputError(
             f"{shard}: cannot tell which of {', '.join(schema.names)} holds image files or their paths; "
@@ -166,5 +178,11 @@ def open_shards(folder: Place, shards: list[str], spec: DataSpec) -> Source:
     if len(sets) > 1:
         first, second, *_ = sets.values()
         raise InputError(f"{folder} holds several data sets ({first}, {second}); give one's folder or file")
+    counts = {int(found[1]) for shard in chosen if (found := re.search(r"-\d+-of-(\d+)", shard))}
+    if counts and len(chosen) < max(counts):
+        raise InputError(
+            f"{folder} has only {len(chosen)} of the {max(counts)} shards that {chosen[0]} is one of; "
+            "fetch the rest, or give one file as data.source"
+        )
     chosen.sort(key=lambda shard: re.sub(r"\d+", lambda digits: digits[0].zfill(20), shard))
     return ParquetImages([folder / shard for shard in chosen], spec)

@@ -5,13 +5,14 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
 
 from tss_ray.data.fitting import fit
 from tss_ray.data.labels import Label, Labels
+from tss_ray.data.spec import DataSpec
 from tss_ray.errors import InputError, one_line
 from tss_ray.models.loaded import InputForm
 from tss_ray.pixels import as_image
@@ -23,8 +24,17 @@ T = TypeVar("T")
 class Source(ABC):
     """A list of images in a fixed order. It pickles without its pixels, and threads may share it."""
 
+    bit_depth: int | None = None
+    label_offset = 0
+
     def __init__(self, labels: Labels) -> None:
         self.stored_labels = labels
+
+    def adjusted(self, spec: DataSpec) -> Self:
+        """With the settings that apply to every kind of source."""
+        self.bit_depth, self.label_offset = spec.bit_depth, spec.label_offset or 0
+        self.stored_labels = self.stored_labels.shifted(self.label_offset)
+        return self
 
     def __len__(self) -> int:
         return len(self.stored_labels.values)
@@ -36,7 +46,8 @@ class Source(ABC):
     def digest(self, index: int) -> str:
         """16 hex digits that change when the stored image does. InputError if its bytes cannot be read."""
         with reading(self.name(index)):
-            return hashlib.sha256(self._stored(index)).hexdigest()[:16]
+            depth = f"{self.bit_depth} bits".encode() if self.bit_depth else b""
+            return hashlib.sha256(depth + self._stored(index)).hexdigest()[:16]
 
     def digests(self, indexes: Iterable[int]) -> Iterator[str]:
         return map(self.digest, indexes)
@@ -58,7 +69,7 @@ class Source(ABC):
 
     def numbered_alike(self, numbers: Sequence[Label | None]) -> Labels:
         """Bare class numbers from a copy of this set, with the names that this set gives them."""
-        return Labels(numbers, self.stored_labels.names)
+        return Labels(numbers, self.stored_labels.names).shifted(self.label_offset)
 
     @abstractmethod
     def _name(self, index: int) -> str: ...

@@ -13,6 +13,7 @@ from tss_ray.models.loaded import InputForm
 from tss_ray.spec import Location, Spec, Whole, resolve_path
 from tss_ray.storage import Place
 
+MAX_IMAGES = 20_000_000  # in a source; each has a name and a label in memory
 NAMED_SETS = ("mnist", "mnist-5k", "fashion-mnist", "cifar10", "imagenet")
 
 Side = Annotated[Whole, Field(ge=1, le=4096)]
@@ -29,6 +30,8 @@ class DataSpec(Spec):
     crop: tuple[Side, Side] | None = None
     image_column: str | None = None  # of a CSV or Parquet file, or an array of an .npz
     label_column: str | None = None  # "none" reads the images without labels
+    bit_depth: Annotated[Whole, Field(ge=9, le=16)] | None = None  # of the values in 16-bit files
+    label_offset: Whole | None = None  # added to every class number
     image_folder: Location | None = None  # where a table's relative paths start, if not beside the table
 
     @model_validator(mode="before")
@@ -83,6 +86,12 @@ class DataSpec(Spec):
         if self.source == "imagenet" and not (model_form.resize or model_form.size):
             return replace(model_form, resize=256, size=(224, 224))
         return model_form
+
+
+def check_count(count: int, what: object) -> None:
+    """Before anything is read for them: a tiny file can declare any number."""
+    if count > MAX_IMAGES:
+        raise InputError(f"{what} declares {count:,} images, over the limit of {MAX_IMAGES:,} for a source; split it")
 
 
 def default_root() -> Place:

@@ -10,7 +10,7 @@ from torch import nn
 
 from tss_ray.errors import InputError, one_line
 from tss_ray.models.devices import placements
-from tss_ray.models.network import MASKED_LOGIT, logits_of
+from tss_ray.models.outputs import MASKED_LOGIT, logits_of
 
 CHANGED = "the model answers differently, though its code and tensors are the same (does it read a settings file?)"
 

@@ -16,7 +16,8 @@ from tss_ray.models.libraries import imagenet_names
 from tss_ray.models.loaded import InputForm
 from tss_ray.models.network import Network
 from tss_ray.models.user_code import importing_from
-from tss_ray.models.weights import Weights, find_weights, load_weights, read_checkpoint, without_wrappers
+from tss_ray.models.weight_keys import load_weights, without_wrappers
+from tss_ray.models.weights import Weights, find_weights, read_checkpoint
 
 
 class _Convention(NamedTuple):
@@ -41,27 +42,26 @@ _CONVENTIONS = {
 _CIFAR_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
-def from_file(path: Path, trust: bool) -> Network:
+def from_file(path: Path, trust: bool, weights_key: str | None = None) -> Network:
     if file_format(path, "model.source") == "export":
         return load_export(path, trust)
     # A pickle's classes are likely to be beside it; without trust, nothing there may be imported.
     with importing_from(path.parent) if trust else nullcontext() as folder:
         held = read_checkpoint(path, "model.source", trust)
     entries = held if isinstance(held, Mapping) else {"model": held}
-    for key in ("model", "net", "network", "module"):
+    for key in [weights_key] if weights_key else ("model", "net", "network", "module"):
         if isinstance(entries.get(key), nn.Module):
             # The file's bytes, since a pickle's settings and a frozen script's constants are not among its tensors.
             code = file_digest(path) + (folder.code() if folder else b"")
-            return Network(
-                entries[key], code, Blueprint(kind="saved", name=path.name, files=folder.files() if folder else {})
-            )
-    weights = {without_wrappers(key): value for key, value in find_weights(held, path).items()}
+            blueprint = Blueprint(kind="saved", name=path.name, files=folder.files() if folder else {})
+            return Network(entries[key], code, blueprint).with_checkpoint(find_weights(entries, path, key))
+    checkpoint = find_weights(held, path, weights_key)
+    weights = {without_wrappers(key): value for key, value in checkpoint.weights.items()}
     architecture = entries.get("arch")
     if isinstance(architecture, str) and architecture in _CONVENTIONS and any(key[:2] == "1." for key in weights):
         # The research code saves Sequential(normalisation, network).
-        return _from_research_code(
-            architecture, {key.removeprefix("1."): value for key, value in weights.items()}, path
-        )
+        bare = {key.removeprefix("1."): value for key, value in weights.items()}
+        return _from_research_code(architecture, bare, path).with_checkpoint(checkpoint)
     named = f" (for {architecture!r})" if isinstance(architecture, str) else ""
     raise InputError(
         f"model.source: {path} holds only weights{named}, not a model. Give it as model.weights, "

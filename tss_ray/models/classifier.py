@@ -13,7 +13,7 @@ from tss_ray.errors import InputError, one_line
 from tss_ray.models.borrowing import eval_mode, turn_of
 from tss_ray.models.compiled import Compiled
 from tss_ray.models.devices import choose_device, copy_to, device_of
-from tss_ray.models.network import MASKED_LOGIT, logits_of
+from tss_ray.models.outputs import MASKED_LOGIT, logits_of
 from tss_ray.models.seeding import generator_states
 
 _DRAW_TRIALS = 12

@@ -12,7 +12,8 @@ from tss_ray.errors import InputError, one_line
 from tss_ray.models.blueprint import Blueprint
 from tss_ray.models.files import file_digest, untrusted
 from tss_ray.models.loaded import InputForm
-from tss_ray.models.network import Network, logits_of
+from tss_ray.models.network import Network
+from tss_ray.models.outputs import logits_of
 
 
 class Exported(nn.Module):

@@ -14,7 +14,8 @@ from tss_ray.models.blueprint import Blueprint, LibraryOptions
 from tss_ray.models.loaded import InputForm, Interpolation
 from tss_ray.models.network import Network
 from tss_ray.models.spec import ModelSpec
-from tss_ray.models.weights import Weights, load_weights, read_weights, with_model_keys
+from tss_ray.models.weight_keys import load_weights, with_model_keys
+from tss_ray.models.weights import Checkpoint, Weights, read_weights
 
 _IMAGENET_CLASSES = 1000
 _INTERPOLATIONS: dict[str, Interpolation] = {"nearest": "nearest", "bilinear": "bilinear"}  # else bicubic is closest
@@ -69,16 +70,17 @@ def from_timm(spec: ModelSpec, pretrained: bool = True) -> Network:
         return timm.create_model(name, num_classes=classes, in_chans=channels, **options)
 
     module: Any
+    checkpoint = _checkpoint(spec, pretrained)
     if not pretrained:
         classes, channels = _IMAGENET_CLASSES, spec.channels or 3
         module = _pretrained(spec, lambda: build(classes, channels)) if on_hub else build(classes, channels)
-    elif spec.weights is None:
+    elif checkpoint is None:
         module = _pretrained(spec, lambda: timm.create_model(name, pretrained=True, **options))
         classes, channels = module.num_classes, module.pretrained_cfg["input_size"][0]
         if classes == 0:
             raise InputError(f"{spec.source} has no classifier: it gives features, not logits; set model.weights")
     else:
-        module, classes, channels = _fitted(spec, build, read_weights(Path(spec.weights), spec.trust))
+        module, classes, channels = _fitted(spec, build, checkpoint)
     config = timm.data.resolve_model_data_config(module)
     _, height, width = config["input_size"]
     resize = math.floor(max(height, width) / config["crop_pct"])
@@ -90,7 +92,9 @@ def from_timm(spec: ModelSpec, pretrained: bool = True) -> Network:
     mean, std = tuple(config["mean"]), tuple(config["std"])
     if not pretrained and len(mean) != channels:
         mean = std = (0.5,)
-    return Network(module, f"timm:{name} {options}".encode(), blueprint, form, mean, std, names)
+    return Network(module, f"timm:{name} {options}".encode(), blueprint, form, mean, std, names).with_checkpoint(
+        checkpoint
+    )
 
 
 def from_torchvision(spec: ModelSpec, pretrained: bool = True) -> Network:
@@ -104,23 +108,28 @@ def from_torchvision(spec: ModelSpec, pretrained: bool = True) -> Network:
     recipe = published[tag].transforms()
     side = recipe.crop_size[0]
     own_side = spec.input_size[0] if spec.input_size else side
+    checkpoint = _checkpoint(spec, pretrained)
     if not pretrained:
         options, classes = _torchvision_options(name, own_side, {}), _IMAGENET_CLASSES
         module = models.get_model(name, **options)
-    elif spec.weights is None:
+    elif checkpoint is None:
         module = _pretrained(spec, lambda: models.get_model(name, weights=published[tag], progress=False))
         classes = len(published[tag].meta["categories"])
         options = _torchvision_options(name, side, module.state_dict())
     else:
-        weights = read_weights(Path(spec.weights), spec.trust)
-        options = _torchvision_options(name, own_side, weights)
+        options = _torchvision_options(name, own_side, checkpoint.weights)
         module, classes, _ = _fitted(
-            spec, lambda count, _: models.get_model(name, num_classes=count, **options), weights
+            spec, lambda count, _: models.get_model(name, num_classes=count, **options), checkpoint
         )
     form = InputForm(3, (side, side), recipe.resize_size[0], _INTERPOLATIONS.get(recipe.interpolation.value, "bicubic"))
     code = f"torchvision:{name}".encode()
     blueprint = Blueprint(kind="torchvision", name=name, options=LibraryOptions.parse(options))
-    return Network(module, code, blueprint, form, tuple(recipe.mean), tuple(recipe.std), imagenet_names(classes))
+    network = Network(module, code, blueprint, form, tuple(recipe.mean), tuple(recipe.std), imagenet_names(classes))
+    return network.with_checkpoint(checkpoint)
+
+
+def _checkpoint(spec: ModelSpec, pretrained: bool) -> Checkpoint | None:
+    return read_weights(Path(spec.weights), spec.trust, spec.weights_key) if pretrained and spec.weights else None
 
 
 def _torchvision_options(name: str, side: int, weights: Weights) -> dict[str, Any]:
@@ -141,22 +150,27 @@ def _pretrained(spec: ModelSpec, download: Callable[[], nn.Module]) -> nn.Module
         ) from error
 
 
-def _fitted(spec: ModelSpec, build: Callable[[int, int], nn.Module], weights: Weights) -> tuple[nn.Module, int, int]:
+def _fitted(
+    spec: ModelSpec, build: Callable[[int, int], nn.Module], checkpoint: Checkpoint
+) -> tuple[nn.Module, int, int]:
     """The architecture with the user's weights, and their numbers of classes and channels."""
+    weights, path = checkpoint.weights, Path(str(spec.weights))
     classes, channels = usual = _IMAGENET_CLASSES, 3
     try:
         module = build(*usual)
         expected = module.state_dict()
-        given = with_model_keys(weights, expected)
+        given = with_model_keys(weights, expected, path)
         layers = [(ours.shape, given[key].shape) for key, ours in expected.items() if key in given and ours.ndim > 1]
         layers = [(ours, theirs) for ours, theirs in layers if len(ours) == len(theirs)]
         classes = next((theirs[0] for ours, theirs in reversed(layers) if ours[0] == classes), classes)
         channels = next((theirs[1] for ours, theirs in layers if len(ours) == 4 and ours[1] == channels), channels)
         if (classes, channels) != usual:
             module = build(classes, channels)
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(f"cannot build {spec.source}: {one_line(error)}") from error
-    load_weights(module, weights, Path(str(spec.weights)))
+    checkpoint.notes.extend(load_weights(module, weights, path))
     return module, classes, channels
 
 

@@ -19,7 +19,8 @@ from tss_ray.models.seeding import fixed_seeds
 from tss_ray.models.spec import ModelSpec
 from tss_ray.models.trained import ModelCard, from_trained, read_card
 from tss_ray.models.user_code import build_from_file, importing_from
-from tss_ray.models.weights import load_weights, read_weights
+from tss_ray.models.weight_keys import load_weights
+from tss_ray.models.weights import read_weights
 
 
 def load_model(spec: ModelSpec) -> LoadedModel:
@@ -38,13 +39,16 @@ def with_settings(network: Network, spec: ModelSpec) -> Network:
     form, names = _form(network.form, spec, mean, std), spec.class_names() or network.class_names
     bare = without_data_parallel(network.module)
     _refuse_unusable_tensors(bare)
-    return replace(network, module=bare, form=form, mean=mean, std=std, class_names=names)
+    return replace(network, module=bare, form=form, mean=mean, std=std, class_names=names, output=spec.output or ())
 
 
 def as_loaded(network: Network) -> LoadedModel:
-    module = PixelsToLogits(network.module, network.mean, network.std).float().eval()
+    module = PixelsToLogits(network.module, network.mean, network.std, network.output).float().eval()
     move(module, torch.device("cpu"))
-    return LoadedModel(module, network.form, network.class_names, model_digest(network.code, module))
+    code = network.code + (repr(network.output).encode() if network.output else b"")
+    normalisation = (network.mean, network.std) if module.normalises else None
+    digest = model_digest(code, module)
+    return LoadedModel(module, network.form, network.class_names, digest, normalisation, network.notes)
 
 
 def _from_source(spec: ModelSpec, pretrained: bool) -> Network:
@@ -73,7 +77,7 @@ def _from_path(path: Path, spec: ModelSpec) -> Network:
             "model.weights goes only with a model.source of FILE.py:FUNCTION, timm:NAME or torchvision:NAME"
         )
     card = read_card(path)
-    return from_trained(path, card, spec.trust) if card else from_file(path, spec.trust)
+    return from_trained(path, card, spec.trust) if card else from_file(path, spec.trust, spec.weights_key)
 
 
 def _from_python(spec: ModelSpec, card: ModelCard | None) -> Network:
@@ -84,11 +88,12 @@ def _from_python(spec: ModelSpec, card: ModelCard | None) -> Network:
         code, files = folder.code() + function.encode(), folder.files()
         if card and new_head:
             module = with_new_head(module, card.classes)
-        if spec.weights is not None:
-            path = Path(spec.weights)
-            load_weights(module, read_weights(path, spec.trust), path)
+        checkpoint = read_weights(Path(spec.weights), spec.trust, spec.weights_key) if spec.weights else None
+        if checkpoint:
+            checkpoint.notes.extend(load_weights(module, checkpoint.weights, Path(str(spec.weights))))
     name = f"{Path(location).name}:{function}"
-    return Network(module, code, Blueprint(kind="python", name=name, new_head=new_head, files=files))
+    blueprint = Blueprint(kind="python", name=name, new_head=new_head, files=files)
+    return Network(module, code, blueprint).with_checkpoint(checkpoint)
 
 
 def _form(form: InputForm, spec: ModelSpec, mean: tuple[float, ...], std: tuple[float, ...]) -> InputForm:

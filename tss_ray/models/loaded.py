@@ -24,3 +24,5 @@ class LoadedModel:
     form: InputForm
     class_names: tuple[str, ...] | None
     digest: str  # of the code, weights and normalisation, not of where they are kept
+    normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None  # mean and deviation
+    notes: tuple[str, ...] = ()  # on choices that loading made

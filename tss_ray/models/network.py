@@ -1,15 +1,15 @@
 """A network as its source gives it, and the wrapper that makes it take pixels and return logits."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import torch
 from torch import nn
 
 from tss_ray.models.blueprint import Blueprint
 from tss_ray.models.loaded import InputForm
-
-MASKED_LOGIT = -1e3  # lower logits switch a class off, and must not widen a tolerance for the others
+from tss_ray.models.outputs import Steps, logits_of
+from tss_ray.models.weights import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,13 @@ class Network:
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     class_names: tuple[str, ...] | None = None
+    output: Steps = ()
+    notes: tuple[str, ...] = ()
+
+    def with_checkpoint(self, checkpoint: Checkpoint | None) -> Self:
+        if checkpoint is None:
+            return self
+        return replace(self, class_names=checkpoint.class_names or self.class_names, notes=tuple(checkpoint.notes))
 
 
 class PixelsToLogits(nn.Module):
@@ -28,20 +35,14 @@ class PixelsToLogits(nn.Module):
 
     mean: torch.Tensor
     std: torch.Tensor
+    output: Steps = ()
 
-    def __init__(self, network: nn.Module, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+    def __init__(self, network: nn.Module, mean: tuple[float, ...], std: tuple[float, ...], output: Steps = ()) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.output = network, output
         self.normalises = any(value != 0 for value in mean) or any(value != 1 for value in std)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return logits_of(self.network((pixels - self.mean) / self.std if self.normalises else pixels))
-
-
-def logits_of(output: torch.Tensor) -> torch.Tensor:
-    """Unwrap the output objects of Hugging Face's and torchvision's models."""
-    if isinstance(output, Mapping) and "logits" in output:
-        return output["logits"]
-    return getattr(output, "logits", output)
+        return logits_of(self.network((pixels - self.mean) / self.std if self.normalises else pixels), self.output)

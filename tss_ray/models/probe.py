@@ -8,7 +8,7 @@ from torch import nn
 from tss_ray.errors import InputError, one_line
 from tss_ray.models.devices import placements
 from tss_ray.models.loaded import LoadedModel
-from tss_ray.models.network import MASKED_LOGIT, logits_of
+from tss_ray.models.outputs import MASKED_LOGIT, logits_of
 from tss_ray.models.seeding import generator_states
 
 _BATCH = 4
@@ -60,7 +60,11 @@ def _checked_logits(output: Any, batch: int) -> torch.Tensor:
     if not isinstance(logits, torch.Tensor):
         raise InputError(f"the model must return a tensor of logits, [batch, classes], not {type(logits).__name__}")
     if logits.ndim != 2 or logits.shape[0] != batch or logits.shape[1] < 2:
-        hint = "; for one binary logit z, return [0, z]" if logits.shape in ((batch,), (batch, 1)) else ""
+        hint = (
+            "; for one number an image, set model.output to logit or probability"
+            if logits.shape in ((batch,), (batch, 1))
+            else ""
+        )
         raise InputError(
             f"the model must return logits of the shape [batch, classes], with at least two classes, "
             f"but gave {list(logits.shape)} for a batch of {batch}{hint}"
@@ -68,7 +72,10 @@ def _checked_logits(output: Any, batch: int) -> torch.Tensor:
     if not logits.is_floating_point():
         raise InputError(f"the model must return floating-point logits, not {logits.dtype}")
     if bool((logits.isnan() | logits.isposinf()).any()):  # −inf is how a class is masked out
-        raise InputError("the model returns NaN or infinite logits; it must take any pixels, even outside [0, 1]")
+        raise InputError(
+            "the model returns NaN or infinite logits; it must take any pixels, even outside [0, 1], "
+            "and a model.output of probability must lie within [0, 1]"
+        )
     return logits.clone()
 
 

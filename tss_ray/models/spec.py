@@ -19,6 +19,8 @@ class Source(NamedTuple):
 class ModelSpec(Spec):
     source: str = Field(min_length=1)
     weights: str | None = Field(default=None, min_length=1)
+    weights_key: str | None = Field(default=None, min_length=1)
+    output: tuple[Whole | str, ...] | None = Field(default=None, min_length=1)
     trust: bool = False
     mean: tuple[Number, ...] | None = Field(default=None, min_length=1)
     std: tuple[Number, ...] | None = Field(default=None, min_length=1)
@@ -36,9 +38,9 @@ class ModelSpec(Spec):
     def _path_as_text(cls, given: Any) -> Any:
         return str(given) if isinstance(given, Path) else given
 
-    @field_validator("mean", "std", mode="before")
+    @field_validator("mean", "std", "output", mode="before")
     @classmethod
-    def _one_for_all_channels(cls, given: Any) -> Any:
+    def _one_as_a_list(cls, given: Any) -> Any:
         return [given] if isinstance(given, int | float | str) else given
 
     @field_validator("std")

@@ -17,7 +17,8 @@ from tss_ray.models.files import damaged, file_format, untrusted
 from tss_ray.models.loaded import InputForm
 from tss_ray.models.network import Network
 from tss_ray.models.rebuilding import rebuild
-from tss_ray.models.weights import CARRIED_FILE, load_weights, read_checkpoint
+from tss_ray.models.weight_keys import load_weights
+from tss_ray.models.weights import CARRIED_FILE, read_checkpoint
 from tss_ray.spec import Spec
 from tss_ray.threats.noise import Noise
 

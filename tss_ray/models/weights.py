@@ -1,12 +1,11 @@
-"""Reading a checkpoint, finding the weights in it, and loading them strictly."""
+"""Reading a checkpoint, and finding the weights and the class names in it."""
 
 import pickle
 import re
 import warnings
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -20,11 +19,17 @@ Weights = dict[str, Any]  # tensors, but for a layer's `_extra_state`
 CARRIED_FILE = "tss_ray.file/"  # starts the key of a file, not a weight, that a trained model carries
 
 _USUAL_ENTRIES = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "module", "weights")
-_WRAPPERS = ("module", "_orig_mod")  # DataParallel's and torch.compile's
+_NAME_ENTRIES = ("class_to_idx", "label2id", "idx_to_class", "id2label", "class_names", "classes")
 
 
-def read_weights(path: Path, trust: bool) -> Weights:
-    return find_weights(read_checkpoint(path, "model.weights", trust), path)
+class Checkpoint(NamedTuple):
+    weights: Weights
+    class_names: tuple[str, ...] | None
+    notes: list[str]
+
+
+def read_weights(path: Path, trust: bool, key: str | None) -> Checkpoint:
+    return find_weights(read_checkpoint(path, "model.weights", trust), path, key)
 
 
 def read_checkpoint(path: Path, setting: str, trust: bool) -> Any:
@@ -59,22 +64,53 @@ def _unreadable(path: Path, setting: str, trust: bool, error: Exception) -> Inpu
     return damaged(path, setting, error)
 
 
-def find_weights(checkpoint: Any, path: Path) -> Weights:
-    found = _candidates(checkpoint, "")
-    if len(found) == 1:
-        return next(iter(found.values()))
+def find_weights(held: Any, path: Path, key: str | None) -> Checkpoint:
+    every = _candidates(held, "", usual=())
+    found = _chosen(every, key, path) if key else _candidates(held, "", _USUAL_ENTRIES)
     if not found:
         raise InputError(f"{path} holds no weights: expected tensors by name, at the top or under state_dict")
-    raise InputError(f"{path} holds several sets of weights ({_some(found)}); save the one to certify by itself")
+    if len(found) > 1:
+        raise InputError(f"{path} holds several sets of weights ({some(found)}); set model.weights_key to one")
+    ((name, weights),) = found.items()
+    others = [each for each, rival in every.items() if each != name and len(rival) >= len(weights) and not key]
+    notes = [f"{path.name}: using {name}; model.weights_key can pick {some(others)}"] if others else []
+    return Checkpoint(weights, _class_names(held, weights), notes)
 
 
-def _candidates(held: Any, where: str, depth: int = 0) -> dict[str, Weights]:
+def _chosen(every: dict[str, Weights], key: str, path: Path) -> dict[str, Weights]:
+    """An entry of the checkpoint, or the start that some keys of one have in common."""
+    if entries := {name: weights for name, weights in every.items() if f"{name}/".startswith(f"{key}/")}:
+        return entries
+    parts = {
+        name: {each.removeprefix(f"{key}."): value for each, value in weights.items() if each.startswith(f"{key}.")}
+        for name, weights in every.items()
+    }
+    if not any(parts.values()):
+        known = [name for name in every if name] or sorted({each.partition(".")[0] for each in every.get("", ())})
+        raise InputError(f"model.weights_key: {path} has no weights under {key!r}; it has {some(known)}")
+    return {name: weights for name, weights in parts.items() if weights}
+
+
+def _class_names(held: Any, weights: Weights) -> tuple[str, ...] | None:
+    """Only names that number some layer's outputs: an entry called `classes` may mean something else."""
+    widths = {2} | {len(each) for each in weights.values() if isinstance(each, torch.Tensor) and each.ndim}
+    for entry in _NAME_ENTRIES if isinstance(held, Mapping) else ():
+        stored = dict(enumerate(held[entry])) if isinstance(held.get(entry), list | tuple) else held.get(entry)
+        if isinstance(stored, Mapping) and len(stored) in widths - {0, 1}:
+            pairs = [pair[::-1] if entry in ("class_to_idx", "label2id") else pair for pair in stored.items()]
+            names = {str(number): name for number, name in pairs if isinstance(name, str | int)}
+            if names.keys() == set(map(str, range(len(stored)))):
+                return tuple(str(names[str(number)]) for number in range(len(stored)))
+    return None
+
+
+def _candidates(held: Any, where: str, usual: tuple[str, ...], depth: int = 0) -> dict[str, Weights]:
     if isinstance(held, nn.Module):
         return {where: dict(held.state_dict())}
     if not isinstance(held, Mapping) or depth > 4:
         return {}
-    for entry in _USUAL_ENTRIES:
-        if found := _candidates(held.get(entry), f"{where}/{entry}".lstrip("/"), depth + 1):
+    for entry in usual:
+        if found := _candidates(held.get(entry), f"{where}/{entry}".lstrip("/"), usual, depth + 1):
             return found
     if held and all(
         isinstance(key, str) and (isinstance(value, torch.Tensor) or key.endswith("_extra_state"))
@@ -84,83 +120,10 @@ def _candidates(held: Any, where: str, depth: int = 0) -> dict[str, Weights]:
     found = {}
     for key, value in held.items():
         if isinstance(key, str) and not re.search("optim|sched|scaler|rng", key):
-            found |= _candidates(value, f"{where}/{key}".lstrip("/"), depth + 1)
+            found |= _candidates(value, f"{where}/{key}".lstrip("/"), usual, depth + 1)
     return found
 
 
-def without_wrappers(key: str) -> str:
-    *parents, leaf = key.split(".")
-    return ".".join([*(part for part in parents if part not in _WRAPPERS), leaf])
-
-
-def load_weights(module: nn.Module, weights: Weights, path: Path) -> None:
-    expected = module.state_dict(keep_vars=True)
-    given = with_model_keys(weights, expected)
-    _fill_in_implied(given, expected)
-    problems = {
-        "missing": [key for key in expected if key not in given],
-        "unexpected": [key for key in given if key not in expected],
-        "wrong shape": [
-            f"{key} is {list(given[key].shape)} but the model's is {list(tensor.shape)}"
-            for key, tensor in expected.items()
-            if key in given and _has_shape(tensor) and given[key].shape != tensor.shape
-        ],
-    }
-    if any(problems.values()):
-        listed = "; ".join(f"{problem}: {_some(keys)}" for problem, keys in problems.items() if keys)
-        raise InputError(f"the weights in {path} do not fit the model; {listed}")
-    try:
-        module.load_state_dict(given, strict=True)
-    except Exception as error:
-        raise InputError(f"the weights in {path} do not fit the model; {one_line(error)}") from error
-
-
-def _has_shape(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value)
-
-
-def with_model_keys(weights: Weights, expected: Collection[str]) -> Weights:
-    """Rename keys that differ from the model's only by wrappers, on either side, where that is unambiguous."""
-    wanted = _by_bare_key(expected)
-    weights = _without_holder(weights, wanted)
-    offered = _by_bare_key(weights)
-    renamed = {}
-    for bare, keys in offered.items():
-        if len(keys) == 1 and len(wanted.get(bare, ())) == 1:
-            renamed[keys[0]] = wanted[bare][0]
-        elif bare in wanted:  # a real child is called `module`: only an outer wrapper can be told from it
-            outer = min(keys, key=len).removesuffix(min(wanted[bare], key=len))
-            if sorted(keys) == sorted(outer + key for key in wanted[bare]):
-                renamed |= {key: key.removeprefix(outer) for key in keys}
-    return {renamed.get(key, key): value for key, value in weights.items()}
-
-
-def _without_holder(weights: Weights, wanted: Collection[str]) -> Weights:
-    """A training harness, such as Lightning's, saves the network under the attribute that holds it."""
-    bare = [without_wrappers(key) for key in weights]
-    for holder in ("model.", "net.", "network."):
-        if all(key.startswith(holder) and key not in wanted and key.removeprefix(holder) in wanted for key in bare):
-            return {key.replace(holder, "", 1): value for key, value in weights.items()}
-    return weights
-
-
-def _by_bare_key(keys: Iterable[str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for key in keys:
-        groups[without_wrappers(key)].append(key)
-    return groups
-
-
-def _fill_in_implied(given: Weights, expected: Weights) -> None:
-    """Files may leave out batch norm's step counter, which eval ignores, and all but one name of a tied tensor."""
-    tied = {id(tensor): given[key] for key, tensor in expected.items() if key in given}
-    for key, tensor in expected.items():
-        if key.endswith("num_batches_tracked"):
-            given.setdefault(key, tensor)
-        elif isinstance(tensor, torch.Tensor) and id(tensor) in tied:
-            given.setdefault(key, tied[id(tensor)])
-
-
-def _some(items: Collection[str], shown: int = 5) -> str:
+def some(items: Collection[str], shown: int = 5) -> str:
     more = f" and {len(items) - shown} more" if len(items) > shown else ""
     return ", ".join(list(items)[:shown]) + more

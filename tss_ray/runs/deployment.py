@@ -69,7 +69,9 @@ def smoothed_classifier(manifest: dict[str, Any], largest_radius: float | None, 
             "so its certificates do not apply"
         )
     smoothing = Smoothing.parse(job["threat"], job["noise"])
-    form = InputForm(**stored | {"size": stored["size"] and tuple(stored["size"])})
+    form = InputForm(
+        stored["channels"], stored["size"] and tuple(stored["size"]), stored["resize"], stored["interpolation"]
+    )
     sizes = manifest.get("sizes") or []
     size = form.size or (tuple(sizes[0]) if len(sizes) == 1 else None)
     threats = [smoothing.threat]

@@ -8,6 +8,7 @@ from typing import Any
 from tss_dashboards.wording import duration
 from tss_ray.errors import InputError
 from tss_ray.models.pace import Pace
+from tss_ray.runs.advice import preprocessing_in_words
 from tss_ray.runs.engine import Engine, Observer
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.job import Job
@@ -30,6 +31,8 @@ def drive(job: Job, task: Task, engine: Engine, observer: Observer) -> Run:
             observer.note(f"{len(earlier.indexes):,} of {len(plan.indexes):,} images are already finished in {out}")
         manifest = _manifest(plan, earlier)
         if todo:
+            for note in (*plan.model.notes, preprocessing_in_words(plan)):
+                observer.note(note)
             stored = (manifest["pilot"] or {}).get("pace")
             pilot = task.pilot(plan.at(stored and Pace(**stored)))
             plan = plan.at(pilot.pace)
@@ -108,6 +111,7 @@ def _manifest(plan: Plan, earlier: Earlier) -> dict[str, Any]:
         "selection": {"start": plan.indexes.start, "stop": plan.indexes.stop, "step": plan.indexes.step},
         "labelled": any(label is not None for label in plan.labels.values()),
         "class_names": plan.model.class_names,
+        "model_notes": plan.model.notes,
         "versions": package_versions(),
         "pilot": earlier.manifest.get("pilot"),
         "seconds": earlier.manifest.get("seconds", 0.0),

@@ -29,7 +29,8 @@ def read_job(given: JobSource, overrides: Iterable[str] = ()) -> Job:
     else:
         raise InputError(f"a job is a file's path or a dict, not {type(given).__name__}")
     changed = [_override(settings, text) for text in overrides]
-    settings.setdefault("out", f"runs/{name}")
+    if settings.get("out") is None:
+        settings["out"] = f"runs/{name}"
 
     job = Job.parse(settings)
     job.check(job.smoothing)

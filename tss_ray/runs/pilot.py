@@ -9,13 +9,14 @@ import torch
 from tss_ray.certificates.votes import CHECK_PASSES, ModelVoter, votes_at
 from tss_ray.errors import InputError
 from tss_ray.models.pace import Pace, find_pace
+from tss_ray.runs.advice import LEAST_IMAGES, Sighting, advice, scores
 from tss_ray.runs.local import pilot_device
 from tss_ray.runs.plan import Plan
 from tss_ray.runs.task import Pilot
 from tss_ray.runs.worker import Worker, one_torch_thread
 from tss_ray.threats.stream import NoiseStream
 
-_SECONDS, _MOST_IMAGES, _LEAST_IMAGES, _VOTES = 3.0, 64, 8, 8
+_SECONDS, _MOST_IMAGES, _VOTES = 3.0, 64, 8
 _FORECASTS = 4
 
 
@@ -24,11 +25,11 @@ def fly(plan: Plan) -> Pilot:
     worker = Worker(plan.assignment, pilot_device(plan.assignment.job), plan.model)
     spread = plan.indexes[:: max(len(plan.indexes) // _MOST_IMAGES, 1)][:_MOST_IMAGES]
     images: list[torch.Tensor] = []
-    right, errors = [], []
+    seen, errors = [], []
     with one_torch_thread():
         started = time.monotonic()
         for tried, index in enumerate(_in_passes(spread)):
-            if tried >= _LEAST_IMAGES and time.monotonic() - started > _SECONDS:
+            if tried >= LEAST_IMAGES and time.monotonic() - started > _SECONDS:
                 break
             try:
                 image = plan.assignment.source.read(index, plan.assignment.form)
@@ -37,26 +38,20 @@ def fly(plan: Plan) -> Pilot:
                 errors.append(error)
                 continue
             images = [*images[: _FORECASTS - 1], image]
-            if plan.labels[index] is not None:
-                right.append([answer == plan.labels[index] for answer in answers])
+            seen.append(Sighting(plan.labels[index], *answers, float(image.max())))
         if not images:
             raise errors[0]
         pace = _pace(worker, images[0])
         worker.compile_if_asked()  # a model that cannot be compiled is refused here, and the workers find a warm cache
         seconds, warnings = _forecast(worker, images)
-    shift = plan.assignment.job.threat.translation
-    if shift is not None and shift < 1:
-        warnings.append(f"threat.translation is {shift:g}, but shifts are whole pixels, so no shift is covered.")
     if errors:
         warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
-    plain, noisy = (sum(each[column] for each in right) for column in (0, 1))
-    figures = {"labelled_images": len(right), "plain_right": plain, "noisy_right": noisy}
-    return Pilot(seconds, _judge(len(right), plain, noisy, plan.classes) + warnings, figures, pace)
+    return Pilot(seconds, advice(plan, seen) + warnings, scores(seen), pace)
 
 
 def _in_passes(indexes: range) -> list[int]:
     """Ascending passes, each spread over the whole set: it may be sorted by class, and slow to read backwards."""
-    passes = max(len(indexes) // _LEAST_IMAGES, 1)
+    passes = max(len(indexes) // LEAST_IMAGES, 1)
     return [index for start in range(passes) for index in indexes[start::passes]]
 
 
@@ -93,20 +88,3 @@ def _forecast(worker: Worker, images: list[torch.Tensor]) -> tuple[float, list[s
         f"about {votes:,.0f} votes an image, over max_samples" if np.isfinite(votes) else "more votes than the budget"
     )
     return 1000 * rate, [f"Even a perfect model needs {need}; raise the noise or max_samples, or narrow the threat."]
-
-
-def _judge(images: int, plain: int, noisy: int, classes: int) -> list[str]:
-    if images < _LEAST_IMAGES:
-        return []
-    chance = 1 / classes
-    if max(plain, noisy) / images <= chance + 0.2 * (1 - chance):
-        return [
-            f"The model is right on only {plain} of {images} clean images, which is near chance. The likely causes are "
-            "a wrong normalisation (model.mean, model.std) or class order (model.classes)."
-        ]
-    if noisy < 0.6 * plain and plain - noisy >= 3:
-        return [
-            f"The model is right on {plain} of {images} clean images but on only {noisy} under this noise, so "
-            "few will be certified. Train it on the noise with `tss train`, or find a gentler one with `tss tune`."
-        ]
-    return []

@@ -69,6 +69,8 @@ class Plan:
         job, form = self.assignment.job.as_json(), asdict(self.assignment.form)
         keys = ("threat", "noise", "alpha", "seed", "precision")
         preprocessing = form | {"size": form["size"] and list(form["size"])}
+        if depth := self.assignment.job.data.bit_depth:
+            preprocessing["bit_depth"] = depth
         shared = {"model": self.model.digest, "preprocessing": preprocessing} | {key: job[key] for key in keys}
         return shared | self.assignment.task.settings(self.assignment.job)
 

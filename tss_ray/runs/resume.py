@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from tss_ray.data import Source
 from tss_ray.errors import InputError
 from tss_ray.models.behaviour import CHANGED, behaves_as_stored
 from tss_ray.runs.changes import describe_changes
@@ -38,18 +39,21 @@ def earlier_work(plan: Plan, out: Place) -> Earlier:
     if not changes and not behaves_as_stored(earlier.manifest, plan.model.module):
         changes = [CHANGED]
     parts = (read_part(path, KINDS[kind].schema).select(_COMPARED) for path in part_files(out))
-    rows = [row for part in parts for row in part.to_pylist() if row["verdict"] != ERROR]
-    if rows and (change := "; ".join(changes) or _data_change(plan, rows)):
+    stored = [row for part in parts for row in part.to_pylist()]
+    rows = [row for row in stored if row["verdict"] != ERROR]
+    if rows and (change := "; ".join(changes) or _data_change(plan, rows, stored)):
         raise InputError(f"{out} holds results of another job: {change}. Undo that, or choose another out")
     earlier.indexes.update(row["index"] for row in rows)
     earlier.verdicts.update(row["verdict"] for row in rows)
     return earlier if earlier.indexes else Earlier()
 
 
-def _data_change(plan: Plan, rows: list[Row]) -> str | None:
+def _data_change(plan: Plan, rows: list[Row], stored: list[Row]) -> str | None:
     source, rows = plan.assignment.source, sorted(rows, key=lambda row: row["index"])
     for row in rows:
         index, name = row["index"], row["name"]
+        if (index >= len(source) or source.name(index) != name) and (gone := _first_gone(source, stored)):
+            return f"the data changed: {gone} is gone, which renumbers the images after it"
         if index not in plan.labels:
             return f"the data selection no longer includes image {index} ({name}), and may only grow"
         if source.name(index) != name:
@@ -61,3 +65,9 @@ def _data_change(plan: Plan, rows: list[Row]) -> str | None:
         if plan.labels[index] != row["label"]:
             return f"the data or the model's classes changed: {name} had label {row['label']}, now {plan.labels[index]}"
     return None
+
+
+def _first_gone(source: Source, stored: list[Row]) -> str | None:
+    """Error rows count here: the file that a user deletes is the damaged one."""
+    names = set(map(source.name, range(len(source))))
+    return next((row["name"] for row in sorted(stored, key=lambda row: row["index"]) if row["name"] not in names), None)

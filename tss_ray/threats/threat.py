@@ -23,6 +23,8 @@ _FACTORS = ("scaling", "contrast")
 
 
 class Threat(Spec):
+    keys_may_be_empty = False  # an attack that is named must not drop out of the certificate
+
     rotation: Range | None = None
     scaling: Range | None = None
     blur: Range | None = None

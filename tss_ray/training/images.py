@@ -52,7 +52,7 @@ class TrainingImages:
     def classes(self) -> tuple[tuple[str, ...] | None, int]:
         """The names, if there are any, and the number of the whole source's classes."""
         labels = self.source.stored_labels
-        values = set(labels.values) - {None}
+        values = set(labels.spellings().values())
         numbers = [value for value in values if isinstance(value, int)]
         names = labels.names
         if names is None and len(numbers) < len(values):

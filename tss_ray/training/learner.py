@@ -54,7 +54,7 @@ def cpu_has_bfloat16() -> bool:
 class Learner:
     def __init__(self, network: Network, settings: TrainSpec, augmentation: Augmentation, device: torch.device) -> None:
         self._settings, self._augmentation, self._device = settings, augmentation, device
-        self._model = PixelsToLogits(network.module, network.mean, network.std).train()
+        self._model = PixelsToLogits(network.module, network.mean, network.std, network.output).train()
         move(self._model, device)
         self._layout = torch.channels_last if settings.channels_last else torch.contiguous_format
         if settings.channels_last:

@@ -102,8 +102,8 @@ def trained_model(job: Job, path: Place) -> ModelSpec:
     if card is None or not card.blueprint.runs_code:
         return ModelSpec(source=str(path))
     if start.origin.kind == "python":
-        return ModelSpec(source=start.source, weights=str(path))
-    return ModelSpec(source=str(path), trust=start.trust)
+        return ModelSpec(source=start.source, weights=str(path), output=start.output)
+    return ModelSpec(source=str(path), trust=start.trust, output=start.output)
 
 
 def _settings(job: Job) -> TrainSpec:

@@ -18,7 +18,7 @@ from tss_ray.runs.train_section import TrainSpec
 from tss_ray.storage import as_place
 from tss_ray.training.images import TrainingImages
 
-_PREPROCESSING = ("mean", "std", "input_size", "channels")
+_PREPROCESSING = ("mean", "std", "input_size", "channels", "output")
 
 
 @dataclass(frozen=True)

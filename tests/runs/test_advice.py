@@ -1,0 +1,60 @@
+"""Mistakes that the pilot can see in a few images."""
+
+import numpy as np
+import pytest
+
+import tss_ray as tss
+from support.jobs import write_job
+from tss_ray.runs.engine import Observer
+from tss_ray.runs.job_file import read_job
+
+THREE_SHADES = "return torch.stack([-(shade - each).abs() for each in (0.2, 0.8, 5)], dim=1)"
+
+
+class Listener(Observer):
+    def __init__(self):
+        self.heard = ""
+
+    def note(self, text):
+        self.heard += text + "\n"
+
+    warn = note
+
+
+def heard(job, *overrides):
+    listener = Listener()
+    tss.run(job, ["batch_size=64", "channels_last=true", *overrides], observer=listener)
+    return listener.heard
+
+
+def test_dim_images_that_all_get_one_class(tmp_path):
+    np.savez(tmp_path / "dim.npz", images=np.full((8, 10, 10), 0.06))
+    text = heard(write_job(tmp_path, data="dim.npz"))
+    assert "set data.bit_depth" in text and "All 8 images that were tried get class 0" in text
+
+
+def test_labels_from_one_that_lack_the_top_class(tmp_path):
+    np.savez(tmp_path / "a.npz", images=np.repeat([0.2, 0.8], 400).reshape(8, 10, 10), labels=np.repeat([1, 2], 4))
+    job = write_job(tmp_path, extra=THREE_SHADES, data="a.npz")
+    assert "seem to count from 1" in heard(job)
+    assert "count from" not in heard(job, "data.label_offset=-1", f"out={tmp_path}/mended")
+    assert tss.load(tmp_path / "mended").summary["certified_accuracy"] == 1
+
+
+def test_half_a_pixel_and_the_preprocessing_are_said(tmp_path):
+    text = heard(write_job(tmp_path, 2, threat={"translation": 0.5}, noise={"translation": 1}))
+    assert "no shift is covered" in text and "Preprocessing: no resize, no normalisation" in text
+
+
+def test_choices_in_capitals_and_empty_keys_are_the_clean_form(tmp_path):
+    clean = read_job(write_job(tmp_path, 2, out="runs/job", attack={"methods": ["pgd"]}))
+    assert read_job(write_job(tmp_path, 2, engine="LOCAL", alpha=None, out=None, attack={"methods": ["PGD"]})) == clean
+
+
+def test_a_deleted_file_is_named_when_it_blocks_resuming(tmp_path):
+    job, damaged = write_job(tmp_path), tmp_path / "images" / "0" / "001.png"
+    damaged.write_bytes(b"")
+    heard(job)
+    damaged.unlink()
+    with pytest.raises(tss.InputError, match=r"0/001\.png is gone"):
+        tss.run(job)

@@ -1,0 +1,45 @@
+"""From what a table says of an image to its file."""
+
+import unicodedata
+from collections import defaultdict
+from pathlib import PurePosixPath
+
+from tss_ray.data.folders import has_image_suffix, list_files
+from tss_ray.errors import InputError
+from tss_ray.storage import Place, S3Path
+
+
+class ListedFiles:
+    def __init__(self, folder: Place) -> None:
+        self._folder = folder
+        self._by_stem: dict[str, list[str]] | None = None
+
+    def path(self, cell: str, where: str) -> str:
+        """The spelling of a path that is on disk. A missing image keeps its row, to be reported as an error."""
+        path = cell.replace("\\", "/").removeprefix("./")
+        if isinstance(self._folder, S3Path) and path.isascii() and has_image_suffix(path):
+            return path
+        for spelling in (path, cell, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
+            if self.exists(spelling):
+                return spelling
+        if len(named := [] if has_image_suffix(path) else self.with_stem(path)) == 1:
+            return named[0]
+        if named:
+            raise InputError(f"{where}: {cell!r} could be {named[0]} or {named[1]}; give its ending")
+        if not (has_image_suffix(path) and path.isprintable()):  # repr shows an invisible character
+            raise InputError(f"{where}: {cell[:80]!r} is not the path of an image in {self._folder}")
+        return path
+
+    def with_stem(self, path: str) -> list[str]:
+        """The images that have this path but for their ending."""
+        if self._by_stem is None:
+            self._by_stem = defaultdict(list)
+            for file in filter(has_image_suffix, list_files(self._folder) if self._folder.is_dir() else ()):
+                self._by_stem[str(PurePosixPath(file).with_suffix(""))].append(file)
+        return self._by_stem.get(path, [])
+
+    def exists(self, path: str) -> bool:
+        try:
+            return (self._folder / path).is_file()
+        except OSError:  # a name too long, or a folder closed to us
+            return False
