@@ -20,6 +20,8 @@ available_node_types:
     resources: {CPU: 0} # keeps the workers' actors off it
     node_config:
       InstanceType: m6i.2xlarge
+      # Ray's own choice is too old for torch. This one has NVIDIA's driver 580 or later, which CUDA 13 needs.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}
   gpu:
@@ -28,7 +30,9 @@ available_node_types:
     resources: {CPU: 4, GPU: 1}
     node_config:
       InstanceType: g5.xlarge
-      # Ray gives this profile, which may use S3, to the head alone.
+      ImageId: *image
+      # Ray gives this profile, which may use S3, to the head alone. To pass it on, the head needs
+      # deploy/head-policy.json.
       IamInstanceProfile: {Name: ray-autoscaler-v1}
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}

@@ -1,6 +1,10 @@
+import contextlib
+
 import pytest
 import torch
 from hypothesis import settings
+
+from support.pretend_cuda import pretend_cuda
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -10,10 +14,17 @@ torch.set_num_threads(1)  # the suite runs one process a core
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        if item.get_closest_marker("gpu") and not (torch.cuda.is_available() or "cuda" in item.fixturenames):
             item.add_marker(pytest.mark.skip(reason="no CUDA device"))
         if item.get_closest_marker("ray"):
             item.add_marker(pytest.mark.xdist_group("ray"))  # one Ray instance at a time
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """The real device where there is one, else a pretend one. A `gpu` test that asks for this is never skipped."""
+    with contextlib.nullcontext() if torch.cuda.is_available() else pretend_cuda(monkeypatch):
+        yield
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tss_ray.errors import InputError
+from tss_ray.files import give_numba_a_cache
 
 if TYPE_CHECKING:
     from tss_ray.api import certify, interpolation_bound, path_length, transform
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from tss_ray.certificates.smoothed import SmoothedClassifier
     from tss_ray.launch import attack, run, train, tune
     from tss_ray.runs.stored import Run, load
+
+give_numba_a_cache()
 
 __version__ = "0.1.0"
 __all__ = [

@@ -53,14 +53,15 @@ def test_samples_counts_every_pass_and_max_samples_is_a_hard_cap(settings, cap):
     assert tss.certify(model, IMAGE, 0, **settings | {"max_samples": cap}).samples == sum(seen) <= cap
 
 
-def test_no_noise_is_used_twice_across_rounds_images_or_seeds():
+def test_no_noise_is_used_twice_across_rounds_images_or_seeds(monkeypatch):
+    monkeypatch.setattr(Classifier, "check_repeats", lambda *_: None)  # it repeats two inputs, and casts no vote
     nudged = IMAGE.clone()
     nudged[0, 0, 0] = 1e-7  # outside the disk, so only the noise can tell these two apart
     runs = [recorded(**ROTATION), recorded(nudged, **ROTATION), *(recorded(**ROTATION, seed=n) for n in (1, 2**32))]
     inputs = torch.cat(runs).flatten(1)
     assert len(inputs.unique(dim=0)) == len(inputs)
     black = inputs[:, IMAGE.flatten().nonzero().max() + 12 : -13]  # noise alone, whatever the angle
-    assert len(black.round(decimals=4).unique(dim=0)) >= len(inputs) - 4 * len(runs)  # all but the batch check's
+    assert len(black.round(decimals=4).unique(dim=0)) == len(inputs)
     assert torch.equal(runs[0], recorded(**ROTATION))
 
 
@@ -177,6 +178,11 @@ def test_batch_dependence_that_shows_only_among_different_warps_is_refused(maske
         tss.certify(Crowd(), torch.full((3, 64, 64), 0.8), 0, {"scaling": [0.6, 1]}, {"pixel": 0.05}, device="cpu")
 
 
+def test_a_hard_label_model_with_a_boundary_at_every_ulp_is_not_taken_for_batch_dependent():
+    parity = Rule(lambda images: (images[:, 0, 6, 6].view(torch.int32) & 6).float() - 1)
+    assert tss.certify(parity, IMAGE, 0, **ROTATION, max_samples=200, device="cpu").samples > 0
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_a_frozen_torchscript_model_works():
     frozen = torch.jit.freeze(torch.jit.script(network().eval()))
@@ -255,8 +261,9 @@ def test_the_functions_for_one_image_do_not_import_ray():
 
 
 @pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Triton cannot run")
 @pytest.mark.parametrize("settings", EVERY_METHOD)
-def test_a_gpu_reaches_the_cpus_verdict_and_repeats_itself(settings):
+def test_a_gpu_reaches_the_cpus_verdict_and_repeats_itself(cuda, settings):
     model = half_space(IMAGE, IMAGE - 1)
     first, second, on_cpu = (tss.certify(model, IMAGE, 0, **settings, device=each) for each in ("cuda", "cuda", "cpu"))
     assert first == second and first.verdict == on_cpu.verdict

@@ -160,11 +160,24 @@ def test_the_one_point_piece_is_tested_even_away_from_the_identity():
     assert (certificate.verdict, certificate.witness) == ("refuted", {"scaling": 0.8})
 
 
-def test_a_failure_just_across_a_jump_is_neither_certified_nor_a_witness():
-    needs_ring = Rule(lambda images: images[:, 0, 0].mean(dim=1) - 0.5)
+def test_a_failure_just_across_a_rounded_jump_is_neither_certified_nor_a_witness():
+    second_ring = Rule(lambda images: images[:, 0, 1, 3:8].mean(dim=1) - 0.5)
     assert (
-        tss.certify(needs_ring, torch.ones(1, 12, 12), 0, {"scaling": [1, 1.2]}, {"pixel": 0.1}).verdict == "undecided"
+        tss.certify(second_ring, torch.ones(1, 11, 11), 0, {"scaling": [0.8, 0.9]}, {"pixel": 0.1}).verdict
+        == "undecided"
     )
+
+
+@pytest.mark.parametrize("method", ["auto", "paper"])
+def test_the_jump_at_one_is_exact(method):
+    def verdict(low):
+        grid = {"anchors": 20, "steps": 500} if method == "paper" else {}
+        return tss.certify(
+            needs_ring, torch.ones(1, 12, 12), 0, {"scaling": [low, 1.3]}, {"pixel": 0.1}, method, **grid
+        ).verdict
+
+    needs_ring = Rule(lambda images: images[:, 0, 0].mean(dim=1) - 0.5)
+    assert (verdict(1), verdict(math.nextafter(1, 0))) == ("certified", "refuted")
 
 
 @pytest.mark.parametrize(

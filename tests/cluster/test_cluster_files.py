@@ -1,5 +1,6 @@
 """The files that start clusters, checked without asking any cloud."""
 
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -9,6 +10,7 @@ import yaml
 from packaging.requirements import Requirement
 from ray.autoscaler._private.util import prepare_config, validate_config
 
+from tss_ray.cluster.capacity import autoscaler_limits
 from tss_ray.runs.job_file import read_job
 
 ROOT = Path(__file__).parents[2]
@@ -26,7 +28,20 @@ def test_the_aws_file_fits_rays_schema_and_keeps_the_dashboard_closed():
     head, worker = (config["available_node_types"][name] for name in (config["head_node_type"], "gpu"))
     assert "GPU" not in head["resources"] and worker["resources"]["GPU"] == 1
     assert worker["min_workers"] == 0 < worker["max_workers"] <= config["max_workers"]
+    assert all("ubuntu-22.04/latest" in each["node_config"]["ImageId"] for each in (head, worker))
+    passing, reading = json.loads((ROOT / "deploy" / "head-policy.json").read_text())["Statement"]
+    assert passing["Resource"].endswith(worker["node_config"]["IamInstanceProfile"]["Name"])
+    assert reading["Resource"].partition(":parameter")[2].removesuffix("*") in worker["node_config"]["ImageId"]
     assert all((ROOT / source).is_file() for source in config["file_mounts"].values())
+
+
+@pytest.mark.parametrize(("most", "limits"), [(8, {"CPU": 32, "GPU": 8}), (3, {"CPU": 12, "GPU": 3})])
+def test_the_head_knows_how_far_the_cluster_may_grow(tmp_path, monkeypatch, most, limits):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert autoscaler_limits() == {}
+    config = prepare_config(yaml.safe_load((ROOT / "ray_cluster.yaml").read_text())) | {"max_workers": most}
+    (tmp_path / "ray_bootstrap_config.yaml").write_text(json.dumps(config))  # as `ray up` does
+    assert autoscaler_limits() == limits
 
 
 @pytest.mark.parametrize("file", ["ray_cluster.yaml", "deploy/Dockerfile"])

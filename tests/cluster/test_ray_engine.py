@@ -19,7 +19,7 @@ HAZARDS = """
                 os._exit(1)
             import contextlib
             with contextlib.suppress(FileNotFoundError):
-                os.remove({folder!r} + "/fault")
+                os.remove({folder!r} + ("/fault" if len(images) == 1 else "/not yet"))
                 torch.cpu.synchronize = torch.stack = lambda *_, **__: torch.ones(2).view(3)
             while shade.mean() > 0.5 and os.path.exists({folder!r} + "/hold"):
                 open({folder!r} + f"/actor-{{os.getpid()}}", "w").close()
@@ -34,10 +34,13 @@ def test_ray_gives_the_local_rows_and_touches_nothing_but_loopback(tmp_path):
     job, home, report = write_job(tmp_path, images_at_once=3), tmp_path / "home", tmp_path / "report.json"
     home.mkdir()
     command = ["unshare", "-rn", sys.executable, Path(__file__).with_name("watch_network.py"), job, report]
-    done = subprocess.run(command, env=os.environ | {"HOME": str(home)}, capture_output=True, text=True, timeout=600)
+    (temporary := tmp_path / ("long" * 15)).mkdir()
+    settings = {"HOME": str(home), "TMPDIR": str(temporary)}
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     seen = json.loads(report.read_text())
-    assert seen["control"] > 0 and seen["outside"] == 0
+    assert seen["control"] > 0 and seen["outside"] == 0 and not seen["restarted"]
+    assert any(note.startswith("Using the CPU, though Ray counts a GPU") for note in seen["notes"])
     assert seen["listeners"] and set(seen["listeners"]) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert any(note.startswith("Ray dashboard: http://127.0.0.1:") for note in seen["notes"])
     assert not list(home.iterdir())

@@ -1,12 +1,13 @@
 """How work is shared out, without starting Ray."""
 
+import os
 from dataclasses import replace
 
 import pytest
 
 from support.jobs import write_job
 from tss_ray.cluster.capacity import actor_shares, expected
-from tss_ray.cluster.engine import block_size
+from tss_ray.cluster.engine import _cpus, block_size
 from tss_ray.cluster.ledger import BLOCKS_AN_ACTOR, BYSTANDER, Ledger
 from tss_ray.cluster.polling import Polling
 from tss_ray.runs.certification import Certification
@@ -77,6 +78,13 @@ def test_the_driver_looks_less_often_at_slow_images_and_leaves_ray_as_it_was():
         assert polling.tick == quick
         polling.follow([{"seconds": 30.0}] * 20)
     assert Polling(2).tick == quick
+
+
+def test_a_private_ray_gets_only_the_cores_that_taskset_leaves(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    for allowed, workers, cpus in ((16, None, None), (3, None, 3), (3, 2, 3), (3, 5, 5)):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, count=allowed: range(count), raising=False)
+        assert _cpus(read_job(write_job(tmp_path, images=2, workers=workers))) == cpus
 
 
 def test_blocks_divide_the_usual_sets():

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import json
 import socket
 import struct
@@ -11,7 +12,8 @@ import time
 from pathlib import Path
 
 import psutil
-import ray  # noqa: F401  Imported first, as in a user's notebook: the guard must hold all the same.
+import ray  # Imported first, as in a user's notebook: the guard must hold all the same.
+import torch
 
 import tss_ray as tss
 from tss_ray.runs.engine import Observer
@@ -42,8 +44,12 @@ with socket.socket() as probe:
         probe.connect(("127.0.0.1", 9))  # loopback is still down, so this shows that the counter counts
     counted = unroutable_packets()
     fcntl.ioctl(probe, SET_FLAGS, struct.pack("16sH22x", b"lo", UP))
+ray.init = functools.partial(ray.init, num_gpus=1)  # as on a Mac
+torch.cuda.is_available = lambda: False
 listeners, notes = set(), Notes()
 threading.Thread(target=watch, args=(listeners,), daemon=True).start()
-tss.run(sys.argv[1], ["engine=ray", "workers=2"], observer=notes)
+tss.run(sys.argv[1], ["engine=ray", "workers=2", "device=auto"], observer=notes)
+with contextlib.suppress(ray.exceptions.RaySystemError):
+    ray.put(0)  # as a thread that outlives the run would; by default this starts a new Ray
 report = {"control": counted, "outside": unroutable_packets() - counted, "listeners": list(listeners), "notes": notes}
-Path(sys.argv[2]).write_text(json.dumps(report))
+Path(sys.argv[2]).write_text(json.dumps(report | {"restarted": ray.is_initialized()}))

@@ -51,11 +51,11 @@ def test_rows_are_read_in_any_order_from_threads_and_after_pickling(write_shard,
     "pattern", ["data/{}-0000{}-of-00002.parquet", "{}_{}.parquet", "default/{}/{}.parquet", "cifar10-{}-{}.parquet"]
 )
 def test_shards_are_chosen_by_split_in_numeric_order(pattern, write_shard, opened, write_images):
-    for split, number in (("test", 10), ("test", 2), ("train", 1)):
+    for split, number in (("test", 10), ("test", 2), ("train", 1), ("train", 3)):
         write_shard("cifar10/" + pattern.format(split, number), [number])
     write_images("cifar10/banner.png")
     assert shades(opened("./cifar10")) == shades(opened("cifar10")) == [2, 10]
-    assert shades(opened("./cifar10", split="train")) == [1]
+    assert shades(opened("./cifar10", split="train")) == [1, 3]
     with pytest.raises(InputError, match="splits test, train"):
         opened("./cifar10", split="validation")
 

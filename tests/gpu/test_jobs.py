@@ -1,17 +1,22 @@
 """Users' models and whole jobs on a CUDA device, with `engine: local`."""
 
+import json
 import os
 
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import tss_ray as tss
 from support.jobs import results, run_tss, write_job
 from support.toys import Rule, blob, speckle
+from tss_ray.bench import kernels
+from tss_ray.cli.bench import Effort, bench
+from tss_ray.cli.doctor import examine
 from tss_ray.models.classifier import Classifier
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:Triton cannot run")]
 ROTATION = {"threat": {"rotation": 10}, "noise": {"pixel": 0.1}}
 AWKWARD = """
 import torch
@@ -54,7 +59,7 @@ def verdicts(run):
     ],
     ids=["weight norm", "pruned", "attribute", "list", "attribute on cuda", "global on cuda"],
 )
-def test_models_with_tensors_in_odd_places_are_certified_and_trained(tmp_path, change):
+def test_models_with_tensors_in_odd_places_are_certified_and_trained(cuda, tmp_path, change):
     job = write_job(tmp_path, 4, device="cuda", batch_size=64, channels_last=True)
     (tmp_path / "net.py").write_text(AWKWARD.format(**USUAL | change))
     assert verdicts(tss.run(job)) == ["certified"] * 4
@@ -62,21 +67,72 @@ def test_models_with_tensors_in_odd_places_are_certified_and_trained(tmp_path, c
     assert verdicts(tss.run(job, [f"model.weights={trained}", f"out={tmp_path}/again"])) == ["certified"] * 4
 
 
-def test_a_model_that_runs_only_on_cuda_and_draws_there_is_refused(tmp_path):
+def test_a_model_that_runs_only_on_cuda_and_draws_there_is_refused(cuda, tmp_path):
     job = write_job(tmp_path, 2, "shade = shade + (torch.rand(len(shade), device='cuda') < 1e-6)", device="cuda")
     with pytest.raises(tss.InputError, match="depends on chance"):
         tss.run(job)
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16"])
-def test_rows_do_not_depend_on_the_workers_and_survive_an_attack(tmp_path, precision):
-    job = write_job(tmp_path, device="cuda", precision=precision, attack={"starts": 5, "steps": 2})
+def test_rows_do_not_depend_on_the_workers_and_survive_an_attack(cuda, tmp_path, precision):
+    job = write_job(
+        tmp_path,
+        device="cuda",
+        precision=precision,
+        batch_size=64,
+        channels_last=True,
+        attack={"starts": 5, "steps": 2},
+    )
     (tmp_path / "net.py").write_text(AWKWARD.format(**USUAL))
     threat = ["threat.brightness=[-0.1,0.45]", "threat.l2=0.05", "noise.brightness=0.1"]
     alone = tss.run(job, [*threat, "images_at_once=1"])
     assert verdicts(alone) == ["refuted"] * 4 + ["certified"] * 4
     assert results(tss.run(job, [*threat, "workers=2", "images_at_once=3", f"out={tmp_path}/many"])) == results(alone)
     assert verdicts(tss.attack(job, threat)) == ["broken"] * 4 + ["held"] * 4
+
+
+def test_the_device_is_strict(cuda):
+    for mistake in (lambda x: x + torch.ones(2), lambda x: x.numpy(), lambda x: torch.ones(2)[x.long()]):
+        with pytest.raises((RuntimeError, TypeError)):
+            mistake(torch.ones(2, device="cuda").view(2) * 1)
+    with pytest.raises(RuntimeError):
+        torch.randn(2, device="cuda", generator=torch.Generator())
+
+
+def test_the_search_its_training_and_the_deployed_classifier(cuda, tmp_path):
+    train = {"data": "images", "allow_overlap": True, "epochs": 1, "flip": True, "crop_padding": 1, "consistency": 1}
+    tune = {"noise": {"pixel": [0.1, 0.2]}, "data": "other/images", "train": True}
+    job = write_job(tmp_path, 4, device="auto", batch_size=64, channels_last=True, train=train, tune=tune)
+    (tmp_path / "net.py").write_text(AWKWARD.format(**USUAL))
+    write_job(tmp_path / "other", 2)
+    for path in (tmp_path / "other").rglob("*.png"):
+        Image.open(path).rotate(90).save(path)
+    study = tss.tune(job)
+    winner = tss.load(study.out / study.manifest["winner"]["out"])
+    assert verdicts(winner) == ["certified"] * 4 and winner.manifest["pilot"]["pace"]["device"] == "cuda"
+    deployed, light = winner.classifier().cuda(), torch.full((1, 1, 10, 10), 0.8)
+    assert deployed.predict(light) == deployed.predict(light.cuda()) == [1] and deployed(light).is_cuda
+
+
+def test_the_doctor_and_the_benchmark(cuda, tmp_path, monkeypatch):
+    monkeypatch.setattr(kernels, "SHAPES", [(1, 8, 8)])
+    job = write_job(tmp_path, 2, threat={"rotation": 1}, batch_size=64, channels_last=True)
+    bench([str(job)], ["kernels", "certificates"], Effort(1, 1, 1, compiled=False), "cuda", tmp_path / "bench.json")
+    assert json.loads((tmp_path / "bench.json").read_text())["hardware"]["gpu"] and examine() == 0
+
+
+def test_a_card_that_torch_cannot_use_leaves_auto_on_the_cpu_with_a_note(cuda, tmp_path, monkeypatch, caplog):
+    def ones(*shape, device=None, **options):
+        if device == "cuda":
+            raise RuntimeError("no kernel image is available")
+        return usual(*shape, device=device, **options)
+
+    usual, job = torch.ones, write_job(tmp_path, 2, device="auto", batch_size=64, channels_last=True)
+    monkeypatch.setattr(torch, "ones", ones)
+    with caplog.at_level("INFO"):
+        assert tss.run(job).manifest["pilot"]["pace"]["device"] == "cpu" and "Using the CPU" in caplog.text
+    with pytest.raises(tss.InputError, match=r"device: cuda, but .* no kernel image"):
+        tss.run(job, ["device=cuda", f"out={tmp_path}/again"])
 
 
 def test_a_cuda_fault_stops_the_run_without_error_rows_and_it_resumes(tmp_path):

@@ -69,7 +69,7 @@ def test_votes_get_white_noise_and_one_brightness_each_inside_the_disk(points):
         {"translation": (2, -5), "padding": "black"},
     ],
 )
-def test_an_attack_is_the_same_on_both_devices(attack):
+def test_an_attack_is_the_same_on_both_devices(cuda, attack):
     image = speckle(3, 17, 24)
     assert torch.allclose(tss.transform(image.cuda(), **attack).cpu(), tss.transform(image, **attack), 0, 1e-6)
 

@@ -179,7 +179,7 @@ def test_channels_last_reaches_the_model_and_changes_only_rounding(make_job, tmp
 
 
 @pytest.mark.gpu
-def test_mixed_precision_on_cuda_learns(make_job, tmp_path):
+def test_mixed_precision_on_cuda_learns(cuda, make_job, tmp_path):
     job = make_job({"model": str(tmp_path / "m.safetensors")}, architecture="small_cnn", consistency=1, flip=True)
     shades = torch.tensor([0.1, 0.9]).view(2, 1, 1, 1).expand(2, 1, 28, 28)
     assert load(train(job, device="cuda")).module(shades).argmax(1).tolist() == [0, 1]

@@ -99,9 +99,7 @@ class ModelVoter:
         self.samples += len(inputs)
         if (mixed or not self._checked) and len(inputs) > CHECK_PASSES:
             check_finite(logits.amax(dim=1).isfinite().all())
-            # Under pixel noise the repeats are nudged by two ulps, so that equal inputs always mean reused noise.
-            nudge = 1 + 2.0**-22 if self.smoothing.noise.pixel else 1
-            self.classifier.check_repeats(inputs[[0, -1]] * nudge, logits[[0, -1]])
+            self.classifier.check_repeats(inputs[[0, -1]], logits[[0, -1]])
             self.samples += CHECK_PASSES
             self._checked, self._checked_mixed = True, self._checked_mixed or mixed
         return logits

@@ -15,6 +15,7 @@ from tss_ray.cluster.ledger import Turn
 from tss_ray.cluster.visibility import first_unseen
 from tss_ray.errors import DeviceFailed, InputError, one_line
 from tss_ray.memory import keep_freed_memory
+from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.rows import Row, error_row
 from tss_ray.runs.task import Cancelled
 from tss_ray.storage.upload import unpack
@@ -31,9 +32,12 @@ class ProcessImages:
         self._ledger = ledger = ray.get_actor(ledger_name)
         self._node, self._checked = ray.get_runtime_context().get_node_id(), 0.0
         try:
-            self._assignment, places = unpack(ray.get(ledger.assignment.remote()))
+            self._assignment, places = unpack(ray.get(ledger.enrol.remote(ray.get_runtime_context().current_actor)))
             if problem := first_unseen(places):
                 raise InputError(problem)
+            if device == "cuda" and self._assignment.job.device == "auto" and (problem := cuda_problem()):
+                device = "cpu"
+                ray.get(ledger.note.remote(f"A worker on {ray.util.get_node_ip_address()} uses its CPU: {problem}"))
             self._worker = self._assignment.task.worker(self._assignment, device)
         except Exception as error:  # raising here would reach the user as a dead actor and a long trace
             ray.get(ledger.fail.remote(f"a worker on {ray.util.get_node_ip_address()} cannot start: {one_line(error)}"))

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 
 import ray
-from ray._private.state import state
+import yaml
 
 from tss_ray.errors import InputError
+from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.job import Job
 
 _UNBOUNDED = 10**6  # Ray gives a node group without a limit as the largest integer
@@ -15,7 +17,27 @@ _UNBOUNDED = 10**6  # Ray gives a node group without a limit as the largest inte
 def capacity(job: Job, private: bool) -> dict[str, float]:
     """What the cluster has now, or what its autoscaler may start. Asking for that much is what starts the nodes."""
     now = ray.cluster_resources()
-    return dict(now) if private else expected(job, now, state.get_max_resources_from_cluster_config() or {})
+    if private and cuda_problem():  # Ray also counts Apple's GPU, and a card that torch cannot use
+        return now | {"GPU": 0}
+    return dict(now) if private else expected(job, now, autoscaler_limits())
+
+
+def autoscaler_limits() -> dict[str, float]:
+    """From the file that `ray up` leaves on the head. Ray itself does not report them, and KubeRay leaves none."""
+    try:
+        config = yaml.safe_load((Path.home() / "ray_bootstrap_config.yaml").read_bytes())
+    except FileNotFoundError:
+        return {}
+    types = config.get("available_node_types", {})
+    limits = {}
+    for kind in ("CPU", "GPU"):
+        amounts = {name: each.get("resources", {}).get(kind, 0) for name, each in types.items()}
+        room, total = config.get("max_workers", _UNBOUNDED), amounts.get(config.get("head_node_type"), 0)
+        for name in sorted(types, key=amounts.__getitem__, reverse=True):
+            nodes = min(types[name].get("max_workers", 0 if name == config.get("head_node_type") else room), room)
+            room, total = room - nodes, total + nodes * amounts[name]
+        limits[kind] = total
+    return limits
 
 
 def expected(job: Job, now: Mapping[str, float], limits: Mapping[str, float]) -> dict[str, float]:
@@ -33,7 +55,7 @@ def actor_shares(job: Job, resources: Mapping[str, float], images: int) -> tuple
     """How many actors, and each one's share of a GPU. More workers than GPUs share them."""
     gpus, cpus = 0 if job.device == "cpu" else int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
     if job.device == "cuda" and not gpus:
-        raise InputError("device: cuda, but Ray has no GPU")
+        raise InputError(f"device: cuda, but {cuda_problem() or 'Ray has no GPU'}")
     if not (gpus or cpus):
         raise InputError("the Ray cluster has no CPU or GPU to give; is a worker node up?")
     workers = min(job.workers or gpus or cpus, images)

@@ -2,18 +2,18 @@
 
 import logging
 import math
+import os
 import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import ray
 import ray.data
-import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tss_ray.cluster.actor import ProcessImages
@@ -24,6 +24,7 @@ from tss_ray.cluster.polling import Polling
 from tss_ray.cluster.startup import ray_session
 from tss_ray.cluster.visibility import check_nodes, check_out
 from tss_ray.errors import InputError, RunError, one_line
+from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import Observer, Started
 from tss_ray.runs.inputs import worker_places
 from tss_ray.runs.job import Job
@@ -36,17 +37,26 @@ from tss_ray.storage.upload import pack
 _BLOCKS_A_WORKER, _MOST_BLOCKS = 128, 4096  # each costs about 14 ms
 _DEATHS_WHILE_STARTING = 8  # in a row; a node may be lost just then
 _LOOKS = 8
-_WIND_DOWN_SECONDS = 30
+_GRACE_SECONDS, _WIND_DOWN_SECONDS = 5, 30
+
+
+def _cpus(job: Job) -> int | None:
+    """For a private Ray. It finds a container's limit by itself, but not the cores that `taskset` leaves."""
+    if (job.workers or 0) > core_count():
+        return job.workers
+    return core_count() if core_count() < (os.cpu_count() or 1) else None
 
 
 @contextmanager
 def workers_for(job: Job, command: str, pieces: int, observer: Observer) -> Iterator[tuple[int, float, bool]]:
     """A Ray whose nodes can do the job: how many workers to ask for, their share of a GPU, and if it is private."""
-    with ray_session(job.address, job.workers if (job.workers or 0) > core_count() else None) as session:
+    with ray_session(job.address, _cpus(job)) as session:
         if session.dashboard:
             token = f" (its token is in {session.token_file})" if session.token_file else ""
             observer.note(f"Ray dashboard: {session.dashboard}{token}")
         workers, gpus = actor_shares(job, capacity(job, session.private), pieces)
+        if session.private and job.device == "auto" and not gpus and ray.cluster_resources().get("GPU"):
+            observer.note(f"Using the CPU, though Ray counts a GPU: {cuda_problem()}")
         if gpus or command != "train":  # without a GPU, the driver trains by itself
             workers_write = command == "train" or (command == "tune" and job.tune and job.tune.train)
             check_nodes(worker_places(job, command), gpus)
@@ -87,13 +97,25 @@ def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observe
         threading.Thread(target=_pull, args=(images, stopping, pulled), name="tss-pull", daemon=True).start()
         try:
             with Polling(size) as polling:
-                ticks = _ticks(ledger, pulled, len(labels), Metrics(images.name, len(labels)), polling)
-                yield Started(workers, ticks, like_the_pilot=not gpus or torch.cuda.is_available())
+                in_hand: list[int] = []
+                ticks = _ticks(
+                    ledger, pulled, len(labels), Metrics(images.name, len(labels)), polling, in_hand, observer
+                )
+                yield Started(workers, ticks, in_hand.copy, like_the_pilot=not (gpus and cuda_problem()))
         finally:
             stopping.set()
-            ledger.stop.remote()
-            wait([pulled], timeout=0 if waiting_note(gpus) else _WIND_DOWN_SECONDS)
-            ray.kill(ledger)
+            with suppress(ray.exceptions.RayError):  # the cluster may be what was lost
+                _wind_down(ledger, pulled, has_nodes=not waiting_note(gpus))
+
+
+def _wind_down(ledger: Any, pulled: Future[None], has_nodes: bool) -> None:
+    """Ray Data's threads must be over before Ray is shut down, which they answer by ending the process."""
+    ledger.stop.remote()
+    if has_nodes and wait([pulled], timeout=_GRACE_SECONDS).not_done:
+        for actor in ray.get(ledger.actors.remote(), timeout=_GRACE_SECONDS):
+            ray.kill(actor)
+        wait([pulled], timeout=_WIND_DOWN_SECONDS)
+    ray.kill(ledger)
 
 
 def block_size(images: int, workers: int) -> int:
@@ -136,14 +158,24 @@ def _pull(dataset: Any, stopping: threading.Event, pulled: Future[None]) -> None
         pulled.set_result(None)
 
 
-def _ticks(ledger: Any, pulled: Future[None], left: int, metrics: Metrics, polling: Polling) -> Iterator[list[Row]]:
+def _ticks(
+    ledger: Any,
+    pulled: Future[None],
+    left: int,
+    metrics: Metrics,
+    polling: Polling,
+    in_hand: list[int],
+    observer: Observer,
+) -> Iterator[list[Row]]:
     running = True
     while running:
         running = bool(wait([pulled], timeout=polling.tick).not_done)
         try:
-            rows, failure = ray.get(ledger.drain.remote())
+            rows, notes, in_hand[:], failure = ray.get(ledger.drain.remote())
         except ray.exceptions.RayError as error:
             raise RunError(f"the Ray cluster was lost: {one_line(error, 200)}") from error
+        for note in notes:
+            observer.warn(note)
         metrics.count(rows)
         polling.follow(rows)
         left -= len(rows)

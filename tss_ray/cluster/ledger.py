@@ -17,6 +17,13 @@ class Turn(NamedTuple):
     deaths: list[str]  # the node of each worker that died on this image
 
 
+class News(NamedTuple):
+    rows: list[dict[str, Any]]  # these two since the last call
+    notes: list[str]
+    in_hand: list[int]
+    failure: str | None  # why a worker could not start
+
+
 class Ledger:
     def __init__(
         self, assignment: bytes, labels: dict[int, int | None], block_size: int, crowded: bool = False
@@ -30,11 +37,18 @@ class Ledger:
         self._deaths: defaultdict[int, list[str]] = defaultdict(list)
         self._finished: set[int] = set()
         self._rows: list[dict[str, Any]] = []
+        self._actors: list[Any] = []
+        self._notes: list[str] = []
         self._failure: str | None = None
         self._stopping = False
 
-    def assignment(self) -> bytes:
+    def enrol(self, actor: Any) -> bytes:
+        """Returns the assignment."""
+        self._actors.append(actor)
         return self._assignment
+
+    def actors(self) -> list[Any]:
+        return self._actors
 
     def draw(self, block: int, node: str) -> Turn | None:
         """Spend a ticket. A block that still holds an image is being run again, so its worker died."""
@@ -63,10 +77,13 @@ class Ledger:
         near_the_end = len(self._queue) < BLOCKS_AN_ACTOR * self._block_size * len(self._held)
         return self.draw(block, node) if near_the_end else None
 
-    def drain(self) -> tuple[list[dict[str, Any]], str | None]:
-        """The rows since the last call, and why a worker could not start, if one could not."""
-        rows, self._rows = self._rows, []
-        return rows, self._failure
+    def drain(self) -> News:
+        news = News(self._rows, self._notes, [image for image, _ in self._held.values()], self._failure)
+        self._rows, self._notes = [], []
+        return news
+
+    def note(self, text: str) -> None:
+        self._notes.append(text)
 
     def fail(self, message: str) -> None:
         self._failure, self._stopping = message, True

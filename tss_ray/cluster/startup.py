@@ -9,16 +9,18 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
-from ray._private import ray_constants
+from ray._private import auto_init_hook, ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from tss_ray.errors import InputError, one_line
+from tss_ray.cluster.reaper import reaped
+from tss_ray.errors import InputError, RunError, one_line
 
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -26,6 +28,8 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, Ray's switch for loopback on every system
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+_LOOK_SECONDS = 0.5
+_LONGEST_TEMP = 38  # bytes; Ray's sockets lie under it, and their paths must stay under 108
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
@@ -42,6 +46,8 @@ def ray_session(address: str | None = None, cpus: int | None = None) -> Iterator
     if ray.is_initialized():
         yield Session(_url(ray._private.worker.get_dashboard_url()))
         return
+    # For good: a thread of Ray Data that outlives the session would otherwise start a new Ray, with no guard.
+    auto_init_hook.enable_auto_connect = False
     address = address or os.environ.get("RAY_ADDRESS")
     with ExitStack() as stack:
         with _keeping_sigterm_handler(), _quiet_driver():
@@ -73,11 +79,43 @@ def _start(cpus: int | None, stack: ExitStack) -> Session:
         stack.callback(setattr, ray_constants, switch, getattr(ray_constants, switch))
         setattr(ray_constants, switch, False)
 
+    reaping = stack.enter_context(ExitStack())  # after Ray's own shutdown
     stack.callback(ray.shutdown)
-    real_home = {"env_vars": {"HOME": str(Path.home())}}
-    with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
-        context = ray.init(address="local", num_cpus=cpus, dashboard_host="127.0.0.1", runtime_env=real_home, **_QUIET)
+    settings = {
+        "num_cpus": cpus,
+        "dashboard_host": "127.0.0.1",
+        "runtime_env": {"env_vars": {"HOME": str(Path.home()), "TMPDIR": tempfile.gettempdir()}},
+    }
+    others = set(psutil.Process().children())
+    temporary = dict.fromkeys(("TMPDIR", "RAY_TMPDIR"), _temp_folder())  # the dashboard keeps a socket in the first
+    with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase(), **temporary}):
+        try:
+            context = ray.init(address="local", **settings, **_QUIET)
+        except Exception as error:
+            raise RunError(f"Ray could not start ({one_line(error, 200)}); engine: local needs none") from error
+    ours = [each for each in psutil.Process().children() if each not in others]
+    reaping.enter_context(reaped(ours, home))
+    stack.callback((ending := threading.Event()).set)
+    threading.Thread(target=_watch_raylet, args=(ours, ending), name="tss-raylet", daemon=True).start()
     return Session(_url(context.dashboard_url), token_file, private=True)
+
+
+def _watch_raylet(processes: list[psutil.Process], ending: threading.Event) -> None:
+    """Without its raylet, Ray ends the driver on the spot, so the way on has to be said before that."""
+    with suppress(psutil.Error):
+        raylets = [each for each in processes if each.name() == "raylet"]
+        while not ending.wait(_LOOK_SECONDS):
+            if any(each.status() == psutil.STATUS_ZOMBIE for each in raylets):
+                logging.getLogger("tss_ray").error(
+                    "Error: Ray's raylet was killed, perhaps for want of memory. "
+                    "What is finished is kept, and the same command goes on from there."
+                )
+                return
+
+
+def _temp_folder() -> str:
+    usual = tempfile.gettempdir()
+    return os.environ.get("RAY_TMPDIR") or (usual if len(os.fsencode(usual)) <= _LONGEST_TEMP else "/tmp")
 
 
 def _token_file(home: Path) -> Path | None:

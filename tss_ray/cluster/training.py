@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import ray
-import torch
 
 from tss_ray.cluster.engine import workers_for
 from tss_ray.cluster.visibility import ADVICE, first_unseen
 from tss_ray.errors import InputError, RunError, one_line
+from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import TICK
 from tss_ray.runs.inputs import worker_places
 from tss_ray.runs.interrupts import deferred_interrupts
@@ -27,7 +27,7 @@ _DEATHS = 5  # of the worker, in one sitting
 
 def train_on_cluster(job: Job, observer: TrainingObserver) -> Place:
     """A lost worker is replaced, and the training goes on from its last save."""
-    if torch.cuda.is_available():
+    if not cuda_problem():
         return train(job, observer=observer)
     with workers_for(job.model_copy(update={"workers": 1}), "train", 1, observer) as (_, gpus, _):
         if not gpus:

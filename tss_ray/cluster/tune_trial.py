@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from ray import tune
 
+from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.rows import Row
 from tss_ray.runs.task import Cancelled
 from tss_ray.storage.upload import unpack
@@ -24,7 +25,8 @@ class NoiseTrial(tune.Trainable):
     _next: Future[Row] | None
 
     def setup(self, config: dict[str, Any], work: bytes = b"", device: str = "cpu") -> None:
-        self._work, self._device = unpack(work), device
+        self._work = unpack(work)
+        self._device = "cpu" if device == "cpu" or (self._work.job.device == "auto" and cuda_problem()) else device
         self._thread = ThreadPoolExecutor(1, "tss-trial", initializer=torch.set_num_threads, initargs=(1,))
         self._begin(config)
 

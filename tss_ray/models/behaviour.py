@@ -36,14 +36,9 @@ class Behaviour:
         return cls(list(shape), sketch.tolist(), _packed_digest(module))
 
     def fits(self, module: nn.Module) -> bool:
-        try:
-            return self.is_like(self.of(module, self.shape))
-        except InputError:
-            return False
-
-    def is_like(self, other: Self) -> bool:
+        other = self.of(module, self.shape)
         near = np.allclose(other.sketch, self.sketch, rtol=0, atol=_TOLERANCE * np.abs(self.sketch).max())
-        return near and (other.shape, other.packed) == (self.shape, self.packed)
+        return near and other.packed == self.packed
 
 
 def behaves_as_stored(manifest: dict[str, Any], module: nn.Module) -> bool:

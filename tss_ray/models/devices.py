@@ -18,10 +18,23 @@ def device_of(module: nn.Module) -> torch.device:
     return torch.device("cpu") if tensor is None else tensor.device
 
 
+def cuda_problem() -> str | None:
+    """Why CUDA cannot be used here, if it cannot. A card that this build of torch is too new for fails only at work."""
+    if not torch.cuda.is_available():
+        return f"torch {torch.__version__} finds no CUDA device on this machine"
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except torch.OutOfMemoryError:
+        pass  # busy, and yet sound
+    except RuntimeError as error:
+        return f"torch {torch.__version__} cannot use this machine's GPU ({one_line(error, 120)})"
+    return None
+
+
 def choose_device(wanted: str | torch.device | None, home: torch.device) -> torch.device:
     """The one asked for; else the model's own accelerator; else CUDA where there is one."""
     if wanted is None or wanted == "auto":
-        wanted = "cuda" if home.type == "cpu" and torch.cuda.is_available() else home
+        wanted = "cuda" if home.type == "cpu" and not cuda_problem() else home
     try:
         return torch.empty(0, device=wanted).device
     except (RuntimeError, AssertionError, TypeError) as error:

@@ -21,14 +21,14 @@ def sealed(schema: pa.Schema, groups: list[pa.Table]) -> bytes:
 
 def verified(content: bytes) -> pa.Table:
     """ValueError if the file has changed since it was sealed. One that never was is read as it is."""
-    file = pq.ParquetFile(pa.BufferReader(content))
+    file = pq.ParquetFile(pa.BufferReader(content), pre_buffer=False)
     stated = (file.metadata.metadata or {}).get(_KEY)
     # A fault in the footer can hide the entry from the reader, and leave it in the bytes.
     if (stated is not None or _KEY in content[-file.metadata.serialized_size - 8 :]) and (
         not stated or _digest(_swapped(content, stated, _BLANK)) != stated
     ):
         raise ValueError("its checksum does not match")
-    return file.read()
+    return file.read(use_threads=False)  # Arrow's threads would hold Python's bytes, and abort an exit that comes soon
 
 
 def _digest(content: bytes) -> bytes:

@@ -12,6 +12,7 @@ from tss_ray.runs.advice import preprocessing_in_words
 from tss_ray.runs.engine import Engine, Observer
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.job import Job
+from tss_ray.runs.overdue import Overdue
 from tss_ray.runs.plan import Plan, prepare
 from tss_ray.runs.resume import Earlier, earlier_work
 from tss_ray.runs.rows import Row
@@ -70,7 +71,9 @@ def _sit(
                 observer.note(
                     f"Time estimate: about {estimate} on {running.workers} worker(s), more if many images are hard"
                 )
+            overdue = Overdue(manifest["pilot"]["seconds_an_image"], plan.assignment.source.name, observer.warn)
             for rows in running.ticks:
+                overdue.follow(rows, running.in_hand())
                 for row in rows:
                     waiting.remove(row["index"])
                     verdicts[row["verdict"]] += 1

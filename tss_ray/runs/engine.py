@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -30,6 +30,7 @@ class Observer:
 class Started:
     workers: int
     ticks: Iterator[list[Row]]  # the newly finished rows, perhaps none, about once a TICK
+    in_hand: Callable[[], Iterable[int]]  # the images at work
     like_the_pilot: bool = True  # False where the workers have GPUs and the driver has none
 
 

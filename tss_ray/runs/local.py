@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import torch
 
 from tss_ray.errors import DeviceFailed, InputError, RunError
+from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import TICK, Observer, Started
 from tss_ray.runs.job import Job
 from tss_ray.runs.plan import Assignment
@@ -24,15 +25,16 @@ def core_count() -> int:
 
 def local_devices(job: Job) -> list[str]:
     """A device for each worker: by default one a GPU, else one a core."""
-    gpus = 0 if job.device == "cpu" else torch.cuda.device_count()
-    if job.device == "cuda" and not gpus:
-        raise InputError("device: cuda, but this machine has no CUDA device")
+    problem = job.device != "cpu" and cuda_problem()
+    if problem and job.device == "cuda":
+        raise InputError(f"device: cuda, but {problem}")
+    gpus = 0 if problem or job.device == "cpu" else torch.cuda.device_count()
     return [f"cuda:{n % gpus}" if gpus else "cpu" for n in range(job.workers or gpus or core_count())]
 
 
 def pilot_device(job: Job) -> str:
     """On a cluster the driver may lack the GPU that the workers have."""
-    return "cpu" if job.engine == "ray" and not torch.cuda.is_available() else local_devices(job)[0]
+    return "cpu" if job.engine == "ray" and job.device != "cpu" and cuda_problem() else local_devices(job)[0]
 
 
 @contextmanager
@@ -41,6 +43,7 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
     done: queue.SimpleQueue[Row] = queue.SimpleQueue()
     stopping = threading.Event()
     failures: list[str] = []
+    in_hand: set[int] = set()
     for index in labels:
         todo.put(index)
 
@@ -56,11 +59,14 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
             except queue.Empty:
                 return
             try:
+                in_hand.add(index)
                 done.put(worker.row(index, labels[index], checkpoint))
             except DeviceFailed as error:
                 todo.put(index)  # for the other devices
                 failures.append(f"{error} at {assignment.source.name(index)}")
                 return
+            finally:
+                in_hand.discard(index)
 
     def ticks() -> Iterator[list[Row]]:
         running = True
@@ -76,11 +82,13 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
 
     # Each has a model of its own: a user's module need not be thread-safe.
     devices = local_devices(assignment.job)[: len(labels)]
+    if assignment.job.device == "auto" and devices[0] == "cpu" and torch.cuda.is_available():
+        observer.note(f"Using the CPU: {cuda_problem()}")
     workers = [assignment.task.worker(assignment, device) for device in devices]
     threads = workers * assignment.task.images_at_once(assignment, devices[0] != "cpu")
     with one_torch_thread(), ThreadPoolExecutor(len(threads), "tss-worker") as pool:
         try:
             futures = [pool.submit(work, worker) for worker in threads]
-            yield Started(len(workers), ticks())
+            yield Started(len(workers), ticks(), in_hand.copy)
         finally:
             stopping.set()

@@ -13,7 +13,7 @@ from tss_ray.errors import InputError
 from tss_ray.runs.checksum import sealed
 from tss_ray.runs.kinds import KINDS
 from tss_ray.runs.rows import ERROR, Row
-from tss_ray.runs.stored import MANIFEST, RESULTS, part_files, read_part
+from tss_ray.runs.stored import MANIFEST, RESULTS, SPARE_MANIFEST, part_files, read_part
 from tss_ray.storage import Place, S3Path, claimed, write_whole
 
 _FLUSH_SECONDS, _S3_FLUSH_SECONDS = 0.5, 2.0
@@ -45,7 +45,8 @@ class Store:
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
         with _writing(self._out):
-            write_whole(self._out / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
+            for name in (SPARE_MANIFEST, MANIFEST):
+                write_whole(self._out / name, json.dumps(manifest, indent=2).encode() + b"\n")
             (self._out / RESULTS).mkdir(exist_ok=True)
         if not part_files(self._out):
             self._write(self._path(0), [])  # so that readers find the columns before the first row

@@ -1,6 +1,7 @@
 """Reading a run's folder. This needs neither torch nor Ray, and writes nothing."""
 
 import json
+import logging
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MANIFEST, RESULTS = "run.json", "results"
+SPARE_MANIFEST = ".run.json"  # the same again: without a manifest, no row can be vouched for
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,10 @@ class Run:
             raise InputError(f"{self.out} is a run of tss {self.manifest['kind']}, which has no {wanted}")
 
 
+class _Damaged(InputError):
+    pass
+
+
 class NoRun(InputError):
     """There is no run at that place, as opposed to a damaged one."""
 
@@ -96,18 +102,30 @@ def load(out: str | os.PathLike[str] | S3Path) -> Run:
 
 
 def read_manifest(out: Place) -> dict[str, Any]:
-    path = out / MANIFEST
+    try:
+        return _manifest_at(out, MANIFEST)
+    except _Damaged as error:
+        try:
+            manifest = _manifest_at(out, SPARE_MANIFEST)
+        except InputError:
+            raise InputError(f"{error}. The rows in {out / RESULTS} still open as plain Parquet") from None
+        logging.getLogger("tss_ray").warning("%s; its spare copy is used", error)
+        return manifest
+
+
+def _manifest_at(out: Place, name: str) -> dict[str, Any]:
+    path = out / name
     try:
         manifest = json.loads(read_whole(path))
     except (FileNotFoundError, NotADirectoryError):
         raise NoRun(f"{out} is not a run: it has no {MANIFEST}") from None
     except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read: {one_line(error)}") from None
+        raise _Damaged(f"{path} cannot be read: {one_line(error)}") from None
     version = manifest.get("format") if isinstance(manifest, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise InputError(f"{path} has format {version}, from a newer tss_ray; upgrade to open it")
     if version != FORMAT or not {"job", "fingerprint", "selection", "state"} <= manifest.keys():
-        raise InputError(f"{path} was not written by tss_ray, or is damaged")
+        raise _Damaged(f"{path} was not written by tss_ray, or is damaged")
     if manifest.get("kind") not in KINDS:
         raise InputError(f"{path} is a run of the unknown kind {manifest.get('kind')!r}; a newer tss_ray may open it")
     return manifest

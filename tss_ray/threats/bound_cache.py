@@ -10,7 +10,7 @@ from tss_ray.files import cache_folder, write_whole
 from tss_ray.threats import interpolation
 from tss_ray.threats.base import Geometric, Range
 
-_VERSION = 1  # raise it whenever the bound or the placing of anchors changes
+_VERSION = 2  # raise it whenever the bound or the placing of anchors changes
 
 
 def cached_bound(image: torch.Tensor, transformation: Geometric, span: Range, anchors: int, steps: int) -> float:

@@ -1,13 +1,15 @@
 """Scaling by a factor about the centre. Rows and columns whose source is off the image are black."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 
 from tss_kernels.geometry import Floats, line_jumps, scaling_poses
 from tss_ray.threats.base import Geometric, Piece, Range
 
-JUMP_TOLERANCE = 1e-9  # whether 0.6 is above 3/5 is an accident of rounding, so an end this near covers both sides
+# Whether 0.6 is above 3/5 is an accident of rounding, so an end this near covers both sides.
+JUMP_TOLERANCE = 1e-9
 
 
 class Scaling(Geometric):
@@ -28,7 +30,10 @@ class Scaling(Geometric):
         """A jump belongs to the piece above it, so a span that ends on one has a last piece of one point."""
         low, high = span
         jumps = np.union1d(line_jumps(height), line_jumps(width))
-        cuts = jumps[(jumps >= low - JUMP_TOLERANCE) & (jumps <= high + JUMP_TOLERANCE)].tolist()
+        exact = np.array([Fraction(jump).denominator < max(height, width) for jump in jumps], dtype=bool)
+        # A range that starts on a jump that no rounding can move, such as 1, has nothing below it.
+        near = (jumps >= low - JUMP_TOLERANCE) & (jumps <= high + JUMP_TOLERANCE)
+        cuts = jumps[near & ~(exact & (jumps <= low))].tolist()
         ends = [math.nextafter(cut, 0) for cut in cuts]
         starts = [min([low, *ends]), *cuts]
         return [Piece(*pair) for pair in zip(starts, [*ends, max([high, *cuts])], strict=True)]
