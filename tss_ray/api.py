@@ -47,9 +47,8 @@ def certify(
     settings = {"method": method, "alpha": alpha, "seed": seed, "max_samples": max_samples, "radius": radius}
     options = Options.parse({**settings, "anchors": anchors, "steps": steps})
     certifier = Certifier(Classifier(model, device), Smoothing.parse(threat, noise), options)
-    pixels, label = as_image(image), None if label is None else _class_number(label)
-    with certifier.classifier.refusing_draws(pixels):
-        return certifier.certify(pixels, label)
+    certifier.classifier.refuses_draws = True
+    return certifier.certify(as_image(image), None if label is None else _class_number(label))
 
 
 def transform(

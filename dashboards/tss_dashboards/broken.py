@@ -1,8 +1,10 @@
 """Which certificates an attack has broken. A report says so before anything else."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 
 from tss_dashboards.blocks import Block, Note, Section, Table
@@ -13,6 +15,7 @@ from tss_dashboards.wording import printable
 Breaks = dict[int, dict[str, Any]]  # by the image's index: its name, and the attack's method and witness
 
 _CLASSIFIER = ("model", "preprocessing", "noise", "precision")
+_BEHAVIOUR_TOLERANCE = 0.01  # as when a run is resumed
 _IMAGE = ["index", "digest", "target"]
 
 
@@ -65,7 +68,23 @@ def _same_classifier(attack: RunData, run: RunData) -> bool:
     """By content, since folders move."""
     ours, theirs = attack.manifest["fingerprint"], run.manifest["fingerprint"]
     attacked = "smoothed" in ours["attack"]["models"] and ours["attack"]["methods"]
-    return bool(attacked) and all(ours[key] == theirs[key] for key in _CLASSIFIER)
+    one, other = (each.manifest.get("behaviour") for each in (attack, run))
+    if one and other and one["shape"] == other["shape"]:
+        apart = np.abs(np.subtract(one["sketch"], other["sketch"])).max()
+        if apart > _BEHAVIOUR_TOLERANCE * np.abs(other["sketch"]).max() or one["packed"] != other["packed"]:
+            return False
+    masks = [(job["threat"].keys(), job["threat"].get("padding")) for job in (attack.job, run.job)]
+    return bool(attacked) and masks[0] == masks[1] and all(ours[key] == theirs[key] for key in _CLASSIFIER)
+
+
+def _within(threat: dict[str, Any], witness: str) -> bool:
+    values = {key: value for key, value in json.loads(witness).items() if key != "padding"}
+    return all(
+        threat[key][0] <= value <= threat[key][1]
+        if isinstance(threat[key], list)
+        else np.linalg.norm(np.ravel(value)) <= threat[key]
+        for key, value in values.items()
+    )
 
 
 def _outcome(attack: RunData, run: RunData, stored: Breaks) -> tuple[int, Breaks]:
@@ -77,11 +96,10 @@ def _outcome(attack: RunData, run: RunData, stored: Breaks) -> tuple[int, Breaks
     for row in attack.table.select([*_IMAGE, "name", "breaks"]).to_pylist():
         if not (claim := by_image.get(tuple(row[key] for key in _IMAGE))):
             continue
-        whole_threat = claim["verdict"] == "certified"
-        if whole_threat and attack.job["threat"] == run.job["threat"]:
+        if claim["verdict"] == "certified":
             tried += 1
             for each in row["breaks"]:
-                if each["model"] == "smoothed" and 0 in each["sets"]:
+                if each["model"] == "smoothed" and _within(run.job["threat"], each["witness"]):
                     broken[row["index"]] = each | {"name": row["name"]}
         if (each := stored.get(row["index"])) and each["radius"] == claim["radius"]:
             broken[row["index"]] = each

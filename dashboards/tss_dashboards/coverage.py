@@ -35,7 +35,7 @@ def limits(job: dict[str, Any], preprocessing: dict[str, Any] | None = None) -> 
             f"Shifts are whole pixels, and {_PADDINGS[threat.get('padding', 'wrap')]}. Other paddings and parts of a "
             "pixel are not covered."
             if threat["translation"] >= 1
-            else f"No shift is covered: shifts are whole pixels, and {threat['translation']:g} is under one."
+            else "No shift is covered by the verdicts, since shifts are whole pixels."
         )
     if "contrast" in threat:
         sentences.append("Contrast scales pixels about black, not about their mean.")

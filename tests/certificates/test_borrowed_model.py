@@ -57,6 +57,12 @@ def test_a_draw_that_seldom_shows_is_refused(draw):
         tss.certify(seldom, blob(), 0, **SHIFTS)
 
 
+def test_a_draw_on_noisy_inputs_alone_is_refused():
+    model = Rule(lambda images: torch.ones(len(images)) + (torch.rand(()) * 1e-9 if images.min() < 0 else 0))
+    with pytest.raises(tss.InputError, match="draws random numbers"):
+        tss.certify(model, blob(), 0, {"rotation": 5}, {"pixel": 0.1}, device="cpu")
+
+
 def test_a_draw_by_someone_else_meanwhile_is_not_the_models():
     model = always_right()
     once = model.register_forward_pre_hook(lambda *_: (torch.rand(()), once.remove())[1])

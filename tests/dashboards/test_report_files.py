@@ -174,6 +174,17 @@ def test_a_broken_certificate_stands_above_its_guarantee_in_its_row_and_side_by_
     assert next(each["words"] for each in images.columns if each["key"] == "verdict") == ["broken"]
 
 
+def test_a_break_counts_wherever_it_lies_in_the_certified_set_and_only_against_the_same_model(stored):
+    out = attacked(stored, '{"rotation":4}')
+    job = load(out).manifest["job"]
+    for size, broken in ((3, False), (5, True)):
+        stored.edit(out, job=job | {"threat": job["threat"] | {"rotation": [-size, size]}})
+        assert ("The attack broke" in markdown(out)) == broken
+    for place, sign in ((out, 1), (out / "attack", -1)):
+        stored.edit(place, behaviour={"shape": [1, 8, 8], "sketch": [[sign]], "packed": ""})
+    assert "The attack broke" not in markdown(out)
+
+
 def test_a_clean_attack_says_so(stored):
     text = markdown(attacked(stored))
     assert "None was broken, of 1 certificate" in text and "Broken certificates" not in text

@@ -27,7 +27,7 @@ class Net(nn.Module):
         self.head, self.aux_head = nn.Linear(192, 2), nn.Linear(192, 2)
 
     def forward(self, images):
-        return self.head(images.flatten(1)) + (self.aux_head(images.flatten(1)) if {used} else 0)
+        return self.head(images.flatten(1)) + (images.flatten(1) @ self.aux_head.weight.T if {used} else 0)
 
 def build():
     return Net()
@@ -45,13 +45,12 @@ def under(prefix, weights):
         ({"id2label": {str(place): name for place, name in enumerate(NAMES)}}, NAMES),
         ({"classes": list(NAMES)}, NAMES),
         ({"classes": 5}, None),
-        ({"classes": list("abcdefg")}, None),
     ],
 )
-def test_the_stored_order_of_classes_is_used_unless_the_job_has_its_own(load, model_file, saved, tiny, entry, expected):
+def test_the_stored_order_of_classes_is_read_unless_the_job_has_its_own(load, model_file, saved, tiny, entry, expected):
     path = saved({"state_dict": tiny.state_dict(), **entry})
-    assert load(model_file(), weights=path).class_names == expected
-    assert load(model_file(), weights=path, classes=list("vwxyz")).class_names == tuple("vwxyz")
+    assert load(model_file(), weights=path).stored_names == expected
+    assert load(model_file(), weights=path, classes=list("vwxyz")).stored_names is None
 
 
 def test_a_harness_is_unwrapped_and_what_is_left_over_is_named(load, model_file, saved, tiny, images):
@@ -60,6 +59,12 @@ def test_a_harness_is_unwrapped_and_what_is_left_over_is_named(load, model_file,
     assert torch.equal(loaded.module(images), tiny(images)) and "left over: criterion.weight" in loaded.notes[0]
     with pytest.raises(InputError, match=r"unexpected: 5\.weight"):  # a layer that the model's code lacks
         load(model_file(), weights=saved(held | {"wrapper.backbone.5.weight": torch.ones(5, 5)}))
+    with_head = saved(held | {"wrapper.head.weight": torch.ones(3, 5)})
+    with pytest.raises(InputError, match=r"wrapper\.head\.weight, which may be its real head"):
+        load(model_file(), weights=with_head)
+    assert torch.equal(
+        load(model_file(), weights=with_head, weights_key="wrapper.backbone").module(images), tiny(images)
+    )
 
 
 def test_one_odd_key_is_not_hidden_among_many(load, model_file, saved):
@@ -77,7 +82,10 @@ def test_a_layer_may_lack_weights_only_if_inference_never_runs_it(load, model_fi
 
 def test_of_two_sets_of_weights_it_says_which_and_a_key_picks(load, model_file, saved, tiny, images):
     good, other = tiny.state_dict(), {key: 2 * value for key, value in tiny.state_dict().items()}
-    nested, flat = saved({"state_dict": other, "ema": good}), saved(under("student", other) | under("teacher", good))
+    nested, flat = (
+        saved({"state_dict": other, "ema": good}),
+        saved(under("module.student", other) | under("module.teacher", good)),
+    )
     assert "using state_dict; model.weights_key can pick ema" in load(model_file(), weights=nested).notes[0]
     for path, key in ((nested, "ema"), (flat, "teacher")):
         assert torch.equal(load(model_file(), weights=path, weights_key=key).module(images), tiny(images))

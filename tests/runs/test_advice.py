@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import tss_ray as tss
 from support.jobs import write_job
@@ -39,6 +40,26 @@ def test_labels_from_one_that_lack_the_top_class(tmp_path):
     assert "seem to count from 1" in heard(job)
     assert "count from" not in heard(job, "data.label_offset=-1", f"out={tmp_path}/mended")
     assert tss.load(tmp_path / "mended").summary["certified_accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    ("names", "labels", "note"),
+    [
+        (["light", "dark"], [1, 0], "is the checkpoint's"),
+        (["x", "y"], [0, 1], "NOT used"),
+        (["a", "b", "c"], [0, 1], "NOT"),
+    ],
+)
+def test_a_checkpoints_class_names_count_where_they_fit(tmp_path, names, labels, note):
+    job = write_job(tmp_path, 2)
+    for number, name in enumerate(("dark", "light")):
+        (tmp_path / "images" / str(number)).rename(tmp_path / "images" / name)
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\nbuild = lambda: nn.Sequential(nn.Flatten(), nn.Linear(100, 2))"
+    )
+    torch.save({"model": {"1.weight": torch.eye(2, 100), "1.bias": torch.ones(2)}, "classes": names}, tmp_path / "a.pt")
+    assert note in heard(job, f"model.weights={tmp_path}/a.pt", "max_samples=20")
+    assert tss.load(tmp_path / "out").table["label"].to_pylist() == labels
 
 
 def test_half_a_pixel_and_the_preprocessing_are_said(tmp_path):

@@ -40,6 +40,10 @@ def test_a_run_that_stored_no_behaviour_resumes_and_gains_one(job, tmp_path):
     manifest = tss.run(job, ["data.limit=2"]).manifest
     del manifest["behaviour"], manifest["sizes"]
     (tmp_path / "out" / "run.json").write_text(json.dumps(manifest))
+    (tmp_path / "bias.txt").write_text("0.5")
+    with pytest.raises(tss.InputError, match=r"no longer gives class 0 for 0/000\.png"):
+        tss.run(job)
+    (tmp_path / "bias.txt").write_text("0")
     run = tss.run(job)
     assert run.summary["certified"] == 4 and run.manifest["behaviour"] and run.manifest["sizes"] is None
 

@@ -19,6 +19,7 @@ Row = tuple[int, list[str]]  # a line number and its cells
 
 _IMAGE_COLUMNS, _LABEL_COLUMNS = (*IMAGE_COLUMNS, "id"), (*LABEL_COLUMNS, "predictionstring")
 _HEADER_WITHIN_ROWS = 20
+_NUMBERS = re.compile(r"[-\d. ]+")
 _TRAILING_BOX = re.compile(r"( +[-\d.]+){2,}$")
 _BOXES = re.compile(r"(n\d{8})( \d+){4}( \1( \d+){4})*")  # ImageNet's LOC_val_solution.csv
 _S3_SAMPLE = 100  # there, each look at a path is a request
@@ -48,6 +49,10 @@ def open_label_file(file: Place, spec: DataSpec) -> Source:
     if not records or image_column is None:
         raise InputError(f"{file} lists no images")
 
+    if plain(image_column) == "id" and not spec.image_column:
+        for column in others:
+            if has_image_suffix(records[0][1][column]):
+                raise InputError(f"data.image_column: could be {image_column!r} or {column!r}; name one")
     paths: list[str] = []
     labels: list[Label | None] = []
     label_lines: dict[str, str] = {}
@@ -96,8 +101,10 @@ def _table(file: Place, spec: DataSpec, files: ListedFiles) -> tuple[list[str], 
         return max(found, key=lambda table: len(table[0]))
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     listed = [(number, _file_and_class(line)) for number, line in lines]
-    if listed and len(first := listed[0][1]) == 2 and (has_image_suffix(first[0]) or files.with_stem(first[0])):
-        return ["path", "label"], listed
+    if listed and len(first := listed[0][1]) > 1 and (has_image_suffix(first[0]) or files.with_stem(first[0])):
+        if all(len(cells) > 2 and set(cells[1:]) <= {"0", "1"} for _, cells in listed):
+            raise InputError(f"{file} seems to have a column of 0 or 1 for each class; give one label an image")
+        return ["path", "label"], [(number, cells[:2]) for number, cells in listed]
     refuse_pixel_table(file, re.split(r"[,;\t]", lines[0][1]) if lines else [])
     if failures:
         raise InputError(f"{file} has a quote that is misplaced or never closed ({failures[0]})")
@@ -106,14 +113,15 @@ def _table(file: Place, spec: DataSpec, files: ListedFiles) -> tuple[list[str], 
 
 
 def _file_and_class(line: str) -> list[str]:
-    """A line of a list without a header. What follows the class, such as a box, is passed over."""
+    """A line of a list without a header. The class may have spaces, and numbers such as a box may follow it."""
     if "\t" in line:
-        return [cell.strip() for cell in line.split("\t") if cell.strip()][:2]
+        return [cell.strip() for cell in line.split("\t") if cell.strip()]
     gaps = list(re.finditer(" +", line))
     gap = next((each for each in gaps if has_image_suffix(line[: each.start()])), gaps[0] if gaps else None)
     if gap is None or has_image_suffix(line):
         return [line]
-    return [line[: gap.start()], _TRAILING_BOX.sub("", line[gap.end() :])]
+    file, rest = line[: gap.start()], line[gap.end() :]
+    return [file, *rest.split()] if _NUMBERS.fullmatch(rest) else [file, _TRAILING_BOX.sub("", rest)]
 
 
 def _rows(text: str, separator: str) -> list[Row]:

@@ -44,19 +44,25 @@ class Labels:
         seen = {str(int(label) + offset): place for label, place in self.first_seen.items()}
         return Labels([None if value is None else int(value) + offset for value in self.values], None, seen)
 
-    def spellings(self) -> dict[Label, Label]:
-        """Each label's commonest spelling: DOG is dog. A single letter's case may be all that tells two classes."""
-        usual: dict[Label, Label] = {}
-        found = {}
-        for value, _ in Counter(value for value in self.values if value is not None).most_common():
-            found[value] = usual.setdefault(
-                value.casefold() if isinstance(value, str) and len(value) > 1 else value, value
-            )
-        return found
+    def spellings(self, for_sorting: bool = False) -> dict[Label, Label]:
+        """One spelling for each label, commonest label first: DOG is dog. Single letters' case may tell two classes.
+
+        Capitals sort first, so `for_sorting` merges spellings only where one style of case is found in every class.
+        """
+        labels = [label for label, _ in Counter(value for value in self.values if value is not None).most_common()]
+        groups: dict[str, list[str]] = {}
+        for label in labels:
+            if isinstance(label, str) and len(label) > 1:
+                groups.setdefault(label.casefold(), []).append(label)
+        usual = {} if for_sorting else {label: group[0] for group in groups.values() for label in group}
+        for style in (str.upper, str.title, str.capitalize, str.lower):
+            if all(style(group[0]) in group for group in groups.values()):
+                usual = {label: style(group[0]) for group in groups.values() for label in group}
+        return {label: usual.get(label, label) if isinstance(label, str) else label for label in labels}
 
     def numbering(self, class_names: tuple[str, ...] | None, class_count: int) -> dict[Label, int]:
         """The model's number for each label. All labels are checked, as a selection could hide a shift."""
-        spellings = self.spellings()
+        spellings = self.spellings(for_sorting=class_names is None)
         if class_names is None and len(spellings) == class_count:  # then two spellings may be two classes
             spellings = {value: value for value in spellings}
         cases = Counter(name.casefold() for name in class_names or ())

@@ -14,8 +14,10 @@ from tss_ray.models.outputs import MASKED_LOGIT, logits_of
 
 CHANGED = "the model answers differently, though its code and tensors are the same (does it read a settings file?)"
 
-_GRAINS = (1, 2, 3, 4, 6, 8, 16, 4096)  # for each trial image, its patches along a side
+# For each trial image, its patches along a side and its mean brightness.
+_TRIALS = ((1, 0.9), (2, 0.1), (3, 0.7), (4, 0.2), (6, 0.45), (8, 0.05), (16, 0.8), (4096, 0.3))
 _DIRECTIONS = 4
+_NEAR_TIE = 0.1
 _TOLERANCE = 0.01  # of the largest value; machines round differently, most of all at 8 or 16 bits
 
 
@@ -46,14 +48,24 @@ def behaves_as_stored(manifest: dict[str, Any], module: nn.Module) -> bool:
     return not manifest.get("behaviour") or Behaviour(**manifest["behaviour"]).fits(module)
 
 
+def first_changed(module: nn.Module, images: list[torch.Tensor], answers: list[int]) -> int | None:
+    """The place of an image whose earlier class has lost the lead, by more than another precision could explain."""
+    found = [_logits(module, image[None])[0] for image in images]
+    scale = max((np.abs(logits[logits > MASKED_LOGIT]).max(initial=0) for logits in found), default=0)
+    for place, (logits, answer) in enumerate(zip(found, answers, strict=True)):
+        if answer >= len(logits) or logits.max() - logits[answer] > _NEAR_TIE * scale:
+            return place
+    return None
+
+
 def _trial_images(random: np.random.RandomState, channels: int, height: int, width: int) -> torch.Tensor:
     """From flat to white noise, since noise alone gets one and the same answer from many models."""
     images = []
-    for grain in _GRAINS:
+    for grain, mean in _TRIALS:
         rows, columns = min(grain, height), min(grain, width)
-        patches = random.random_sample((channels, rows, columns)) ** 2
+        patches = (random.random_sample((channels, rows, columns)) - 0.5) * (1 - 1 / grain) + mean
         images.append(patches[:, np.arange(height)[:, None] * rows // height, np.arange(width) * columns // width])
-    return torch.from_numpy(np.stack(images)).float().contiguous()
+    return torch.from_numpy(np.stack(images).clip(0, 1)).float().contiguous()
 
 
 def _logits(module: nn.Module, images: torch.Tensor) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +17,8 @@ from tss_ray.models.libraries import imagenet_names
 from tss_ray.models.loaded import InputForm
 from tss_ray.models.network import Network
 from tss_ray.models.user_code import importing_from
-from tss_ray.models.weight_keys import load_weights, without_wrappers
-from tss_ray.models.weights import Weights, find_weights, read_checkpoint
+from tss_ray.models.weight_keys import load_weights
+from tss_ray.models.weights import Checkpoint, find_weights, read_checkpoint, without_wrappers
 
 
 class _Convention(NamedTuple):
@@ -61,7 +62,7 @@ def from_file(path: Path, trust: bool, weights_key: str | None = None) -> Networ
     if isinstance(architecture, str) and architecture in _CONVENTIONS and any(key[:2] == "1." for key in weights):
         # The research code saves Sequential(normalisation, network).
         bare = {key.removeprefix("1."): value for key, value in weights.items()}
-        return _from_research_code(architecture, bare, path).with_checkpoint(checkpoint)
+        return _from_research_code(architecture, replace(checkpoint, weights=bare), path)
     named = f" (for {architecture!r})" if isinstance(architecture, str) else ""
     raise InputError(
         f"model.source: {path} holds only weights{named}, not a model. Give it as model.weights, "
@@ -69,12 +70,12 @@ def from_file(path: Path, trust: bool, weights_key: str | None = None) -> Networ
     )
 
 
-def _from_research_code(architecture: str, weights: Weights, path: Path) -> Network:
-    usual = _CONVENTIONS[architecture]
+def _from_research_code(architecture: str, checkpoint: Checkpoint, path: Path) -> Network:
+    usual, weights = _CONVENTIONS[architecture], checkpoint.weights
     channels = _extent(weights.get(f"{usual.first_layer}.weight"), 1, default=3)
     classes = _extent(weights.get(f"{usual.last_layer}.weight"), 0, default=10)
     module = build_architecture(architecture, channels, classes)
-    load_weights(module, weights, path)
+    checkpoint = load_weights(module, checkpoint, path)
     names: tuple[str, ...] | None = None
     if usual is _CIFAR and (channels, classes) == (3, 10):
         names = _CIFAR_NAMES
@@ -89,7 +90,7 @@ def _from_research_code(architecture: str, weights: Weights, path: Path) -> Netw
         usual.mean,
         usual.std,
         names,
-    )
+    ).with_checkpoint(checkpoint)
 
 
 def untrained(architecture: str, channels: int, classes: int) -> Network:

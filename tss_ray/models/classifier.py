@@ -42,6 +42,7 @@ class Classifier:
         self.classes = 0  # known after the first call
         self.seconds = 0.0  # inside the module; on a GPU only the time to queue the work
         self.channels_last = True
+        self.refuses_draws = False  # for a module that no probe has seen
         self._compiled: Compiled | None = None
         self._turn = turn_of(self.module)
         # The mild form of `keep_freed_memory`, for any process: once glibc frees such a block, it keeps smaller ones.
@@ -78,7 +79,7 @@ class Classifier:
             batch = inputs[done : done + self.batch_for(inputs[0].numel())]
             try:
                 with self._turn:
-                    parts.append(self._forward(batch, plain).clone())  # a model may reuse its output's memory
+                    parts.append(self._forward_without_draws(batch, plain).clone())  # its memory may be reused
                 done += len(batch)
             except torch.OutOfMemoryError as error:
                 if len(batch) == 1:
@@ -102,21 +103,6 @@ class Classifier:
                 + (", or set compile: false" if self._compiled else "")
             )
 
-    @contextmanager
-    def refusing_draws(self, image: torch.Tensor) -> Iterator[None]:
-        """A rare draw, such as light dropout, seldom shows in the outputs. It always moves a global generator."""
-        before = generator_states(self.device)
-        yield
-        for _ in range(_DRAW_TRIALS):  # another thread may have drawn, but hardly during every trial
-            if (after := generator_states(self.device)) == before:
-                return
-            before = after
-            self.answer(image)
-        raise InputError(
-            "the model draws random numbers even in eval mode, so it cannot be certified; look for dropout called "
-            "with training=True, or for another thread that draws from a global generator all the time"
-        )
-
     def answer(self, image: torch.Tensor) -> int:
         """The plain model's class for one image."""
         with self.evaluating():
@@ -132,6 +118,18 @@ class Classifier:
         """Always a copy: the cast comes after the noise, and a model may write to its input."""
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
         return torch.empty(batch.shape, dtype=self.dtype, device=self.device, memory_format=layout).copy_(batch)
+
+    def _forward_without_draws(self, batch: torch.Tensor, plain: bool) -> torch.Tensor:
+        """A rare draw, such as light dropout, seldom shows in the outputs. It always moves a global generator."""
+        for _ in range(_DRAW_TRIALS):  # another thread may have drawn, but hardly during every trial
+            before = self.refuses_draws and generator_states(self.device)
+            logits = self._forward(batch, plain)
+            if not before or generator_states(self.device) == before:
+                return logits
+        raise InputError(
+            "the model's output depends on its batch or on chance: it draws random numbers even in eval mode. Look for "
+            "dropout called with training=True, or for another thread that draws from a global generator all the time"
+        )
 
     def _forward(self, batch: torch.Tensor, plain: bool) -> torch.Tensor:
         fed, compiled = self._fed(batch), self._compiled

@@ -80,7 +80,7 @@ def from_timm(spec: ModelSpec, pretrained: bool = True) -> Network:
         if classes == 0:
             raise InputError(f"{spec.source} has no classifier: it gives features, not logits; set model.weights")
     else:
-        module, classes, channels = _fitted(spec, build, checkpoint)
+        module, classes, channels, checkpoint = _fitted(spec, build, checkpoint)
     config = timm.data.resolve_model_data_config(module)
     _, height, width = config["input_size"]
     resize = math.floor(max(height, width) / config["crop_pct"])
@@ -118,7 +118,7 @@ def from_torchvision(spec: ModelSpec, pretrained: bool = True) -> Network:
         options = _torchvision_options(name, side, module.state_dict())
     else:
         options = _torchvision_options(name, own_side, checkpoint.weights)
-        module, classes, _ = _fitted(
+        module, classes, _, checkpoint = _fitted(
             spec, lambda count, _: models.get_model(name, num_classes=count, **options), checkpoint
         )
     form = InputForm(3, (side, side), recipe.resize_size[0], _INTERPOLATIONS.get(recipe.interpolation.value, "bicubic"))
@@ -152,7 +152,7 @@ def _pretrained(spec: ModelSpec, download: Callable[[], nn.Module]) -> nn.Module
 
 def _fitted(
     spec: ModelSpec, build: Callable[[int, int], nn.Module], checkpoint: Checkpoint
-) -> tuple[nn.Module, int, int]:
+) -> tuple[nn.Module, int, int, Checkpoint]:
     """The architecture with the user's weights, and their numbers of classes and channels."""
     weights, path = checkpoint.weights, Path(str(spec.weights))
     classes, channels = usual = _IMAGENET_CLASSES, 3
@@ -170,8 +170,7 @@ def _fitted(
         raise
     except Exception as error:
         raise InputError(f"cannot build {spec.source}: {one_line(error)}") from error
-    checkpoint.notes.extend(load_weights(module, weights, path))
-    return module, classes, channels
+    return module, classes, channels, load_weights(module, checkpoint, path)
 
 
 def _refuse_unknown(name: str, known: Collection[str], problem: str, otherwise: str) -> None:

@@ -24,7 +24,8 @@ from tss_ray.models.weights import read_weights
 
 
 def load_model(spec: ModelSpec) -> LoadedModel:
-    return as_loaded(load_network(spec))
+    network = load_network(spec)
+    return replace(as_loaded(network), stored_names=None if spec.classes else network.stored_names)
 
 
 def load_network(spec: ModelSpec, pretrained: bool = True, seed: int = 0) -> Network:
@@ -48,7 +49,9 @@ def as_loaded(network: Network) -> LoadedModel:
     code = network.code + (repr(network.output).encode() if network.output else b"")
     normalisation = (network.mean, network.std) if module.normalises else None
     digest = model_digest(code, module)
-    return LoadedModel(module, network.form, network.class_names, digest, normalisation, network.notes)
+    return LoadedModel(
+        module, network.form, network.class_names, digest, normalisation, network.notes, network.unloaded
+    )
 
 
 def _from_source(spec: ModelSpec, pretrained: bool) -> Network:
@@ -90,7 +93,7 @@ def _from_python(spec: ModelSpec, card: ModelCard | None) -> Network:
             module = with_new_head(module, card.classes)
         checkpoint = read_weights(Path(spec.weights), spec.trust, spec.weights_key) if spec.weights else None
         if checkpoint:
-            checkpoint.notes.extend(load_weights(module, checkpoint.weights, Path(str(spec.weights))))
+            checkpoint = load_weights(module, checkpoint, Path(str(spec.weights)))
     name = f"{Path(location).name}:{function}"
     blueprint = Blueprint(kind="python", name=name, new_head=new_head, files=files)
     return Network(module, code, blueprint).with_checkpoint(checkpoint)

@@ -26,3 +26,5 @@ class LoadedModel:
     digest: str  # of the code, weights and normalisation, not of where they are kept
     normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None  # mean and deviation
     notes: tuple[str, ...] = ()  # on choices that loading made
+    unloaded: tuple[str, ...] = ()  # tensors that have no trained values
+    stored_names: tuple[str, ...] | None = None  # class names in the checkpoint, which count if they fit

@@ -22,12 +22,14 @@ class Network:
     std: tuple[float, ...] = (1.0,)
     class_names: tuple[str, ...] | None = None
     output: Steps = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # these three as in its `Checkpoint`
+    unloaded: tuple[str, ...] = ()
+    stored_names: tuple[str, ...] | None = None
 
     def with_checkpoint(self, checkpoint: Checkpoint | None) -> Self:
         if checkpoint is None:
             return self
-        return replace(self, class_names=checkpoint.class_names or self.class_names, notes=tuple(checkpoint.notes))
+        return replace(self, notes=checkpoint.notes, unloaded=checkpoint.unloaded, stored_names=checkpoint.class_names)
 
 
 class PixelsToLogits(nn.Module):

@@ -10,6 +10,7 @@ from tss_ray.models.devices import placements
 from tss_ray.models.loaded import LoadedModel
 from tss_ray.models.outputs import MASKED_LOGIT, logits_of
 from tss_ray.models.seeding import generator_states
+from tss_ray.models.weights import without_wrappers
 
 _BATCH = 4
 # Of the largest logit. Batches of one size round alike; another size may run other kernels.
@@ -23,6 +24,7 @@ def probe_model(loaded: LoadedModel, size: tuple[int, int], prefer_channels: int
         module, images, output = _first_that_fits(loaded, size, prefer_channels)
         logits = _checked_logits(output, _BATCH)
         _refuse_dependence(module, images, logits)
+        _refuse_use_of(loaded.unloaded, module, images, logits)
     classes = logits.shape[1]
     if loaded.class_names is not None and len(loaded.class_names) != classes:
         raise InputError(
@@ -97,6 +99,20 @@ def _refuse_dependence(module: nn.Module, images: torch.Tensor, logits: torch.Te
                 "the model's output for one image depends on the rest of its batch, so it cannot be certified; "
                 "look for batch norm without running statistics, or a mean taken over the whole batch"
             )
+
+
+def _refuse_use_of(unloaded: tuple[str, ...], module: nn.Module, images: torch.Tensor, logits: torch.Tensor) -> None:
+    """That a tensor is for training only was a guess from its name. If so, spoiling it changes nothing."""
+    for key, tensor in module.state_dict().items() if unloaded else ():
+        if (name := without_wrappers(key).removeprefix("network.")) in unloaded:
+            kept = tensor.clone()
+            tensor.fill_(torch.nan) if tensor.is_floating_point() else tensor.copy_(kept == 0)
+            try:
+                used = _differ(logits_of(module(images.clone())), logits, _SAME_SIZE_TOLERANCE)
+            finally:
+                tensor.copy_(kept)
+            if used:
+                raise InputError(f"the weights do not fit the model; it uses {name}, which is missing or misshapen")
 
 
 def _run(module: nn.Module, images: torch.Tensor) -> torch.Tensor:

@@ -18,7 +18,7 @@ from tss_ray.models.loaded import InputForm
 from tss_ray.models.network import Network
 from tss_ray.models.rebuilding import rebuild
 from tss_ray.models.weight_keys import load_weights
-from tss_ray.models.weights import CARRIED_FILE, read_checkpoint
+from tss_ray.models.weights import CARRIED_FILE, Checkpoint, read_checkpoint
 from tss_ray.spec import Spec
 from tss_ray.threats.noise import Noise
 
@@ -84,7 +84,7 @@ def from_trained(path: Path, card: ModelCard, trust: bool) -> Network:
             raise InputError(f"{refusal}; or name your own copy as model.source, and this file as model.weights")
         raise refusal
     module = rebuild(blueprint, card.form.channels or 3, card.classes)
-    load_weights(module, read_checkpoint(path, "model.source", trust=False), path)
+    checkpoint = load_weights(module, Checkpoint(read_checkpoint(path, "model.source", trust=False)), path)
     files = b"".join(sorted(hashlib.sha256(content).digest() for content in blueprint.files.values()))
     code = f"{blueprint.kind}:{blueprint.name} {blueprint.options.model_dump_json(exclude_none=True)}".encode()
-    return card.describe(Network(module, code + files, blueprint))
+    return card.describe(Network(module, code + files, blueprint).with_checkpoint(checkpoint))

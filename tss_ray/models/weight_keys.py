@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +11,16 @@ import torch
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
-from tss_ray.models.weights import Weights, some
+from tss_ray.models.weights import Checkpoint, Weights, some, without_wrappers
 
-_WRAPPERS = ("module", "_orig_mod")  # DataParallel's and torch.compile's
 _USUAL_HOLDERS = ("model.", "net.", "network.")
 _TRAINING_ONLY = re.compile(r"(\w*_)?(criterion|loss|metric|aux|n_averaged)\w*(\.|$)", re.IGNORECASE)
 
 
-def without_wrappers(key: str) -> str:
-    *parents, leaf = key.split(".")
-    return ".".join([*(part for part in parents if part not in _WRAPPERS), leaf])
-
-
-def load_weights(module: nn.Module, weights: Weights, path: Path) -> list[str]:
-    """Returns notes on what was left over. An extra key within the network is refused: it may be a missing layer."""
+def load_weights(module: nn.Module, checkpoint: Checkpoint, path: Path) -> Checkpoint:
+    """Returns it with what was left over or out. Any other extra key may be a layer that the code lacks."""
     expected = module.state_dict(keep_vars=True)
-    held, outside = _without_holder(weights, expected, path)
+    held, outside = _without_holder(checkpoint.weights, expected, path)
     given = _renamed(held, expected)
     _fill_in_implied(given, expected)
     outside += [key for key in given if key not in expected and _TRAINING_ONLY.match(key)]
@@ -35,7 +29,7 @@ def load_weights(module: nn.Module, weights: Weights, path: Path) -> list[str]:
         key for key, ours in expected.items() if key in given and _has_shape(ours) and given[key].shape != ours.shape
     ]
     absent = [key for key in expected if key not in given]
-    unused = [key for key in (*absent, *misshapen) if "." in key and _TRAINING_ONLY.match(key)]
+    unused = [key for key in (*absent, *misshapen) if _TRAINING_ONLY.match(key)]
     problems = {
         "missing": _grouped([key for key in absent if key not in unused]),
         "unexpected": _grouped([key for key in given if key not in expected]),
@@ -52,15 +46,9 @@ def load_weights(module: nn.Module, weights: Weights, path: Path) -> list[str]:
         module.load_state_dict(given | {key: expected[key] for key in unused}, strict=True)
     except Exception as error:
         raise InputError(f"the weights in {path} do not fit the model; {one_line(error)}") from error
-    for key in unused:  # its name is only a hint
-        module.get_submodule(key.rpartition(".")[0]).register_forward_pre_hook(partial(_refuse_inference, key, path))
     notes = {"left over": outside, "not loaded, being for training only": unused}
-    return [f"{path.name}: {what}: {some(_grouped(keys))}" for what, keys in notes.items() if keys]
-
-
-def _refuse_inference(key: str, path: Path, layer: nn.Module, _inputs: Any) -> None:
-    if not layer.training:
-        raise InputError(f"the weights in {path} do not fit the model; it uses {key}, which is missing or misshapen")
+    worded = [f"{path.name}: {what}: {some(_grouped(keys))}" for what, keys in notes.items() if keys]
+    return replace(checkpoint, notes=(*checkpoint.notes, *worded), unloaded=tuple(map(without_wrappers, unused)))
 
 
 def _grouped(keys: list[str]) -> list[str]:
@@ -115,7 +103,15 @@ def _without_holder(weights: Weights, expected: Weights, path: Path) -> tuple[We
         names = some([each.removesuffix(".") for each in holders])
         raise InputError(f"{path} holds several sets of weights ({names}); set model.weights_key to one")
     inside = {bare[key].removeprefix(holder): value for key, value in weights.items() if bare[key].startswith(holder)}
-    return inside, [key for key in weights if not bare[key].startswith(holder)]
+    outside = [key for key in weights if not bare[key].startswith(holder)]
+    if doubtful := [
+        key for key in outside if not (bare[key].startswith(tuple(holders)) or _TRAINING_ONLY.match(bare[key]))
+    ]:
+        raise InputError(
+            f"{path} has the model's weights under {holder[:-1]}, and beside them {some(_grouped(doubtful))}, "
+            f"which may be its real head or normalisation; if they are not, set model.weights_key to {holder[:-1]}"
+        )
+    return inside, outside
 
 
 def _by_bare_key(keys: Iterable[str]) -> dict[str, list[str]]:

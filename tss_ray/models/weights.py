@@ -4,8 +4,9 @@ import pickle
 import re
 import warnings
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -19,13 +20,16 @@ Weights = dict[str, Any]  # tensors, but for a layer's `_extra_state`
 CARRIED_FILE = "tss_ray.file/"  # starts the key of a file, not a weight, that a trained model carries
 
 _USUAL_ENTRIES = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "module", "weights")
+_WRAPPERS = ("module", "_orig_mod")  # DataParallel's and torch.compile's
 _NAME_ENTRIES = ("class_to_idx", "label2id", "idx_to_class", "id2label", "class_names", "classes")
 
 
-class Checkpoint(NamedTuple):
+@dataclass(frozen=True)
+class Checkpoint:
     weights: Weights
-    class_names: tuple[str, ...] | None
-    notes: list[str]
+    class_names: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
+    unloaded: tuple[str, ...] = ()  # the model's tensors that it had nothing for, which inference must not use
 
 
 def read_weights(path: Path, trust: bool, key: str | None) -> Checkpoint:
@@ -74,15 +78,20 @@ def find_weights(held: Any, path: Path, key: str | None) -> Checkpoint:
     ((name, weights),) = found.items()
     others = [each for each, rival in every.items() if each != name and len(rival) >= len(weights) and not key]
     notes = [f"{path.name}: using {name}; model.weights_key can pick {some(others)}"] if others else []
-    return Checkpoint(weights, _class_names(held, weights), notes)
+    return Checkpoint(weights, _class_names(held), tuple(notes))
 
 
 def _chosen(every: dict[str, Weights], key: str, path: Path) -> dict[str, Weights]:
     """An entry of the checkpoint, or the start that some keys of one have in common."""
     if entries := {name: weights for name, weights in every.items() if f"{name}/".startswith(f"{key}/")}:
         return entries
+    start = without_wrappers(f"{key}.")
     parts = {
-        name: {each.removeprefix(f"{key}."): value for each, value in weights.items() if each.startswith(f"{key}.")}
+        name: {
+            bare.removeprefix(start): value
+            for each, value in weights.items()
+            if (bare := without_wrappers(each)).startswith(start)
+        }
         for name, weights in every.items()
     }
     if not any(parts.values()):
@@ -91,12 +100,10 @@ def _chosen(every: dict[str, Weights], key: str, path: Path) -> dict[str, Weight
     return {name: weights for name, weights in parts.items() if weights}
 
 
-def _class_names(held: Any, weights: Weights) -> tuple[str, ...] | None:
-    """Only names that number some layer's outputs: an entry called `classes` may mean something else."""
-    widths = {2} | {len(each) for each in weights.values() if isinstance(each, torch.Tensor) and each.ndim}
+def _class_names(held: Any) -> tuple[str, ...] | None:
     for entry in _NAME_ENTRIES if isinstance(held, Mapping) else ():
         stored = dict(enumerate(held[entry])) if isinstance(held.get(entry), list | tuple) else held.get(entry)
-        if isinstance(stored, Mapping) and len(stored) in widths - {0, 1}:
+        if isinstance(stored, Mapping) and len(stored) > 1:
             pairs = [pair[::-1] if entry in ("class_to_idx", "label2id") else pair for pair in stored.items()]
             names = {str(number): name for number, name in pairs if isinstance(name, str | int)}
             if names.keys() == set(map(str, range(len(stored)))):
@@ -122,6 +129,11 @@ def _candidates(held: Any, where: str, usual: tuple[str, ...], depth: int = 0) -
         if isinstance(key, str) and not re.search("optim|sched|scaler|rng", key):
             found |= _candidates(value, f"{where}/{key}".lstrip("/"), usual, depth + 1)
     return found
+
+
+def without_wrappers(key: str) -> str:
+    *parents, leaf = key.split(".")
+    return ".".join([*(part for part in parents if part not in _WRAPPERS), leaf])
 
 
 def some(items: Collection[str], shown: int = 5) -> str:

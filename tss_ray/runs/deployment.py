@@ -19,7 +19,7 @@ from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threat import Threat
 
 _SLACK = 0.01  # resampling filters and half precision overshoot a little
-_BLUR_OVERSHOOT = 0.14  # the kernel's negative lobes weigh up to 0.134
+_BLUR_OVERSHOOT = 0.14  # the kernel's negative lobes weigh about 0.135 at most
 
 
 @dataclass(frozen=True)

@@ -80,10 +80,24 @@ def prepare(job: Job, task: Task) -> Plan:
     indexes, form = job.data.select(len(source)), job.data.input_form(model.form)
     example = _first_readable(source, indexes, form)
     channels, classes = probe_model(model, (example.shape[1], example.shape[2]), prefer_channels=len(example))
+    model = _with_stored_names(model, source, classes)
     labels = dict(zip(indexes, source.labels(indexes, model.class_names, classes), strict=True))
     form, shape = replace(form, channels=channels), (channels, *example.shape[1:])
     assignment = Assignment(task, job, source, form, model.digest, shape, behaviour=Behaviour.of(model.module, shape))
     return Plan(assignment, model, classes, indexes, labels)
+
+
+def _with_stored_names(model: LoadedModel, source: Source, classes: int) -> LoadedModel:
+    """A checkpoint's entry may mean something else, or spell the classes its own way. The job never asked for it."""
+    if not (names := model.stored_names):
+        return model
+    try:
+        if len(names) != classes:
+            raise InputError(f"there are {len(names)} for {classes} outputs")
+        source.labels((), names, classes)
+    except InputError as error:
+        return replace(model, notes=(*model.notes, f"The checkpoint's class names are NOT used: {error}"))
+    return replace(model, class_names=names, notes=(*model.notes, "The order of the classes is the checkpoint's"))
 
 
 def _first_readable(source: Source, indexes: range, form: InputForm) -> torch.Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tss_ray.data import Source
 from tss_ray.errors import InputError
-from tss_ray.models.behaviour import CHANGED, behaves_as_stored
+from tss_ray.models.behaviour import CHANGED, behaves_as_stored, first_changed
 from tss_ray.runs.changes import describe_changes
 from tss_ray.runs.kinds import KINDS
 from tss_ray.runs.plan import Plan
@@ -14,7 +14,8 @@ from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.stored import MANIFEST, RESULTS, part_files, read_manifest, read_part
 from tss_ray.storage import Place
 
-_COMPARED = ["index", "name", "label", "verdict", "digest"]
+_COMPARED = ["index", "name", "label", "verdict", "digest", "plain_prediction"]
+_ASKED_AGAIN = 16  # images
 
 
 @dataclass
@@ -41,7 +42,7 @@ def earlier_work(plan: Plan, out: Place) -> Earlier:
     parts = (read_part(path, KINDS[kind].schema).select(_COMPARED) for path in part_files(out))
     stored = [row for part in parts for row in part.to_pylist()]
     rows = [row for row in stored if row["verdict"] != ERROR]
-    if rows and (change := "; ".join(changes) or _data_change(plan, rows, stored)):
+    if rows and (change := "; ".join(changes) or _data_change(plan, rows, stored) or _answer_change(plan, rows)):
         raise InputError(f"{out} holds results of another job: {change}. Undo that, or choose another out")
     earlier.indexes.update(row["index"] for row in rows)
     earlier.verdicts.update(row["verdict"] for row in rows)
@@ -65,6 +66,16 @@ def _data_change(plan: Plan, rows: list[Row], stored: list[Row]) -> str | None:
         if plan.labels[index] != row["label"]:
             return f"the data or the model's classes changed: {name} had label {row['label']}, now {plan.labels[index]}"
     return None
+
+
+def _answer_change(plan: Plan, rows: list[Row]) -> str | None:
+    """The run's own images can show a change that the fixed ones do not, also where no behaviour was stored."""
+    answered = sorted((row for row in rows if row["plain_prediction"] is not None), key=lambda row: row["index"])
+    asked = answered[:: len(answered) // _ASKED_AGAIN + 1]
+    images = [plan.assignment.source.read(row["index"], plan.assignment.form) for row in asked]
+    if (place := first_changed(plan.model.module, images, [row["plain_prediction"] for row in asked])) is None:
+        return None
+    return f"the model no longer gives class {asked[place]['plain_prediction']} for {asked[place]['name']}"
 
 
 def _first_gone(source: Source, stored: list[Row]) -> str | None:
