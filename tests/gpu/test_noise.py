@@ -78,8 +78,8 @@ def test_the_batch_size_changes_no_vote(monkeypatch):
     monkeypatch.setattr(Classifier, "check_repeats", lambda *_: None)
     smoothing, seen = Smoothing.parse({"rotation": 2}, {"pixel": 0.5}), []
     for batch_size in (7, 64, 512):
-        model = Recorder()
-        found = Certifier(Classifier(model, "cuda", batch_size), smoothing, Options()).certify(speckle(3, 224, 224), 0)
+        classifier = Classifier(Recorder(), "cuda", batch_size)
+        found, model = Certifier(classifier, smoothing, Options()).certify(speckle(3, 224, 224), 0), classifier.module
         seen.append(model.inputs[:, :, 112, 112].unique_consecutive(dim=0))  # a batch is filled up with its last input
         assert (
             len(seen[-1].unique(dim=0)) == len(seen[-1]) >= found.samples - 4
