@@ -22,9 +22,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/product: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
 
 .venv/extras: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[timm,dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[timm,dev]'
 	touch $@ .venv/product
