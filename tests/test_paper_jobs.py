@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tss_ray.jobs.job_file import read_job
 from tss_ray.models import load_model
-from tss_ray.runs.job_file import read_job
 from tss_ray.training.augmentation import Augmentation
 
 ROOT = Path(__file__).parents[1]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tss_ray.runs.job_file import read_job
+from tss_ray.jobs.job_file import read_job
 
 ROOT = Path(__file__).parents[1]
 RECIPES = sorted((ROOT / "jobs" / "recipes").glob("*.yaml"))

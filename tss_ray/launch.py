@@ -5,12 +5,13 @@ Each also finishes its own earlier run. Ctrl-C or SIGTERM stores what is finishe
 
 from collections.abc import Iterable
 
-from tss_ray import attacks, training
-from tss_ray.runs.certification import Certification
+from tss_ray import training
+from tss_ray.attacks import task as attacks
+from tss_ray.certification.task import Certification
+from tss_ray.jobs.job import Job
+from tss_ray.jobs.job_file import JobSource, read_job
 from tss_ray.runs.driver import drive
 from tss_ray.runs.engine import Engine, Observer
-from tss_ray.runs.job import Job
-from tss_ray.runs.job_file import JobSource, read_job
 from tss_ray.runs.local import local_engine
 from tss_ray.runs.stored import Run
 from tss_ray.storage import Place

@@ -8,8 +8,8 @@ from tss_ray.attacks.defender import Defender, Subject
 from tss_ray.attacks.methods import Search
 from tss_ray.attacks.space import Space
 from tss_ray.certificates.votes import pick
+from tss_ray.jobs.attack_section import METHODS, AttackSpec
 from tss_ray.models.classifier import Classifier
-from tss_ray.runs.attack_section import METHODS, AttackSpec
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.threats.threat import Threat

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from support.jobs import write_job
+from tss_ray.certification.task import Certification
 from tss_ray.cluster.capacity import actor_shares, expected
 from tss_ray.cluster.engine import _cpus, block_size
 from tss_ray.cluster.ledger import BLOCKS_AN_ACTOR, BYSTANDER, Ledger
 from tss_ray.cluster.polling import Polling
-from tss_ray.runs.certification import Certification
-from tss_ray.runs.job_file import read_job
+from tss_ray.jobs.job_file import read_job
 from tss_ray.runs.plan import prepare
 
 

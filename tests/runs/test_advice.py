@@ -6,8 +6,8 @@ import torch
 
 import tss_ray as tss
 from support.jobs import write_job
+from tss_ray.jobs.job_file import read_job
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.job_file import read_job
 
 THREE_SHADES = "return torch.stack([-(shade - each).abs() for each in (0.2, 0.8, 5)], dim=1)"
 

@@ -10,9 +10,9 @@ from PIL import Image
 import tss_ray as tss
 from support.jobs import write_job
 from support.toys import speckle
+from tss_ray.certification.deployment import _reach
 from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
-from tss_ray.runs.deployment import _reach
 from tss_ray.threats.threat import Threat
 
 QUICK = {"batch_size": 64, "channels_last": True}

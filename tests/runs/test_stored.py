@@ -10,8 +10,9 @@ import pytest
 import tss_ray as tss
 from support.jobs import run_tss
 from tss_dashboards.wording import summary_lines
+from tss_ray.certification.rows import SCHEMA
 from tss_ray.runs.checksum import sealed
-from tss_ray.runs.rows import SCHEMA, error_row
+from tss_ray.runs.rows import error_row
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import read_part
 

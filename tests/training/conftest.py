@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tss_ray.runs.job_file import read_job
+from tss_ray.jobs.job_file import read_job
 
 NETWORK = """
 from torch import nn

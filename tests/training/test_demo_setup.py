@@ -3,8 +3,8 @@ from pathlib import Path
 import yaml
 
 from tss_ray.demo import setup
+from tss_ray.jobs.job_file import read_job
 from tss_ray.models import load_model
-from tss_ray.runs.job_file import read_job
 
 
 def test_the_demo_trains_its_job_once_and_keeps_the_users_edits(tmp_path):

@@ -4,7 +4,7 @@ import torch
 from scipy.special import softmax
 from scipy.stats import entropy
 
-from tss_ray.runs.train_section import TrainSpec
+from tss_ray.jobs.train_section import TrainSpec
 from tss_ray.training.augmentation import Augmentation
 from tss_ray.training.learner import learning_rate, noisy_loss
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tss_ray.errors import InputError
-from tss_ray.runs.job_file import read_job
+from tss_ray.jobs.job_file import read_job
 from tss_ray.tuning.space import Space
 
 

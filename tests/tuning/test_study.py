@@ -12,9 +12,9 @@ import yaml
 import tss_ray as tss
 from tss_ray.cli.tune import tune_and_report
 from tss_ray.cluster.tune import tune
-from tss_ray.runs.job_file import read_job
-from tss_ray.runs.tune_rows import best
+from tss_ray.jobs.job_file import read_job
 from tss_ray.threats.stream import NoiseStream
+from tss_ray.tuning.rows import best
 
 
 def by_level(study):

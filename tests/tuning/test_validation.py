@@ -4,8 +4,8 @@ from PIL import Image
 
 import tss_ray as tss
 from tss_ray.cluster.tune import tune
+from tss_ray.jobs.job_file import read_job
 from tss_ray.models import read_card
-from tss_ray.runs.job_file import read_job
 from tss_ray.training import holdout_indexes, train
 from tss_ray.tuning.preparation import prepare_study
 

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from tss_ray.attacks.rows import HELD
 from tss_ray.attacks.space import hull
 from tss_ray.errors import InputError
+from tss_ray.jobs.attack_section import NO_CERTIFICATION, AttackSpec
 from tss_ray.models.behaviour import CHANGED, behaves_as_stored
-from tss_ray.runs.attack_rows import HELD
-from tss_ray.runs.attack_section import NO_CERTIFICATION, AttackSpec
 from tss_ray.runs.plan import Plan
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.stored import MANIFEST, Run, load

@@ -9,7 +9,7 @@ from tss_ray.attacks.defender import Defender, Looks
 from tss_ray.attacks.space import Space
 from tss_ray.certificates.result import Finding
 from tss_ray.certificates.votes import pick
-from tss_ray.runs.attack_section import AttackSpec, Method
+from tss_ray.jobs.attack_section import AttackSpec, Method
 from tss_ray.stats.spread import Floats
 from tss_ray.threats.base import Points
 from tss_ray.threats.threat import Threat

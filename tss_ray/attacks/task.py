@@ -11,10 +11,10 @@ from tss_ray.attacks.methods import usual_passes
 from tss_ray.attacks.worker import Attacker
 from tss_ray.data.corruptions import Corruptions, find_corruptions
 from tss_ray.errors import InputError
-from tss_ray.runs.attack_section import AttackSpec
+from tss_ray.jobs.attack_section import AttackSpec
+from tss_ray.jobs.job import Job
 from tss_ray.runs.driver import drive
 from tss_ray.runs.engine import Engine, Observer
-from tss_ray.runs.job import Job
 from tss_ray.runs.local import pilot_device
 from tss_ray.runs.plan import Assignment, Plan, prepare
 from tss_ray.runs.store import Store

@@ -10,12 +10,12 @@ import torch
 from tss_ray.attacks.comparison import Claims
 from tss_ray.attacks.defender import Defender, Subject
 from tss_ray.attacks.methods import Hit, Search
+from tss_ray.attacks.rows import BROKEN, HELD, NOT_ATTACKED, PREDICTIONS
 from tss_ray.attacks.space import Space, hull
 from tss_ray.data.corruptions import Corruptions
 from tss_ray.errors import one_line
+from tss_ray.jobs.attack_section import AttackSpec, Method, Model
 from tss_ray.models.devices import check_alive
-from tss_ray.runs.attack_rows import BROKEN, HELD, NOT_ATTACKED, PREDICTIONS
-from tss_ray.runs.attack_section import AttackSpec, Method, Model
 from tss_ray.runs.pictures import thumbnail
 from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import Row, error_row

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from tss_ray.bench.figures import Figure
 from tss_ray.errors import RunError
+from tss_ray.jobs.job import Job
 from tss_ray.launch import run
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.job import Job
 
 _WARM_UP_IMAGES = 4  # by then each actor has loaded its model and kernels
 

@@ -16,10 +16,10 @@ from tss_ray.bench.figures import Figure, timed
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.result import Certificate
+from tss_ray.certification.worker import Worker
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.pace import Pace, find_pace, seconds_a_pass
 from tss_ray.runs.plan import Plan
-from tss_ray.runs.worker import Worker
 from tss_ray.threats.smoothing import Smoothing
 
 Example = tuple[torch.Tensor, int | None]

@@ -6,13 +6,12 @@ from statistics import fmean
 from typing import Any
 
 from tss_dashboards.wording import duration, of_finished, threat_in_words
-from tss_ray.attacks import attack
 from tss_ray.attacks.comparison import contradiction_in_words
-from tss_ray.attacks.task import Attack
+from tss_ray.attacks.rows import ALL_METHODS, BROKEN
+from tss_ray.attacks.task import Attack, attack
 from tss_ray.cli.terminal import Terminal
+from tss_ray.jobs.job_file import read_job
 from tss_ray.launch import engine_for
-from tss_ray.runs.attack_rows import ALL_METHODS, BROKEN
-from tss_ray.runs.job_file import read_job
 from tss_ray.runs.rows import ERROR
 from tss_ray.runs.stored import Run, load
 

@@ -11,14 +11,14 @@ import torch
 
 from tss_ray.bench import actors, certificates, kernels, machine
 from tss_ray.bench.figures import Figure
+from tss_ray.certification.task import Certification
 from tss_ray.cli.terminal import Terminal
 from tss_ray.demo.setup import set_up
 from tss_ray.errors import InputError
 from tss_ray.files import write_whole
+from tss_ray.jobs.job import Job
+from tss_ray.jobs.job_file import read_job
 from tss_ray.models.devices import choose_device
-from tss_ray.runs.certification import Certification
-from tss_ray.runs.job import Job
-from tss_ray.runs.job_file import read_job
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.worker import one_torch_thread
 from tss_ray.spec import suggest

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tss_dashboards.wording import summary_lines
 from tss_ray.cli.terminal import Terminal
+from tss_ray.jobs.job_file import read_job
 from tss_ray.launch import run
-from tss_ray.runs.job_file import read_job
 from tss_ray.runs.rows import ERROR
 from tss_ray.runs.stored import MANIFEST, Run, load
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from tss_dashboards.wording import printable
 from tss_ray.cli.main import main
 from tss_ray.errors import InputError
-from tss_ray.runs.inputs import inputs
-from tss_ray.runs.job_file import read_job
+from tss_ray.jobs.inputs import inputs
+from tss_ray.jobs.job_file import read_job
 from tss_ray.storage import Place, S3Path
 from tss_ray.storage.s3 import endpoint
 from tss_ray.storage.upload import JOB_FILE, NOTES

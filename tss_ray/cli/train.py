@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from tss_ray.cli.terminal import Terminal
+from tss_ray.jobs.job import Job
+from tss_ray.jobs.job_file import read_job
 from tss_ray.models import ModelSpec
-from tss_ray.runs.job import Job
-from tss_ray.runs.job_file import read_job
 from tss_ray.storage import Place
 from tss_ray.training import train, trained_model
 from tss_ray.training.loop import Progress, TrainingObserver

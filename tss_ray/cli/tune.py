@@ -5,10 +5,10 @@ from typing import Any
 
 from tss_dashboards.wording import summary_lines
 from tss_ray.cli.terminal import Terminal
-from tss_ray.runs.job_file import read_job
+from tss_ray.jobs.job_file import read_job
 from tss_ray.runs.stored import Run
-from tss_ray.runs.tune_rows import FAILED, FINISHED, TOO_SMALL
 from tss_ray.tuning.folder import stored_study
+from tss_ray.tuning.rows import FAILED, FINISHED, TOO_SMALL
 from tss_ray.tuning.sitting import StagedObserver
 from tss_ray.tuning.space import noise_in_words
 

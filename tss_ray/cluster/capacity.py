@@ -8,8 +8,8 @@ import ray
 import yaml
 
 from tss_ray.errors import InputError
+from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
-from tss_ray.runs.job import Job
 
 _UNBOUNDED = 10**6  # Ray gives a node group without a limit as the largest integer
 

@@ -24,10 +24,10 @@ from tss_ray.cluster.polling import Polling
 from tss_ray.cluster.startup import ray_session
 from tss_ray.cluster.visibility import check_nodes, check_out
 from tss_ray.errors import InputError, RunError, one_line
+from tss_ray.jobs.inputs import worker_places
+from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import Observer, Started
-from tss_ray.runs.inputs import worker_places
-from tss_ray.runs.job import Job
 from tss_ray.runs.local import core_count
 from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import Row

@@ -14,9 +14,9 @@ from tss_ray.data import DataSpec, open_source
 from tss_ray.data.folders import walk_files
 from tss_ray.data.spec import default_root
 from tss_ray.errors import InputError
+from tss_ray.jobs.inputs import Input, holder_of, inputs
+from tss_ray.jobs.job import Job
 from tss_ray.models import ModelSpec
-from tss_ray.runs.inputs import Input, holder_of, inputs
-from tss_ray.runs.job import Job
 from tss_ray.storage.s3 import endpoint
 from tss_ray.storage.upload import INPUTS, JOB_FILE, NOTES
 from tss_ray.training.session import output_of

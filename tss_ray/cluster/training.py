@@ -10,11 +10,11 @@ import ray
 from tss_ray.cluster.engine import workers_for
 from tss_ray.cluster.visibility import ADVICE, first_unseen
 from tss_ray.errors import InputError, RunError, one_line
+from tss_ray.jobs.inputs import worker_places
+from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import TICK
-from tss_ray.runs.inputs import worker_places
 from tss_ray.runs.interrupts import deferred_interrupts
-from tss_ray.runs.job import Job
 from tss_ray.runs.task import Cancelled
 from tss_ray.storage import Place
 from tss_ray.storage.upload import pack, unpack

@@ -21,8 +21,8 @@ from tss_ray.cluster.startup import environment
 from tss_ray.cluster.tune_halving import Halving
 from tss_ray.cluster.tune_trial import NoiseTrial
 from tss_ray.errors import InputError, RunError, one_line
+from tss_ray.jobs.job import Job
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.job import Job
 from tss_ray.runs.local import local_devices, local_engine
 from tss_ray.runs.stored import Run
 from tss_ray.runs.task import Cancelled

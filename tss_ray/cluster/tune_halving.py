@@ -6,8 +6,8 @@ from typing import Any
 from ray.tune.schedulers import TrialScheduler
 from ray.tune.schedulers.async_hyperband import _Bracket
 
+from tss_ray.jobs.tune_section import TuneSpec
 from tss_ray.runs.rows import Row
-from tss_ray.runs.tune_section import TuneSpec
 
 
 class Halving(_Bracket):

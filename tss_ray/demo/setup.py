@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tss_ray.errors import InputError, RunError
 from tss_ray.files import write_whole
-from tss_ray.runs.job_file import read_job
+from tss_ray.jobs.job_file import read_job
 from tss_ray.training import train
 from tss_ray.training.loop import Progress, TrainingObserver
 

@@ -7,11 +7,10 @@ from typing import Any
 
 from tss_dashboards.wording import duration
 from tss_ray.errors import InputError
+from tss_ray.jobs.job import Job
 from tss_ray.models.pace import Pace
-from tss_ray.runs.advice import preprocessing_in_words
 from tss_ray.runs.engine import Engine, Observer
 from tss_ray.runs.interrupts import deferred_interrupts
-from tss_ray.runs.job import Job
 from tss_ray.runs.overdue import Overdue
 from tss_ray.runs.plan import Plan, prepare
 from tss_ray.runs.resume import Earlier, earlier_work
@@ -32,7 +31,7 @@ def drive(job: Job, task: Task, engine: Engine, observer: Observer) -> Run:
             observer.note(f"{len(earlier.indexes):,} of {len(plan.indexes):,} images are already finished in {out}")
         manifest = _manifest(plan, earlier)
         if todo:
-            for note in (*plan.model.notes, preprocessing_in_words(plan)):
+            for note in (*plan.model.notes, _preprocessing_in_words(plan)):
                 observer.note(note)
             stored = (manifest["pilot"] or {}).get("pace")
             pilot = task.pilot(plan.at(stored and Pace(**stored)))
@@ -88,6 +87,18 @@ def _sit(
                 close()
             raise
         close()  # before the engine, which may take seconds to wind down
+
+
+def _preprocessing_in_words(plan: Plan) -> str:
+    form, normalisation = plan.assignment.form, plan.model.normalisation
+    steps = [f"{form.interpolation} resize to {form.resize}" if form.resize else "" if form.size else "no resize"]
+    steps.append(f"{'' if form.resize else 'resize and '}crop to {form.size[0]} × {form.size[1]}" if form.size else "")
+    if normalisation:
+        mean, std = (", ".join(f"{value:g}" for value in values) for values in normalisation)
+        steps.append(f"mean ({mean}) and std ({std})")
+    else:
+        steps.append("no normalisation, so the model gets pixels in [0, 1]")
+    return f"Preprocessing: {', '.join(filter(None, steps))}"
 
 
 def _learn_sizes(sizes: list[list[int]] | None, rows: list[Row]) -> bool:

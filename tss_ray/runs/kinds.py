@@ -6,7 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from tss_ray.runs import attack_rows, rows, summary, tune_rows
+from tss_ray.attacks import rows as attack_rows
+from tss_ray.certification import rows
+from tss_ray.tuning import rows as tune_rows
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Kind:
 
 
 KINDS = {
-    "certify": Kind(rows.SCHEMA, summary.summarise),
+    "certify": Kind(rows.SCHEMA, rows.summarise),
     "attack": Kind(attack_rows.SCHEMA, attack_rows.summarise),
     "tune": Kind(tune_rows.SCHEMA, tune_rows.summarise),
 }

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 import torch
 
 from tss_ray.errors import DeviceFailed, InputError, RunError
+from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import TICK, Observer, Started
-from tss_ray.runs.job import Job
 from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import Row
 from tss_ray.runs.task import Cancelled, RowMaker

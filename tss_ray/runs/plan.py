@@ -7,13 +7,13 @@ import torch
 
 from tss_ray.data import Source, open_source
 from tss_ray.errors import InputError
+from tss_ray.jobs.fetching import fetched
+from tss_ray.jobs.job import Job
 from tss_ray.models import InputForm, LoadedModel, load_model, probe_model
 from tss_ray.models.behaviour import Behaviour
 from tss_ray.models.classifier import Classifier, at_precision
 from tss_ray.models.pace import Pace
 from tss_ray.models.shared import SharedClassifier
-from tss_ray.runs.fetching import fetched
-from tss_ray.runs.job import Job
 from tss_ray.runs.task import Task
 from tss_ray.storage import Place
 

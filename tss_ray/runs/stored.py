@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tss_ray.certification import export
 from tss_ray.errors import InputError, one_line
-from tss_ray.runs import export
 from tss_ray.runs.checksum import verified
 from tss_ray.runs.kinds import KINDS
 from tss_ray.storage import Place, S3Path, as_place, read_whole
@@ -64,9 +64,9 @@ class Run:
 
     def classifier(self, **sampling: Any) -> "SmoothedClassifier":
         """The smoothed classifier that this run's certificates are about. It loads, and so runs, the job's model."""
+        from tss_ray.certification.deployment import smoothed_classifier
+        from tss_ray.jobs.fetching import fetched
         from tss_ray.models import ModelSpec
-        from tss_ray.runs.deployment import smoothed_classifier
-        from tss_ray.runs.fetching import fetched
 
         self._need_certificates("certified classifier")
         job = self.manifest["job"]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from tss_ray.jobs.job import Job
 from tss_ray.models.pace import Pace
-from tss_ray.runs.job import Job
 from tss_ray.runs.rows import Row
 from tss_ray.storage import Place
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tss_ray.runs.job import Job
-from tss_ray.runs.train_section import TrainSpec
+from tss_ray.jobs.job import Job
+from tss_ray.jobs.train_section import TrainSpec
 from tss_ray.threats.base import Borders, Points
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.smoothing import Smoothing

@@ -10,9 +10,9 @@ import torch
 
 from tss_ray.data import DataSpec, Source, open_source
 from tss_ray.errors import InputError
+from tss_ray.jobs.train_section import TrainSpec
 from tss_ray.models import InputForm
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.train_section import TrainSpec
 from tss_ray.training.holdout import holdout_indexes
 
 _HASHED_IN_FULL = 100_000  # images; a larger set would be read twice before the first step

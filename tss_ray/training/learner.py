@@ -8,10 +8,10 @@ import torch
 from torch.nn import functional
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.jobs.train_section import TrainSpec
 from tss_ray.models.devices import move
 from tss_ray.models.network import Network, PixelsToLogits
 from tss_ray.models.seeding import fixed_seeds
-from tss_ray.runs.train_section import TrainSpec
 from tss_ray.training.augmentation import Augmentation
 from tss_ray.training.batches import Batch
 

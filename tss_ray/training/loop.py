@@ -6,8 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+from tss_ray.jobs.train_section import TrainSpec
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.train_section import TrainSpec
 from tss_ray.storage import Place
 from tss_ray.training.batches import Batches
 from tss_ray.training.learner import Diverged, Learner, learning_rate

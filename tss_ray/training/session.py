@@ -10,6 +10,8 @@ import torch
 
 from tss_ray.data import DataSpec
 from tss_ray.errors import InputError
+from tss_ray.jobs.job import Job
+from tss_ray.jobs.train_section import TrainSpec
 from tss_ray.models import ModelCard, ModelSpec, read_card
 from tss_ray.models.devices import choose_device
 from tss_ray.models.rebuilding import rebuild
@@ -17,8 +19,6 @@ from tss_ray.models.seeding import fixed_seeds
 from tss_ray.models.trained import model_file_content
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.interrupts import deferred_interrupts
-from tss_ray.runs.job import Job
-from tss_ray.runs.train_section import TrainSpec
 from tss_ray.storage import Place, as_place, local_copy
 from tss_ray.training import storage
 from tss_ray.training.augmentation import Augmentation

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tss_ray.errors import InputError
+from tss_ray.jobs.fetching import fetched
+from tss_ray.jobs.job import Job
+from tss_ray.jobs.train_section import TrainSpec
 from tss_ray.models import InputForm, ModelSpec, probe_model
 from tss_ray.models.architectures import ARCHITECTURES
 from tss_ray.models.checkpoints import untrained
@@ -12,9 +15,6 @@ from tss_ray.models.load import as_loaded, load_network, with_settings
 from tss_ray.models.network import Network
 from tss_ray.models.rebuilding import rebuild, with_new_head
 from tss_ray.models.seeding import fixed_seeds
-from tss_ray.runs.fetching import fetched
-from tss_ray.runs.job import Job
-from tss_ray.runs.train_section import TrainSpec
 from tss_ray.storage import as_place
 from tss_ray.training.images import TrainingImages
 

@@ -3,7 +3,7 @@
 import yaml
 
 from tss_ray.errors import InputError
-from tss_ray.runs.job import Job
+from tss_ray.jobs.job import Job
 from tss_ray.runs.stored import MANIFEST, Run, load, part_files
 from tss_ray.storage import Place, write_whole
 from tss_ray.storage.upload import as_given

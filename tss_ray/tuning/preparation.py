@@ -5,13 +5,13 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from tss_ray.certification.task import Certification
 from tss_ray.errors import InputError
+from tss_ray.jobs.job import Job
+from tss_ray.jobs.tune_section import TuneSpec
 from tss_ray.models import ModelCard, ModelSpec, read_card
-from tss_ray.runs.certification import Certification
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.job import Job
 from tss_ray.runs.plan import Plan, prepare
-from tss_ray.runs.tune_section import TuneSpec
 from tss_ray.storage import as_place, local_copy
 from tss_ray.training import holdout_indexes, training_data
 from tss_ray.training.images import TrainingImages

@@ -9,7 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from tss_ray.runs.rows import Row
-from tss_ray.runs.tune_rows import FINISHED, RUNNING, STOPPED_EARLY, TOO_SMALL
+from tss_ray.tuning.rows import FINISHED, RUNNING, STOPPED_EARLY, TOO_SMALL
 
 if TYPE_CHECKING:
     from tss_ray.tuning.space import Point, Space

@@ -8,23 +8,23 @@ from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Any
 
+from tss_ray.certification.task import Certification
 from tss_ray.errors import InputError, RunError
+from tss_ray.jobs.fetching import fetched
+from tss_ray.jobs.job import Job
 from tss_ray.models import load_model
 from tss_ray.models.behaviour import CHANGED, behaves_as_stored
-from tss_ray.runs.certification import Certification
 from tss_ray.runs.changes import describe_changes
 from tss_ray.runs.driver import drive
 from tss_ray.runs.engine import Engine, Observer
-from tss_ray.runs.fetching import fetched
 from tss_ray.runs.interrupts import deferred_interrupts
-from tss_ray.runs.job import Job
 from tss_ray.runs.rows import Row
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import FORMAT, Run, load
-from tss_ray.runs.tune_rows import best
 from tss_ray.storage.upload import as_given
 from tss_ray.tuning import folder
 from tss_ray.tuning.preparation import Prepared, prepare_study
+from tss_ray.tuning.rows import best
 from tss_ray.tuning.space import Space, noise_in_words
 from tss_ray.tuning.study import Study
 from tss_ray.tuning.trained import with_trained_model

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from tss_ray.errors import InputError
-from tss_ray.runs.job import Job
+from tss_ray.jobs.job import Job
+from tss_ray.jobs.tune_section import MAX_TRIALS, TuneSpec
 from tss_ray.runs.rows import Row
-from tss_ray.runs.tune_section import MAX_TRIALS, TuneSpec
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.smoothing import Smoothing
 

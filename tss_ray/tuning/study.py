@@ -7,7 +7,7 @@ from collections.abc import Callable
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.rows import Row
 from tss_ray.runs.store import Store
-from tss_ray.runs.tune_rows import FAILED, FINISHED, RUNNING, SCHEMA, STOPPED_EARLY, TOO_SMALL, last_rows
+from tss_ray.tuning.rows import FAILED, FINISHED, RUNNING, SCHEMA, STOPPED_EARLY, TOO_SMALL, last_rows
 from tss_ray.tuning.space import Space, noise_in_words
 from tss_ray.tuning.trial import Trials, ended
 

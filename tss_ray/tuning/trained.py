@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from tss_ray.errors import InputError
+from tss_ray.jobs.job import Job
+from tss_ray.jobs.train_section import TrainSpec
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.job import Job
-from tss_ray.runs.train_section import TrainSpec
 from tss_ray.training import train, trained_model
 from tss_ray.training.images import TrainingImages
 from tss_ray.training.start import Start

@@ -11,17 +11,17 @@ from functools import cached_property
 import torch
 
 from tss_ray.certificates.certifier import Certifier
+from tss_ray.certification.task import Certification
+from tss_ray.certification.worker import Worker
 from tss_ray.errors import InputError, one_line
+from tss_ray.jobs.fetching import fetched
+from tss_ray.jobs.job import Job
 from tss_ray.models import LoadedModel, load_model
 from tss_ray.models.classifier import Classifier
-from tss_ray.runs.certification import Certification
-from tss_ray.runs.fetching import fetched
-from tss_ray.runs.job import Job
 from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import ERROR, Row
-from tss_ray.runs.tune_rows import FAILED, FINISHED, RUNNING, TOO_SMALL
-from tss_ray.runs.worker import Worker
 from tss_ray.threats.noise import Noise
+from tss_ray.tuning.rows import FAILED, FINISHED, RUNNING, TOO_SMALL
 from tss_ray.tuning.trained import train_for, with_trained_model
 from tss_ray.tuning.validation import Validation
 

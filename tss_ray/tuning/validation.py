@@ -9,10 +9,10 @@ import torch
 
 from tss_ray.data import DataSpec, Source, open_source
 from tss_ray.errors import InputError
+from tss_ray.jobs.job import Job
+from tss_ray.jobs.tune_section import TuneSpec
 from tss_ray.models import InputForm
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.job import Job
-from tss_ray.runs.tune_section import TuneSpec
 from tss_ray.training import holdout_indexes, training_data
 
 DEFAULT_IMAGES = 100

@@ -14,12 +14,12 @@ from PIL import Image
 
 import tss_ray as tss
 from support.jobs import results, start_tss, wait_until, write_job
-from tss_ray.attacks import attack
+from tss_ray.attacks.task import attack
 from tss_ray.cluster.tune import tune
 from tss_ray.data import DataSpec, open_source
+from tss_ray.jobs.job_file import read_job
 from tss_ray.models import InputForm
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.job_file import read_job
 from tss_ray.runs.local import local_engine
 from tss_ray.storage import as_place
 from tss_ray.storage.lease import Lease

@@ -6,9 +6,9 @@ from typing import Any
 
 from tss_ray.data import DataSpec
 from tss_ray.data.spec import NAMED_SETS
+from tss_ray.jobs.attack_section import NO_CERTIFICATION
+from tss_ray.jobs.job import Job
 from tss_ray.models import ModelSpec
-from tss_ray.runs.attack_section import NO_CERTIFICATION
-from tss_ray.runs.job import Job
 from tss_ray.storage import Place, S3Path, as_place
 
 

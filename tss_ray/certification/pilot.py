@@ -7,13 +7,14 @@ import numpy as np
 import torch
 
 from tss_ray.certificates.votes import CHECK_PASSES, ModelVoter, votes_at
+from tss_ray.certification.advice import LEAST_IMAGES, Sighting, advice, scores
+from tss_ray.certification.worker import Worker
 from tss_ray.errors import InputError
 from tss_ray.models.pace import Pace, find_pace
-from tss_ray.runs.advice import LEAST_IMAGES, Sighting, advice, scores
 from tss_ray.runs.local import pilot_device
 from tss_ray.runs.plan import Plan
 from tss_ray.runs.task import Pilot
-from tss_ray.runs.worker import Worker, one_torch_thread
+from tss_ray.runs.worker import one_torch_thread
 from tss_ray.threats.stream import NoiseStream
 
 _SECONDS, _MOST_IMAGES, _VOTES = 3.0, 64, 8

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from tss_ray.errors import InputError
-from tss_ray.runs.job import Job
+from tss_ray.jobs.job import Job
 
 MAX_JOB_BYTES = 2**20
 _MAX_VALUES = 200_000  # a few nested aliases can stand for billions

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
+from tss_ray.certification.pilot import fly
+from tss_ray.certification.worker import Worker
+from tss_ray.jobs.job import Job
 from tss_ray.models.classifier import usual_batch
-from tss_ray.runs.job import Job
-from tss_ray.runs.pilot import fly
 from tss_ray.runs.plan import Assignment, Plan
 from tss_ray.runs.task import Pilot, Task
-from tss_ray.runs.worker import Worker
 from tss_ray.storage import Place
 
 _USUAL_ROUND = 512  # votes

@@ -43,18 +43,6 @@ def advice(plan: Plan, seen: list[Sighting]) -> list[str]:
     return found + _on_accuracy(seen, plan.classes)
 
 
-def preprocessing_in_words(plan: Plan) -> str:
-    form, normalisation = plan.assignment.form, plan.model.normalisation
-    steps = [f"{form.interpolation} resize to {form.resize}" if form.resize else "" if form.size else "no resize"]
-    steps.append(f"{'' if form.resize else 'resize and '}crop to {form.size[0]} × {form.size[1]}" if form.size else "")
-    if normalisation:
-        mean, std = (", ".join(f"{value:g}" for value in values) for values in normalisation)
-        steps.append(f"mean ({mean}) and std ({std})")
-    else:
-        steps.append("no normalisation, so the model gets pixels in [0, 1]")
-    return f"Preprocessing: {', '.join(filter(None, steps))}"
-
-
 def _on_accuracy(seen: list[Sighting], classes: int) -> list[str]:
     images, plain, noisy = scores(seen).values()
     if images < LEAST_IMAGES:

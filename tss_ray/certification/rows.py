@@ -1,4 +1,4 @@
-"""A run's headline figures."""
+"""A certification's columns and headline figures."""
 
 from collections import Counter
 from typing import Any
@@ -9,6 +9,28 @@ import pyarrow.compute as pc
 
 from tss_ray.runs.rows import ERROR
 from tss_ray.stats.confidence import rate_interval
+
+SCHEMA = pa.schema(
+    [
+        ("index", pa.int64()),
+        ("name", pa.string()),
+        ("label", pa.int64()),
+        ("prediction", pa.int64()),
+        ("verdict", pa.string()),
+        ("reason", pa.string()),
+        ("radius", pa.float64()),
+        ("witness", pa.string()),  # JSON
+        ("samples", pa.int64()),
+        ("seconds", pa.float64()),
+        ("target", pa.int64()),  # the class that the verdict is about
+        ("plain_prediction", pa.int64()),
+        ("model_seconds", pa.float64()),
+        ("digest", pa.string()),  # of the stored image
+        ("win_rates", pa.list_(pa.struct([("at", pa.float64()), ("wins", pa.int64()), ("votes", pa.int64())]))),
+        ("picture", pa.binary()),  # these two for refuted images only
+        ("witness_picture", pa.binary()),
+    ]
+)
 
 
 def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[str, Any]:

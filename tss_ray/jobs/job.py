@@ -7,10 +7,10 @@ from pydantic import Field
 
 from tss_ray.certificates.options import Options
 from tss_ray.data import DataSpec
+from tss_ray.jobs.attack_section import AttackSpec
+from tss_ray.jobs.train_section import TrainSpec
+from tss_ray.jobs.tune_section import TuneSpec
 from tss_ray.models import ModelSpec
-from tss_ray.runs.attack_section import AttackSpec
-from tss_ray.runs.train_section import TrainSpec
-from tss_ray.runs.tune_section import TuneSpec
 from tss_ray.spec import Location, Whole, resolve_path
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.smoothing import Smoothing
