@@ -1,7 +1,7 @@
 import pytest
 
-from tss_ray.cluster.tune_halving import Halving
 from tss_ray.jobs.tune_section import TuneSpec
+from tss_ray.tuning.halving import Halving
 
 
 def halving(images=40, earlier=(), **keys):

@@ -18,7 +18,6 @@ from ray.tune.search import Searcher
 
 from tss_ray.cluster.engine import ray_engine, workers_for
 from tss_ray.cluster.startup import environment
-from tss_ray.cluster.tune_halving import Halving
 from tss_ray.cluster.tune_trial import NoiseTrial
 from tss_ray.errors import InputError, RunError, one_line
 from tss_ray.jobs.job import Job
@@ -89,7 +88,7 @@ def _fit(study: Study, workers: int, gpus: float, stopping: Callable[[], bool]) 
 @contextmanager
 def _in_this_process(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
     """`engine: local`: one trial at a time, by the same rule, with no Ray started."""
-    halving, device = Halving(study.space.spec, study.images, study.earlier), local_devices(study.work.job)[0]
+    device = local_devices(study.work.job)[0]
 
     def checkpoint() -> None:
         study.show_progress()
@@ -100,7 +99,7 @@ def _in_this_process(study: Study, stopping: Callable[[], bool]) -> Iterator[Non
         with one_torch_thread():
             while trial := study.next_trial():
                 for report in study.work.reports(trial, device, checkpoint):
-                    over = study.record(report, halving.is_poor)
+                    over = study.record(report)
                     checkpoint()
                     if over:
                         break
@@ -137,11 +136,11 @@ class _Proposals(_NotSaved, Searcher):
 class _Judge(_NotSaved, FIFOScheduler):
     def __init__(self, study: Study) -> None:
         super().__init__()
-        self._study, self._halving = study, Halving(study.space.spec, study.images, study.earlier)
+        self._study = study
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         report = {key.removeprefix("report/"): value for key, value in result.items() if key.startswith("report/")}
-        return self.STOP if report and self._study.record(report, self._halving.is_poor) else self.CONTINUE
+        return self.STOP if report and self._study.record(report) else self.CONTINUE
 
 
 class _Stopper(_NotSaved, ray_tune.Stopper):

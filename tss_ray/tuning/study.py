@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter, deque
-from collections.abc import Callable
 
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.rows import Row
 from tss_ray.runs.store import Store
+from tss_ray.tuning.halving import Halving
 from tss_ray.tuning.rows import FAILED, FINISHED, RUNNING, SCHEMA, STOPPED_EARLY, TOO_SMALL, last_rows
 from tss_ray.tuning.space import Space, noise_in_words
 from tss_ray.tuning.trial import Trials, ended
@@ -23,6 +23,7 @@ class Study:
         self._store, self._index = store, rows[-1]["index"] + 1 if rows else 0
         self._waiting = deque(number for number, row in self.trials.items() if row["state"] in (RUNNING, FAILED))
         self._deaths: Counter[int] = Counter()
+        self._halving = Halving(space.spec, self.images, rows)
         self._exhausted = False
 
     @property
@@ -47,9 +48,9 @@ class Study:
             return None
         return self._write(trial | {"state": RUNNING, "reason": None, "image": None, "verdict": None})
 
-    def record(self, report: Row, is_poor: Callable[[Row], bool]) -> bool:
+    def record(self, report: Row) -> bool:
         """Store a report with the decision to stop, so that no kill can part them. True if the trial is over."""
-        if report["state"] == RUNNING and is_poor(report):
+        if report["state"] == RUNNING and self._halving.is_poor(report):
             reason = f"behind the better trials after {report['images']} images"
             report = report | {"state": STOPPED_EARLY, "reason": reason}
         self._write(report)
@@ -66,7 +67,7 @@ class Study:
             self._waiting.append(number)
         else:
             reason = "its worker died twice: a crash in the model or a decoder, or too little memory"
-            self.record(ended(self.trials[number], FAILED, reason), lambda _: False)
+            self.record(ended(self.trials[number], FAILED, reason))
 
     def show_progress(self) -> None:
         done, certified = (sum(row[key] for row in self.trials.values()) for key in ("images", "certified"))
