@@ -37,7 +37,7 @@ def test_ray_gives_the_local_rows_and_touches_nothing_but_loopback(tmp_path):
     (temporary := tmp_path / ("long" * 15)).mkdir()
     settings = {"HOME": str(home), "TMPDIR": str(temporary)}
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and ".cc:" not in done.stderr, done.stderr  # no line of Ray's core
     seen = json.loads(report.read_text())
     assert seen["control"] > 0 and seen["outside"] == 0 and not seen["restarted"]
     assert any(note.startswith("Using the CPU, though Ray counts a GPU") for note in seen["notes"])

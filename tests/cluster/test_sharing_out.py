@@ -10,7 +10,6 @@ from tss_ray.certification.task import Certification
 from tss_ray.cluster.capacity import actor_shares, expected
 from tss_ray.cluster.engine import _cpus, block_size
 from tss_ray.cluster.ledger import BLOCKS_AN_ACTOR, BYSTANDER, Ledger
-from tss_ray.cluster.polling import Polling
 from tss_ray.jobs.job_file import read_job
 from tss_ray.runs.plan import prepare
 
@@ -67,17 +66,6 @@ def test_a_gpu_takes_several_small_images_at_once(tmp_path):
     assignment = prepare(read_job(write_job(tmp_path, images=2)), Certification()).assignment
     sizes = [replace(assignment, shape=shape) for shape in ((3, 32, 32), (3, 224, 224))]
     assert [each.task.images_at_once(each, on_gpu) for on_gpu in (True, False) for each in sizes] == [8, 1, 1, 1]
-
-
-def test_the_driver_looks_less_often_at_slow_images_and_leaves_ray_as_it_was():
-    with Polling(block_size=2) as polling:
-        quick = polling.tick
-        polling.follow([{"seconds": 30.0}] * 20)
-        assert quick < polling.tick < 1
-        polling.follow([{"seconds": 0.01}, {}] * 20)
-        assert polling.tick == quick
-        polling.follow([{"seconds": 30.0}] * 20)
-    assert Polling(2).tick == quick
 
 
 def test_a_private_ray_gets_only_the_cores_that_taskset_leaves(tmp_path, monkeypatch):

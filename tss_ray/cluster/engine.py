@@ -3,12 +3,14 @@
 import logging
 import math
 import os
+import sys
 import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -20,14 +22,13 @@ from tss_ray.cluster.actor import ProcessImages
 from tss_ray.cluster.capacity import actor_shares, capacity, waiting_note
 from tss_ray.cluster.ledger import BLOCKS_AN_ACTOR, Ledger
 from tss_ray.cluster.metrics import Metrics
-from tss_ray.cluster.polling import Polling
 from tss_ray.cluster.startup import ray_session
 from tss_ray.cluster.visibility import check_nodes, check_out
 from tss_ray.errors import InputError, RunError, one_line
 from tss_ray.jobs.inputs import worker_places
 from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
-from tss_ray.runs.engine import Observer, Started
+from tss_ray.runs.engine import TICK, Observer, Started
 from tss_ray.runs.local import core_count
 from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import Row
@@ -37,7 +38,8 @@ from tss_ray.storage.upload import pack
 _BLOCKS_A_WORKER, _MOST_BLOCKS = 128, 4096  # each costs about 14 ms
 _DEATHS_WHILE_STARTING = 8  # in a row; a node may be lost just then
 _LOOKS = 8
-_GRACE_SECONDS, _WIND_DOWN_SECONDS = 5, 30
+_STDERR = 2
+_GRACE_SECONDS, _LAST_TICKETS_SECONDS, _WIND_DOWN_SECONDS = 5, 10, 30
 
 
 def _cpus(job: Job) -> int | None:
@@ -92,20 +94,38 @@ def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observe
             num_gpus=gpus,
         )
         images.set_name(f"{kind}_{job.out.name}")
+        _absorb_false_alarm()
         stopping: threading.Event = threading.Event()
         pulled: Future[None] = Future()
         threading.Thread(target=_pull, args=(images, stopping, pulled), name="tss-pull", daemon=True).start()
         try:
-            with Polling(size) as polling:
-                in_hand: list[int] = []
-                ticks = _ticks(
-                    ledger, pulled, len(labels), Metrics(images.name, len(labels)), polling, in_hand, observer
-                )
-                yield Started(workers, ticks, in_hand.copy, like_the_pilot=not (gpus and cuda_problem()))
+            in_hand: list[int] = []
+            ticks = _ticks(ledger, pulled, len(labels), Metrics(images.name, len(labels)), in_hand, observer)
+            yield Started(workers, ticks, in_hand.copy, like_the_pilot=not (gpus and cuda_problem()))
         finally:
             stopping.set()
             with suppress(ray.exceptions.RayError):  # the cluster may be what was lost
                 _wind_down(ledger, pulled, has_nodes=not waiting_note(gpus))
+
+
+class _FalseAlarm:
+    def __init__(self, argument: None) -> None: ...
+
+
+def _absorb_false_alarm() -> None:
+    """Ray's core prints an error for the first restartable actor of a process that has an argument in the object store.
+
+    All of Ray Data's actors are such, and harmlessly, as it keeps their arguments alive. So one that is killed at once
+    goes first, while the core's line, which bypasses Python's streams, has nowhere to go.
+    """
+    actor, argument = ray.remote(num_cpus=0, max_restarts=1, enable_task_events=False)(_FalseAlarm), ray.put(None)
+    sys.stderr.flush()
+    with Path(os.devnull).open("wb") as nowhere, os.fdopen(os.dup(_STDERR), "wb") as real:
+        os.dup2(nowhere.fileno(), _STDERR)
+        try:
+            ray.kill(actor.remote(argument))
+        finally:
+            os.dup2(real.fileno(), _STDERR)
 
 
 def _wind_down(ledger: Any, pulled: Future[None], has_nodes: bool) -> None:
@@ -159,17 +179,11 @@ def _pull(dataset: Any, stopping: threading.Event, pulled: Future[None]) -> None
 
 
 def _ticks(
-    ledger: Any,
-    pulled: Future[None],
-    left: int,
-    metrics: Metrics,
-    polling: Polling,
-    in_hand: list[int],
-    observer: Observer,
+    ledger: Any, pulled: Future[None], left: int, metrics: Metrics, in_hand: list[int], observer: Observer
 ) -> Iterator[list[Row]]:
     running = True
     while running:
-        running = bool(wait([pulled], timeout=polling.tick).not_done)
+        running = bool(wait([pulled], timeout=TICK).not_done)
         try:
             rows, notes, in_hand[:], failure = ray.get(ledger.drain.remote())
         except ray.exceptions.RayError as error:
@@ -177,13 +191,12 @@ def _ticks(
         for note in notes:
             observer.warn(note)
         metrics.count(rows)
-        polling.follow(rows)
         left -= len(rows)
         yield rows
         if failure:
             raise InputError(failure)
         if running and not left:  # the last tickets may be with an actor that has no node to restart on
-            wait([pulled], timeout=_WIND_DOWN_SECONDS / 3)
+            wait([pulled], timeout=_LAST_TICKETS_SECONDS)
             return
     if left and (stopped := pulled.exception()):
         raise RunError(f"Ray stopped the run: {one_line(stopped, 200)}") from stopped

@@ -5,7 +5,6 @@ import os
 import secrets
 import signal
 import site
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -50,7 +49,7 @@ def ray_session(address: str | None = None, cpus: int | None = None) -> Iterator
     auto_init_hook.enable_auto_connect = False
     address = address or os.environ.get("RAY_ADDRESS")
     with ExitStack() as stack:
-        with _keeping_sigterm_handler(), _quiet_driver():
+        with _keeping_sigterm_handler():
             session = _join(address, stack) if address and address != "local" else _start(cpus, stack)
         yield session
 
@@ -145,33 +144,6 @@ def environment(changes: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-
-
-@contextmanager
-def _quiet_driver() -> Iterator[None]:
-    """Ray's core would print a false alarm about Ray Data's own constructor arguments in every run.
-
-    The level is set only while the driver connects, so that the processes that Ray starts keep their logs.
-    """
-    worker = ray._private.worker
-    connect, level = worker.connect, os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")
-    worker.connect = environment({"RAY_BACKEND_LOG_LEVEL": level})(_without_stderr()(connect))
-    try:
-        yield
-    finally:
-        worker.connect = connect
-
-
-@contextmanager
-def _without_stderr() -> Iterator[None]:
-    """Ray's core announces a changed log level there, past Python's own streams."""
-    sys.stderr.flush()
-    with Path(os.devnull).open("wb") as nowhere, os.fdopen(os.dup(2), "wb") as real:
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(real.fileno(), 2)
 
 
 @contextmanager
