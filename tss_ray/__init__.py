@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tss_ray.certificates.result import Certificate, Verdict
     from tss_ray.certificates.smoothed import SmoothedClassifier
     from tss_ray.launch import attack, run, train, tune
-    from tss_ray.runs.stored import Run, load
+    from tss_ray.results import Run, load
 
 give_numba_a_cache()
 
@@ -39,7 +39,7 @@ _HOMES = {
     "certificates.result": ("Certificate", "Verdict"),
     "certificates.smoothed": ("SmoothedClassifier",),
     "launch": ("attack", "run", "train", "tune"),
-    "runs.stored": ("Run", "load"),
+    "results": ("Run", "load"),
 }
 
 

@@ -1,4 +1,4 @@
-"""The commands as functions. Each takes a job as a file or a dict, and `key.sub=value` overrides.
+"""The commands as functions.
 
 Each also finishes its own earlier run. Ctrl-C or SIGTERM stores what is finished, then raises KeyboardInterrupt.
 """
@@ -10,35 +10,88 @@ from tss_ray.attacks import task as attacks
 from tss_ray.certification.task import Certification
 from tss_ray.jobs.job import Job
 from tss_ray.jobs.job_file import JobSource, read_job
+from tss_ray.results import Run, as_run
 from tss_ray.runs.driver import drive
 from tss_ray.runs.engine import Engine, Observer
 from tss_ray.runs.local import local_engine
-from tss_ray.runs.stored import Run
 from tss_ray.storage import Place
 
 
 def run(job: JobSource, overrides: Iterable[str] = (), *, observer: Observer | None = None) -> Run:
-    """Certify the job's images."""
+    """Certify a job's images, or finish its earlier run, as `tss certify` does.
+
+    Args:
+        job: A job file's path, or the same settings as a dict (docs/jobs.md).
+        overrides: Changes to the job, each as `key.sub=value`.
+        observer: Told of notes, warnings and progress. By default notes are logged and warnings are Python's.
+
+    Returns:
+        The run that is stored in the job's `out`.
+
+    Raises:
+        InputError: For a mistake in the job or its files, or if `out` holds another job's results.
+        KeyboardInterrupt: After Ctrl-C or SIGTERM, once the finished rows are stored.
+
+    Example:
+        >>> tss.run("job.yaml", ["data.limit=100"]).summary["certified_accuracy"]
+    """
     settings = read_job(job, overrides)
-    return drive(settings, Certification(), engine_for(settings), _or_default(observer))
+    return as_run(drive(settings, Certification(), engine_for(settings), _or_default(observer)))
 
 
 def train(job: JobSource, overrides: Iterable[str] = (), *, observer: Observer | None = None) -> Place:
-    """Train a model on the job's threat and noise, and return its file."""
-    return training.train(read_job(job, overrides), observer=_or_default(observer))
+    """Train a model on the job's threat and noise in this process, or finish training it.
+
+    Args:
+        job: A job file's path or a dict. Its `train` section says what to train (docs/training.md).
+        overrides: Changes to the job, each as `key.sub=value`.
+        observer: As for `run`.
+
+    Returns:
+        The model's safetensors file.
+
+    Example:
+        >>> model = tss.train("job.yaml", ["train.epochs=5"])
+        >>> tss.run("job.yaml", [f"model={model}"])
+    """
+    return training.train(read_job(job, overrides), observer=observer)
 
 
 def tune(job: JobSource, overrides: Iterable[str] = (), *, observer: Observer | None = None) -> Run:
-    """Search for the noise on validation images, certify the winner on the job's own, and return the study."""
+    """Search for the noise on validation images, then certify the winner on the job's own.
+
+    Args:
+        job: A job file's path or a dict. Its `tune` section lists the noises to try (docs/tuning.md).
+        overrides: Changes to the job, each as `key.sub=value`.
+        observer: As for `run`.
+
+    Returns:
+        The study, which is stored in `OUT/tune`. Its summary has the `trials`, the `winner` and the winner's `test`.
+
+    Example:
+        >>> tss.tune("job.yaml", ["tune.noise.pixel=[0.12, 0.25]"]).summary["winner"]["noise"]
+    """
     from tss_ray.cluster.tune import tune as study
 
     return study(read_job(job, overrides), _or_default(observer))
 
 
 def attack(job: JobSource, overrides: Iterable[str] = (), *, observer: Observer | None = None) -> Run:
-    """Attack the job's images, and check any certificates on them."""
+    """Attack the job's images, and check any certificates on them.
+
+    Args:
+        job: A job file's path or a dict, perhaps with an `attack` section (docs/attacks.md).
+        overrides: Changes to the job, each as `key.sub=value`.
+        observer: As for `run`. A broken certificate is a warning.
+
+    Returns:
+        The attack, which is stored in `OUT/attack`.
+
+    Example:
+        >>> tss.attack("job.yaml", ["attack.starts=20"]).summary["empirical_accuracy"]
+    """
     settings = read_job(job, overrides)
-    return attacks.attack(settings, engine_for(settings), _or_default(observer))
+    return as_run(attacks.attack(settings, engine_for(settings), _or_default(observer)))
 
 
 def engine_for(job: Job) -> Engine:

@@ -10,11 +10,9 @@ from PIL import Image
 
 import tss_ray as tss
 from support.jobs import write_job
-from tss_ray.attacks.task import attack
 from tss_ray.cli.attack import attack_and_report
 from tss_ray.jobs.job_file import read_job
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.local import local_engine
 
 # Dark pictures have a shade near 0.2 and light ones near 0.8, so each is 0.3 from the boundary.
 SAFE = {"threat": {"brightness": 0.1}, "noise": {"brightness": 0.1}, "attack": {"starts": 20}}
@@ -22,7 +20,7 @@ DARK_FALLS = SAFE | {"threat": {"brightness": [-0.1, 0.45]}}
 
 
 def attacked(job, *overrides, observer=None):
-    return attack(read_job(job, overrides), local_engine, observer or Observer())
+    return tss.attack(job, overrides, observer=observer)
 
 
 def rows(run):

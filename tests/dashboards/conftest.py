@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from tss_ray.results import KINDS
 from tss_ray.runs.store import Store
 
 TESTS = Path(__file__).parents[1]
@@ -38,19 +39,19 @@ class Stored:
         manifest |= {"selection": {"start": 0, "stop": selected, "step": 1}, "pilot": None, "class_names": None}
         manifest |= {"state": "finished" if len(rows) == selected else "running", **changes}
         manifest["job"] |= job or {}
-        with Store.locked(self.root / name, "certify") as store:
+        with Store.locked(self.root / name, KINDS["certify"].SCHEMA) as store:
             store.write_manifest(manifest)
         self.add(self.root / name, rows)
         return self.root / name
 
     def add(self, out, rows, kind="certify"):
-        with Store.locked(out, kind) as store:
+        with Store.locked(out, KINDS[kind].SCHEMA) as store:
             store.add(rows)
             store.flush()
 
     def edit(self, out, **changes):
         manifest = json.loads((out / "run.json").read_text()) | changes
-        with Store.locked(out, manifest["kind"]) as store:
+        with Store.locked(out, KINDS[manifest["kind"]].SCHEMA) as store:
             store.write_manifest(manifest)
 
     def row(self, index, verdict="certified", **changes):

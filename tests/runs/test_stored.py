@@ -66,7 +66,7 @@ def test_a_damaged_run_is_named(tmp_path, damage, message):
 
 
 def test_a_reader_with_an_older_footer_still_reads_the_right_rows(tmp_path):
-    with Store.locked(tmp_path, "certify") as store:
+    with Store.locked(tmp_path, SCHEMA) as store:
         store.write_manifest({})
         for index in range(70):
             store.add([error_row(index, f"image {index}", None, "why")])

@@ -8,12 +8,14 @@ import numpy as np
 
 from tss_ray.attacks.rows import HELD
 from tss_ray.attacks.space import hull
+from tss_ray.certification import rows as certificate_rows
 from tss_ray.errors import InputError
 from tss_ray.jobs.attack_section import NO_CERTIFICATION, AttackSpec
 from tss_ray.models.behaviour import CHANGED, behaves_as_stored
 from tss_ray.runs.plan import Plan
 from tss_ray.runs.rows import ERROR, Row
-from tss_ray.runs.stored import MANIFEST, Run, load
+from tss_ray.runs.stored import MANIFEST, StoredRun, read_manifest, read_rows
+from tss_ray.storage import as_place
 from tss_ray.threats.threat import Threat
 
 _CLASSIFIER = ("model", "preprocessing", "noise", "precision")
@@ -43,11 +45,13 @@ class Claims:
             return None
         if spec.certification is None and not (job.out / MANIFEST).exists():
             return None
-        run = load(spec.certification or job.out)
-        if run.manifest["kind"] != "certify":
+        out = as_place(spec.certification or job.out)
+        manifest = read_manifest(out)
+        if manifest["kind"] != "certify":
             if spec.certification is None:
                 return None
-            raise InputError(f"{run.out} holds the results of tss {run.manifest['kind']}, not certificates; {_ADVICE}")
+            raise InputError(f"{out} holds the results of tss {manifest['kind']}, not certificates; {_ADVICE}")
+        run = StoredRun(out, manifest, read_rows(out, certificate_rows.SCHEMA))
         threat = Threat.parse(run.manifest["fingerprint"]["threat"], "threat")
         rows = [
             row
@@ -67,7 +71,7 @@ class Claims:
             return hull([within, self.threat]) if claim.verdict == "certified" else within
         return self.threat if claim and claim.verdict == "certified" else None
 
-    def compare(self, run: Run) -> dict[str, Any]:
+    def compare(self, run: StoredRun) -> dict[str, Any]:
         """Figures over the `images` that both runs finished, and the `contradictions`: certificates that are broken."""
         columns = ["index", "name", "label", "target", "verdict", "breaks"]
         rows = [
@@ -114,7 +118,7 @@ def _break_within(row: Row, threat: Threat) -> dict[str, Any] | None:
     return None
 
 
-def _other_classifier(run: Run, threat: Threat, plan: Plan) -> str | None:
+def _other_classifier(run: StoredRun, threat: Threat, plan: Plan) -> str | None:
     for key in _CLASSIFIER:
         was, now = run.manifest["fingerprint"][key], plan.fingerprint[key]
         if was != now:

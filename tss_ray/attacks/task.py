@@ -8,6 +8,7 @@ from typing import Any
 from tss_ray.attacks.comparison import Claims, contradiction_in_words
 from tss_ray.attacks.defender import Subject
 from tss_ray.attacks.methods import usual_passes
+from tss_ray.attacks.rows import SCHEMA
 from tss_ray.attacks.worker import Attacker
 from tss_ray.data.corruptions import Corruptions, find_corruptions
 from tss_ray.errors import InputError
@@ -18,7 +19,7 @@ from tss_ray.runs.engine import Engine, Observer
 from tss_ray.runs.local import pilot_device
 from tss_ray.runs.plan import Assignment, Plan, prepare
 from tss_ray.runs.store import Store
-from tss_ray.runs.stored import Run, load
+from tss_ray.runs.stored import StoredRun, read_run
 from tss_ray.runs.task import Pilot, Task
 from tss_ray.runs.worker import one_torch_thread
 from tss_ray.storage import Place
@@ -33,12 +34,13 @@ class Attack(Task):
     corruptions: Corruptions | None = None
 
     kind = "attack"
+    schema = SCHEMA
 
     def folder(self, job: Job) -> Place:
         return job.out / "attack"
 
     def settings(self, job: Job) -> dict[str, Any]:
-        """The certification is left out: it may come later, or grow, and is compared anew at each sitting."""
+        """The certification is left out: it may come later, or grow, and is compared anew at each attempt."""
         spec = job.attack or AttackSpec()
         settings = spec.model_dump(mode="json", include={"methods", "models", "starts", "steps", "votes"})
         settings["sets"] = [each.model_dump(mode="json", exclude_none=True) for each in spec.sets(job.threat)]
@@ -70,7 +72,7 @@ class Attack(Task):
         return Attacker(assignment, device, self.claims, self.corruptions)
 
 
-def attack(job: Job, engine: Engine, observer: Observer) -> Run:
+def attack(job: Job, engine: Engine, observer: Observer) -> StoredRun:
     """Attack the job's images into `job.out / "attack"`, or finish doing so, and check any certificates on them."""
     task, fingerprint = _checked_task(job)
     if task.claims and not task.claims.by_index:
@@ -79,7 +81,7 @@ def attack(job: Job, engine: Engine, observer: Observer) -> Run:
         run = drive(job, task, engine, observer)
     except KeyboardInterrupt:
         with contextlib.suppress(InputError):  # it may have stopped before anything was stored
-            run = load(task.folder(job))
+            run = read_run(task.folder(job), task.kind, SCHEMA)
             if run.manifest["fingerprint"] == fingerprint:
                 _compared(run, task.claims, observer)
         raise
@@ -100,12 +102,12 @@ def _checked_task(job: Job) -> tuple[Attack, dict[str, Any]]:
     return task, plan.fingerprint | task.settings(job)
 
 
-def _compared(run: Run, claims: Claims | None, observer: Observer) -> Run:
+def _compared(run: StoredRun, claims: Claims | None, observer: Observer) -> StoredRun:
     if claims is None:
         return run
     comparison = claims.compare(run)
     manifest = run.manifest | {"certification": comparison}
-    with Store.locked(run.out, Attack.kind) as store:
+    with Store.locked(run.out, SCHEMA) as store:
         store.write_manifest(manifest)
     for contradiction in comparison["contradictions"][:_WARNINGS]:
         observer.warn(f"BROKEN CERTIFICATE: {contradiction_in_words(contradiction)}")

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tss_ray.errors import InputError
 from tss_ray.runs.rows import Row
-from tss_ray.storage import Place, write_whole
+from tss_ray.storage import Place, save
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -21,12 +21,7 @@ def format_of(path: Place, named: str | None) -> str:
 
 
 def write(table: pa.Table, path: Place, kind: str, job: dict[str, Any]) -> None:
-    content = _as_csv(table) if kind == "csv" else _as_field_table(table, job)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, content)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+    save(path, _as_csv(table) if kind == "csv" else _as_field_table(table, job))
 
 
 def _as_csv(table: pa.Table) -> bytes:

@@ -57,7 +57,7 @@ def _in_passes(indexes: range) -> list[int]:
 
 
 def _pace(worker: Worker, image: torch.Tensor) -> Pace:
-    """An earlier sitting's is kept, so that the rest of its rows are rounded as the first were."""
+    """An earlier attempt's is kept, so that the rest of its rows are rounded as the first were."""
     job, earlier, classifier = worker.assignment.job, worker.assignment.pace, worker.certifier.classifier
     batch_size, channels_last = job.batch_size, job.channels_last
     if earlier and earlier.device == classifier.device.type:

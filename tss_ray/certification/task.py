@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tss_ray.certification.pilot import fly
+from tss_ray.certification.rows import SCHEMA
 from tss_ray.certification.worker import Worker
 from tss_ray.jobs.job import Job
 from tss_ray.models.classifier import usual_batch
@@ -16,6 +17,7 @@ _USUAL_ROUND = 512  # votes
 
 class Certification(Task):
     kind = "certify"
+    schema = SCHEMA
 
     def folder(self, job: Job) -> Place:
         return job.out

@@ -8,12 +8,11 @@ from typing import Any
 from tss_dashboards.wording import duration, of_finished, threat_in_words
 from tss_ray.attacks.comparison import contradiction_in_words
 from tss_ray.attacks.rows import ALL_METHODS, BROKEN
-from tss_ray.attacks.task import Attack, attack
-from tss_ray.cli.terminal import Terminal
+from tss_ray.attacks.task import Attack
+from tss_ray.cli.terminal import Terminal, first_error
 from tss_ray.jobs.job_file import read_job
-from tss_ray.launch import engine_for
-from tss_ray.runs.rows import ERROR
-from tss_ray.runs.stored import Run, load
+from tss_ray.launch import attack
+from tss_ray.results import Run
 
 Lines = list[tuple[str, str]]
 
@@ -22,15 +21,9 @@ _LISTED_CONTRADICTIONS = 5
 
 def attack_and_report(job_file: Path, overrides: list[str]) -> int:
     """Returns the exit status, which is 1 also when a certificate is broken."""
-    job = read_job(job_file, overrides)
-    with _AttackTerminal() as terminal:
-        try:
-            run = attack(job, engine_for(job), terminal)
-        except KeyboardInterrupt:
-            terminal.note("Stopped. The same command goes on from here.")
-            if not terminal.began:
-                return 1
-            run = load(Attack().folder(job))
+    job, terminal = read_job(job_file, overrides), _AttackTerminal()
+    if not (run := terminal.run(lambda: attack(job, observer=terminal), Attack().folder(job))):
+        return 1
     summary, models = run.summary, run.manifest["fingerprint"]["attack"]["models"]
     contradictions = (summary["certification"] or {}).get("contradictions", [])
     terminal.table(
@@ -94,10 +87,7 @@ def _certification(compared: dict[str, Any] | None) -> Lines:
 def _details(run: Run) -> Lines:
     summary, lines = run.summary, []
     if summary["errors"]:
-        first = next(
-            row for row in run.table.select(["name", "verdict", "reason"]).to_pylist() if row["verdict"] == ERROR
-        )
-        lines.append(("Errors", f"{summary['errors']:,}; the first is {first['name']}: {first['reason']}"))
+        lines.append(("Errors", f"{summary['errors']:,}; the first is {first_error(run)}"))
     if summary["unfinished"]:
         lines.append(("Unfinished", f"{summary['unfinished']:,}"))
     if summary["mean_samples"] is not None:

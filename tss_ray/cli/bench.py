@@ -15,16 +15,17 @@ from tss_ray.certification.task import Certification
 from tss_ray.cli.terminal import Terminal
 from tss_ray.demo.setup import set_up
 from tss_ray.errors import InputError
-from tss_ray.files import write_whole
 from tss_ray.jobs.job import Job
 from tss_ray.jobs.job_file import read_job
 from tss_ray.models.devices import choose_device
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.worker import one_torch_thread
 from tss_ray.spec import suggest
+from tss_ray.storage import save
 from tss_ray.versions import package_versions
 
 PARTS = ("start-up", "kernels", "certificates", "actors")
+_ACTOR_IMAGES_FACTOR = 3
 _ROW = "{:<48}{:>17}{:>17}{:>9}  {}"
 
 
@@ -75,7 +76,7 @@ def _measure(part: str, job: Job | None, device: torch.device, effort: Effort) -
             plan = prepare(job, Certification())
             yield from certificates.measure(plan, device, effort.images, effort.paper_images, effort.compiled)
         elif job:
-            yield from actors.measure(job, 3 * effort.images)
+            yield from actors.measure(job, _ACTOR_IMAGES_FACTOR * effort.images)
 
 
 def _row(figure: Figure) -> str:
@@ -92,8 +93,4 @@ def _row(figure: Figure) -> str:
 
 
 def _write(output: Path, result: dict[str, Any]) -> None:
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(output, json.dumps(result, indent=2).encode() + b"\n")
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}; choose another --output") from None
+    save(output, json.dumps(result, indent=2).encode() + b"\n", "choose another --output")

@@ -1,6 +1,7 @@
 """The `tss` command."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -112,7 +113,7 @@ def export(
     format: Annotated[str | None, typer.Option(help="csv or tsv, where the file's ending does not say.")] = None,
 ) -> None:
     """Write a run's rows as CSV, or as the table that randomised-smoothing scripts read."""
-    from tss_ray.runs.stored import load
+    from tss_ray.results import load
 
     load(out).export(file, format)
 
@@ -147,12 +148,14 @@ def doctor() -> None:
     raise typer.Exit(examine())
 
 
-def main() -> None:
+def main(check: Callable[[], None] = lambda: None) -> None:
+    """`check` goes before the command, and its errors are shown in the same way."""
     keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # a terminal that lacks σ or ° must not end a run
     try:
+        check()
         app(prog_name="tss")
     except (InputError, RunError) as error:
         from tss_dashboards.wording import printable

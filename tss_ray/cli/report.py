@@ -11,8 +11,9 @@ from tss_dashboards.runs import RunData
 from tss_dashboards.server import HOST, Reading, ReportServer
 from tss_dashboards.wording import printable
 from tss_ray.errors import InputError
-from tss_ray.files import write_whole
-from tss_ray.runs.stored import MANIFEST, NoRun, load
+from tss_ray.results import load
+from tss_ray.runs.stored import MANIFEST, NoRun
+from tss_ray.storage import save
 
 DEFAULT_NAME = "report.html"
 _INNER_RUNS = ("attack", "tune")
@@ -47,11 +48,7 @@ def write_report(outs: list[str], output: Path | None = None) -> Path:
     report = sections(runs)
     text = MARKUPS[ending].document(report) if ending in MARKUPS else page(content(report))
     path = (output or _default_folder(runs[0].out) / DEFAULT_NAME).absolute()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, text.encode())
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}; choose another --output") from None
+    save(path, text.encode(), "choose another --output")
     return path
 
 

@@ -14,8 +14,9 @@ import yaml
 from tss_dashboards.wording import printable
 from tss_ray.cluster.jobs import Cluster, Submitted
 from tss_ray.errors import InputError
-from tss_ray.files import cache_folder, write_whole
+from tss_ray.files import cache_folder
 from tss_ray.spec import suggest
+from tss_ray.storage import save
 
 COMMANDS = ("certify", "train", "tune", "attack")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
@@ -109,10 +110,9 @@ def _record_file(name: str) -> Path:
 def _remember(name: str, record: dict) -> None:
     """Here and not on the cluster: it outlives the cluster, and says which of this machine's files to upload."""
     try:
-        _record_file(name).parent.mkdir(parents=True, exist_ok=True)
-        write_whole(_record_file(name), yaml.safe_dump({"format": _RECORD_FORMAT, **record}).encode())
-    except OSError as error:
-        _say(f"Warning: cannot write {_record_file(name)} ({error.strerror}); to resume, submit the job file again")
+        save(_record_file(name), yaml.safe_dump({"format": _RECORD_FORMAT, **record}).encode())
+    except InputError as error:
+        _say(f"Warning: {error}; to resume, submit the job file again")
 
 
 def _recall(name: str) -> dict:

@@ -4,7 +4,6 @@ import json
 import sys
 from pathlib import Path
 
-from tss_dashboards.wording import printable
 from tss_ray.cli.main import main
 from tss_ray.errors import InputError
 from tss_ray.jobs.inputs import inputs
@@ -12,7 +11,7 @@ from tss_ray.jobs.job_file import read_job
 from tss_ray.storage import Place, S3Path
 from tss_ray.storage.s3 import endpoint
 from tss_ray.storage.upload import JOB_FILE, NOTES
-from tss_ray.training.session import output_of
+from tss_ray.training.driver import output_of
 
 
 def check(upload: Path, command: str) -> None:
@@ -45,10 +44,5 @@ def _check_lasting(setting: str, place: Place, upload: Path) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        check(Path.cwd(), sys.argv[1])
-    except InputError as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
     sys.argv.append(JOB_FILE)
-    main()
+    main(lambda: check(Path.cwd(), sys.argv[1]))

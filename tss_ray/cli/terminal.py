@@ -2,16 +2,25 @@
 
 import time
 from collections import Counter
-from typing import Self
+from collections.abc import Callable
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from tss_dashboards.wording import duration, printable
+from tss_ray.results import Run, load
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.rows import ERROR
+from tss_ray.storage import Place
 
 _DRAW_SECONDS, _LOG_SECONDS = 0.1, 15
+_Result = TypeVar("_Result")
+
+
+def first_error(run: Run) -> str:
+    first = run.table.slice(run.table["verdict"].index(ERROR).as_py(), 1).to_pylist()[0]
+    return f"{first['name']}: {first['reason']}"
 
 
 class Terminal(Observer):
@@ -30,16 +39,23 @@ class Terminal(Observer):
         self._before: int | None = None
         self._shown, self._logged = time.monotonic(), -1
 
-    def __enter__(self) -> Self:
-        return self
+    def watch(self, work: Callable[[], _Result]) -> _Result | None:
+        """What `work` returns, or None if the user stopped it."""
+        try:
+            return work()
+        except KeyboardInterrupt:
+            self.note("Stopped. The same command goes on from here.")
+            return None
+        finally:
+            self.end_bar()
 
-    def __exit__(self, *_: object) -> None:
+    def end_bar(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
 
-    @property
-    def began(self) -> bool:
-        return self._before is not None
+    def run(self, work: Callable[[], Run], out: Place) -> Run | None:
+        """What `work` returns, or if the user stopped it once it had begun, what it has stored in `out`."""
+        return self.watch(work) or (None if self._before is None else load(out))
 
     def note(self, text: str) -> None:
         self._console.print(printable(text))

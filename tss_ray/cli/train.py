@@ -20,13 +20,9 @@ class TrainingTerminal(Terminal, TrainingObserver):
 
 def train_and_report(job_file: Path, overrides: list[str]) -> int:
     """Returns the exit status."""
-    job = read_job(job_file, overrides)
-    with TrainingTerminal() as terminal:
-        try:
-            path = _train(job, terminal)
-        except KeyboardInterrupt:
-            terminal.note("Stopped. The same command goes on from here.")
-            return 1
+    job, terminal = read_job(job_file, overrides), TrainingTerminal()
+    if not (path := terminal.watch(lambda: _train(job, terminal))):
+        return 1
     terminal.table([("Model", str(path)), ("Next", _next_step(job, path))])
     return 0
 

@@ -6,31 +6,24 @@ from typing import Any
 from tss_dashboards.wording import summary_lines
 from tss_ray.cli.terminal import Terminal
 from tss_ray.jobs.job_file import read_job
-from tss_ray.runs.stored import Run
-from tss_ray.tuning.folder import stored_study
+from tss_ray.launch import tune
+from tss_ray.results import Run
+from tss_ray.tuning.driver import StagedObserver
+from tss_ray.tuning.folder import study_folder
 from tss_ray.tuning.rows import FAILED, FINISHED, TOO_SMALL
-from tss_ray.tuning.sitting import StagedObserver
 from tss_ray.tuning.space import noise_in_words
 
 
 class _Stages(Terminal, StagedObserver):
     def next_stage(self) -> None:
-        self.__exit__()
+        self.end_bar()
         Terminal.__init__(self)  # a new bar, and a new estimate of the time left
 
 
 def tune_and_report(job_file: Path, overrides: list[str]) -> int:
     """Returns the exit status."""
-    job = read_job(job_file, overrides)
-    from tss_ray.cluster.tune import tune  # after the job is read, so that a typing mistake does not wait for Ray
-
-    with _Stages() as terminal:
-        try:
-            study: Run | None = tune(job, terminal)
-        except KeyboardInterrupt:
-            terminal.note("Stopped. The same command goes on from here.")
-            study = stored_study(job) if terminal.began else None
-    if study is None:
+    job, terminal = read_job(job_file, overrides), _Stages()
+    if not (study := terminal.run(lambda: tune(job, observer=terminal), study_folder(job))):
         return 1
     summary, test = study.summary, study.summary["test"]
     trials = sorted(summary["trials"], key=_by_noise)

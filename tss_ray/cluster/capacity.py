@@ -11,6 +11,7 @@ from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
 
+_PARTS_A_GPU = 10_000  # Ray counts in ten-thousandths
 _UNBOUNDED = 10**6  # Ray gives a node group without a limit as the largest integer
 
 
@@ -61,7 +62,7 @@ def actor_shares(job: Job, resources: Mapping[str, float], images: int) -> tuple
     workers = min(job.workers or gpus or cpus, images)
     if not gpus:
         return min(workers, cpus), 0
-    return workers, math.floor(1e4 / math.ceil(workers / gpus)) / 1e4  # Ray counts in ten-thousandths
+    return workers, _PARTS_A_GPU // math.ceil(workers / gpus) / _PARTS_A_GPU
 
 
 def waiting_note(gpus: float) -> str | None:

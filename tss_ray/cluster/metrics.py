@@ -6,7 +6,7 @@ from tss_ray.runs.rows import Row
 
 
 class Metrics:
-    """They count this sitting, on the driver, so an image that was started twice counts once."""
+    """They count this attempt, on the driver, so an image that was started twice counts once."""
 
     def __init__(self, run: str, images: int) -> None:
         self._tags, self._total = {"run": run}, images

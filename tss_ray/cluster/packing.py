@@ -19,7 +19,7 @@ from tss_ray.jobs.job import Job
 from tss_ray.models import ModelSpec
 from tss_ray.storage.s3 import endpoint
 from tss_ray.storage.upload import INPUTS, JOB_FILE, NOTES
-from tss_ray.training.session import output_of
+from tss_ray.training.driver import output_of
 from tss_ray.versions import package_versions
 
 UPLOAD_BYTES, UPLOAD_FILES = 95 * 2**20, 20_000  # Ray's dashboard takes 100 MiB

@@ -19,10 +19,10 @@ from tss_ray.runs.task import Cancelled
 from tss_ray.storage import Place
 from tss_ray.storage.upload import pack, unpack
 from tss_ray.training import train
+from tss_ray.training.driver import output_of
 from tss_ray.training.loop import Progress, TrainingObserver
-from tss_ray.training.session import output_of
 
-_DEATHS = 5  # of the worker, in one sitting
+_DEATHS = 5  # of the worker, in one attempt
 
 
 def train_on_cluster(job: Job, observer: TrainingObserver) -> Place:

@@ -1,6 +1,6 @@
 """`tss tune` on Ray Tune.
 
-Tune places, steps, stops and reuses the trials. What it saves is scratch: a later sitting is a new Tune experiment that
+Tune places, steps, stops and reuses the trials. What it saves is scratch: a later attempt is a new Tune experiment that
 starts from the study's stored rows. So a kill loses nothing, and the nodes need no shared storage for Tune.
 """
 
@@ -21,13 +21,13 @@ from tss_ray.cluster.startup import environment
 from tss_ray.cluster.tune_trial import NoiseTrial
 from tss_ray.errors import InputError, RunError, one_line
 from tss_ray.jobs.job import Job
+from tss_ray.results import Run, as_run
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.local import local_devices, local_engine
-from tss_ray.runs.stored import Run
 from tss_ray.runs.task import Cancelled
 from tss_ray.runs.worker import one_torch_thread
 from tss_ray.storage.upload import pack
-from tss_ray.tuning.sitting import run_study
+from tss_ray.tuning.driver import run_study
 from tss_ray.tuning.study import Study
 
 _SWITCHES = {
@@ -46,8 +46,8 @@ def tune(job: Job, observer: Observer) -> Run:
     Ctrl-C or SIGTERM keeps what is finished, then raises KeyboardInterrupt.
     """
     if job.engine == "local":
-        return run_study(job, _in_this_process, local_engine, observer)
-    return run_study(job, _on_ray, ray_engine, observer)
+        return as_run(run_study(job, _in_this_process, local_engine, observer))
+    return as_run(run_study(job, _on_ray, ray_engine, observer))
 
 
 @contextmanager

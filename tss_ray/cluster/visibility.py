@@ -9,7 +9,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tss_ray.errors import InputError, one_line
-from tss_ray.storage import Place, write_whole
+from tss_ray.storage import Place, write_whole, writing
 from tss_ray.storage.upload import pack, unpack
 
 ADVICE = "put it on S3 or in a folder that all nodes share"
@@ -38,13 +38,11 @@ def check_out(out: Place, gpus: float, warn: Callable[[str], None] | None) -> No
     if not _other_nodes(gpus):
         return
     marker = out / f".seen-{uuid.uuid4().hex}"
-    try:
+    with writing(out, "choose another out"):
         out.mkdir(parents=True, exist_ok=True)
         write_whole(marker, b"")
         blind = list(_ask_nodes({"out": marker}, gpus))
         marker.unlink()
-    except OSError as error:
-        raise InputError(f"out: cannot write to {out}: {error.strerror or error}") from None
     if blind and warn is None:
         raise InputError(f"out: the node {blind[0]} cannot see {out}, and would write its models there; {ADVICE}")
     if blind and warn and isinstance(out, Path):

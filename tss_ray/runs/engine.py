@@ -23,7 +23,7 @@ class Observer:
         warnings.warn(text, stacklevel=2)
 
     def progress(self, verdicts: Counter[str], total: int) -> None:
-        """Called once a tick, with the verdicts so far, earlier sittings included."""
+        """Called once a tick, with the verdicts so far, earlier attempts included."""
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,17 @@
 import json
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tss_ray.errors import InputError
 from tss_ray.runs.checksum import sealed
-from tss_ray.runs.kinds import KINDS
+from tss_ray.runs.folder import locked, saving
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.stored import MANIFEST, RESULTS, SPARE_MANIFEST, part_files, read_part
-from tss_ray.storage import Place, S3Path, claimed, write_whole
+from tss_ray.storage import Place, S3Path, write_whole
 
 _FLUSH_SECONDS, _S3_FLUSH_SECONDS = 0.5, 2.0
 _GROUPS_A_PART, _BYTES_A_PART = 32, 2**21
@@ -26,8 +25,9 @@ class Store:
     That keeps files few, and as the earlier groups keep their offsets, a reader who has the old footer is not misled.
     """
 
-    def __init__(self, out: Place, kind: str) -> None:
-        self._out, self._schema = out, KINDS[kind].schema
+    def __init__(self, out: Place, schema: pa.Schema) -> None:
+        """`schema` starts with `index`, and has a `verdict` that is "error" for rows to try again."""
+        self._out, self._schema = out, schema
         self._part = 1 + max((int(path.stem.removeprefix("part-")) for path in part_files(out)), default=0)
         self._groups: list[pa.Table] = []
         self._pending: list[Row] = []
@@ -35,16 +35,12 @@ class Store:
 
     @classmethod
     @contextmanager
-    def locked(cls, out: Place, kind: str) -> Iterator[Self]:
-        with ExitStack() as stack:
-            with _writing(out):
-                stack.enter_context(
-                    claimed(out, f"another run is writing to {out}; wait for it, or choose another out")
-                )
-            yield cls(out, kind)
+    def locked(cls, out: Place, schema: pa.Schema) -> Iterator[Self]:
+        with locked(out):
+            yield cls(out, schema)
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
-        with _writing(self._out):
+        with saving(self._out):
             for name in (SPARE_MANIFEST, MANIFEST):
                 write_whole(self._out / name, json.dumps(manifest, indent=2).encode() + b"\n")
             (self._out / RESULTS).mkdir(exist_ok=True)
@@ -77,18 +73,5 @@ class Store:
         return self._out / RESULTS / f"part-{part:06d}.parquet"
 
     def _write(self, path: Place, groups: list[pa.Table]) -> None:
-        with _writing(self._out):
+        with saving(self._out):
             write_whole(path, sealed(self._schema, groups), scratch=self._out)
-
-
-@contextmanager
-def _writing(out: Place) -> Iterator[None]:
-    try:
-        yield
-    except (FileExistsError, NotADirectoryError):
-        raise InputError(f"out: {out} must be a folder, but a file is in the way") from None
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {out}: {error.strerror or error}. What is stored is intact; "
-            "once that is mended, the same command goes on from there"
-        ) from None

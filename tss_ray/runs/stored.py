@@ -2,23 +2,14 @@
 
 import json
 import logging
-import os
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tss_ray.certification import export
 from tss_ray.errors import InputError, one_line
 from tss_ray.runs.checksum import verified
-from tss_ray.runs.kinds import KINDS
-from tss_ray.storage import Place, S3Path, as_place, read_whole
-
-if TYPE_CHECKING:
-    from tss_ray.certificates.smoothed import SmoothedClassifier
+from tss_ray.storage import Place, read_whole
 
 FORMAT = 1
 MANIFEST, RESULTS = "run.json", "results"
@@ -26,8 +17,8 @@ SPARE_MANIFEST = ".run.json"  # the same again: without a manifest, no row can b
 
 
 @dataclass(frozen=True)
-class Run:
-    """A run as it stood when it was loaded."""
+class StoredRun:
+    """A run of any kind, as it stood when it was read."""
 
     out: Place
     manifest: dict[str, Any]  # run.json
@@ -42,42 +33,6 @@ class Run:
         selection = self.manifest["selection"]
         return range(selection["start"], selection["stop"], selection["step"])
 
-    @cached_property
-    def summary(self) -> dict[str, Any]:
-        return KINDS[self.manifest["kind"]].summarise(self.table, len(self.indexes), self.manifest)
-
-    def certified_accuracy(self, radius: float) -> float:
-        """The share of all selected images certified as their label, or without labels at all, to this radius."""
-        self._need_certificates("radii")
-        if not self.manifest["job"].get("radius"):
-            raise InputError("this run has no radii; set `radius:` in the job to a key of its threat")
-        reached = self.table.filter(pc.field("radius") >= radius)
-        unlabelled = reached["label"].null_count if self.manifest.get("labelled", True) else 0
-        return (len(reached) - unlabelled) / len(self.indexes)
-
-    def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
-        """Write the rows as `csv`, or as the field's `tsv` table. The default follows the file's ending."""
-        target = as_place(path)
-        if (format := export.format_of(target, format)) == "tsv":
-            self._need_certificates("tsv table; export it as CSV")
-        export.write(self.table, target, format, self.manifest["job"])
-
-    def classifier(self, **sampling: Any) -> "SmoothedClassifier":
-        """The smoothed classifier that this run's certificates are about. It loads, and so runs, the job's model."""
-        from tss_ray.certification.deployment import smoothed_classifier
-        from tss_ray.jobs.fetching import fetched
-        from tss_ray.models import ModelSpec
-
-        self._need_certificates("certified classifier")
-        job = self.manifest["job"]
-        model = fetched(ModelSpec.parse(job["model"], "model")).model_dump()
-        largest_radius = pc.max(self.table["radius"]).as_py()
-        return smoothed_classifier(self.manifest | {"job": job | {"model": model}}, largest_radius, **sampling)
-
-    def _need_certificates(self, wanted: str) -> None:
-        if self.manifest["kind"] != "certify":
-            raise InputError(f"{self.out} is a run of tss {self.manifest['kind']}, which has no {wanted}")
-
 
 class _Damaged(InputError):
     pass
@@ -87,18 +42,29 @@ class NoRun(InputError):
     """There is no run at that place, as opposed to a damaged one."""
 
 
-def load(out: str | os.PathLike[str] | S3Path) -> Run:
-    """Open a finished, stopped or running run, in a folder or at `s3://BUCKET/PREFIX`."""
-    folder = as_place(out)
-    if isinstance(folder, Path):
-        folder = folder.expanduser().absolute()
-    manifest = read_manifest(folder)
-    schema = KINDS[manifest["kind"]].schema
-    parts = [read_part(path, schema) for path in part_files(folder)]
+def read_run(out: Place, kind: str, schema: pa.Schema) -> StoredRun:
+    """InputError unless the folder holds a run of this kind."""
+    manifest = read_manifest(out)
+    if manifest["kind"] != kind:
+        raise InputError(f"{out} holds the results of tss {manifest['kind']}; choose another out")
+    return StoredRun(out, manifest, read_rows(out, schema))
+
+
+def earlier_run(out: Place, kind: str, schema: pa.Schema) -> StoredRun | None:
+    """What earlier attempts left, or None in a folder that is free for a new run."""
+    if (out / MANIFEST).exists():
+        return read_run(out, kind, schema)
+    if (out / RESULTS).is_dir() and any((out / RESULTS).iterdir()):
+        raise InputError(f"{out / RESULTS} holds files, but there is no {MANIFEST} beside it; choose another out")
+    return None
+
+
+def read_rows(out: Place, schema: pa.Schema) -> pa.Table:
+    parts = [read_part(path, schema) for path in part_files(out)]
     table = pa.concat_tables([schema.empty_table(), *parts]).sort_by("index").combine_chunks()
     if len(table["index"].unique()) != len(table):
-        raise InputError(f"{folder / RESULTS} holds an image twice; were files copied into it?")
-    return Run(folder, manifest, table)
+        raise InputError(f"{out / RESULTS} holds an image twice; were files copied into it?")
+    return table
 
 
 def read_manifest(out: Place) -> dict[str, Any]:
@@ -124,10 +90,8 @@ def _manifest_at(out: Place, name: str) -> dict[str, Any]:
     version = manifest.get("format") if isinstance(manifest, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise InputError(f"{path} has format {version}, from a newer tss_ray; upgrade to open it")
-    if version != FORMAT or not {"job", "fingerprint", "selection", "state"} <= manifest.keys():
+    if version != FORMAT or not {"kind", "job", "fingerprint", "selection", "state"} <= manifest.keys():
         raise _Damaged(f"{path} was not written by tss_ray, or is damaged")
-    if manifest.get("kind") not in KINDS:
-        raise InputError(f"{path} is a run of the unknown kind {manifest.get('kind')!r}; a newer tss_ray may open it")
     return manifest
 
 

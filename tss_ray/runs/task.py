@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+import pyarrow as pa
+
 from tss_ray.jobs.job import Job
 from tss_ray.models.pace import Pace
 from tss_ray.runs.rows import Row
@@ -35,7 +37,8 @@ class Pilot:
 class Task(ABC):
     """It is pickled to the workers, so it stays small."""
 
-    kind: str  # a key of `kinds.KINDS`
+    kind: str  # a key of `results.KINDS`
+    schema: pa.Schema  # of its rows
 
     @abstractmethod
     def folder(self, job: Job) -> Place: ...

@@ -20,9 +20,10 @@ from tss_ray.storage.s3 import S3Path
 FORMAT = 1
 FOLDER = ".lease"
 
-_SECONDS = 60.0
+_SECONDS, _LEAST_SECONDS = 60.0, 2
 _RENEW_AFTER, _WRITE_WITHIN = 0.1, 0.4  # shares of the lease; the rest lets a write that has begun arrive
 _CLOCK_STEP = 1.0  # S3 gives times in whole seconds
+_BACK_OFF_SECONDS = 0.5, 1.5
 _ROUNDS = 3  # of a whole lease, after which claimants that keep colliding give up
 
 
@@ -56,7 +57,7 @@ class Lease:
             if any(first_seen.setdefault(name, renewed) != renewed for name, renewed in rivals.items()):
                 break
             longest = max(longest, *terms.values())
-            time.sleep(random.SystemRandom().uniform(0.5, 1.5))
+            time.sleep(random.SystemRandom().uniform(*_BACK_OFF_SECONDS))
         return False
 
     def check(self) -> None:
@@ -121,6 +122,6 @@ class _Stopwatch:
 def _lease_seconds() -> float:
     given = os.environ.get("TSS_LEASE_SECONDS") or _SECONDS
     with contextlib.suppress(ValueError):
-        if 2 <= float(given) < math.inf:
+        if _LEAST_SECONDS <= float(given) < math.inf:
             return float(given)
-    raise InputError(f"TSS_LEASE_SECONDS must be a number of at least 2, not {given!r}")
+    raise InputError(f"TSS_LEASE_SECONDS must be a number of at least {_LEAST_SECONDS}, not {given!r}")

@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tss_ray import files
@@ -35,6 +37,24 @@ def write_whole(place: Place, content: bytes, scratch: Place | None = None) -> N
         place.write_bytes(content)
     else:
         files.write_whole(place, content, scratch if isinstance(scratch, Path) else None)
+
+
+def save(place: Place, content: bytes, advice: str = "") -> None:
+    """Write a file that the user asked for, and the folders above it."""
+    with writing(place, advice):
+        place.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(place, content)
+
+
+@contextmanager
+def writing(place: Place, advice: str = "") -> Iterator[None]:
+    """A write that fails in the block becomes an InputError that names the place and the cause."""
+    try:
+        yield
+    except OSError as error:
+        blocked = isinstance(error, FileExistsError | NotADirectoryError)
+        cause = "a file is in the way, where a folder must be" if blocked else error.strerror or error
+        raise InputError(f"cannot write to {place}: {cause}" + (advice and f"; {advice}")) from None
 
 
 def read_whole(place: Place) -> bytes:

@@ -18,11 +18,11 @@ SAVE_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Progress:
-    step: int  # how many are done, earlier sittings included
+    step: int  # how many are done, earlier attempts included
     steps: int
     epoch: int
     epochs: int
-    loss: float  # this and the accuracy: on the augmented images of this epoch and sitting
+    loss: float  # this and the accuracy: on the augmented images of this epoch and attempt
     accuracy: float
 
     def __str__(self) -> str:

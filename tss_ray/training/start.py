@@ -1,8 +1,9 @@
 """The network that training starts from, fitted to the training images and their classes."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tss_ray.errors import InputError
 from tss_ray.jobs.fetching import fetched
@@ -20,6 +21,9 @@ from tss_ray.training.images import TrainingImages
 
 _PREPROCESSING = ("mean", "std", "input_size", "channels", "output")
 
+# Places, which may move, and settings that do not decide the weights.
+_NOT_IN_FINGERPRINT = {"architecture", "model", "output", "data", "allow_overlap", *TrainSpec.SPEED_KEYS}
+
 
 @dataclass(frozen=True)
 class Start:
@@ -27,6 +31,14 @@ class Start:
     classes: int
     identity: str  # changes with the code, and with the weights of a model that is fine-tuned
     new_head: bool
+
+    def fingerprint(self, settings: TrainSpec) -> dict[str, Any]:
+        """What decides the trained weights, apart from the images, the threat and the noise."""
+        return {
+            "model": self.identity,
+            "preprocessing": asdict(self.network.form) | {"mean": self.network.mean, "std": self.network.std},
+            "train": settings.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT),
+        }
 
 
 def names_trained_file(model: ModelSpec) -> bool:

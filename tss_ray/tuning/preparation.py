@@ -1,7 +1,6 @@
 """A study with its model and images opened and checked: all that can go wrong before the first trial."""
 
 import contextlib
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +39,7 @@ def prepare_study(job: Job, spec: TuneSpec, observer: Observer) -> Prepared:
     fingerprint = model | {key: settings.get(key) for key in _OPTIONS}
     fingerprint["tune"] = spec.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT, exclude_none=True)
     fingerprint["validation"] = work.validation.digest
-    return Prepared(work, json.loads(json.dumps(fingerprint)), caveat, plan)
+    return Prepared(work, fingerprint, caveat, plan)
 
 
 def _for_fixed_model(plan: Plan, spec: TuneSpec, observer: Observer) -> tuple[Trials, dict[str, Any], str | None]:

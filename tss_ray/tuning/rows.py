@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tss_ray.runs.rows import Row
 
+KIND = "tune"
 RUNNING, FINISHED, STOPPED_EARLY, TOO_SMALL, FAILED = "running", "finished", "stopped_early", "too_small", "failed"
 STATES = (FINISHED, STOPPED_EARLY, TOO_SMALL, FAILED, RUNNING)
 

@@ -1,27 +1,38 @@
 """Optuna's suggestions. Its study is rebuilt from the stored trials each time, so a resumed search forgets nothing."""
 
-from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from tss_ray.jobs.tune_section import Choices
 from tss_ray.runs.rows import Row
 from tss_ray.tuning.rows import FINISHED, RUNNING, STOPPED_EARLY, TOO_SMALL
 
-if TYPE_CHECKING:
-    from tss_ray.tuning.space import Point, Space
-
 _RANDOM_TRIALS = 5
 _ASKS = 32
+_LOG_VOTES_AN_IMAGE = 100  # so votes are worth less than one image, and only break ties, as they do for the winner
+
+Point = Mapping[str, tuple[str | None, float]]  # for each key that is searched, a distribution and a scale
 
 
-def suggestions(space: "Space", trials: Collection[Row], seed: int) -> Iterator["Point"]:
+@dataclass(frozen=True)
+class Axis:
+    """What one key of the noise may be."""
+
+    distributions: list[str | None]
+    levels: list[float]
+    range: Choices | None  # where any scale between the levels may be tried too
+
+
+def suggestions(axes: Mapping[str, Axis], trials: Collection[tuple[Point, Row]], seed: int) -> Iterator[Point]:
     """TPE's, best first, then random ones in case all of those have been tried."""
     state = int(np.random.SeedSequence([seed, len(trials)]).generate_state(1)[0])
-    domain = _domain(space)
+    domain = _domain(axes)
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -29,49 +40,47 @@ def suggestions(space: "Space", trials: Collection[Row], seed: int) -> Iterator[
         study = optuna.create_study(direction="maximize", sampler=sampler)
     finally:
         optuna.logging.set_verbosity(verbosity)
-    study.add_trials([_recalled(space, domain, trial) for trial in trials])
+    study.add_trials([_recalled(axes, domain, point, trial) for point, trial in trials])
     for ask in range(2 * _ASKS):
         if ask == _ASKS:
             study.sampler = optuna.samplers.RandomSampler(state)
         asked = study.ask(domain)
         study.tell(asked, state=TrialState.FAIL)  # so that it has no weight in the next
-        yield _point(space, asked.params)
+        yield _point(axes, asked.params)
 
 
-def _domain(space: "Space") -> dict[str, BaseDistribution]:
+def _domain(axes: Mapping[str, Axis]) -> dict[str, BaseDistribution]:
     """Listed scales are known to Optuna by their rank, so that it sees which are neighbours."""
     domain: dict[str, BaseDistribution] = {}
-    for key, levels in space.levels.items():
-        domain[f"{key}.distribution"] = CategoricalDistribution(space.distributions[key])
-        ranged = space.ranges.get(key)
+    for key, axis in axes.items():
+        domain[f"{key}.distribution"] = CategoricalDistribution(axis.distributions)
         domain[key] = (
-            FloatDistribution(ranged.low, ranged.high, log=True)
-            if ranged and ranged.low and ranged.high
-            else IntDistribution(0, len(levels) - 1)
+            FloatDistribution(axis.range.low, axis.range.high, log=True)
+            if axis.range and axis.range.low and axis.range.high
+            else IntDistribution(0, len(axis.levels) - 1)
         )
     return domain
 
 
-def _point(space: "Space", params: dict[str, Any]) -> "Point":
+def _point(axes: Mapping[str, Axis], params: dict[str, Any]) -> Point:
     return {
         key: (
             params[f"{key}.distribution"],
-            space.ranges[key].rounded(params[key]) if key in space.ranges else levels[params[key]],
+            axis.range.rounded(params[key]) if axis.range else axis.levels[params[key]],
         )
-        for key, levels in space.levels.items()
+        for key, axis in axes.items()
     }
 
 
-def _recalled(space: "Space", domain: dict[str, BaseDistribution], trial: Row) -> FrozenTrial:
+def _recalled(axes: Mapping[str, Axis], domain: dict[str, BaseDistribution], point: Point, trial: Row) -> FrozenTrial:
     params: dict[str, Any] = {}
-    for key, (distribution, scale) in space.point_of(trial["noise"]).items():
-        offered = space.distributions[key]
-        params[f"{key}.distribution"] = distribution if distribution in offered else offered[0]
-        params[key] = scale if key in space.ranges else space.levels[key].index(scale)
+    for key, (distribution, scale) in point.items():
+        axis = axes[key]
+        params[f"{key}.distribution"] = distribution if distribution in axis.distributions else axis.distributions[0]
+        params[key] = scale if axis.range else axis.levels.index(scale)
     share = trial["certified_accuracy"] or 0.0
     outcomes: dict[str, dict[str, Any]] = {
-        # Votes are worth less than one image, so they only break ties, as they do for the winner.
-        FINISHED: {"value": share - np.log1p(trial["votes"]) / (100 * max(trial["images"], 1))},
+        FINISHED: {"value": share - np.log1p(trial["votes"]) / (_LOG_VOTES_AN_IMAGE * max(trial["images"], 1))},
         STOPPED_EARLY: {"state": TrialState.PRUNED, "intermediate_values": {trial["images"]: share}},
         TOO_SMALL: {"state": TrialState.PRUNED},
         RUNNING: {"state": TrialState.RUNNING},

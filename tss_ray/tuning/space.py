@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +14,9 @@ from tss_ray.jobs.tune_section import MAX_TRIALS, TuneSpec
 from tss_ray.runs.rows import Row
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.smoothing import Smoothing
+from tss_ray.tuning.sampler import Axis, Point, suggestions
 
 OPTUNA_TRIALS = 16
-
-Point = Mapping[str, tuple[str | None, float]]  # for each key that is searched, a distribution and a scale
 
 
 class Space:
@@ -25,30 +25,26 @@ class Space:
     def __init__(self, job: Job, spec: TuneSpec) -> None:
         self._job, self.spec = job, spec
         self._own = {key: _parts(value) for key, value in job.noise.model_dump(exclude_none=True).items()}
-        self.distributions: dict[str, list[str | None]] = {}
-        self.levels: dict[str, list[float]] = {}
+        self._axes: dict[str, Axis] = {}
         for key, choices in spec.noise.items():
             distribution, scale = self._own.get(key, (None, None))
-            self.distributions[key] = list(dict.fromkeys(choices.distribution or [distribution]))
-            self.levels[key] = choices.levels or ([scale] if scale else [])
-            if not self.levels[key]:
+            if not (levels := choices.levels or ([scale] if scale else [])):
                 raise InputError(f"tune.noise.{key} needs a scale, as noise.{key} gives none")
-        self.ranges = {
-            key: choices
-            for key, choices in spec.noise.items()
-            if spec.search == "optuna" and choices.low and not choices.count
-        }
-        self._size = math.prod(len(self.distributions[key]) * len(self.levels[key]) for key in spec.noise)
+            ranged = choices if spec.search == "optuna" and choices.low and not choices.count else None
+            self._axes[key] = Axis(list(dict.fromkeys(choices.distribution or [distribution])), levels, ranged)
+        self._size = math.prod(len(axis.distributions) * len(axis.levels) for axis in self._axes.values())
         if spec.search == "grid" and self._size > MAX_TRIALS:
             raise InputError(f"tune.noise has {self._size:,} combinations, over {MAX_TRIALS:,}; use search: optuna")
-        for point in self._points({key: [levels[0], levels[-1]] for key, levels in self.levels.items()}):
+        ends = {key: replace(axis, levels=[axis.levels[0], axis.levels[-1]]) for key, axis in self._axes.items()}
+        for point in _points(ends):
             self.noise_at(point)  # a noise that has no certificate is refused now, not hours into the study
 
     @property
     def planned(self) -> int:
         if self.spec.search == "grid":
             return self._size
-        return min(self.spec.trials or OPTUNA_TRIALS, MAX_TRIALS if self.ranges else self._size)
+        unlimited = any(axis.range for axis in self._axes.values())
+        return min(self.spec.trials or OPTUNA_TRIALS, MAX_TRIALS if unlimited else self._size)
 
     def propose(self, trials: Collection[Row]) -> str | None:
         """A noise that none of `trials` has, or None when the search is over."""
@@ -57,9 +53,8 @@ class Space:
         tried = {trial["noise"] for trial in trials}
         if self.spec.search == "grid":
             return next((noise for noise in self._grid if noise not in tried), None)
-        from tss_ray.tuning.sampler import suggestions
-
-        points = itertools.chain(suggestions(self, trials, self._job.seed), self._points(self.levels))
+        placed = [(self.point_of(trial["noise"]), trial) for trial in trials]
+        points = itertools.chain(suggestions(self._axes, placed, self._job.seed), _points(self._axes))
         return next((noise for noise in map(self.noise_at, points) if noise not in tried), None)
 
     def noise_at(self, point: Point) -> str:
@@ -75,7 +70,7 @@ class Space:
         return noise.model_dump_json(exclude_none=True)
 
     def point_of(self, noise: str) -> Point:
-        return {key: _parts(value) for key, value in json.loads(noise).items() if key in self.levels}
+        return {key: _parts(value) for key, value in json.loads(noise).items() if key in self._axes}
 
     @cached_property
     def _grid(self) -> list[str]:
@@ -84,11 +79,12 @@ class Space:
         def distance(point: Point) -> float:
             return sum(abs(math.log(point[key][1] / self._own[key][1])) for key in point if key in self._own)
 
-        return [self.noise_at(point) for point in sorted(self._points(self.levels), key=distance)]
+        return [self.noise_at(point) for point in sorted(_points(self._axes), key=distance)]
 
-    def _points(self, levels: Mapping[str, list[float]]) -> Iterator[Point]:
-        axes = [itertools.product(self.distributions[key], levels[key]) for key in levels]
-        return (dict(zip(levels, values, strict=True)) for values in itertools.product(*axes))
+
+def _points(axes: Mapping[str, Axis]) -> Iterator[Point]:
+    pairs = [itertools.product(axis.distributions, axis.levels) for axis in axes.values()]
+    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*pairs))
 
 
 def noise_in_words(noise: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""A study's state on the driver. Its stored rows are all of that state, so any sitting can go on from them."""
+"""A study's state on the driver. Its stored rows are all of that state, so any attempt can go on from them."""
 
 import json
 from collections import Counter, deque
@@ -33,7 +33,7 @@ class Study:
 
     @property
     def left(self) -> int:
-        """The trials that this sitting has yet to end."""
+        """The trials that this attempt has yet to end."""
         running = {number for number, row in self.trials.items() if row["state"] == RUNNING}
         return self.planned - len(self.trials) + len(running.union(self._waiting))
 

@@ -1,7 +1,6 @@
 """`tune.train: true`: a model for each trial, trained on that trial's noise."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 from tss_ray.errors import InputError
@@ -12,9 +11,6 @@ from tss_ray.training import train, trained_model
 from tss_ray.training.images import TrainingImages
 from tss_ray.training.start import Start
 from tss_ray.tuning import folder
-
-# Places, which may move, and a setting that only a GPU heeds.
-_NOT_IN_FINGERPRINT = {"architecture", "model", "output", "data", "allow_overlap", *TrainSpec.SPEED_KEYS}
 
 
 class _Unheard(Observer):
@@ -36,13 +32,10 @@ def training_settings(job: Job, holdout: int) -> TrainSpec:
 
 def training_fingerprint(settings: TrainSpec, start: Start, images: TrainingImages) -> dict[str, Any]:
     """All that decides a trial's weights, apart from its noise."""
-    network = start.network
-    labels = images.source.labels(images.indexes, network.class_names, start.classes)
-    return {
-        "model": start.identity,
-        "preprocessing": asdict(network.form) | {"mean": network.mean, "std": network.std},
-        "train": settings.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT) | {"data": images.digest(labels)[:16]},
-    }
+    labels = images.source.labels(images.indexes, start.network.class_names, start.classes)
+    fingerprint = start.fingerprint(settings)
+    fingerprint["train"]["data"] = images.digest(labels)[:16]
+    return fingerprint
 
 
 def train_for(job: Job, trial: int, device: str, checkpoint: Callable[[], None]) -> None:

@@ -14,13 +14,11 @@ from PIL import Image
 
 import tss_ray as tss
 from support.jobs import results, start_tss, wait_until, write_job
-from tss_ray.attacks.task import attack
 from tss_ray.cluster.tune import tune
 from tss_ray.data import DataSpec, open_source
 from tss_ray.jobs.job_file import read_job
 from tss_ray.models import InputForm
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.local import local_engine
 from tss_ray.storage import as_place
 from tss_ray.storage.lease import Lease
 from tss_ray.training import train
@@ -70,7 +68,7 @@ def test_a_killed_run_is_resumed_attacked_and_exported(bucket, job, tmp_path, mo
 
     run.export(f"{out}/rows.csv")
     assert len((run.out / "rows.csv").read_bytes().splitlines()) == 9
-    attacked = attack(read_job(job, [f"out={out}", "attack={methods: random, starts: 2}"]), local_engine, Observer())
+    attacked = tss.attack(job, [f"out={out}", "attack={methods: random, starts: 2}"])
     assert tss.load(f"{out}/attack").summary["certification"]["certified"] == len(attacked.table) == 8
 
 

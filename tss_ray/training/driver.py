@@ -1,8 +1,7 @@
-"""One sitting of a training: check, resume, train, write the model file."""
+"""Running a training: check, resume, train, write the model file."""
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from tss_ray.models.rebuilding import rebuild
 from tss_ray.models.seeding import fixed_seeds
 from tss_ray.models.trained import model_file_content
 from tss_ray.runs.engine import Observer
+from tss_ray.runs.folder import locked
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.storage import Place, as_place, local_copy
 from tss_ray.training import storage
@@ -27,9 +27,6 @@ from tss_ray.training.images import TrainingImages
 from tss_ray.training.learner import Learner
 from tss_ray.training.loop import Loop
 from tss_ray.training.start import Start, names_trained_file, open_start, starting_spec
-
-# Places, which may move, and settings that do not decide the weights or are recorded in another form.
-_NOT_IN_FINGERPRINT = {"architecture", "model", "output", "data", "allow_overlap", "augment", *TrainSpec.SPEED_KEYS}
 
 
 def train(
@@ -45,7 +42,7 @@ def train(
 
     `checkpoint` is called between steps. If it raises, or on Ctrl-C or SIGTERM, the state is saved in `folder` first.
     """
-    job, observer = job.resolved(Path.cwd()), observer or Observer()
+    job, observer = job.resolved(Path.cwd()), Observer() if observer is None else observer
     settings = _settings(job)
     folder, output = folder or job.out / "train", output or output_of(job)
     starting_spec(job, settings)  # before the data, which may be a download
@@ -70,7 +67,7 @@ def train(
         training=fingerprint,
     )
     where = choose_device(device or job.device, torch.device("cpu"))
-    with storage.locked(folder), deferred_interrupts() as interrupted:
+    with locked(folder, "another training is using"), deferred_interrupts() as interrupted:
 
         def may_stop() -> None:
             if interrupted.is_set():
@@ -117,14 +114,10 @@ def output_of(job: Job) -> Place:
 
 
 def _fingerprint(settings: TrainSpec, start: Start, augmentation: Augmentation, data: str) -> dict[str, Any]:
-    network = start.network
-    held = {
-        "model": start.identity,
-        "data": data,
-        "preprocessing": asdict(network.form) | {"mean": network.mean, "std": network.std},
-        "classes": network.class_names or start.classes,
-        "train": settings.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT) | augmentation.describe(),
-    }
+    held = start.fingerprint(settings)
+    held |= {"data": data, "classes": start.network.class_names or start.classes}
+    del held["train"]["augment"]  # what it comes to is recorded instead
+    held["train"] |= augmentation.describe()
     return json.loads(json.dumps(held))
 
 

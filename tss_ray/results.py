@@ -1,0 +1,136 @@
+"""A stored run of any command, as users see it. Opening one needs neither torch nor Ray."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow.compute as pc
+
+from tss_ray.attacks import rows as attack_rows
+from tss_ray.certification import export
+from tss_ray.certification import rows as certify_rows
+from tss_ray.errors import InputError
+from tss_ray.runs.stored import MANIFEST, StoredRun, read_manifest, read_rows
+from tss_ray.storage import S3Path, as_place
+from tss_ray.tuning import rows as tune_rows
+
+if TYPE_CHECKING:
+    from tss_ray.certificates.smoothed import SmoothedClassifier
+
+KINDS = {"certify": certify_rows, "attack": attack_rows, "tune": tune_rows}  # each has a SCHEMA and a `summarise`
+
+
+class Run(StoredRun):
+    """A certification, attack or study as it stood when it was loaded (docs/results.md).
+
+    Attributes:
+        out: Its folder, on a disk or on S3.
+        manifest: The content of `run.json`: the job, its fingerprint and the run's state.
+        table: A pyarrow Table sorted by `index`, with one row an image, or in a study one a trial's report.
+        indexes: The selected images' places in their source; in a study, the planned trials.
+
+    Example:
+        >>> run = tss.load("runs/demo")
+        >>> run.table.select(["name", "verdict"]).to_pylist()
+    """
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The headline figures. Their keys depend on the command that made the run.
+
+        Example:
+            >>> tss.load("runs/demo").summary["certified_accuracy"]
+        """
+        return KINDS[self.manifest["kind"]].summarise(self.table, len(self.indexes), self.manifest)
+
+    def certified_accuracy(self, radius: float) -> float:
+        """The accuracy that is certified to at least a radius, for a job that has `radius:`.
+
+        Args:
+            radius: A size of the threat's key that `radius:` names, in that key's unit.
+
+        Returns:
+            The share of all selected images that are certified as their label, or in a run without labels at all.
+
+        Example:
+            >>> tss.run("job.yaml", ["radius=rotation"]).certified_accuracy(15)
+        """
+        self._need_certificates("radii")
+        if not self.manifest["job"].get("radius"):
+            raise InputError("this run has no radii; set `radius:` in the job to a key of its threat")
+        reached = self.table.filter(pc.field("radius") >= radius)
+        unlabelled = reached["label"].null_count if self.manifest.get("labelled", True) else 0
+        return (len(reached) - unlabelled) / len(self.indexes)
+
+    def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
+        """Write the rows to one file.
+
+        Args:
+            path: The file, on a disk or on S3. One that exists is replaced.
+            format: `csv`, or `tsv` for the table that randomised-smoothing scripts read. By default the file's ending.
+
+        Example:
+            >>> tss.load("runs/demo").export("rows.csv")
+        """
+        target = as_place(path)
+        if (format := export.format_of(target, format)) == "tsv":
+            self._need_certificates("tsv table; export it as CSV")
+        export.write(self.table, target, format, self.manifest["job"])
+
+    def classifier(self, **sampling: Any) -> "SmoothedClassifier":
+        """Rebuild the smoothed classifier that this run's certificates are about. It loads, and so runs, the model.
+
+        Args:
+            **sampling: `samples`, `alpha`, `seed` and `exact`, as for `SmoothedClassifier`.
+
+        Returns:
+            A classifier that resizes and crops as the run did.
+
+        Raises:
+            InputError: If the model has changed since the run.
+
+        Example:
+            >>> tss.load("runs/demo").classifier(samples=200).predict(torch.rand(4, 1, 28, 28))
+        """
+        from tss_ray.certification.deployment import smoothed_classifier  # these three import torch
+        from tss_ray.jobs.fetching import fetched
+        from tss_ray.models import ModelSpec
+
+        self._need_certificates("certified classifier")
+        job = self.manifest["job"]
+        model = fetched(ModelSpec.parse(job["model"], "model")).model_dump()
+        largest_radius = pc.max(self.table["radius"]).as_py()
+        return smoothed_classifier(self.manifest | {"job": job | {"model": model}}, largest_radius, **sampling)
+
+    def _need_certificates(self, wanted: str) -> None:
+        if self.manifest["kind"] != "certify":
+            raise InputError(f"{self.out} is a run of tss {self.manifest['kind']}, which has no {wanted}")
+
+
+def load(out: str | os.PathLike[str] | S3Path) -> Run:
+    """Open a finished, stopped or running run. Nothing is written.
+
+    Args:
+        out: Its folder, or `s3://BUCKET/PREFIX`. A job's attack is in `OUT/attack`, and its study in `OUT/tune`.
+
+    Returns:
+        The run as it stands now.
+
+    Raises:
+        InputError: If there is no run there, or a damaged one.
+
+    Example:
+        >>> tss.load("runs/demo").summary["certified"]
+    """
+    folder = as_place(out)
+    if isinstance(folder, Path):
+        folder = folder.expanduser().absolute()
+    manifest = read_manifest(folder)
+    if (kind := manifest["kind"]) not in KINDS:
+        raise InputError(f"{folder / MANIFEST} is a run of the unknown kind {kind!r}; a newer tss_ray may open it")
+    return Run(folder, manifest, read_rows(folder, KINDS[kind].SCHEMA))
+
+
+def as_run(stored: StoredRun) -> Run:
+    return Run(stored.out, stored.manifest, stored.table)

@@ -1,0 +1,70 @@
+"""One attempt at a stored run. Certifications, attacks and studies all resume and keep `run.json` through this."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from torch import nn
+
+from tss_ray.errors import InputError
+from tss_ray.jobs.job import Job
+from tss_ray.models.behaviour import CHANGED, Behaviour, behaves_as_stored
+from tss_ray.runs.folder import describe_changes
+from tss_ray.runs.store import Store
+from tss_ray.runs.stored import FORMAT, StoredRun
+from tss_ray.storage.upload import as_given
+from tss_ray.versions import package_versions
+
+
+class Attempt:
+    """It writes nothing before `write` or `running`, so a refused job leaves the folder as it was."""
+
+    def __init__(self, store: Store, kind: str, job: Job, fingerprint: dict[str, Any], behaviour: Behaviour | None):
+        self.store, self.finished = store, False
+        self.manifest: dict[str, Any] = {
+            "format": FORMAT,
+            "kind": kind,
+            "state": "running",
+            "job": as_given(job.as_json()),
+            "fingerprint": fingerprint,
+            "behaviour": behaviour and asdict(behaviour),
+            "versions": package_versions(),
+            "seconds": 0.0,
+        }
+
+    def changes_since(self, earlier: StoredRun, model: nn.Module | None) -> list[str]:
+        """How this job differs from the stored one: in its fingerprint, or else in how the model answers."""
+        changes = describe_changes(earlier.manifest["fingerprint"], self.manifest["fingerprint"])
+        return changes or ([] if model is None or behaves_as_stored(earlier.manifest, model) else [CHANGED])
+
+    def resume(self, earlier: StoredRun) -> None:
+        """Keep its seconds, the behaviour that its rows were made with, and whatever its command added."""
+        kept = {key: earlier.manifest[key] for key in ("behaviour", "seconds") if earlier.manifest.get(key)}
+        self.manifest = earlier.manifest | self.manifest | kept
+
+    def select(self, indexes: range) -> None:
+        self.manifest["selection"] = {"start": indexes.start, "stop": indexes.stop, "step": indexes.step}
+
+    def write(self, **entries: Any) -> None:
+        self.manifest |= entries
+        self.store.write_manifest(self.manifest)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """However the block ends, its rows and seconds are stored. The run is `stopped` unless it set `finished`."""
+        self.write(state="running")
+        started = time.monotonic()
+        try:
+            yield
+        except BaseException:
+            with contextlib.suppress(InputError):  # a full disk must not hide what went wrong first
+                self._close(started)
+            raise
+        self._close(started)
+
+    def _close(self, started: float) -> None:
+        self.store.flush()
+        seconds = self.manifest["seconds"] + time.monotonic() - started
+        self.write(state="finished" if self.finished else "stopped", seconds=seconds)
