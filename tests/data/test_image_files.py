@@ -37,12 +37,13 @@ def raw_png(rows, width, height, bits, colour_type):
     return b"\x89PNG\r\n\x1a\n" + header + data + chunk(b"IEND", b"")
 
 
-def raw_tiff(samples, order, deflate):
+def raw_tiff(samples, order, deflate, orientation=1):
     data = samples.astype(f"{order}u2").tobytes()
     data = zlib.compress(data) if deflate else data
-    tags = {256: 8, 257: 6, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 122, 277: 3, 278: 6, 279: len(data)}
+    tags = {256: 8, 257: 6, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 134, 274: orientation}
+    tags |= {277: 3, 278: 6, 279: len(data)}
     entries = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
-    return (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HIH", 42, 8, 9) + entries + bytes(4) + data
+    return (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HIH", 42, 8, 10) + entries + bytes(4) + data
 
 
 def deep_tensor(channels):
@@ -59,6 +60,16 @@ def test_16_bit_png_keeps_both_bytes(colour_type, stored, kept, read):
 @pytest.mark.parametrize("deflate", [False, True])
 def test_16_bit_colour_tiff_keeps_both_bytes(order, deflate, read):
     assert torch.equal(read(raw_tiff(DEEP[..., :3], order, deflate), "x.tif"), deep_tensor(3))
+
+
+@pytest.mark.parametrize("deflate", [False, True])
+def test_16_bit_colour_is_turned_upright_once(deflate, read):
+    assert torch.equal(read(raw_tiff(DEEP[..., :3], "<", deflate, 6), "x.tif"), deep_tensor(3).rot90(-1, (1, 2)))
+
+
+def test_a_truncated_16_bit_tiff_is_named(read):
+    with pytest.raises(InputError, match=r"x\.tif"):
+        read(raw_tiff(DEEP[..., :3], "<", False)[:-30], "x.tif")
 
 
 @pytest.mark.parametrize("name", ["x.png", "x.tif", "x.pgm"])

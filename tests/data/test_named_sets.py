@@ -83,6 +83,13 @@ def test_mnist_is_downloaded_once_from_the_mirror_that_has_it(served_mnist, open
     assert opened("mnist").labels([0], None, 10) == [7]
 
 
+def test_a_download_is_as_readable_as_its_folder(served_mnist, opened, tmp_path):
+    (folder := tmp_path / "MNIST/raw").mkdir(parents=True)
+    folder.chmod(0o750)
+    opened("mnist")
+    assert {path.stat().st_mode & 0o777 for path in folder.iterdir()} == {0o640}
+
+
 def test_a_bad_download_leaves_nothing(served_mnist, opened, tmp_path):
     (served_mnist / "t10k-images-idx3-ubyte.gz").write_text("<html>Sign in to the Wi-Fi</html>")
     with pytest.raises(InputError, match=r"404.*wrong checksum"):

@@ -59,3 +59,9 @@ def test_class_names_from_a_file(tmp_path, load, model_file):
     names.write_text("a\n\nc\n")
     with pytest.raises(InputError, match="no name for class 1"):
         load(model_file(), classes=names)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_class_names_as_windows_saves_them(tmp_path, encoding):
+    (tmp_path / "names.txt").write_bytes("café\r\n30°\r\n".encode(encoding))
+    assert ModelSpec(source="a.pt", classes=tmp_path / "names.txt").class_names() == ("café", "30°")

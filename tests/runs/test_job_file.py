@@ -1,4 +1,5 @@
 import pytest
+import yaml
 
 from tss_ray import InputError
 from tss_ray.jobs.job_file import read_job
@@ -26,7 +27,9 @@ def path(tmp_path):
     [
         JOB.replace("\n", "\r\n").encode("utf-8-sig"),
         JOB.encode("utf-16"),
+        JOB.encode("utf-16-le"),
         JOB.encode("cp1252"),
+        "# 回転、\n".encode("shift_jis") + JOB.replace("°", "").encode(),
         JOB.replace(" ", "\xa0", 3).encode(),
         JOB.replace("30°", "030").encode(),
         f"---\n{JOB}\n# end\n".encode(),
@@ -62,6 +65,7 @@ def test_null_removes_a_key(path):
         ("\x00\x01", "not valid YAML"),
         (JOB.replace("  source", "\tsource"), "indent with spaces"),
         (JOB + "threat: {rotation: 1}\n", "line 8 .* 'threat' is given twice"),
+        (JOB + "train: {<<: {epochs: 1}, seed: 1, seed: 2}\n", "'seed' is given twice"),
         (JOB + "sed: 1\n", "did you mean seed"),
         (JOB + "seed: 1:30\n", "seed"),
         (JOB + "workers: yes\n", "workers: needs a number"),
@@ -86,3 +90,22 @@ def test_a_bad_file_gets_one_line(path, content, message):
 def test_a_bad_override_is_named(path, override):
     with pytest.raises(InputError, match=r"not an override|has no value"):
         read_job(path, [override])
+
+
+NAMES = ["007", "089", "0o17", "1e3", "1.5e3", "-.5", "2024-05-01", "1:30", "y", "n", "_1"]
+
+
+def test_names_stay_names_and_yes_stays_yes(path):
+    more = "train: {<<: {epochs: 030, seed: 1}, seed: 2, flip: yes, augment: no, copies:}\nattack: {certification: off}"
+    path.write_text(JOB.replace("data:", f"  classes: [{', '.join(NAMES)}]\ndata:") + more, encoding="utf-8")
+    job = read_job(path)
+    assert job.model.classes == tuple(NAMES)
+    assert (job.train.epochs, job.train.seed, job.train.flip, job.train.augment) == (30, 2, True, "none")
+    assert job.attack.certification == "none"
+
+
+def test_a_job_that_we_write_reads_back_the_same(path):
+    settings = read_job(path, ["alpha=1e-20"]).as_json()
+    settings["model"]["classes"] = [*NAMES, "yes", "null", "1.5", "é°"]
+    path.write_text(yaml.safe_dump(settings, allow_unicode=True), encoding="utf-8")
+    assert read_job(path).as_json() == settings

@@ -1,7 +1,7 @@
 """Turns the bytes of an image file into upright gray or RGB pixels, at their full depth."""
 
 import io
-import sys
+import logging
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
@@ -13,16 +13,6 @@ from tss_ray.pixels import MAX_PIXELS, as_image
 
 # Not all that Pillow knows: it opens some formats by running other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_OTHER_BYTE_ORDER = {"16B": "16L", "16L": "16B", "16N": "16B" if sys.byteorder == "little" else "16L"}
 
 
 def decode(content: bytes, name: str, form: InputForm, bit_depth: int | None = None) -> np.ndarray:
@@ -105,28 +95,29 @@ def _arguments(given: tuple | str | None) -> tuple:
 
 
 def _sixteen_bit_colour(image: ImageFile.ImageFile, content: bytes, name: str) -> np.ndarray:
-    """Pillow keeps each sample's high byte. Told the opposite byte order, it keeps the low one."""
-    bands, _, order = _arguments(image.tile[0].args)[0].partition(";")
-    if image.format == "PNG" and bands == "LA":
-        return _decode_as(image, "RGBA").view(">u2")  # as wide as 8-bit RGBA, so all four bytes come through
+    """Pillow would keep only each sample's high byte."""
+    bands, _, depth = _arguments(image.tile[0].args)[0].partition(";")
     in_planes = getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2
-    if bands not in ("RGB", "RGBA", "RGBX") or order not in _OTHER_BYTE_ORDER or in_planes:
+    if bands not in ("LA", "RGB", "RGBA", "RGBX") or not depth.startswith("16") or in_planes:
         raise InputError(f"{name} holds signed, 32-bit or unusually packed samples; save it as an 8- or 16-bit PNG")
-    low = _decode_as(_open(content, name), f"{bands};{_OTHER_BYTE_ORDER[order]}")
-    return _upright(image).astype(np.uint16) << 8 | low
+    from imagecodecs import png_decode, tiff_decode
 
-
-def _decode_as(image: ImageFile.ImageFile, layout: str) -> np.ndarray:
-    image.tile = [tile._replace(args=(layout, *_arguments(tile.args)[1:])) for tile in image.tile]
-    return _upright(image)
+    logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # it warns of every interlaced PNG
+    samples = png_decode(content) if image.format == "PNG" else tiff_decode(content)
+    return _turned(samples[..., : len(bands.removesuffix("X"))], image)
 
 
 def _upright(image: Image.Image, mode: str | None = None) -> np.ndarray:
     image.load()  # first, because loading a TIFF already turns it
-    # Not ImageOps.exif_transpose: it writes the EXIF block again, which fails on some cameras' tags.
-    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    converted = image.convert(mode) if mode else image
-    return np.asarray(converted if turn is None else converted.transpose(turn))
+    return _turned(np.asarray(image.convert(mode) if mode else image), image)
+
+
+def _turned(pixels: np.ndarray, image: Image.Image) -> np.ndarray:
+    """Not ImageOps.exif_transpose: it writes the EXIF block again, which fails on some cameras' tags."""
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
+    pixels = pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
+    return pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
 
 
 def _without_alpha(pixels: np.ndarray, name: str) -> np.ndarray:

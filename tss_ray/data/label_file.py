@@ -1,6 +1,5 @@
 """A CSV of paths and labels, in the forms that scripts and spreadsheets save."""
 
-import codecs
 import csv
 import io
 import re
@@ -14,6 +13,7 @@ from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import DataSpec
 from tss_ray.errors import InputError
 from tss_ray.storage import Place, S3Path
+from tss_ray.text import decode_text
 
 Row = tuple[int, list[str]]  # a line number and its cells
 
@@ -77,20 +77,9 @@ def open_label_file(file: Place, spec: DataSpec) -> Source:
     return ImageFiles(folder, paths, Labels(labels, first_seen=label_lines))
 
 
-def _text(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16")
-    if 0 in content[:2]:
-        return content.decode("utf-16-le" if content[0] else "utf-16-be")
-    try:
-        return content.decode("utf-8")
-    except UnicodeDecodeError:
-        return content.decode("cp1252")  # Excel's plain "CSV" on a Western Windows
-
-
 def _table(file: Place, spec: DataSpec, files: ListedFiles) -> tuple[list[str], list[Row]]:
     """The header and the rows under it, by the separator that gives a header the most cells."""
-    text = _text(file.read_bytes()).replace("\ufeff", "").rstrip("\x1a")
+    text = decode_text(file.read_bytes(), file).replace("\ufeff", "").rstrip("\x1a")
     tables, failures = [], []
     for separator in ",;\t|":
         try:

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from tss_ray.errors import InputError, one_line
 from tss_ray.pixels import MAX_PIXELS
 from tss_ray.spec import Number, Spec, Whole, resolve_path
+from tss_ray.text import decode_text
 
 
 class Source(NamedTuple):
@@ -104,11 +105,11 @@ class ModelSpec(Spec):
         if not isinstance(self.classes, str):
             return self.classes
         try:
-            lines = Path(self.classes).read_text(encoding="utf-8-sig").rstrip().splitlines()
+            lines = decode_text(Path(self.classes).read_bytes(), "it").rstrip().splitlines()
             return _checked_names([line.strip() for line in lines])
-        except (OSError, UnicodeError) as error:
+        except (OSError, InputError) as error:
             raise InputError(
-                f"model.classes: cannot read {self.classes} as UTF-8 text with one name a line ({one_line(error)})"
+                f"model.classes: cannot read {self.classes} as text with one name a line ({one_line(error)})"
             ) from None
         except ValueError as error:
             raise InputError(f"model.classes: {self.classes} {error}") from None
