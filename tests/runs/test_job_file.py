@@ -109,3 +109,86 @@ def test_a_job_that_we_write_reads_back_the_same(path):
     settings["model"]["classes"] = [*NAMES, "yes", "null", "1.5", "é°"]
     path.write_text(yaml.safe_dump(settings, allow_unicode=True), encoding="utf-8")
     assert read_job(path).as_json() == settings
+
+
+def write(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+def test_each_path_follows_the_file_that_states_it(path, tmp_path, monkeypatch):
+    write(path, JOB + "out: first\ntrain: {data: more, output: m.safetensors}\n")
+    write(tmp_path / "b/b.yaml", "extends: ../my jobs/job.yaml\nmodel: {weights: w.pt}\ntrain: {data: {root: r}}")
+    last = write(tmp_path / "c/last.yaml", "extends: ../b/b.yaml\ndata: photos")
+    monkeypatch.chdir(tmp_path)
+    job = read_job("c/last.yaml", ["model.classes=names.txt", "train.data.limit=5"])
+    assert (job.model.source, job.model.weights) == (f"{path.parent}/net.py:build", f"{tmp_path}/b/w.pt")
+    assert (job.train.data.source, job.train.data.root) == (f"{path.parent}/more", tmp_path / "b/r")
+    assert (job.data.source, job.model.classes) == (f"{last.parent}/photos", f"{tmp_path}/names.txt")
+    assert (job.train.output, job.out) == (path.parent / "m.safetensors", last.parent / "runs/last")
+    from_dict = read_job({"extends": "c/last.yaml", "data": "here"})
+    assert (from_dict.data.source, from_dict.out) == (f"{tmp_path}/here", tmp_path / "runs/job")
+    assert from_dict.model.weights == job.model.weights
+
+
+BASE = """\
+model: m.pt
+data: {source: mnist, every: 20}
+threat: {rotation: 30, brightness: 0.1}
+noise: {pixel: 0.12, brightness: {distribution: laplace, scale: 0.2}}
+tune: {noise: {pixel: {low: 0.1, high: 0.3}}}
+"""
+ROTATION = {"threat": {"rotation": 30}, "noise": {"pixel": 0.12}}
+
+
+@pytest.mark.parametrize(
+    ("own", "meant"),
+    [
+        ("data: cifar10", {"data": {"source": "cifar10", "every": 20}}),
+        ("data: {every: null, limit: null}", {"data": "mnist"}),
+        ("model: {trust: yes}", {"model": {"source": "m.pt", "trust": True}}),
+        ("threat: {rotation: [0, 5]}", {"threat": {"rotation": [0, 5], "brightness": 0.1}}),
+        ("threat: {brightness: null}\nnoise: {brightness: null}", ROTATION),
+        ("replace: [threat, noise]\nthreat: {rotation: 30}\nnoise: {pixel: 0.12}", ROTATION),
+        ("replace: noise.brightness\nnoise: {brightness: 1}", {"noise": {"pixel": 0.12, "brightness": 1}}),
+        (
+            "noise: {pixel: 0.2, brightness: 1}",
+            {"noise": {"pixel": 0.2, "brightness": {"distribution": "laplace", "scale": 1}}},
+        ),
+        ("tune: {noise: {pixel: [0.1, 0.2]}}", {"tune": {"noise": {"pixel": [0.1, 0.2]}}}),
+        ("tune: null", {"tune": None}),
+    ],
+)
+def test_settings_merge_with_those_they_extend(own, meant, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "base.yaml", BASE)
+    job = read_job(write(tmp_path / "job.yaml", f"extends: base.yaml\n{own}"))
+    assert job == read_job(yaml.safe_load(BASE) | meant)
+
+
+@pytest.mark.parametrize(
+    ("own", "message"),
+    [
+        ("extends: job.yaml", r"circle: \S*job.yaml → \S*job.yaml$"),
+        ("extends: back.yaml", r"circle: .*back.yaml → \S*job.yaml$"),
+        ("extends: gone.yaml", r"job.yaml: extends: there is no file \S*gone.yaml"),
+        ("extends: [base.yaml]", "one job file"),
+        ("extends: 0.yaml", "more than 16 files"),
+        ("extends: base.yaml\nreplace: [thraet]", "inherits no 'thraet'; did you mean threat"),
+        (BASE + "replace: [threat]", "goes with extends"),
+        ("extends: base.yaml\nthreat: {blur: 4}", "no certificate covers .* inherits from base.yaml"),
+        ("extends: base.yaml\nthreat: {scaling: null}", "threat.scaling: needs a"),
+        ("extends: base.yaml\nthreat:\n  brightness:\n", "threat.brightness: needs a"),
+        ("extends: base.yaml\ndata: {evry: null}", "did you mean every"),
+        (BASE.replace("brightness: 0.1", "brightness: null"), "threat.brightness: needs a"),
+    ],
+)
+def test_a_bad_extension_gets_one_line(own, message, tmp_path):
+    write(tmp_path / "base.yaml", BASE)
+    write(tmp_path / "back.yaml", "extends: job.yaml")
+    for number in range(20):
+        write(tmp_path / f"{number}.yaml", f"extends: {number + 1}.yaml")
+    with pytest.raises(InputError, match=message) as caught:
+        read_job(write(tmp_path / "job.yaml", own))
+    assert "\n" not in str(caught.value)
