@@ -135,11 +135,11 @@ def test_each_path_follows_the_file_that_states_it(path, tmp_path, monkeypatch):
 BASE = """\
 model: m.pt
 data: {source: mnist, every: 20}
-threat: {rotation: 30, brightness: 0.1}
-noise: {pixel: 0.12, brightness: {distribution: laplace, scale: 0.2}}
-tune: {noise: {pixel: {low: 0.1, high: 0.3}}}
+threat: {blur: 4, brightness: 0.1}
+noise: {blur: 2, brightness: {distribution: laplace, scale: 0.2}}
+tune: {noise: {blur: {low: 0.1, high: 0.3}}}
 """
-ROTATION = {"threat": {"rotation": 30}, "noise": {"pixel": 0.12}}
+BLUR = {"threat": {"blur": 4}, "noise": {"blur": 2}}
 
 
 @pytest.mark.parametrize(
@@ -148,15 +148,15 @@ ROTATION = {"threat": {"rotation": 30}, "noise": {"pixel": 0.12}}
         ("data: cifar10", {"data": {"source": "cifar10", "every": 20}}),
         ("data: {every: null, limit: null}", {"data": "mnist"}),
         ("model: {trust: yes}", {"model": {"source": "m.pt", "trust": True}}),
-        ("threat: {rotation: [0, 5]}", {"threat": {"rotation": [0, 5], "brightness": 0.1}}),
-        ("threat: {brightness: null}\nnoise: {brightness: null}", ROTATION),
-        ("replace: [threat, noise]\nthreat: {rotation: 30}\nnoise: {pixel: 0.12}", ROTATION),
-        ("replace: noise.brightness\nnoise: {brightness: 1}", {"noise": {"pixel": 0.12, "brightness": 1}}),
+        ("threat: {blur: [0, 5]}", {"threat": {"blur": [0, 5], "brightness": 0.1}}),
+        ("threat: {brightness: null}\nnoise: {brightness: null}", BLUR),
+        ("replace: [threat, noise]\nthreat: {blur: 4}\nnoise: {blur: 2}", BLUR),
+        ("replace: noise.brightness\nnoise: {brightness: 1}", {"noise": {"blur": 2, "brightness": 1}}),
         (
-            "noise: {pixel: 0.2, brightness: 1}",
-            {"noise": {"pixel": 0.2, "brightness": {"distribution": "laplace", "scale": 1}}},
+            "noise: {blur: 3, brightness: 1}",
+            {"noise": {"blur": 3, "brightness": {"distribution": "laplace", "scale": 1}}},
         ),
-        ("tune: {noise: {pixel: [0.1, 0.2]}}", {"tune": {"noise": {"pixel": [0.1, 0.2]}}}),
+        ("tune: {noise: {blur: [0.1, 0.2]}}", {"tune": {"noise": {"blur": [0.1, 0.2]}}}),
         ("tune: null", {"tune": None}),
     ],
 )
@@ -177,7 +177,7 @@ def test_settings_merge_with_those_they_extend(own, meant, tmp_path, monkeypatch
         ("extends: 0.yaml", "more than 16 files"),
         ("extends: base.yaml\nreplace: [thraet]", "inherits no 'thraet'; did you mean threat"),
         (BASE + "replace: [threat]", "goes with extends"),
-        ("extends: base.yaml\nthreat: {blur: 4}", "no certificate covers .* inherits from base.yaml"),
+        ("extends: base.yaml\nthreat: {rotation: 4}", "no certificate covers .* inherits from base.yaml"),
         ("extends: base.yaml\nthreat: {scaling: null}", "threat.scaling: needs a"),
         ("extends: base.yaml\nthreat:\n  brightness:\n", "threat.brightness: needs a"),
         ("extends: base.yaml\ndata: {evry: null}", "did you mean every"),
