@@ -1,6 +1,7 @@
 """Time and the driver's peak memory for 1,000 and 10,000 MNIST images against brightness.
 
-python benchmarks/scale.py     (with $TSS_DATA and $TSS_MODELS)
+tss train jobs/mnist-rotation.yaml
+python benchmarks/scale.py
 """
 
 import subprocess

@@ -1,12 +1,6 @@
-# The study of docs/tuning.md. $TSS_MODELS holds the network and its weights, $TSS_DATA the MNIST files.
-model:
-  source: $TSS_MODELS/networks.py:mnist_cnn
-  weights: $TSS_MODELS/mnist-rotation.safetensors
-data:
-  source: mnist
-  every: 200
-threat: {rotation: 50}
-noise: {pixel: 0.12}
+# The study of docs/tuning.md. Run `tss train` on it first.
+extends: mnist-rotation.yaml
+data: {every: 200}
 max_samples: 30000
 workers: 1 # with more, which trials stop early depends on which report first
 tune:

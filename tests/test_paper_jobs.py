@@ -1,5 +1,8 @@
 import math
+import re
+import subprocess
 from collections import Counter, defaultdict
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -10,16 +13,37 @@ from tss_ray.training.augmentation import Augmentation
 
 ROOT = Path(__file__).parents[1]
 PAPER = ROOT / "jobs" / "paper"
+ECHO = r"""tss() { printf '%s\t' "$@"; echo; }; python() { :; }"""
 SETS = ("mnist", "cifar10", "imagenet")
 THREATS = ["blur", "translation", "brightness", "brightness contrast", "blur translation brightness contrast"]
 THREATS += [warp + more for warp in ("rotation", "scaling") for more in ("", " brightness", " brightness l2")]
 
 
+def commands_in(page):
+    """Each `tss` command in a page's shell blocks, as the shell expands it, with its job. None is run."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+    script = "\n".join([ECHO, *blocks])
+    lines = subprocess.run(["sh", "-euc", script], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    with chdir(ROOT):
+        for command, *words in (line.split("\t")[:-1] for line in lines.splitlines()):
+            if words:
+                yield command, read_job(words[0], [word for word in words[1:] if "=" in word])
+
+
 @pytest.fixture(scope="module")
-def jobs():
+def commands():
+    return list(commands_in("paper-jobs.md"))
+
+
+@pytest.fixture(scope="module")
+def jobs(commands):
+    """By experiment and name: the files, and what the page's other commands certify, tune or attack."""
     found = defaultdict(dict)
     for path in sorted(PAPER.glob("*/*.yaml")):
         found[path.parent.name][path.stem] = read_job(path)
+    for command, job in commands:
+        if command != "train" and job.out.parents[1] == ROOT / "runs" / "paper" and job.out.parent.name != "main":
+            assert found[job.out.parent.name].setdefault(job.out.name, job) is job
     return found
 
 
@@ -36,7 +60,8 @@ def test_every_job_loads_with_the_papers_subset_and_its_own_folder(jobs):
     assert len({job.out for job in every(jobs)}) == len(every(jobs))
 
 
-def test_the_main_table(jobs):
+def test_the_main_table(jobs, commands):
+    trained = {job.model.source: job.train for command, job in commands if command == "train"}
     rows = Counter((job.data.source, " ".join(job.threat.keys)) for job in jobs["main"].values())
     assert rows == {(data, keys): 1 + (data == "cifar10" and "rotation" in keys) for data in SETS for keys in THREATS}
     recipes = {"mnist": ("mnist_43", 100, 400, 0.01), "cifar10": ("cifar_resnet110", 150, 256, 0.01)}
@@ -54,15 +79,31 @@ def test_the_main_table(jobs):
         assert f"| `{name}` |" in page
         plain = jobs["undefended"][name]
         assert (plain.threat, plain.attack.models) == (job.threat, ("plain",))
-        assert plain.train.augment == "none" if plain.train else plain.model.source.startswith("torchvision:")
+        if job.data.source == "imagenet":
+            assert plain.model.source.startswith("torchvision:")
+        else:
+            assert trained[plain.model.source].augment == "none"
 
 
-def test_jobs_that_share_a_model_train_it_alike(jobs):
+def test_jobs_that_share_a_model_train_it_alike(jobs, commands):
     recipes = {}
-    for job in every(jobs):
+    shipped = [read_job(path) for pattern in ("*.yaml", "recipes/*.yaml") for path in (ROOT / "jobs").glob(pattern)]
+    for job in [*every(jobs), *(job for _, job in commands), *shipped]:
         if job.train:
             recipe = job.train.model_dump() | Augmentation(job, job.train).describe()
-            assert recipes.setdefault(job.model.source, recipe) == recipe, job.out
+            assert recipes.setdefault(job.train.output or job.model.source, recipe) == recipe, job.out
+
+
+@pytest.mark.parametrize("page", ["performance.md", "attacks.md", "tuning.md"])
+def test_a_pages_commands_train_each_model_before_they_use_it(page):
+    trained, used = set(), 0
+    for command, job in commands_in(page):
+        if command == "train":
+            trained.add(str(job.train.output or job.model.source))
+        else:
+            assert (job.model.weights or job.model.source) in trained
+            used += 1
+    assert used
 
 
 def test_the_studies(jobs):

@@ -1,6 +1,5 @@
-# A row of docs/paper-table.md. `tss train mnist-rotation-brightness.yaml` writes its model.
-model: {source: networks.py:digits, weights: ../../runs/recipes/models/mnist-rotation-brightness.safetensors}
-data: {source: mnist, every: 20}
-threat: {rotation: 50, brightness: 0.2, l2: 0.05}
-noise: {pixel: 0.2, brightness: 0.2}
+# A row of docs/paper-table.md. It shares its model, and the training of it, with the job that it extends.
+extends: mnist-rotation-brightness.yaml
+threat: {l2: 0.05}
+tune: null
 out: ../../runs/recipes/mnist-rotation-brightness-l2

@@ -1,6 +1,7 @@
-# A row of docs/paper-table.md. `tss train mnist-rotation-brightness.yaml` writes its model.
-model: {source: networks.py:digits, weights: ../../runs/recipes/models/mnist-rotation-brightness.safetensors}
-data: {source: mnist, every: 20}
+# A row of docs/paper-table.md. It shares its model, and the training of it, with the job that it extends.
+extends: mnist-rotation-brightness.yaml
+replace: [threat, noise]
 threat: {rotation: 50}
 noise: {pixel: 0.2}
+tune: null
 out: ../../runs/recipes/mnist-rotation

@@ -1,6 +1,7 @@
-# A row of docs/paper-table.md. `tss train mnist-scaling-brightness.yaml` writes its model.
-model: {source: networks.py:digits, weights: ../../runs/recipes/models/mnist-scaling-brightness.safetensors}
-data: {source: mnist, every: 20}
+# A row of docs/paper-table.md. It shares its model, and the training of it, with the job that it extends.
+extends: mnist-scaling-brightness.yaml
+replace: [threat, noise]
 threat: {scaling: 0.3}
 noise: {pixel: 0.12}
+tune: null
 out: ../../runs/recipes/mnist-scaling

@@ -1,6 +1,7 @@
 # A row of docs/paper-table.md. `tss train mnist-four-way.yaml` writes its model.
-model: {source: networks.py:wrapped_digits, weights: ../../runs/recipes/models/mnist-four-way.safetensors}
-data: {source: mnist, every: 20}
+extends: mnist-four-way.yaml
+replace: [threat, noise]
 threat: {translation: 8}
 noise: {translation: 10}
+train: null
 out: ../../runs/recipes/mnist-translation

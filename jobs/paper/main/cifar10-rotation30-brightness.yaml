@@ -1,18 +1,10 @@
 # A row of the paper's main table (docs/paper-jobs.md).
+extends: cifar10-blur.yaml
+replace: [threat, noise]
 model: ../../../runs/paper/models/cifar10-rotation30-brightness.safetensors
-data: {source: cifar10, every: 20}
 threat: {rotation: 30, brightness: 0.2}
 noise: {pixel: 0.05, brightness: 0.2}
 train:
-  architecture: cifar_resnet110
   threat: {rotation: 35}
-  flip: true
-  crop_padding: 4
-  consistency: 10
-  epochs: 150
-  batch_size: 256
-  optimizer: sgd
-  learning_rate: 0.01
-  schedule: step
-  step_epochs: 50
+  augment: null
 out: ../../../runs/paper/main/cifar10-rotation30-brightness

@@ -1,18 +1,4 @@
 # A row of the paper's main table (docs/paper-jobs.md).
-model: ../../../runs/paper/models/cifar10-scaling-brightness.safetensors
-data: {source: cifar10, every: 20}
-threat: {scaling: 0.3, brightness: 0.3, l2: 0.05}
-noise: {pixel: 0.12, brightness: 0.3}
-train:
-  architecture: cifar_resnet110
-  threat: {scaling: 0.35}
-  flip: true
-  crop_padding: 4
-  consistency: 10
-  epochs: 150
-  batch_size: 256
-  optimizer: sgd
-  learning_rate: 0.01
-  schedule: step
-  step_epochs: 50
+extends: cifar10-scaling-brightness.yaml
+threat: {l2: 0.05}
 out: ../../../runs/paper/main/cifar10-scaling-brightness-l2

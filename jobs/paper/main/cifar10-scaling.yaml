@@ -1,19 +1,8 @@
 # A row of the paper's main table (docs/paper-jobs.md).
-model: ../../../runs/paper/models/cifar10-scaling-brightness.safetensors
-data: {source: cifar10, every: 20}
+extends: cifar10-scaling-brightness.yaml
+replace: [threat, noise]
 threat: {scaling: 0.3}
 noise: {pixel: 0.12}
 train:
-  architecture: cifar_resnet110
-  threat: {scaling: 0.35}
   noise: {pixel: 0.12, brightness: 0.3}
-  flip: true
-  crop_padding: 4
-  consistency: 10
-  epochs: 150
-  batch_size: 256
-  optimizer: sgd
-  learning_rate: 0.01
-  schedule: step
-  step_epochs: 50
 out: ../../../runs/paper/main/cifar10-scaling

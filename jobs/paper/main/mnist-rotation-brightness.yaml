@@ -1,16 +1,10 @@
 # A row of the paper's main table (docs/paper-jobs.md).
+extends: mnist-blur.yaml
+replace: [threat, noise]
 model: ../../../runs/paper/models/mnist-rotation-brightness.safetensors
-data: {source: mnist, every: 20}
 threat: {rotation: 50, brightness: 0.2}
 noise: {pixel: 0.12, brightness: 0.2}
 train:
-  architecture: mnist_43
   threat: {rotation: 55}
-  consistency: 10
-  epochs: 100
-  batch_size: 400
-  optimizer: sgd
-  learning_rate: 0.01
-  schedule: step
-  step_epochs: 50
+  augment: null
 out: ../../../runs/paper/main/mnist-rotation-brightness

@@ -1,16 +1,4 @@
 # A row of the paper's main table (docs/paper-jobs.md).
-model: ../../../runs/paper/models/mnist-scaling-brightness.safetensors
-data: {source: mnist, every: 20}
-threat: {scaling: 0.5, brightness: 0.5, l2: 0.05}
-noise: {pixel: 0.12, brightness: 0.5}
-train:
-  architecture: mnist_43
-  threat: {scaling: 0.55}
-  consistency: 10
-  epochs: 100
-  batch_size: 400
-  optimizer: sgd
-  learning_rate: 0.01
-  schedule: step
-  step_epochs: 50
+extends: mnist-scaling-brightness.yaml
+threat: {l2: 0.05}
 out: ../../../runs/paper/main/mnist-scaling-brightness-l2

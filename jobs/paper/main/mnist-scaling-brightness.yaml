@@ -1,16 +1,10 @@
 # A row of the paper's main table (docs/paper-jobs.md).
+extends: mnist-blur.yaml
+replace: [threat, noise]
 model: ../../../runs/paper/models/mnist-scaling-brightness.safetensors
-data: {source: mnist, every: 20}
 threat: {scaling: 0.5, brightness: 0.5}
 noise: {pixel: 0.12, brightness: 0.5}
 train:
-  architecture: mnist_43
   threat: {scaling: 0.55}
-  consistency: 10
-  epochs: 100
-  batch_size: 400
-  optimizer: sgd
-  learning_rate: 0.01
-  schedule: step
-  step_epochs: 50
+  augment: null
 out: ../../../runs/paper/main/mnist-scaling-brightness

@@ -1,16 +1,7 @@
 # A row of the paper's main table (docs/paper-jobs.md).
+extends: mnist-blur.yaml
+replace: [threat, noise]
 model: ../../../runs/paper/models/mnist-translation.safetensors
-data: {source: mnist, every: 20}
 threat: {translation: 8}
 noise: {translation: 10}
-train:
-  architecture: mnist_43
-  augment: noise
-  consistency: 10
-  epochs: 100
-  batch_size: 400
-  optimizer: sgd
-  learning_rate: 0.01
-  schedule: step
-  step_epochs: 50
 out: ../../../runs/paper/main/mnist-translation
