@@ -15,9 +15,9 @@ from tss_ray.data.small_set import SmallSet, is_training_split
 from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import DataSpec
 from tss_ray.errors import InputError
+from tss_ray.models.checkpoints import CIFAR_NAMES
 from tss_ray.storage import Place, local_copy
 
-CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 # The address and checksum as torchvision publishes them.
 MIRRORS = ("https://www.cs.toronto.edu/~kriz/",)
 MD5 = "c58f30108f718f92721af3b95e74349a"
@@ -60,20 +60,15 @@ def find_cifar10(root: Place) -> Place | None:
 
 def open_cifar10(spec: DataSpec, root: Place) -> Source:
     names = tuple(f"data_batch_{number}" for number in range(1, 6)) if is_training_split(spec) else ("test_batch",)
-    place = find_cifar10(root)
-    if place is None:
-        place = root / _ARCHIVE
-        download(place, MIRRORS, MD5)
+    place = find_cifar10(root) or download(root / _ARCHIVE, MIRRORS, MD5)
     by_batch = {name: labels for name, _, labels in _batches(place, names)}
     labels = [label for name in names for label in by_batch[name]]
-    return SmallSet(spec, Labels(labels, CLASSES), partial(_images, place, names))
+    return SmallSet(spec.title, Labels(labels, CIFAR_NAMES), partial(_images, place, names))
 
 
 def _images(place: Place, names: tuple[str, ...]) -> np.ndarray:
     if not place.exists():  # on a cluster's node, which downloads its own
-        place = place.with_name(_ARCHIVE)
-        if not place.exists():
-            download(place, MIRRORS, MD5)
+        place = download(place.with_name(_ARCHIVE), MIRRORS, MD5)
     by_batch = {name: images for name, images, _ in _batches(place, names)}
     return np.concatenate([by_batch[name] for name in names]).transpose(0, 2, 3, 1)
 

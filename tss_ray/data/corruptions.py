@@ -11,9 +11,9 @@ import numpy as np
 from tss_ray.data.columns import as_labels
 from tss_ray.data.folders import ImageFiles, entries, folder_labels, images_among, list_files
 from tss_ray.data.labels import Labels
-from tss_ray.data.source import Lazy, Source, printable, reading
+from tss_ray.data.small_set import SmallSet
+from tss_ray.data.source import Source, printable, reading
 from tss_ray.errors import InputError
-from tss_ray.models.loaded import InputForm
 from tss_ray.spec import suggest
 
 SEVERITIES = (1, 2, 3, 4, 5)
@@ -21,29 +21,6 @@ _LABELS = "labels.npy"
 _DEPTH = 3  # a corruption may lie below the archive's own folder and a category's
 
 Places = dict[tuple[str, int], Path]  # by corruption and severity: an array file, or a folder of class folders
-
-
-class StackedImages(Source):
-    """One severity of a memory-mapped file that holds all five, one after another."""
-
-    def __init__(self, file: Path, severity: int, labels: Labels) -> None:
-        super().__init__(labels)
-        self._title, self._start = f"{file.name}/{severity}", (severity - 1) * len(self)
-        self._images = Lazy(partial(_mapped, file))
-        images = self._images.get()
-        if images.dtype != np.uint8 or images.ndim not in (3, 4) or images.shape[3:] not in ((), (1,), (3,)):
-            raise InputError(f"{file} holds {images.dtype} of shape {list(images.shape)}, not uint8 [5N, H, W, C]")
-        if len(images) != len(SEVERITIES) * len(self):
-            raise InputError(f"{file} holds {len(images):,} images, not 5 severities of the data's {len(self):,}")
-
-    def _name(self, index: int) -> str:
-        return f"{self._title}/{index}"
-
-    def _stored(self, index: int) -> bytes:
-        return self._images.get()[self._start + index].tobytes()
-
-    def _pixels(self, index: int, form: InputForm) -> np.ndarray:
-        return np.atleast_3d(np.array(self._images.get()[self._start + index]))
 
 
 class _CorruptedFiles(ImageFiles):
@@ -126,7 +103,21 @@ def _open_arrays(places: Places, clean: Source) -> dict[tuple[str, int], Source]
     if (by_severity != by_severity[0]).any():
         raise InputError(f"{file} does not repeat its labels for each severity, so they are not stacked one by one")
     labels = clean.numbered_alike(as_labels(by_severity[0].tolist(), str(file)))
-    return {key: StackedImages(place, key[1], labels) for key, place in places.items()}
+    return {key: _open_severity(place, key[1], labels) for key, place in places.items()}
+
+
+def _open_severity(file: Path, severity: int, labels: Labels) -> Source:
+    images, count = _mapped(file), len(labels.values)
+    if images.dtype != np.uint8 or images.ndim not in (3, 4) or images.shape[3:] not in ((), (1,), (3,)):
+        raise InputError(f"{file} holds {images.dtype} of shape {list(images.shape)}, not uint8 [5N, H, W, C]")
+    if len(images) != len(SEVERITIES) * count:
+        raise InputError(f"{file} holds {len(images):,} images, not 5 severities of the data's {count:,}")
+    return SmallSet(f"{file.name}/{severity}", labels, partial(_of_severity, file, severity))
+
+
+def _of_severity(file: Path, severity: int) -> np.ndarray:
+    """The file holds all five, one after another."""
+    return np.split(_mapped(file), len(SEVERITIES))[severity - 1]
 
 
 def _open_folders(places: Places, clean: Source) -> dict[tuple[str, int], Source]:

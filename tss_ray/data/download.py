@@ -9,8 +9,10 @@ from tss_ray.storage import Place, S3Path
 log = logging.getLogger(__name__)
 
 
-def download(target: Place, mirrors: Sequence[str], md5: str) -> None:
-    """Put the file of `target`'s name there, from the first mirror that has it intact."""
+def download(target: Place, mirrors: Sequence[str], md5: str) -> Place:
+    """`target`, fetched from the first mirror that has it intact unless it is there already."""
+    if target.is_file():
+        return target
     if isinstance(target, S3Path):
         raise InputError(f"{target} is missing; put it there, or leave data.root out to have each machine download it")
     import pooch
@@ -23,7 +25,7 @@ def download(target: Place, mirrors: Sequence[str], md5: str) -> None:
         try:
             pooch.retrieve(url, f"md5:{md5}", target.name, target.parent)
             target.chmod(target.parent.stat().st_mode & 0o666)  # pooch leaves it private, even in a shared folder
-            return
+            return target
         except RequestException as error:
             failures.append(f"{url}: {one_line(_first_cause(error), 120)}")
         except ValueError:

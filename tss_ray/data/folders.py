@@ -7,13 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
-from tss_ray.data.decoding import decode
 from tss_ray.data.labels import Labels
 from tss_ray.data.source import Source, reading
 from tss_ray.errors import InputError
-from tss_ray.models.loaded import InputForm
 from tss_ray.storage import Place, S3Path
 
 SPLITS = frozenset({"train", "training", "test", "testing", "val", "valid", "validation"})
@@ -48,9 +44,6 @@ class ImageFiles(Source):
     def _stored(self, index: int) -> bytes:
         return (self._folder / self._paths[index]).read_bytes()
 
-    def _pixels(self, index: int, form: InputForm) -> np.ndarray:
-        return decode(self._stored(index), self.name(index), form, self.bit_depth)
-
 
 def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(_READABLE + _NETPBM + _UNREADABLE)
@@ -62,11 +55,6 @@ def list_files(folder: Place) -> list[str]:
         paths = (path for path, found in folder.listing(recursive=True).items() if found.is_file)
         return sorted((path for path in paths if not any(map(_is_litter, path.split("/")))), key=_place)
     return sorted(walk_files(folder), key=_place)
-
-
-def walk_files(folder: Path) -> Iterator[str]:
-    """The same paths in no order, found only as they are asked for."""
-    return _walk(folder, "", frozenset())
 
 
 def _place(path: str) -> tuple[str, ...]:
@@ -89,13 +77,14 @@ def _subfolders(folder: Place) -> list[str]:
     return sorted(entry.name for entry in entries(folder) if entry.is_dir())
 
 
-def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
+def walk_files(folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset()) -> Iterator[str]:
+    """The paths of `list_files` in no order, found only as they are asked for."""
     real = folder.resolve()
     if real in ancestors:  # a link back up the tree
         return
     for entry in entries(folder):
         if entry.is_dir():
-            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
+            yield from walk_files(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
         elif entry.is_symlink() and not entry.is_file() and not Path(entry.name).suffix[1:].isalpha():
             raise InputError(
                 f"{entry.path} is a link that leads nowhere, and may be a folder of images; mend or remove it"

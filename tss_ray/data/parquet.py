@@ -8,7 +8,6 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -21,14 +20,12 @@ from tss_ray.data.columns import (
     plain,
     refuse_pixel_table,
 )
-from tss_ray.data.decoding import decode
 from tss_ray.data.folders import SPLITS
 from tss_ray.data.labels import Label, Labels
 from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import DataSpec, check_count
 from tss_ray.data.streaming import ForwardReader
 from tss_ray.errors import InputError
-from tss_ray.models.loaded import InputForm
 from tss_ray.storage import Place, S3Path
 
 _SHARD_NUMBERS = re.compile(r"[0-9a-f-]{16,}|(?<![a-zA-Z\d])\d+|\d+$")
@@ -77,9 +74,6 @@ class ParquetImages(Source):
         if cell is None:
             raise InputError(f"{self.name(index)} has no image in its row")
         return (self._folder / cell).read_bytes() if isinstance(cell, str) else cell
-
-    def _pixels(self, index: int, form: InputForm) -> np.ndarray:
-        return decode(self._stored(index), self.name(index), form, self.bit_depth)
 
 
 def _readable(shard: Place) -> Any:

@@ -1,4 +1,4 @@
-"""A named set of a fixed, small size (CIFAR-10's 150 MB at most), which a process loads whole on its first read."""
+"""Images in one array, which a process loads whole (CIFAR-10's 150 MB at most) or maps on its first read."""
 
 from collections.abc import Callable
 
@@ -12,10 +12,10 @@ from tss_ray.models.loaded import InputForm
 
 
 class SmallSet(Source):
-    def __init__(self, spec: DataSpec, labels: Labels, load: Callable[[], np.ndarray]) -> None:
-        """`load` is picklable and returns uint8 `[N, H, W, C]`."""
+    def __init__(self, title: str, labels: Labels, load: Callable[[], np.ndarray]) -> None:
+        """`load` is picklable and returns uint8 `[N, H, W, C]`, or `[N, H, W]` for gray."""
         super().__init__(labels)
-        self._title = f"{spec.source}/{spec.split}"
+        self._title = title
         self._images = Lazy(load)
 
     def _name(self, index: int) -> str:
@@ -25,7 +25,7 @@ class SmallSet(Source):
         return self._images.get()[index].tobytes()
 
     def _pixels(self, index: int, form: InputForm) -> np.ndarray:
-        return self._images.get()[index]
+        return np.atleast_3d(np.array(self._images.get()[index]))
 
 
 def is_training_split(spec: DataSpec) -> bool:

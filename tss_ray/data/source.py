@@ -10,6 +10,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 import torch
 
+from tss_ray.data.decoding import decode
 from tss_ray.data.fitting import fit
 from tss_ray.data.labels import Label, Labels
 from tss_ray.data.spec import DataSpec
@@ -77,9 +78,9 @@ class Source(ABC):
     @abstractmethod
     def _stored(self, index: int) -> bytes: ...
 
-    @abstractmethod
     def _pixels(self, index: int, form: InputForm) -> np.ndarray:
-        """`[H, W, C]`, as uint8 or as float32 in [0, 1]."""
+        """`[H, W, C]`, as uint8 or as float32 in [0, 1]. A source that does not store image files overrides it."""
+        return decode(self._stored(index), self.name(index), form, self.bit_depth)
 
 
 class Lazy(Generic[T]):

@@ -65,6 +65,10 @@ class DataSpec(Spec):
             raise ValueError(f"a crop of {self.crop[0]} × {self.crop[1]} does not fit in resize {self.resize}")
         return self
 
+    @property
+    def title(self) -> str:
+        return f"{self.source}/{self.split}"
+
     def resolved(self, base: Path) -> Self:
         """The same data with absolute paths, taken from `base`, and the root filled in."""
         source = self.source if self.source in NAMED_SETS else str(resolve_path(self.source, base))

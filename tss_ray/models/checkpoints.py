@@ -40,7 +40,7 @@ _CONVENTIONS = {
     "resnet50": _IMAGENET,
     "small_cnn": _Convention(InputForm(1, (28, 28)), (0.5,), (0.5,), first_layer="0", last_layer="7"),
 }
-_CIFAR_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+CIFAR_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
 def from_file(path: Path, trust: bool, weights_key: str | None = None) -> Network:
@@ -74,23 +74,14 @@ def _from_research_code(architecture: str, checkpoint: Checkpoint, path: Path) -
     usual, weights = _CONVENTIONS[architecture], checkpoint.weights
     channels = _extent(weights.get(f"{usual.first_layer}.weight"), 1, default=3)
     classes = _extent(weights.get(f"{usual.last_layer}.weight"), 0, default=10)
-    module = build_architecture(architecture, channels, classes)
-    checkpoint = load_weights(module, checkpoint, path)
+    network = untrained(architecture, channels, classes)
+    checkpoint = load_weights(network.module, checkpoint, path)
     names: tuple[str, ...] | None = None
     if usual is _CIFAR and (channels, classes) == (3, 10):
-        names = _CIFAR_NAMES
+        names = CIFAR_NAMES
     elif usual is _IMAGENET:
         names = imagenet_names(classes)
-    form = InputForm(channels, usual.form.size, usual.form.resize)
-    return Network(
-        module,
-        architecture.encode(),
-        Blueprint(kind="architecture", name=architecture),
-        form,
-        usual.mean,
-        usual.std,
-        names,
-    ).with_checkpoint(checkpoint)
+    return replace(network, mean=usual.mean, std=usual.std, class_names=names).with_checkpoint(checkpoint)
 
 
 def untrained(architecture: str, channels: int, classes: int) -> Network:

@@ -92,9 +92,8 @@ def from_timm(spec: ModelSpec, pretrained: bool = True) -> Network:
     mean, std = tuple(config["mean"]), tuple(config["std"])
     if not pretrained and len(mean) != channels:
         mean = std = (0.5,)
-    return Network(module, f"timm:{name} {options}".encode(), blueprint, form, mean, std, names).with_checkpoint(
-        checkpoint
-    )
+    network = Network(module, f"timm:{name} {options}".encode(), blueprint, form, mean, std, names)
+    return network.with_checkpoint(checkpoint)
 
 
 def from_torchvision(spec: ModelSpec, pretrained: bool = True) -> Network:
