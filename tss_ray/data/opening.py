@@ -16,7 +16,24 @@ from tss_ray.storage import Place, as_place
 
 
 def open_source(spec: DataSpec) -> Source:
-    """List the images of `spec`, downloading a named set that is missing."""
+    """List the images of `spec`, downloading a named set that is missing.
+
+    Args:
+        spec: What to open. Relative paths start at the working directory.
+
+    Returns:
+        Every image of the split: `spec.select(len(source))` gives the chosen indexes, and `spec.input_form` applies
+        its resize and crop. `source.read(index, form)` is a float32 `[C, H, W]` tensor in [0, 1].
+
+    Raises:
+        InputError: The source is missing, damaged or ambiguous.
+
+    Example:
+        >>> from tss_ray.models import InputForm
+        >>> digits = open_source(DataSpec(source="mnist-5k"))
+        >>> len(digits), digits.read(0, InputForm()).shape
+        (1000, torch.Size([1, 28, 28]))
+    """
     spec = spec.resolved(Path.cwd())
     with reading(spec.source):
         if spec.source in NAMED_SETS:

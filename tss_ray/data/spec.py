@@ -20,6 +20,27 @@ Side = Annotated[Whole, Field(ge=1, le=4096)]
 
 
 class DataSpec(Spec):
+    """Which images to read, and how: a job's `data:` section. Nothing is read until `open_source`.
+
+    Args:
+        source: A named set (`mnist`, `mnist-5k`, `fashion-mnist`, `cifar10`, `imagenet`), or the path or `s3://`
+            address of a folder, an image, or a .csv, .parquet or .npz file.
+        root: Where named sets are kept. By default `$TSS_DATA`, else the user's cache folder.
+        split: The part to read, of a source that is divided.
+        every, offset, limit: The images that `select` chooses, as `[offset::every][:limit]`.
+        resize: The length of the shorter side, before the crop.
+        crop: The centre crop: one side, or `(height, width)`.
+        image_column, label_column: A table's columns or an archive's arrays, if their names are unusual.
+            `label_column="none"` reads no labels.
+        bit_depth: How many bits, 9 to 16, the values in 16-bit files use.
+        label_offset: Added to every class number.
+        image_folder: Where a table's relative paths start, if not beside it.
+
+    Example:
+        >>> DataSpec(source="mnist-5k", every=20, limit=3).select(1000)
+        range(0, 60, 20)
+    """
+
     source: Annotated[str, Field(min_length=1)]
     root: Location | None = None
     split: Annotated[str, Field(min_length=1)] = "test"
@@ -28,11 +49,11 @@ class DataSpec(Spec):
     limit: Annotated[Whole, Field(ge=1)] | None = None
     resize: Side | None = None
     crop: tuple[Side, Side] | None = None
-    image_column: str | None = None  # of a CSV or Parquet file, or an array of an .npz
-    label_column: str | None = None  # "none" reads the images without labels
-    bit_depth: Annotated[Whole, Field(ge=9, le=16)] | None = None  # of the values in 16-bit files
-    label_offset: Whole | None = None  # added to every class number
-    image_folder: Location | None = None  # where a table's relative paths start, if not beside the table
+    image_column: str | None = None
+    label_column: str | None = None
+    bit_depth: Annotated[Whole, Field(ge=9, le=16)] | None = None
+    label_offset: Whole | None = None
+    image_folder: Location | None = None
 
     @model_validator(mode="before")
     @classmethod

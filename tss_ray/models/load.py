@@ -24,6 +24,25 @@ from tss_ray.models.weights import read_weights
 
 
 def load_model(spec: ModelSpec) -> LoadedModel:
+    """Build a classifier and load its weights.
+
+    Args:
+        spec: What to load. Relative paths start at the working directory.
+
+    Returns:
+        Its `module` takes float32 `[B, C, H, W]` pixels in [0, 1], normalises them itself, and gives `[B, classes]`
+        logits; it is on the CPU, in eval mode. Its `form` is for `Source.read`, and `class_names` may be None.
+
+    Raises:
+        InputError: A file is missing or damaged, needs `trust`, or holds weights that do not fit.
+
+    Example:
+        With the model that `tss demo` trains:
+
+        >>> model = load_model(ModelSpec(source="runs/demo/model.safetensors"))
+        >>> model.module(torch.rand(4, 1, 28, 28)).shape
+        torch.Size([4, 10])
+    """
     network = load_network(spec)
     return replace(as_loaded(network), stored_names=None if spec.classes else network.stored_names)
 

@@ -10,11 +10,21 @@ Interpolation = Literal["nearest", "bilinear", "bicubic"]
 
 @dataclass(frozen=True)
 class InputForm:
-    """The images that a model expects. None means that its source does not say."""
+    """The images that a model expects, which `Source.read` gives as `[channels, *size]`. None keeps the image's own.
+
+    Args:
+        channels: Gray and RGB are converted into each other.
+        size: `(height, width)` of the centre crop. An image of just that size is left alone.
+        resize: The length of the shorter side, before the crop. Without it, the image is resized to just cover `size`.
+        interpolation: Of the resize: `"nearest"`, `"bilinear"` or `"bicubic"`.
+
+    Example:
+        >>> imagenet = InputForm(channels=3, size=(224, 224), resize=256)
+    """
 
     channels: int | None = None
-    size: tuple[int, int] | None = None  # height and width, after any crop
-    resize: int | None = None  # the shorter side, before the centre crop to `size`
+    size: tuple[int, int] | None = None
+    resize: int | None = None
     interpolation: Interpolation = "bilinear"
 
 

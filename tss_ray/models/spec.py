@@ -18,6 +18,25 @@ class Source(NamedTuple):
 
 
 class ModelSpec(Spec):
+    """Which classifier to load: a job's `model:` section. What is left out comes from the source, if that says it.
+
+    Args:
+        source: `FILE.py:FUNCTION`, `timm:NAME`, `torchvision:NAME`, or the path of a file that holds a whole model.
+        weights: A checkpoint, for the first three kinds of source.
+        weights_key: The entry to use, of a checkpoint with several sets of weights.
+        output: The places and keys that lead to the logits in what the model returns. End with `"logit"` or
+            `"probability"` for a model that gives one number an image.
+        trust: Whether to load files that can run code: pickles, TorchScript and exports.
+        mean, std: The normalisation of pixels in [0, 1]: one number, or one a channel.
+        input_size: One side, or `(height, width)`.
+        channels: How many the model takes.
+        classes: Names in the order of the outputs, or the path of a text file with one a line.
+
+    Example:
+        >>> ModelSpec(source="nets.py:build", weights="best.pt", mean=0.5, std=0.25, input_size=32).input_size
+        (32, 32)
+    """
+
     source: str = Field(min_length=1)
     weights: str | None = Field(default=None, min_length=1)
     weights_key: str | None = Field(default=None, min_length=1)
