@@ -198,8 +198,7 @@ def test_a_run_of_format_1_still_opens():
     assert summary["corruptions"] == [{"name": "glare", "severity": 5, "smoothed": 0.5, "plain": 0.5}]
 
 
-def test_the_example_job_attacks_what_its_sibling_certifies(monkeypatch, tmp_path):
-    monkeypatch.setenv("TSS_MODELS", str(tmp_path))
+def test_the_example_job_attacks_what_its_sibling_certifies():
     jobs = Path(__file__).parents[2] / "jobs"
     ours, sibling = read_job(jobs / "mnist-rotation-attack.yaml"), read_job(jobs / "mnist-rotation.yaml")
     assert all(getattr(ours, key) == getattr(sibling, key) for key in ("model", "data", "threat", "noise", "out"))
