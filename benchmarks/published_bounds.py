@@ -16,16 +16,17 @@ import tss_ray as tss
 from tss_kernels import reference
 from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
-from tss_ray.threats.base import Geometric, Range
-from tss_ray.threats.catalogue import TRANSFORMATIONS
 from tss_ray.threats.interpolation import anchor_values
+from tss_ray.transformations.domains import Range
+from tss_ray.transformations.registry import BUILT_IN
+from tss_ray.transformations.warp import Warp
 
 
-def brute_force(image: torch.Tensor, transformation: Geometric, span: Range, anchors: int) -> float:
+def brute_force(image: torch.Tensor, transformation: Warp, span: Range, anchors: int) -> float:
     """The furthest that a midpoint between anchors, or either side of a jump, lies from the anchors around it."""
     size = transformation.size(image)
     values = anchor_values(transformation, span, *size, anchors)
-    edges = [end for piece in transformation.pieces(span, *size) for end in (piece.low, piece.high)]
+    edges = [end for piece in transformation.pieces(span, *size) for end in piece]
     probes = np.concatenate([(values[1:] + values[:-1]) / 2, edges])
     fixed, warped = (
         reference.warp(image.double().numpy(), transformation.poses(each, *size), transformation.turning)
@@ -44,7 +45,7 @@ def main(table: str, mnist: str, cifar: str) -> int:
         image, key = sources[row["dataset"]].read(int(row["index"]), InputForm()), row["transformation"]
         span, anchors = (float(row["low"]), float(row["high"])), int(row["anchors"])
         ours = tss.interpolation_bound(image, {key: span}, anchors, int(row["steps"]))
-        lower = brute_force(image, TRANSFORMATIONS[key], span, anchors)
+        lower = brute_force(image, BUILT_IN[key], span, anchors)
         ratios[row["dataset"], key].append((ours / lower, ours / float(row["bound"])))
     for (dataset, key), found in ratios.items():
         above, below = np.array(found).T

@@ -12,21 +12,29 @@ if TYPE_CHECKING:
     from tss_ray.certificates.smoothed import SmoothedClassifier
     from tss_ray.launch import attack, run, train, tune
     from tss_ray.results import Run, load
+    from tss_ray.transformations.base import Transformation
+    from tss_ray.transformations.domains import Amount, Factor, Interval
+    from tss_ray.transformations.registry import register
 
 give_numba_a_cache()
 
 __version__ = "0.1.0"
 __all__ = [
+    "Amount",
     "Certificate",
+    "Factor",
     "InputError",
+    "Interval",
     "Run",
     "SmoothedClassifier",
+    "Transformation",
     "Verdict",
     "attack",
     "certify",
     "interpolation_bound",
     "load",
     "path_length",
+    "register",
     "run",
     "train",
     "transform",
@@ -40,6 +48,9 @@ _HOMES = {
     "certificates.smoothed": ("SmoothedClassifier",),
     "launch": ("attack", "run", "train", "tune"),
     "results": ("Run", "load"),
+    "transformations.base": ("Transformation",),
+    "transformations.domains": ("Amount", "Factor", "Interval"),
+    "transformations.registry": ("register",),
 }
 
 

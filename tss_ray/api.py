@@ -13,12 +13,16 @@ from tss_ray.certificates.result import Certificate
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.pixels import as_image, as_pixels
-from tss_ray.threats import interpolation, path
-from tss_ray.threats.base import Borders, Geometric, Range
+from tss_ray.threats import interpolation
 from tss_ray.threats.bound_cache import cached_bound
-from tss_ray.threats.catalogue import apply_all
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threat import Threat
+from tss_ray.transformations import registry
+from tss_ray.transformations.base import Borders, Transformation
+from tss_ray.transformations.domains import Range
+from tss_ray.transformations.translation import PADDINGS
+from tss_ray.transformations.warp import Warp
+from tss_ray.voting.loop import alone
 
 Values = Any  # one value for all images, or one an image
 
@@ -41,68 +45,107 @@ def certify(
 ) -> Certificate:
     """Decide whether `model`, smoothed by `noise`, answers `label` under every attack in `threat`.
 
-    A `certified` verdict is wrong with probability at most `alpha`, and so is a `refuted` one. Without a label, the
-    predicted class is certified. `radius` names a threat key whose largest certified size is found as well.
+    A `certified` verdict is wrong with probability at most `alpha`, and so is a `refuted` one. It is about the
+    `SmoothedClassifier`, not the plain model, and about the attacks exactly as `transform` makes them.
+
+    Args:
+        model: Takes [N, C, H, W] in [0, 1] and returns [N, classes]. It is left unchanged.
+        image: [C, H, W], in [0, 1] or as 8-bit values.
+        label: The class to certify; by default the predicted one.
+        threat: The size or range of each transformation, such as `{"rotation": 30}`.
+        noise: The scale of each noise, such as `{"pixel": 0.12}`.
+        method: `auto` takes the cheapest certificate, and `paper` that of Li et al. (2021).
+        alpha: The most chance of a wrong verdict.
+        seed: With the image's pixels, it fixes the noise.
+        max_samples: The most forward passes.
+        radius: A key of the threat whose largest certified size is found as well.
+        anchors, steps: The grid of `method="paper"` against a warp.
+        device: Where to run a copy of the model; by default the model runs where it is.
+
+    Example:
+        >>> tss.certify(model, image, label=3, threat={"rotation": 30}, noise={"pixel": 0.12}).verdict
     """
     settings = {"method": method, "alpha": alpha, "seed": seed, "max_samples": max_samples, "radius": radius}
     options = Options.parse({**settings, "anchors": anchors, "steps": steps})
     certifier = Certifier(Classifier(model, device), Smoothing.parse(threat, noise), options)
     certifier.classifier.refuses_draws = True
-    return certifier.certify(as_image(image), None if label is None else _class_number(label))
+    pixels, label = as_image(image), None if label is None else _class_number(label)
+    return alone(certifier.classifier, certifier.certify(pixels, label))
 
 
 def transform(
-    image: torch.Tensor,
-    *,
-    rotation: Values = None,
-    scaling: Values = None,
-    blur: Values = None,
-    translation: Values = None,
-    brightness: Values = None,
-    contrast: Values = None,
-    l2: Values = None,
-    padding: Literal["wrap", "reflect", "black"] = "wrap",
+    image: torch.Tensor, *, padding: Literal["wrap", "reflect", "black"] = "wrap", **values: Values
 ) -> torch.Tensor:
-    """Attack an image [C, H, W] or a batch [B, C, H, W], in the order of these arguments. Nothing is clipped.
+    """Attack an image or a batch. Nothing is clipped.
 
-    `scaling` and `contrast` are factors, `translation` is (down, right), and `l2` is the change to add.
-    Blur mirrors the border, except beside a wrap-around `translation` (even (0, 0)), where it wraps too.
-    `transform(image, **certificate.witness)` gives the image that refutes.
+    Args:
+        image: [C, H, W] or [B, C, H, W].
+        padding: What a translation brings in. Blur mirrors the border, except beside a translation that wraps around
+            (even by (0, 0)), where it wraps too.
+        **values: For each key, one value, or one an image. Plug-ins apply first, then `rotation` (degrees), `scaling`
+            (a factor), `blur`, `translation` (down, right), `brightness`, `contrast` (a factor) and `l2` (the change).
+
+    Returns:
+        A new tensor of the image's shape.
+
+    Example:
+        >>> tss.transform(image, rotation=12, brightness=-0.1)
+        >>> tss.transform(image, **certificate.witness)  # the image that refutes
     """
     pixels = as_pixels(image)
     if pixels.ndim not in (3, 4) or pixels.numel() == 0:
         raise InputError(f"image must have the shape [C, H, W] or [B, C, H, W], not {list(pixels.shape)}")
-    if padding not in ("wrap", "reflect", "black"):
+    if padding not in tuple(PADDINGS):
         raise InputError(f"padding must be wrap, reflect or black, not {padding!r}")
     batch = pixels.reshape(-1, *pixels.shape[-3:])
-    given = {"rotation": rotation, "scaling": scaling, "blur": blur, "translation": translation}
-    given |= {"brightness": brightness, "contrast": contrast, "l2": l2}
-    points = {key: _values(key, value, batch) for key, value in given.items() if value is not None}
-    borders = Borders(padding, periodic_blur=translation is not None and padding == "wrap")
-    attacked = apply_all(batch.to(torch.promote_types(batch.dtype, torch.float32)), points, borders)
+    members = {key: registry.find(key, ["padding"]) for key, value in values.items() if value is not None}
+    points = {key: _values(each, values[key], batch) for key, each in members.items()}
+    borders = Borders(padding, periodic=padding == "wrap" and any(each.padded for each in members.values()))
+    attacked = registry.apply_all(batch.to(torch.promote_types(batch.dtype, torch.float32)), points, members, borders)
     return attacked.reshape(pixels.shape).to(pixels.dtype, copy=True)
 
 
 def path_length(image: torch.Tensor, threat: Any) -> float:
-    """An upper bound on the ℓ₂ length of the path that the image draws under the threat, jumps left out."""
-    return sum(arc.length for arc in path.measure(as_image(image), *_geometric(threat)))
+    """An upper bound on the ℓ₂ length of the path that an image draws, jumps left out.
+
+    Args:
+        image: [C, H, W].
+        threat: One with rotation, scaling or a plug-in that has a `speed`. Its other keys do not count.
+
+    Example:
+        >>> 8 * tss.path_length(image, {"rotation": 30}) / 0.12  # about the votes at noise.pixel 0.12
+    """
+    pixels, (transformation, span) = as_image(image), _path(threat)
+    return sum(arc.length for arc in transformation.arcs(pixels, span))
 
 
 def interpolation_bound(
     image: torch.Tensor, threat: Any, anchors: int | None = None, steps: int | None = None
 ) -> float:
-    """The paper's √M: how far, in ℓ₂, a warp can lie from its nearest anchor. The default grid is the paper's."""
+    """The paper's √M: how far, in ℓ₂, a warp can lie from its nearest anchor.
+
+    Args:
+        image: [C, H, W].
+        threat: One with rotation or scaling.
+        anchors, steps: The anchors, and the points between each two. The default grid is the paper's.
+
+    Example:
+        >>> tss.interpolation_bound(image, {"rotation": 30}, anchors=500, steps=100)
+    """
     options, pixels = Options.parse({"anchors": anchors, "steps": steps}), as_image(image)
-    transformation, span = _geometric(threat)
-    grid = interpolation.grid(transformation, span, *transformation.size(pixels), options.anchors, options.steps)
-    return cached_bound(pixels, transformation, span, *grid)
+    warp, span = _path(threat)
+    if not isinstance(warp, Warp):
+        raise InputError(f"threat: the paper has no bound for {warp.key}")
+    height, width = warp.size(pixels)
+    grid = interpolation.grid(warp, span, height, width, options.anchors, options.steps)
+    return cached_bound(pixels, warp, span, *grid)
 
 
-def _geometric(given: Any) -> tuple[Geometric, Range]:
+def _path(given: Any) -> tuple[Transformation, Range]:
     threat = Threat.parse(given, "threat")
-    if threat.geometric is None:
-        raise InputError("threat: only rotation and scaling have a path")
-    return threat.geometric, getattr(threat, threat.geometric.key)
+    if threat.path is None:
+        raise InputError("threat: only rotation and scaling have a path, and plug-ins with a speed")
+    return threat.path, threat[threat.path.key]
 
 
 def _class_number(label: Any) -> int:
@@ -114,21 +157,15 @@ def _class_number(label: Any) -> int:
     raise InputError(f"label must be a class number from 0, not {label!r}")
 
 
-def _values(key: str, given: Values, batch: torch.Tensor) -> np.ndarray:
+def _values(transformation: Transformation, given: Values, batch: torch.Tensor) -> np.ndarray:
+    key, domain, shape = transformation.key, transformation.domain, tuple(batch.shape[1:])
     try:
         values = np.asarray(given.detach().cpu() if isinstance(given, torch.Tensor) else given, dtype=np.float64)
     except (TypeError, ValueError):
         raise InputError(f"{key} must be made of numbers, not {given!r:.60}") from None
-    one = {"translation": (2,), "l2": tuple(batch.shape[1:]) if values.any() or values.ndim else ()}.get(key, ())
-    if values.shape not in (one, (len(batch), *one)):
-        wanted = {"translation": "(down, right)", "l2": "a change of the image's shape"}.get(key, "one number")
-        raise InputError(f"{key} must be {wanted}, or one for each image of a batch")
-    rule, holds = {
-        "scaling": ("a positive factor", values > 1e-300),
-        "contrast": ("a positive factor", values > 0),
-        "blur": ("at least 0", values >= 0),
-        "translation": ("whole pixels", (values == values.round()) & (abs(values) < 2**31)),
-    }.get(key, ("finite", True))
-    if not np.all(holds & np.isfinite(values)):
-        raise InputError(f"{key} must be {rule}, not {given!r:.60}")
-    return np.broadcast_to(values, (len(batch), *one)).copy()
+    if np.isfinite(values).all():
+        if domain.accepts(values[None], shape):
+            return np.repeat(values[None], len(batch), axis=0)
+        if values.shape[:1] == (len(batch),) and domain.accepts(values, shape):
+            return values.copy()
+    raise InputError(f"{key} must be {domain.rule}, or one for each image of a batch, not {given!r:.60}")

@@ -12,7 +12,7 @@ from tss_ray.certification import export
 from tss_ray.certification import rows as certify_rows
 from tss_ray.errors import InputError
 from tss_ray.runs.stored import MANIFEST, StoredRun, read_manifest, read_rows
-from tss_ray.storage import S3Path, as_place
+from tss_ray.storage import S3Path, as_place, save
 from tss_ray.tuning import rows as tune_rows
 
 if TYPE_CHECKING:
@@ -44,6 +44,19 @@ class Run(StoredRun):
         """
         return KINDS[self.manifest["kind"]].summarise(self.table, len(self.indexes), self.manifest)
 
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """The threat in words, what its certificates leave out, and each key's label and unit.
+
+        Example:
+            >>> tss.load("runs/demo").description["limits"]
+        """
+        if "description" in self.manifest:
+            return self.manifest["description"]
+        from tss_ray.runs.description import describe  # it imports torch, which only runs of release 0.1 need
+
+        return describe(self.manifest)
+
     def certified_accuracy(self, radius: float) -> float:
         """The accuracy that is certified to at least a radius, for a job that has `radius:`.
 
@@ -74,9 +87,11 @@ class Run(StoredRun):
             >>> tss.load("runs/demo").export("rows.csv")
         """
         target = as_place(path)
-        if (format := export.format_of(target, format)) == "tsv":
-            self._need_certificates("tsv table; export it as CSV")
-        export.write(self.table, target, format, self.manifest["job"])
+        if export.format_of(target, format) == "csv":
+            return save(target, export.as_csv(self.table))
+        self._need_certificates("tsv table; export it as CSV")
+        whole = None if self.manifest["job"].get("radius") else self.description["size"]
+        save(target, export.as_field_table(self.table, whole))
 
     def classifier(self, **sampling: Any) -> "SmoothedClassifier":
         """Rebuild the smoothed classifier that this run's certificates are about. It loads, and so runs, the model.

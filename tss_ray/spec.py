@@ -3,9 +3,10 @@
 import difflib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, get_args, overload
+from typing import Annotated, Any, Self, get_args, overload
 
 from pydantic import (
     BaseModel,
@@ -16,6 +17,7 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from pydantic_core import InitErrorDetails
 
 from tss_ray.errors import InputError
 from tss_ray.storage import Place, S3Path, as_place
@@ -41,7 +43,6 @@ Whole = Annotated[int, BeforeValidator(_refuse_yes_and_no)]
 
 class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-    keys_may_be_empty: ClassVar[bool] = True
 
     @model_validator(mode="before")
     @classmethod
@@ -53,7 +54,7 @@ class Spec(BaseModel):
         for key, value in given.items():
             if (field := cls.model_fields.get(key)) is None:
                 raise ValueError(f"unknown key {key!r}; {suggest(str(key), cls.model_fields)}")
-            if value is not None or field.is_required() or not cls.keys_may_be_empty:
+            if value is not None or field.is_required():
                 meant[key] = _as_chosen(value, _choices(field.annotation))
         return meant
 
@@ -64,6 +65,17 @@ class Spec(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise InputError(_describe(error.errors()[0], section)) from None
+
+
+@contextmanager
+def at_key(key: str) -> Iterator[None]:
+    """Within a validator, makes a problem that key's, as pydantic does for a field."""
+    try:
+        yield
+    except ValueError as error:
+        cause = ValueError(_describe(error.errors()[0], "")) if isinstance(error, ValidationError) else error
+        problem = InitErrorDetails(type="value_error", loc=(key,), input=None, ctx={"error": cause})
+        raise ValidationError.from_exception_data(key, [problem]) from None
 
 
 def _choices(annotation: Any) -> set[str]:

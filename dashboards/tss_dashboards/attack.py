@@ -34,7 +34,7 @@ def section(title: str, run: RunData) -> Section:
         common.settings(run),
     ]
     return Section(
-        title, f"Attack on {counted(run.selected, 'image')} within {threat_in_words(run.job['threat'])}", blocks
+        title, f"Attack on {counted(run.selected, 'image')} within {threat_in_words(run.description)}", blocks
     )
 
 
@@ -62,7 +62,7 @@ def _beside_certificates(run: RunData, compared: dict[str, Any]) -> list[Block]:
         return [Note("No certification is compared with this attack. One in the job's out is, when tss attack ends.")]
     note = (
         f"On the {counted(total, 'image')} that both runs finished. Certified against "
-        f"{threat_in_words(compared['threat'])}; attacked within {threat_in_words(run.job['threat'])}."
+        f"{threat_in_words(run.description, compared['threat'])}; attacked within {threat_in_words(run.description)}."
     )
     rows = [
         [verdict.capitalize(), whole(compared[verdict]), whole(compared[f"{verdict}_broken"])]
@@ -90,7 +90,7 @@ def _methods(run: RunData) -> list[Block]:
     methods = [*run.manifest["fingerprint"]["attack"]["methods"], "all"]
     rows = [
         [
-            threat_in_words(each["threat"]) + (" (beyond the threat)" if number else ""),
+            threat_in_words(run.description, each["threat"]) + (" (beyond the threat)" if number else ""),
             model,
             *(percent(each[model][method]) for method in methods),
             interval_in_words(common.count_of(each[model]["all"], run), run.selected),

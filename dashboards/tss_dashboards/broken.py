@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tss_dashboards.blocks import Block, Note, Section, Table
-from tss_dashboards.phrases import counted, whole, witness_phrase
+from tss_dashboards.phrases import counted, whole
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import printable
+from tss_dashboards.wording import printable, witness_phrase
 
 Breaks = dict[int, dict[str, Any]]  # by the image's index: its name, and the attack's method and witness
 
-_CLASSIFIER = ("model", "preprocessing", "noise", "precision")
+_CLASSIFIER = ("model", "preprocessing", "noise", "precision", "plugins")
 _BEHAVIOUR_TOLERANCE = 0.01  # as when a run is resumed
 _IMAGE = ["index", "digest", "target"]
 
@@ -39,7 +39,7 @@ def with_breaks(runs: dict[str, RunData]) -> dict[str, RunData]:
 
 def alarm(runs: dict[str, RunData]) -> list[Section]:
     rows = [
-        [title, whole(index), printable(each["name"]), each["method"], witness_phrase(each["witness"])]
+        [title, whole(index), printable(each["name"]), each["method"], witness_phrase(each["witness"], run.description)]
         for title, run in runs.items()
         if run.kind == "attack"
         for index, each in sorted(run.broken.items())
@@ -74,7 +74,7 @@ def _same_classifier(attack: RunData, run: RunData) -> bool:
         if apart > _BEHAVIOUR_TOLERANCE * np.abs(other["sketch"]).max() or one["packed"] != other["packed"]:
             return False
     masks = [(job["threat"].keys(), job["threat"].get("padding")) for job in (attack.job, run.job)]
-    return bool(attacked) and masks[0] == masks[1] and all(ours[key] == theirs[key] for key in _CLASSIFIER)
+    return bool(attacked) and masks[0] == masks[1] and all(ours.get(key) == theirs.get(key) for key in _CLASSIFIER)
 
 
 def _within(threat: dict[str, Any], witness: str) -> bool:

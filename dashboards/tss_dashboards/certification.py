@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from tss_dashboards import broken, common
 from tss_dashboards.blocks import Block, Chart, Headline, Note, Section, Table, Tile
 from tss_dashboards.charts import bars, named_axis, share_axis
-from tss_dashboards.coverage import is_exact, is_smoothed, limits
 from tss_dashboards.images import image_blocks
 from tss_dashboards.phrases import (
     INTERVALS,
@@ -18,7 +17,7 @@ from tss_dashboards.phrases import (
 )
 from tss_dashboards.radii import radius_blocks
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import threat_in_words
+from tss_dashboards.wording import limits, threat_in_words
 
 VERDICTS = ("certified", "refuted", "undecided", "error")
 _MOST_BARS = 20
@@ -27,8 +26,10 @@ _MOST_BARS = 20
 def section(title: str, run: RunData) -> Section:
     blocks = [
         *(broken.notes(run) if run.broken else []),
-        Note(guarantee(run.job, run.labelled), "guarantee", "Guarantee"),
-        Note(" ".join(limits(run.job, run.manifest["fingerprint"]["preprocessing"])), "guarantee", "Its limits"),
+        Note(guarantee(run.description, run.job["alpha"], run.labelled), "guarantee", "Guarantee"),
+        Note(
+            " ".join(limits(run.description, run.manifest["fingerprint"]["preprocessing"])), "guarantee", "Its limits"
+        ),
         *([] if run.broken else broken.notes(run)),
         *common.warnings(run),
         _headline(run),
@@ -40,7 +41,7 @@ def section(title: str, run: RunData) -> Section:
         *image_blocks(run, "refuted"),
         common.settings(run),
     ]
-    about = f"Certification of {counted(run.selected, 'image')} against {threat_in_words(run.job['threat'])}"
+    about = f"Certification of {counted(run.selected, 'image')} against {threat_in_words(run.description)}"
     return Section(title, about, blocks)
 
 
@@ -54,7 +55,7 @@ def _counts(run: RunData) -> dict[str, int]:
 
 
 def _models(run: RunData) -> tuple[str, ...]:
-    return ("smoothed", "plain") if is_smoothed(run.job) else ("plain",)
+    return ("smoothed", "plain") if run.description["smoothed"] else ("plain",)
 
 
 def _headline(run: RunData) -> Headline:
@@ -70,14 +71,14 @@ def _headline(run: RunData) -> Headline:
 
 def _small_print(run: RunData) -> str:
     job, sentences = run.job, []
-    if is_smoothed(job):
+    if run.description["smoothed"]:
         sentences.append(
             f"The smoothed classifier gives the model's most likely answer under noise ({noise_phrase(job['noise'])}); "
             "the plain model is not certified."
         )
     if run.labelled and certified_count(run) < run.summary["certified"]:
         sentences.append("An image without a label is certified as its predicted class, and adds nothing to accuracy.")
-    if not is_exact(job):
+    if not run.description["exact"]:
         expected = run.selected * job["alpha"]
         sentences.append(f"The expected number of false certificates in this run is at most {expected:g}.")
     sentences.append("A refuted image has a witness at which another class wins; an undecided one has neither proof.")

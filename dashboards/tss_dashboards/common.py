@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from tss_dashboards.blocks import Block, Chart, Note, Table, Tile
 from tss_dashboards.charts import axis, bars
-from tss_dashboards.coverage import is_exact
 from tss_dashboards.phrases import counted, file_name, interval_in_words, noise_phrase, percent, whole
 from tss_dashboards.runs import RunData
 from tss_dashboards.wording import duration, printable, threat_in_words
@@ -110,7 +109,7 @@ def settings(run: RunData) -> Table:
         *(["Weights", note] for note in run.manifest.get("model_notes", ())),
         ["Model digest", str(run.manifest["fingerprint"]["model"])],
         ["Data", _data_in_words(job["data"]) + _selection_in_words(run)],
-        ["Threat", threat_in_words(job["threat"])],
+        ["Threat", threat_in_words(run.description)],
     ]
     if run.kind == "tune":
         rows.append(["Validation data", _data_in_words(run.manifest["validation"]["data"])])
@@ -120,7 +119,7 @@ def settings(run: RunData) -> Table:
         effort = run.manifest["fingerprint"]["attack"]
         rows.append(["Attack", ", ".join(f"{key} {effort[key]}" for key in ("starts", "steps", "votes"))])
     else:
-        rows.append(["Method", job["method"] + (" (exact)" if is_exact(job) else "")])
+        rows.append(["Method", job["method"] + (" (exact)" if run.description["exact"] else "")])
     keys = ("alpha", "seed", "max_samples", "anchors", "steps", "precision")
     rows.append(["Options", ", ".join(f"{key} {job[key]}" for key in keys if key in job)])
     rows.append(["Versions", ", ".join(f"{name} {versions[name]}" for name in _SHOWN_VERSIONS if versions.get(name))])

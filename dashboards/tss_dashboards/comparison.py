@@ -34,7 +34,7 @@ def _certifications(runs: Runs) -> list[Block]:
     rows = [
         [
             title + ("" if run.labelled else " (no labels)"),
-            threat_in_words(run.job["threat"]),
+            threat_in_words(run.description),
             noise_phrase(run.job.get("noise", {})),
             run.job["method"],
             f"{run.job['alpha']:g}",
@@ -72,7 +72,7 @@ def _certifications(runs: Runs) -> list[Block]:
 def _attacks(runs: Runs) -> list[Block]:
     keys = ("empirical_accuracy", "plain_empirical_accuracy", "smoothed_accuracy", "plain_accuracy")
     rows = [
-        [title, threat_in_words(run.job["threat"]), whole(run.selected), _missing(run), _broken(run)]
+        [title, threat_in_words(run.description), whole(run.selected), _missing(run), _broken(run)]
         + [percent(run.summary[key]) for key in keys]
         for title, run in runs.items()
     ]
@@ -83,7 +83,7 @@ def _attacks(runs: Runs) -> list[Block]:
 
 def _searches(runs: Runs) -> list[Block]:
     rows = [
-        [title, threat_in_words(run.job["threat"]), winning_noise(run), whole(run.selected)]
+        [title, threat_in_words(run.description), winning_noise(run), whole(run.selected)]
         + [percent((run.summary[key] or {}).get("certified_accuracy")) for key in ("winner", "test")]
         for title, run in runs.items()
     ]

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tss_dashboards.blocks import Block, Gallery, Images, Pair
-from tss_dashboards.phrases import AXES, rounded_down, witness_phrase
+from tss_dashboards.charts import label
+from tss_dashboards.phrases import rounded_down
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import printable
+from tss_dashboards.wording import printable, witness_phrase
 
 GALLERY_SIZE = 24
 _PLACES = 2**16 - 1  # a win rate's angle or factor is kept to one part in this many of the range
@@ -58,7 +59,7 @@ def _columns(run: RunData) -> list[dict[str, Any]]:
         "radius": rounded_down,
         "seconds": lambda seconds: round(seconds, 2),
     }
-    phrases: dict[str, Callable[[Any], str]] = {"witness": witness_phrase}
+    phrases: dict[str, Callable[[Any], str]] = {"witness": lambda each: witness_phrase(each, run.description)}
     phrases |= dict.fromkeys(("label", "target", "prediction"), run.class_name)
     for key, title in _TITLES.items():
         if key not in table.column_names or table[key].null_count == len(table) or (key == "target" and run.labelled):
@@ -102,9 +103,10 @@ def _win_rates(run: RunData) -> dict[str, Any] | None:
     low, step = float(at.min()), float(np.ptp(at)) / _PLACES or 1.0
     lengths = pc.list_value_length(run.table["win_rates"]).fill_null(0).to_numpy()
     arrays = {"lengths": lengths, "places": np.rint((at - low) / step), "losses": votes - wins, "votes": votes}
-    key = "rotation" if "rotation" in run.job["threat"] else "scaling"
+    key = run.description["plotted"]
+    title, span = label(run.description["keys"][key]["label"]), run.job["threat"][key]
     packed = {name: _packed(array) for name, array in arrays.items()}
-    return {"axis": AXES[key], "range": run.job["threat"].get(key), "low": low, "step": step, "arrays": packed}
+    return {"axis": title, "range": span, "low": low, "step": step, "arrays": packed}
 
 
 def _packed(whole_numbers: np.ndarray) -> dict[str, Any]:
@@ -121,7 +123,7 @@ def _gallery(run: RunData, failure: str, places: np.ndarray) -> list[Block]:
         if clean and attacked:
             caption = f"{'label' if row['label'] is not None else 'class'} {run.class_name(row['target'])}"
             caption += f"; {printable(row['reason'])}" if row["reason"] else ""
-            witness = witness_phrase(row["witness"])
+            witness = witness_phrase(row["witness"], run.description)
             pairs.append(Pair(row["index"], printable(row["name"]), caption, witness, clean, attacked))
     note = "Left, the image; right, the same image at its witness, a change under which another class wins."
     if len(pairs) < len(places):

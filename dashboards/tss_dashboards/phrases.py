@@ -1,25 +1,15 @@
 """Figures and settings as a report writes them."""
 
-import json
 import re
 from decimal import ROUND_DOWN, Context
 from typing import Any
 
-import numpy as np
 from scipy import special
 
-from tss_dashboards.coverage import is_exact, is_smoothed
 from tss_dashboards.wording import printable, threat_in_words
 
 ABSENT = "–"
 INTERVALS = "Intervals are 95% Clopper–Pearson, and treat the images as a random sample."
-AXES = {
-    "rotation": "rotation (degrees)",
-    "scaling": "scaling factor",
-    "translation": "translation (pixels)",
-    "blur": "blur (squared kernel radius)",
-    "l2": "ℓ₂ norm",
-}
 
 _FOUR_DIGITS_DOWN = Context(prec=4, rounding=ROUND_DOWN)
 _FOLDERS = re.compile(r"^(/|[A-Za-z]:\\|\w+://)(.*[/\\])?(?=.)")
@@ -78,23 +68,11 @@ def noise_phrase(noise: dict[str, Any]) -> str:
     return ", ".join(parts) or "none"
 
 
-def witness_phrase(witness: str) -> str:
-    parts = []
-    for key, value in json.loads(witness).items():
-        if key == "l2":
-            parts.append(f"ℓ₂ change of norm {np.linalg.norm(np.ravel(value)):.4g}")
-        elif key == "translation":
-            parts.append(f"shift (dy, dx) = ({value[0]:g}, {value[1]:g})")
-        elif key != "padding":
-            parts.append(f"{key} {value:.4g}{'°' if key == 'rotation' else ''}")
-    return ", ".join(parts)
-
-
-def guarantee(job: dict[str, Any], labelled: bool) -> str:
-    classifier = "the smoothed classifier" if is_smoothed(job) else "the model itself, without noise,"
+def guarantee(description: dict[str, Any], alpha: float, labelled: bool) -> str:
+    classifier = "the smoothed classifier" if description["smoothed"] else "the model itself, without noise,"
     answer = "the image's label" if labelled else "one and the same class"
-    claim = f"{classifier} gives {answer} under every change within {threat_in_words(job['threat'])}"
-    if is_exact(job):
+    claim = f"{classifier} gives {answer} under every change within {threat_in_words(description)}"
+    if description["exact"]:
         return f"For each image marked certified, {claim}; every shift was checked, so there is no failure probability."
-    risk = f"an image for which this is untrue gets that mark with probability at most α = {job['alpha']:g}"
+    risk = f"an image for which this is untrue gets that mark with probability at most α = {alpha:g}"
     return f"For each image marked certified, {claim}; {risk}."

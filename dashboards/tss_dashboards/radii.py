@@ -5,11 +5,11 @@ import pyarrow.compute as pc
 
 from tss_dashboards.blocks import Block, Chart, Note, Table
 from tss_dashboards.charts import Plotly, axis, label, share_axis
-from tss_dashboards.phrases import AXES, interval_in_words, percent, rounded_down, whole
+from tss_dashboards.phrases import interval_in_words, percent, rounded_down, whole
 from tss_dashboards.runs import RunData
+from tss_dashboards.wording import printable
 
 _MOST_POINTS, _MOST_ROWS = 400, 8
-_AXES = AXES | {"scaling": "scaling (factor within 1 ± radius)", "contrast": "contrast (factor within 1 ± radius)"}
 
 
 def radius_blocks(run: RunData) -> list[Block]:
@@ -24,15 +24,19 @@ def radius_blocks(run: RunData) -> list[Block]:
         for count in [int((radii >= radius).sum())]
     ]
     header = ["Radius", "Images", _measure([run]).capitalize(), "95% interval"]
-    return [radius_chart({"": run}, key), Table(f"By radius of {_AXES.get(key, key)}", header, rows, "rrrr")]
+    return [radius_chart({"": run}, key), Table(f"By radius of {_label(run, key)}", header, rows, "rrrr")]
 
 
 def radius_chart(runs: dict[str, RunData], key: str) -> Chart:
-    measure = _measure(list(runs.values()))
-    layout = {"xaxis": axis(f"radius: {_AXES.get(key, key)}", rangemode="tozero"), "yaxis": share_axis(measure)}
+    measure, title = _measure(list(runs.values())), f"radius: {_label(next(iter(runs.values())), key)}"
+    layout = {"xaxis": axis(label(title), rangemode="tozero"), "yaxis": share_axis(measure)}
     note = "The share of all selected images certified to at least each radius, up to the largest that was certified."
     traces = [_curve(title, run) for title, run in runs.items()]
     return Chart(f"{measure.capitalize()} against radius of {key}", traces, layout, note)
+
+
+def _label(run: RunData, key: str) -> str:
+    return printable(run.description["keys"][key]["radius"])
 
 
 def _measure(runs: list[RunData]) -> str:

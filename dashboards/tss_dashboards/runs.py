@@ -18,6 +18,7 @@ class RunData:
     manifest: dict[str, Any]
     table: pa.Table
     summary: dict[str, Any]
+    description: dict[str, Any]  # of its threat
     selected: int  # images, or a study's trials; the table lacks those that are unfinished
     broken: dict[int, dict[str, Any]] = field(default_factory=dict)  # certificates, by index, as `with_breaks` finds
     tried: int = 0  # certificates that an attack has tried

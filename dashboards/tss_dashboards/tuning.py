@@ -28,7 +28,7 @@ def section(title: str, run: RunData) -> Section:
         common.settings(run),
     ]
     size = f"{counted(run.selected, 'trial')} on {counted(run.summary['images'], 'validation image')}"
-    return Section(title, f"Search for the noise against {threat_in_words(run.job['threat'])}: {size}", blocks)
+    return Section(title, f"Search for the noise against {threat_in_words(run.description)}: {size}", blocks)
 
 
 def winning_noise(run: RunData) -> str:

@@ -1,9 +1,10 @@
 """A run's job and figures in plain words. It takes the plain data that a run stores."""
 
+import json
 import unicodedata
 from typing import Any
 
-from tss_dashboards.coverage import limits
+import numpy as np
 
 
 def printable(text: str) -> str:
@@ -18,22 +19,35 @@ def duration(seconds: float) -> str:
     return f"{max(seconds, 1):.0f} s"
 
 
-def threat_in_words(threat: dict[str, Any]) -> str:
-    parts = []
-    for key, allowed in threat.items():
-        if key == "translation" and allowed < 1:
-            parts.append(f"no shift (translation {allowed:g} is under a pixel)")
-        elif key == "translation":
-            parts.append(f"translation up to {allowed:g} px ({threat.get('padding', 'wrap')} padding)")
-        elif key == "l2":
-            parts.append(f"any change of ℓ₂ norm up to {allowed:g}")
-        elif key != "padding":
-            low, high = allowed
-            unit = "°" if key == "rotation" else ""
-            parts.append(f"{key} ±{high:g}{unit}" if low == -high else f"{key} from {low:g}{unit} to {high:g}{unit}")
-    return ", ".join(parts) + (
-        " (blur wraps around the border too)" if {"blur", "translation"} <= threat.keys() else ""
-    )
+def threat_in_words(description: dict[str, Any], threat: dict[str, Any] | None = None) -> str:
+    """The run's own threat, or another that it speaks of."""
+    return printable(next(each["words"] for each in description["threats"] if threat in (None, each["threat"])))
+
+
+def witness_phrase(witness: str, description: dict[str, Any]) -> str:
+    parts, values = [], json.loads(witness)
+    for key in filter(values.__contains__, description["keys"]):
+        names, value = description["keys"][key], np.array(values[key])
+        if not names["noun"]:
+            parts.append(f"{key} {value:.4g}{names['unit']}")
+        elif value.ndim == 1:
+            parts.append(f"{names['noun']} = ({', '.join(f'{each:g}' for each in value)})")
+        else:
+            parts.append(f"{names['noun']} of norm {np.linalg.norm(value):.4g}")
+    return printable(", ".join(parts))
+
+
+def limits(description: dict[str, Any], preprocessing: dict[str, Any]) -> list[str]:
+    """What a certificate leaves out. It stands wherever the guarantee does."""
+    sentences, resize, size = list(description["limits"]), preprocessing.get("resize"), preprocessing.get("size")
+    steps = [f"resized to a shorter side of {resize}"] if resize else []
+    if size:
+        steps.append(f"{'cropped' if resize else 'resized and cropped'} to {size[0]} by {size[1]}")
+    if done := " and ".join(steps):
+        sentences.append(f"Changes apply after the image is {done}; changes to the original are not covered.")
+    if not description["exact"]:
+        sentences.append("The deployed classifier samples its votes, so it may abstain on a certified image.")
+    return sentences
 
 
 def of_finished(summary: dict[str, Any]) -> str:
@@ -41,9 +55,10 @@ def of_finished(summary: dict[str, Any]) -> str:
 
 
 def summary_lines(
-    job: dict[str, Any], summary: dict[str, Any], preprocessing: dict[str, Any] | None = None
+    manifest: dict[str, Any], summary: dict[str, Any], description: dict[str, Any]
 ) -> list[tuple[str, str]]:
-    lines = [("Threat", threat_in_words(job["threat"]))]
+    job, left_out = manifest["job"], limits(description, manifest["fingerprint"]["preprocessing"])
+    lines = [("Threat", threat_in_words(description))]
     counted = f"{summary['certified']:,} of {summary['images']:,} images"
     if summary["certified_accuracy"] is None:
         lines.append(("Certified", f"{summary['certified_share']:.1%} ({counted}), as their predicted class"))
@@ -57,7 +72,7 @@ def summary_lines(
     others = [f"{summary[key]:,} {key}" for key in ("refuted", "undecided", "errors", "unfinished") if summary[key]]
     lines.append(("Not certified", ", ".join(others) or "none"))
     lines.append(("Guarantee", f"an image gets a false certificate with probability at most {job['alpha']:g}"))
-    lines += [("" if place else "Its limits", text) for place, text in enumerate(limits(job, preprocessing))]
+    lines += [("" if place else "Its limits", text) for place, text in enumerate(left_out)]
     if summary["median_samples"] is not None:
         lines.append(
             ("Forward passes", f"median {summary['median_samples']:,.0f}, mean {summary['mean_samples']:,.0f}")

@@ -4,15 +4,17 @@ import torch
 
 import tss_ray as tss
 from support.toys import Recorder, Rule, blob, half_space, speckle
-from tss_ray.attacks.defender import Defender, Subject
+from tss_ray.attacks.defender import Defender
 from tss_ray.attacks.methods import Search
 from tss_ray.attacks.space import Space
-from tss_ray.certificates.votes import pick
 from tss_ray.jobs.attack_section import METHODS, AttackSpec
 from tss_ray.models.classifier import Classifier
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.threats.threat import Threat
+from tss_ray.voting.loop import alone
+from tss_ray.voting.model_voter import ModelVoter
+from tss_ray.voting.votes import pick
 
 FOUR_WAY = {"blur": 2, "translation": 2.5, "brightness": 0.1, "contrast": 0.2}
 FOUR_NOISES = {"blur": 0.01, "translation": 0.1, "brightness": 0.01, "contrast": 0.01}
@@ -31,12 +33,16 @@ CASES = [
 ]
 
 
+def voter(classifier, image, smoothing, seed, smoothed):
+    noise = NoiseStream.for_image(image, seed, classifier.device, purpose="attack")
+    return ModelVoter(classifier, image, smoothing, noise, 10**9, smoothed)
+
+
 def searched(model, threat, noise, method, smoothed=True, image=None, seed=0, alpha=0.001, **spec):
     classifier, smoothing = Classifier(model, "cpu"), Smoothing.parse(threat, noise)
-    subject = Subject(classifier, blob() if image is None else image, smoothing, seed, smoothed)
+    subject = voter(classifier, blob() if image is None else image, smoothing, seed, smoothed)
     defender = Defender(subject, 0, smoothing.threat, alpha)
-    with classifier.evaluating():
-        return Search(defender, Space(smoothing.threat), AttackSpec.parse(spec)).run(method)
+    return alone(classifier, Search(defender, Space(smoothing.threat), AttackSpec.parse(spec)).run(method))
 
 
 def stream():
@@ -64,7 +70,7 @@ def test_starts_and_steps_stay_inside_the_set(threat):
             rows = np.vstack([rows, *space.neighbours(rows)])
         points = space.points(rows)
         assert all(space.threat.holds(pick(points, index)) for index in range(len(rows)))
-        assert not np.any(rows[:, -2:] % 1)
+        assert not np.any(points.get("translation", 0) % 1)
 
 
 def test_random_is_uniform_and_random_plus_follows_the_arcsine_law():
@@ -111,9 +117,9 @@ def test_a_coin_flip_is_called_broken_no_more_often_than_alpha():
     coin, image = Rule(lambda images: images[:, 0, 1, 1] - images[:, 0, 2, 2]), torch.full((1, 4, 4), 0.5)
     smoothing, classifier, broken = Smoothing.parse({"rotation": 5}, {"pixel": 0.5}), Classifier(coin, "cpu"), 0
     for seed in range(60):
-        defender = Defender(Subject(classifier, image, smoothing, seed, True), 0, smoothing.threat, alpha=0.1)
+        defender = Defender(voter(classifier, image, smoothing, seed, True), 0, smoothing.threat, alpha=0.1)
         search = Search(defender, Space(smoothing.threat), AttackSpec(starts=20))
-        broken += any([search.run(method) for method in METHODS])  # noqa: C419 (every method must run)
+        broken += any([alone(classifier, search.run(method)) for method in METHODS])  # noqa: C419 (every method must run)
     assert broken <= 6
 
 

@@ -11,13 +11,13 @@ from torch import nn
 
 import tss_ray as tss
 from support.toys import Recorder, Rule, always_right, blob, half_space, speckle
+from support.voting import certify_with
 from tss_kernels.geometry import disk
-from tss_ray.certificates.certifier import Certifier
-from tss_ray.certificates.options import Options
-from tss_ray.certificates.votes import ModelVoter
 from tss_ray.models.classifier import Classifier
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
+from tss_ray.voting.loop import alone
+from tss_ray.voting.model_voter import ModelVoter
 
 IMAGE = blob()
 ROTATION = {"threat": {"rotation": 20}, "noise": {"pixel": 0.1}}
@@ -198,7 +198,7 @@ def test_running_out_of_memory_halves_the_batch_and_keeps_the_votes():
 
     model = Small()
     classifier = Classifier(model, "cpu")
-    Certifier(classifier, Smoothing.parse(**ROTATION), Options()).certify(IMAGE, 0)
+    certify_with(classifier, Smoothing.parse(**ROTATION), IMAGE)
     assert classifier.batch_size == 4 and torch.equal(model.inputs, recorded(**ROTATION))
 
 
@@ -275,7 +275,7 @@ def test_a_round_of_many_blocks_reads_back_once(device, monkeypatch):
     smoothing = Smoothing.parse({"rotation": 20, "brightness": 0.1}, {"pixel": 0.1, "brightness": 0.1})
     classifier, points = Classifier(always_right(), device), {"rotation": np.arange(3.0), "brightness": np.zeros(3)}
     voter = ModelVoter(classifier, IMAGE, smoothing, NoiseStream.for_image(IMAGE, 0, classifier.device), 10**6)
-    voter.take(points, np.full(3, 4), 0)  # has the checks that an image gets once
+    alone(classifier, voter.take(points, np.full(3, 4), 0))  # has the checks that an image gets once
     reads = []
 
     def counted(name, original):
@@ -288,5 +288,5 @@ def test_a_round_of_many_blocks_reads_back_once(device, monkeypatch):
 
     for name in ("cpu", "item", "tolist", "__bool__", "__int__", "__float__"):
         monkeypatch.setattr(torch.Tensor, name, counted(name, getattr(torch.Tensor, name)))
-    assert voter.take(points, np.full(3, voter._block), 0).wins.tolist() == [voter._block] * 3
+    assert alone(classifier, voter.take(points, np.full(3, voter._block), 0)).wins.tolist() == [voter._block] * 3
     assert reads == ["cpu"]

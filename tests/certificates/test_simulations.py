@@ -5,7 +5,7 @@ import pytest
 from scipy.special import ndtr
 
 import tss_ray as tss
-from support.simulation import SimulatedVoter, run_pooled, straight_path
+from support.simulation import SimulatedVoter, run_pooled, settled, straight_path
 from support.toys import always_right, speckle
 from tss_ray.certificates import anchored, threshold
 from tss_ray.certificates.options import Options
@@ -105,7 +105,7 @@ def test_false_refutations_stay_under_alpha_however_often_a_tie_is_challenged(ri
         challenger = Challenger(
             SimulatedVoter(lambda rotation: 1 / (rivals + 1), seed, rivals=rivals), threat, 0, ALPHA
         )
-        findings = [challenger.challenge(threat.identity).finding for _ in range(6)]
+        findings = [settled(challenger.challenge(threat.identity)).finding for _ in range(6)]
         wrong += any(each and each.verdict == "refuted" for each in findings)
     assert wrong / 150 <= ALPHA
 
@@ -113,12 +113,12 @@ def test_false_refutations_stay_under_alpha_however_often_a_tie_is_challenged(ri
 @pytest.mark.parametrize("options", [{}, {"method": "paper"}, {"radius": "blur"}])
 def test_threshold_false_certificates_stay_under_alpha(options):
     smoothing, options = Smoothing.parse({"blur": 10}, {"blur": 10}), Options(alpha=ALPHA, **options)
-    edge = 1 - loss_floor(smoothing.threat, smoothing.noise)
+    edge, method = 1 - loss_floor(smoothing.threat, smoothing.noise), threshold.OneAnchor(None, smoothing, options)
 
     def runs(win_rate, count):
         for seed in range(count):
             voter = SimulatedVoter(lambda blur: win_rate, seed, budget=150)
-            yield threshold.prove(voter, Challenger(voter, smoothing.threat, 0, ALPHA), smoothing, options, 0)
+            yield settled(method.prove(voter, Challenger(voter, smoothing.threat, 0, ALPHA), 0))
 
     assert 0.02 < share(list(runs(edge, 1000))) <= ALPHA
     assert share(list(runs(0.95, 50))) > 0.9
@@ -130,7 +130,7 @@ def test_progressive_sampling_false_certificates_stay_under_alpha():
     def runs(weakest, count):
         for seed in range(count):
             voter = SimulatedVoter(lambda rotation: np.where(rotation < 0, weakest, 1.0), seed)
-            yield anchored.prove(voter, Challenger(voter, threat, 0, ALPHA), anchors, Options(alpha=ALPHA), 0)
+            yield settled(anchors.prove(voter, Challenger(voter, threat, 0, ALPHA), ALPHA, 0))
 
     assert 0.01 < share(list(runs(0.8, 500))) <= ALPHA
     assert share(list(runs(0.85, 50))) == 1

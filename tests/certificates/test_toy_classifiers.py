@@ -183,6 +183,10 @@ def test_the_jump_at_one_is_exact(method):
 @pytest.mark.parametrize(
     ("threat", "noise", "most"),
     [
+        ({"brightness": 0.5}, {"brightness": 0.02}, 600),
+        ({"blur": 36}, {"blur": 1}, 600),
+        ({"contrast": 0.4, "brightness": 0.4}, {"contrast": 0.1, "brightness": 0.1}, 900),
+        ({"translation": 4, "brightness": 0.1}, {"translation": 1, "brightness": 0.1}, 700),
         ({"blur": 36}, {"blur": 10}, 1000),
         ({"contrast": 0.4, "brightness": 0.4}, {"contrast": 0.4, "brightness": 0.4}, 500),
         ({"translation": 8}, {"translation": 10}, 28 * 28 + 2),
@@ -196,7 +200,7 @@ def test_a_perfect_classifier_is_certified_cheaply(threat, noise, most):
 @pytest.mark.parametrize(
     ("threat", "noise"),
     [
-        ({"brightness": 1}, {"brightness": 0.05}),
+        ({"brightness": 1}, {"brightness": 0.0001}),
         ({"rotation": 5, "l2": 3}, {"pixel": 0.1}),
         ({"rotation": 3, "l2": 0.6}, {"pixel": 0.1}),
     ],

@@ -45,10 +45,22 @@ def test_one_actor_does_all_the_rest_while_another_holds_a_hard_image_and_its_ti
     assert [row["index"] for row in ledger.drain()[0]] == list(range(1, 40))
 
 
+def run_block(ledger, block, node):
+    ledger.begin(block)
+    return ledger.draw(block, node)
+
+
+def test_a_block_that_runs_again_takes_up_the_images_of_all_its_lanes():
+    ledger = Ledger(b"", dict.fromkeys(range(4)), 4, crowded=True)
+    held = {ledger.draw(0, "node").image for _ in range(3)}
+    ledger.begin(0)
+    assert {ledger.draw(0, "node").image for _ in range(3)} == held
+
+
 def test_a_block_that_runs_again_takes_up_its_image_and_a_late_row_is_not_stored_twice():
     ledger = Ledger(b"", {4: 1, 5: 0}, 1)
     assert ledger.draw(0, "lost") == (4, 1, [])
-    assert ledger.draw(0, "new") == (4, 1, ["lost"])
+    assert run_block(ledger, 0, "new") == (4, 1, ["lost"])
     assert ledger.finish(0, "lost", {"index": 4}) is None and ledger.finish(0, "new", {"index": 4}) is None
     assert ledger.drain()[0] == [{"index": 4}] and ledger.draw(1, "new") == (5, 0, [])
 
@@ -56,16 +68,19 @@ def test_a_block_that_runs_again_takes_up_its_image_and_a_late_row_is_not_stored
 def test_in_a_crowded_worker_only_a_death_while_alone_is_the_images_own():
     ledger = Ledger(b"", {4: 1, 5: 0}, 1, crowded=True)
     for block in (0, 1, 0, 1):
-        ledger.draw(block, "node")
+        run_block(ledger, block, "node")
     ledger.alone(4)
-    assert ledger.draw(0, "node").deaths == [BYSTANDER, "node"] and ledger.draw(1, "node").deaths == [BYSTANDER] * 2
-    assert ledger.draw(0, "node").deaths == [BYSTANDER, "node", BYSTANDER]
+    assert (
+        run_block(ledger, 0, "node").deaths == [BYSTANDER, "node"]
+        and run_block(ledger, 1, "node").deaths == [BYSTANDER] * 2
+    )
+    assert run_block(ledger, 0, "node").deaths == [BYSTANDER, "node", BYSTANDER]
 
 
 def test_a_gpu_takes_several_small_images_at_once(tmp_path):
     assignment = prepare(read_job(write_job(tmp_path, images=2)), Certification()).assignment
     sizes = [replace(assignment, shape=shape) for shape in ((3, 32, 32), (3, 224, 224))]
-    assert [each.task.images_at_once(each, on_gpu) for on_gpu in (True, False) for each in sizes] == [8, 1, 1, 1]
+    assert [each.lanes(on_gpu) for on_gpu in (True, False) for each in sizes] == [8, 1, 1, 1]
 
 
 def test_a_private_ray_gets_only_the_cores_that_taskset_leaves(tmp_path, monkeypatch):

@@ -12,8 +12,10 @@ from tss_dashboards.markup import MARKUPS
 from tss_dashboards.radii import radius_chart
 from tss_dashboards.report import sections
 from tss_dashboards.runs import RunData
+from tss_dashboards.wording import witness_phrase
 from tss_ray import InputError, load
 from tss_ray.cli.report import _find, write_or_serve, write_report
+from tss_ray.runs.description import describe
 from tss_ray.stats.confidence import rate_interval
 
 SHIFTS = {"translation": 3, "padding": "wrap"}
@@ -65,7 +67,7 @@ def test_a_run_without_labels_claims_no_accuracy(stored):
 )
 def test_the_guarantee_is_without_risk_only_where_every_shift_was_checked(changes, exact, about):
     job = {"threat": SHIFTS, "noise": {"translation": 2}, "method": "auto", "alpha": 0.01} | changes
-    sentence = phrases.guarantee(job, labelled=True)
+    sentence = phrases.guarantee(describe({"job": job, "fingerprint": {}}), job["alpha"], labelled=True)
     assert about in sentence
     assert ("no failure probability" in sentence, "at most α = 0.01" in sentence) == (exact, not exact)
 
@@ -79,14 +81,17 @@ def test_rounding_never_overstates():
 
 def test_a_thinned_radius_curve_is_exact_at_its_points(stored):
     run = load(stored.certification("run", [stored.row(n, radius=n % 700 / 70) for n in range(900)], selected=1000))
-    (curve,) = radius_chart({"": RunData("run", run.manifest, run.table, run.summary, 1000)}, "rotation").traces
+    (curve,) = radius_chart(
+        {"": RunData("run", run.manifest, run.table, run.summary, run.description, 1000)}, "rotation"
+    ).traces
     assert len(curve["x"]) <= 400 and curve["line"] == {"shape": "vh"}
     assert curve["y"][::19] == [run.certified_accuracy(radius) for radius in curve["x"][::19]]
 
 
 def test_an_l2_witness_is_given_by_its_norm():
     witness = json.dumps({"rotation": -3.5, "l2": [[[0.3, 0], [0, 0.4]]]})
-    assert phrases.witness_phrase(witness) == "rotation -3.5°, ℓ₂ change of norm 0.5"
+    job = {"threat": {"rotation": 5, "l2": 1}, "noise": {"pixel": 1}, "method": "auto"}
+    assert witness_phrase(witness, describe({"job": job, "fingerprint": {}})) == "rotation -3.5°, ℓ₂ change of norm 0.5"
 
 
 def test_names_survive_markdown_and_latex(stored):

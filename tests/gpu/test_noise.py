@@ -7,9 +7,8 @@ from scipy import stats
 
 import tss_ray as tss
 from support.toys import Recorder, speckle
+from support.voting import certify_with
 from tss_kernels.geometry import disk
-from tss_ray.certificates.certifier import Certifier
-from tss_ray.certificates.options import Options
 from tss_ray.models.classifier import Classifier
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
@@ -79,7 +78,7 @@ def test_the_batch_size_changes_no_vote(monkeypatch):
     smoothing, seen = Smoothing.parse({"rotation": 2}, {"pixel": 0.5}), []
     for batch_size in (7, 64, 512):
         classifier = Classifier(Recorder(), "cuda", batch_size)
-        found, model = Certifier(classifier, smoothing, Options()).certify(speckle(3, 224, 224), 0), classifier.module
+        found, model = certify_with(classifier, smoothing, speckle(3, 224, 224)), classifier.module
         seen.append(model.inputs[:, :, 112, 112].unique_consecutive(dim=0))  # a batch is filled up with its last input
         assert (
             len(seen[-1].unique(dim=0)) == len(seen[-1]) >= found.samples - 4

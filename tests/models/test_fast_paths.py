@@ -1,8 +1,6 @@
 """The measured pace, compilation, and batches that several images share."""
 
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -10,12 +8,13 @@ from torch import nn
 
 import tss_ray as tss
 from support.toys import Recorder, Rule, blob, half_space, speckle
+from support.voting import certify_with
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
-from tss_ray.models import pace, shared
+from tss_ray.models import pace
 from tss_ray.models.classifier import Classifier
-from tss_ray.models.shared import SharedClassifier
 from tss_ray.threats.smoothing import Smoothing
+from tss_ray.voting.loop import lock_step
 
 SMOOTHING = Smoothing.parse({"rotation": 20}, {"pixel": 0.1})
 
@@ -56,7 +55,7 @@ def test_the_fastest_pace_is_chosen_and_changes_no_input(monkeypatch, price, giv
     assert pace.find_pace(classifier, (3, 12, 12), **given) == pace.Pace("cpu", *expected)
     model.batches, usual = [], Recorder()
     for each in (classifier, Classifier(usual, "cpu")):
-        Certifier(each, SMOOTHING, Options()).certify(image, 0)
+        certify_with(each, SMOOTHING, image)
     assert torch.equal(model.inputs, usual.inputs) and max(map(len, model.batches)) <= expected[0]
 
 
@@ -67,31 +66,25 @@ def test_a_pace_is_for_one_kind_of_device():
 
 
 def certify_at_once(classifier, images, smoothing=SMOOTHING):
-    start = threading.Barrier(len(images))
-
-    def certify(image):
-        with classifier.evaluating():  # counts this thread in before any other asks
-            start.wait()
+    async def certify(image):
         try:
-            return Certifier(classifier, smoothing, Options(max_samples=3000)).certify(image, 0)
+            return await Certifier(classifier, smoothing, Options(max_samples=3000)).certify(image, 0)
         except tss.InputError as error:
             return str(error)
 
-    with ThreadPoolExecutor(len(images)) as pool:
-        return list(pool.map(certify, images))
+    return lock_step(classifier, [certify(image) for image in images])
 
 
 @pytest.mark.parametrize("threat", [{"rotation": 20}, {"rotation": 5, "l2": 0.2}])
-def test_images_that_share_batches_get_their_own_certificates_from_fewer_calls(monkeypatch, threat):
-    monkeypatch.setattr(shared, "_PATIENCE", 5)
+def test_images_that_share_batches_get_their_own_certificates_from_fewer_calls(threat):
     smoothing, calls = Smoothing.parse(threat, {"pixel": 0.1}), []
     model = half_space(blob(), tss.transform(blob(), rotation=30))
     model.register_forward_pre_hook(lambda _, inputs: calls.append(len(inputs[0])))
     images = [tss.transform(blob(), rotation=angle) for angle in (-20, -10, 0, 15, 22, 40)]
-    certifier = Certifier(Classifier(model, "cpu", 4096), smoothing, Options(max_samples=3000))
-    expected, alone = [certifier.certify(image, 0) for image in images], calls.copy()
+    expected = [certify_with(Classifier(model, "cpu", 4096), smoothing, image, max_samples=3000) for image in images]
+    alone = calls.copy()
     calls.clear()
-    assert certify_at_once(SharedClassifier(model, "cpu", 4096), images, smoothing) == expected
+    assert certify_at_once(Classifier(model, "cpu", 4096), images, smoothing) == expected
     assert {each.verdict for each in expected} >= {"certified", "refuted"}
     assert sum(calls) == sum(alone) and len(calls) < len(alone)
 
@@ -106,7 +99,7 @@ def test_an_image_that_breaks_the_model_takes_no_neighbour_with_it(fault):
             return torch.stack([torch.where(white, torch.nan, 1.0), torch.zeros(len(images))], dim=1)
 
     images = [torch.ones(1, 12, 12), blob() / 2, speckle(1, 12, 12) / 2, blob(10, 14) / 2]
-    failure, *others = certify_at_once(SharedClassifier(Brittle(), "cpu", 4096), images)
+    failure, *others = certify_at_once(Classifier(Brittle(), "cpu", 4096), images)
     assert ("dazzled" if fault == "raises" else "NaN") in failure
     assert [each.verdict for each in others] == ["certified"] * 3
 
@@ -124,7 +117,7 @@ def test_a_compiled_model_votes_with_its_own_weights_and_is_checked_against_the_
             assert torch.allclose(classifier.logits(inputs), classifier.module(inputs), atol=1e-5)
     second._compiled = first._compiled  # as a wrong compilation would look
     with pytest.raises(tss.InputError, match="compile: false"):
-        Certifier(second, SMOOTHING, Options()).certify(blob(), 0)
+        certify_with(second, SMOOTHING, blob())
 
 
 @pytest.mark.parametrize(("fault", "message"), [("raises", "cannot be compiled"), ("wrong", "compile: false")])

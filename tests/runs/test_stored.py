@@ -105,7 +105,9 @@ def test_an_image_without_a_label_adds_nothing_to_certified_accuracy():
 def test_clean_accuracy_is_of_the_finished_images():
     assert [changed(rows=rows).summary["plain_accuracy"] for rows in (0, 1)] == [None, 1]
     run = changed(rows=1)
-    assert dict(summary_lines(run.manifest["job"], run.summary))["Clean accuracy"].endswith("of the 1 finished")
+    assert dict(summary_lines(run.manifest, run.summary, run.description))["Clean accuracy"].endswith(
+        "of the 1 finished"
+    )
 
 
 def test_no_flipped_bit_changes_a_row_in_silence(tmp_path):

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from tss_ray.certificates import pooled
-from tss_ray.certificates.cells import Axis, Cells
-from tss_ray.certificates.options import Options
-from tss_ray.certificates.votes import Tally
+from tss_ray.certificates.pooled.cells import Cells
+from tss_ray.certificates.pooled.pool import Pool
 from tss_ray.certificates.witness import Challenger
+from tss_ray.threats.noise import Noise
 from tss_ray.threats.threat import Threat
+from tss_ray.transformations.domains import Axis
+from tss_ray.voting.votes import Tally
 
 
 class SimulatedVoter:
@@ -18,7 +19,7 @@ class SimulatedVoter:
         self.random = np.random.default_rng(seed)
         self.samples = self.rounds = 0
 
-    def take(self, points, repeats, label):
+    async def take(self, points, repeats, label):
         total = int(repeats.sum())
         assert label == 0 and 0 < total <= self.remaining
         self.remaining, self.samples, self.rounds = self.remaining - total, self.samples + total, self.rounds + 1
@@ -27,20 +28,28 @@ class SimulatedVoter:
         return Tally(wins, np.array([wins.sum(), *others]))
 
 
+def settled(work):
+    """Simulated votes wait for no device, so the work ends at its first step."""
+    try:
+        work.send(None)
+    except StopIteration as end:
+        return end.value
+    raise AssertionError("it asked for a device")
+
+
 def straight_path(reach, brightness=0.0, l2=None):
     """Cells for rotation ±reach along a straight path of one σ a degree, with brightness in units of its σ."""
 
-    def axis(key, half, per_sigma):
+    def axis(half, per_sigma):
         count = max(round(2 * half * per_sigma), 1)
         marks = np.linspace(-half, half, 2 * count + 1)
-        return Axis(key, marks[:-1:2], marks[1::2], marks[2::2], 2 * half / count)
+        return [Axis(marks[:-1:2], marks[1::2], marks[2::2], 2 * half / count, half / count)]
 
     keys = {"rotation": reach, "brightness": brightness, "l2": l2}
     threat = Threat.parse({key: size for key, size in keys.items() if size})
-    path = axis("rotation", reach, 16)
-    return Cells(threat, path, axis("brightness", brightness, 8), np.array([len(path.centres)]), 1.0, 0.0)
+    axes = {"rotation": axis(reach, 16)} | ({"brightness": axis(brightness, 8)} if brightness else {})
+    return Cells(threat, Noise.parse({"pixel": 1, "brightness": 1}), axes, np.array([len(axes["rotation"][0].centres)]))
 
 
-def run_pooled(cells, voter, **options):
-    options = Options(**options)
-    return pooled.prove(voter, Challenger(voter, cells.threat, 0, options.alpha), cells, options, 0)
+def run_pooled(cells, voter, alpha=0.001, radius=None):
+    return settled(Pool(voter, Challenger(voter, cells.threat, 0, alpha), cells, 0, alpha).settle(radius))

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import tss_ray as tss
 from support.toys import blob, speckle
 from tss_kernels import geometry, reference
-from tss_ray.certificates.cells import Cells
-from tss_ray.threats import interpolation, path
-from tss_ray.threats.catalogue import TRANSFORMATIONS
+from tss_ray.certificates.pooled.cells import Cells
+from tss_ray.threats import interpolation
 from tss_ray.threats.smoothing import Smoothing
+from tss_ray.transformations.registry import BUILT_IN
 
 CHECKERS = torch.tensor(np.indices((1, 7, 10)).sum(axis=0) % 2).float()
 IMAGES = {"speckle": speckle(3, 8, 11), "checkers": CHECKERS, "blob": blob(13, 9)}
@@ -25,7 +25,7 @@ everywhere = pytest.mark.parametrize(
 
 
 def poses(image, key, values):
-    return TRANSFORMATIONS[key].poses(np.asarray(values, dtype=float), *image.shape[1:])
+    return BUILT_IN[key].poses(np.asarray(values, dtype=float), *image.shape[1:])
 
 
 def warps(image, key, values):
@@ -50,26 +50,25 @@ def awkward_values(image, key, span, count):
 def test_every_attack_is_as_near_to_the_centres_of_its_piece_as_the_ceilings_assume(name, key, span):
     image, sigma = IMAGES[name], 0.5
     cells = Cells.of(image, Smoothing.parse({key: span}, {"pixel": sigma}))
-    assert cells.path.width <= 1 / 16
+    (path,) = cells.axes[key]
+    assert path.width <= 1 / 16
     piece = np.repeat(np.arange(len(cells.piece_sizes)), cells.piece_sizes)
-    voted = tss.transform(image.expand(len(piece), -1, -1, -1), **{key: cells.path.centres}).flatten(1).numpy()
+    voted = tss.transform(image.expand(len(piece), -1, -1, -1), **{key: path.centres}).flatten(1).numpy()
     values = awkward_values(image, key, span, 60)
     for value, attacked in zip(values, warps(image, key, values), strict=True):
-        same_rows_visible = (poses(image, key, cells.path.centres)[:, 2:] == poses(image, key, [value])[:, 2:]).all(
-            axis=1
-        )
-        own = np.where(same_rows_visible, np.abs(np.clip(value, cells.path.lows, cells.path.highs) - value), 9).argmin()
-        assert cells.path.lows[own] - 1e-12 <= value <= cells.path.highs[own] + 1e-12
+        same_rows_visible = (poses(image, key, path.centres)[:, 2:] == poses(image, key, [value])[:, 2:]).all(axis=1)
+        own = np.where(same_rows_visible, np.abs(np.clip(value, path.lows, path.highs) - value), 9).argmin()
+        assert path.lows[own] - 1e-12 <= value <= path.highs[own] + 1e-12
         rows = np.flatnonzero(piece == piece[own])
-        allowed = (np.abs(rows - own) + 0.5) * cells.path.width * sigma + cells.allowance
+        allowed = (np.abs(rows - own) * path.width + path.slack) * sigma
         assert np.all(np.linalg.norm(voted[rows] - attacked, axis=1) <= allowed)
 
 
 @everywhere
 def test_the_path_length_is_just_above_the_true_length(name, key, span):
     image = IMAGES[name]
-    pieces = TRANSFORMATIONS[key].pieces(span, *image.shape[1:])
-    frames = [warps(image, key, np.linspace(piece.low, piece.high, 600)) for piece in pieces]
+    pieces = BUILT_IN[key].pieces(span, *image.shape[1:])
+    frames = [warps(image, key, np.linspace(*piece, 600)) for piece in pieces]
     true = sum(np.linalg.norm(np.diff(each, axis=0), axis=1).sum() for each in frames)
     assert 1 <= tss.path_length(image, {key: span}) / true <= 1.06
 
@@ -83,24 +82,24 @@ def test_the_path_length_is_just_above_the_true_length(name, key, span):
 def test_no_step_is_longer_than_its_bound(shape, key, start, seed):
     image = speckle(*shape, seed=seed).round()
     span = (100 * start, 100 * start + 8) if key == "rotation" else (start, start * 1.15)
-    for arc in path.measure(image, TRANSFORMATIONS[key], span):
+    for arc in BUILT_IN[key].arcs(image, span):
         marks = np.linspace(0, arc.length, 120)
         moves = np.linalg.norm(np.diff(warps(image, key, arc.values_at(marks)), axis=0), axis=1)
         assert np.all(moves <= np.diff(marks) + 1e-12)
 
 
 def test_pieces_hold_every_float_and_an_end_on_a_jump_covers_both_sides():
-    pieces = TRANSFORMATIONS["scaling"].pieces((0.8, 1.0), 11, 11)
-    assert all(np.nextafter(one.high, 2) == other.low for one, other in itertools.pairwise(pieces))
-    assert [(round(each.low, 9), round(each.high, 9)) for each in pieces] == [(0.8, 0.8), (0.8, 1), (1, 1)]
-    assert TRANSFORMATIONS["scaling"].pieces((0.85, 1 - 1e-10), 11, 11)[-1].low == 1
+    pieces = BUILT_IN["scaling"].pieces((0.8, 1.0), 11, 11)
+    assert all(np.nextafter(one[1], 2) == other[0] for one, other in itertools.pairwise(pieces))
+    assert [(round(low, 9), round(high, 9)) for low, high in pieces] == [(0.8, 0.8), (0.8, 1), (1, 1)]
+    assert BUILT_IN["scaling"].pieces((0.85, 1 - 1e-10), 11, 11)[-1][0] == 1
 
 
 @everywhere
 @pytest.mark.parametrize(("anchors", "steps"), [(2, 2), (4, 300), (60, 3), (60, 300)])
 def test_the_interpolation_bound_is_above_brute_force(name, key, span, anchors, steps):
     image = IMAGES[name]
-    fixed = warps(image, key, interpolation.anchor_values(TRANSFORMATIONS[key], span, *image.shape[1:], anchors))
+    fixed = warps(image, key, interpolation.anchor_values(BUILT_IN[key], span, *image.shape[1:], anchors))
     attacked = warps(image, key, awkward_values(image, key, span, 300))
     furthest = np.linalg.norm(attacked[:, None] - fixed, axis=2).min(axis=1).max()
     bound = tss.interpolation_bound(image, {key: span}, anchors=anchors, steps=steps)

@@ -20,7 +20,7 @@ from tss_ray.threats.threat import Threat
 )
 def test_sizes_are_read_as_people_write_them(key, given, expected):
     threat = Threat.parse({key: given})
-    assert getattr(threat, key) == expected
+    assert threat[key] == expected
     assert Threat.parse(threat.model_dump(mode="json", exclude_none=True)) == threat
 
 

@@ -5,10 +5,10 @@ from scipy import fft, ndimage, stats
 
 import tss_ray as tss
 from support.toys import speckle
-from tss_ray.threats.base import Geometric
-from tss_ray.threats.catalogue import TRANSFORMATIONS
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.stream import NoiseStream
+from tss_ray.transformations.registry import BUILT_IN
+from tss_ray.transformations.warp import Warp
 
 IMAGE = speckle(3, 9, 14)
 # Two values, and the one that stands for both. A new transformation fails below until it has a row.
@@ -23,7 +23,7 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("key", [key for key, each in TRANSFORMATIONS.items() if not isinstance(each, Geometric)])
+@pytest.mark.parametrize("key", [key for key, each in BUILT_IN.items() if not isinstance(each, Warp)])
 def test_resolvable_transformations_compose(key):
     first, second, both = EXAMPLES[key]
     twice = tss.transform(tss.transform(IMAGE, **{key: first}), **{key: second})
@@ -37,7 +37,7 @@ def test_the_four_compose_with_contrast_stretching_brightness():
     assert torch.allclose(twice, both, atol=1e-5)
 
 
-@pytest.mark.parametrize("key", TRANSFORMATIONS)
+@pytest.mark.parametrize("key", BUILT_IN)
 def test_a_batch_takes_one_value_an_image(key):
     images, values = speckle(2, 3, 9, 14), EXAMPLES[key][:2]
     before = images.clone()
@@ -46,9 +46,9 @@ def test_a_batch_takes_one_value_an_image(key):
     assert torch.equal(images, before)
 
 
-@pytest.mark.parametrize("key", TRANSFORMATIONS)
+@pytest.mark.parametrize("key", BUILT_IN)
 def test_the_identity_changes_nothing_inside_the_disk(key):
-    same = tss.transform(IMAGE, **{key: TRANSFORMATIONS[key].identity})
+    same = tss.transform(IMAGE, **{key: BUILT_IN[key].domain.identity})
     assert torch.allclose(same[:, 2:7, 5:9], IMAGE[:, 2:7, 5:9], atol=1e-6)
 
 

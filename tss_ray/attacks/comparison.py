@@ -4,21 +4,19 @@ import json
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
+from tss_dashboards.wording import witness_phrase
 from tss_ray.attacks.rows import HELD
-from tss_ray.attacks.space import hull
 from tss_ray.certification import rows as certificate_rows
 from tss_ray.errors import InputError
 from tss_ray.jobs.attack_section import NO_CERTIFICATION, AttackSpec
 from tss_ray.models.behaviour import CHANGED, behaves_as_stored
-from tss_ray.runs.plan import Plan
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.stored import MANIFEST, StoredRun, read_manifest, read_rows
+from tss_ray.runs.task import Plan
 from tss_ray.storage import as_place
 from tss_ray.threats.threat import Threat
 
-_CLASSIFIER = ("model", "preprocessing", "noise", "precision")
+_CLASSIFIER = ("model", "preprocessing", "noise", "precision", "plugins")
 _COLUMNS = ["index", "name", "label", "digest", "verdict", "target", "radius"]
 _ADVICE = "name another run in attack.certification, or set it to none"
 
@@ -68,7 +66,7 @@ class Claims:
         claim = self.by_index.get(index)
         if claim and self.radius_key and claim.radius is not None:
             within = self.threat.resized(self.radius_key, claim.radius)
-            return hull([within, self.threat]) if claim.verdict == "certified" else within
+            return within.hull(self.threat) if claim.verdict == "certified" else within
         return self.threat if claim and claim.verdict == "certified" else None
 
     def compare(self, run: StoredRun) -> dict[str, Any]:
@@ -101,26 +99,22 @@ class Claims:
         return figures
 
 
-def contradiction_in_words(contradiction: dict[str, Any]) -> str:
-    witness = json.loads(contradiction["witness"])
-    if isinstance(witness.get("l2"), list):
-        witness["l2"] = f"a change of norm {np.linalg.norm(witness['l2']):.4g}"
-    where = ", ".join(f"{key} {value}" for key, value in witness.items())
+def contradiction_in_words(contradiction: dict[str, Any], description: dict[str, Any]) -> str:
+    where = witness_phrase(contradiction["witness"], description)
     radius = "" if contradiction["radius"] is None else f" to radius {contradiction['radius']:g}"
     return f"image {contradiction['index']} ({contradiction['name']}) is certified{radius}, but fails at {where}"
 
 
 def _break_within(row: Row, threat: Threat) -> dict[str, Any] | None:
     for each in row["breaks"]:
-        witness = json.loads(each["witness"])
-        if each["model"] == "smoothed" and threat.holds({key: np.array([witness[key]]) for key in threat.keys}):
+        if each["model"] == "smoothed" and threat.holds(threat.point(json.loads(each["witness"]))):
             return each
     return None
 
 
 def _other_classifier(run: StoredRun, threat: Threat, plan: Plan) -> str | None:
     for key in _CLASSIFIER:
-        was, now = run.manifest["fingerprint"][key], plan.fingerprint[key]
+        was, now = run.manifest["fingerprint"].get(key), plan.fingerprint.get(key)
         if was != now:
             values = "" if key == "model" else f" ({json.dumps(was)}, not {json.dumps(now)})"
             return f"it is about another {key}{values}"

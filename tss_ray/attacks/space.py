@@ -1,63 +1,38 @@
 """An attack set as rows of numbers: where attacks start, and where they may step. No row ever leaves the set."""
 
-from functools import lru_cache
-
 import numpy as np
 
-from tss_ray.stats.spread import Floats
-from tss_ray.threats.base import Points
+from tss_ray.stats.lattice import Floats
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.threats.threat import Threat
-from tss_ray.threats.translation import shifts_within
-
-_STEPS_ACROSS = 10  # PGD's step is a tenth of each range
+from tss_ray.transformations.base import Points
 
 
 class Space:
-    """A row has a column for each range, then two for the shift. The ℓ₂ change is not in it, and starts as none."""
+    """A row has the numbers of each key in turn."""
 
     def __init__(self, threat: Threat) -> None:
-        self.threat = threat
-        self._keys = [key for key in threat.keys if isinstance(getattr(threat, key), tuple)]
-        self._low, self._high = np.array([getattr(threat, key) for key in self._keys]).reshape(-1, 2).T
+        self.threat, self._domains = threat, threat.domains
+        self._widths = [np.size(domain.identity) for domain in self._domains.values()]
+        sizes = np.repeat([domain.step(threat[key]) for key, domain in self._domains.items()], self._widths)
+        self.steps = np.diag(sizes)[sizes > 0]
 
     def draw(self, stream: NoiseStream, count: int, towards_ends: bool) -> Floats:
         """Distinct rows from `count` draws: uniform, or from Beta(½, ½), which favours the ends."""
-        chances = stream.uniform(count, len(self._keys) + 1).cpu().numpy()
-        shares = np.sin(np.pi / 2 * chances[:, 1:]) ** 2 if towards_ends else chances[:, 1:]
-        shifts, cumulative = _shift_chances(self.threat.translation or 0.0, towards_ends)
-        ranges = np.clip(self._low + shares * (self._high - self._low), self._low, self._high)
-        return np.unique(np.hstack([ranges, shifts[np.searchsorted(cumulative, chances[:, 0])]]), axis=0)
+        chances = dict(zip(self._domains, stream.uniform(len(self._domains), count).cpu().numpy(), strict=True))
+        drawn = [domain.sample(self.threat[key], chances[key], towards_ends) for key, domain in self._domains.items()]
+        return np.unique(np.column_stack(drawn), axis=0)
 
     def neighbours(self, rows: Floats) -> Floats:
-        """[rows, moves, columns]: a step up and a step down in each column. A shift that would leave the disk stays."""
-        norm, ranges = self.threat.translation or 0.0, len(self._keys)
-        pixels = max(round(2 * norm / _STEPS_ACROSS), 1) if norm >= 1 else 0
-        sizes = np.array([*(self._high - self._low) / _STEPS_ACROSS, pixels, pixels])
-        steps = np.diag(sizes)[sizes > 0]
-        moved = rows[:, None] + np.vstack([steps, -steps])
-        moved[..., :ranges] = np.clip(moved[..., :ranges], self._low, self._high)
-        inside = np.sqrt((moved[..., ranges:] ** 2).sum(axis=-1, keepdims=True)) <= norm
-        return np.where(inside, moved, rows[:, None])
+        """[rows, moves, columns]: a step up and a step down in each column that can move."""
+        moves = np.vstack([self.steps, -self.steps])
+        before = rows.repeat(len(moves), axis=0)
+        moved, before_points = self.points(before + np.tile(moves, (len(rows), 1))), self.points(before)
+        kept = [
+            domain.project(self.threat[key], moved[key], before_points[key]) for key, domain in self._domains.items()
+        ]
+        return np.column_stack(kept).reshape(len(rows), *moves.shape)
 
     def points(self, rows: Floats) -> Points:
-        columns = dict(zip(self._keys, rows.T, strict=False)) | {"translation": rows[:, -2:], "l2": np.zeros(len(rows))}
-        return {key: np.ascontiguousarray(columns[key]) for key in self.threat.keys}
-
-
-@lru_cache(maxsize=8)
-def _shift_chances(norm: float, towards_rim: bool) -> tuple[Floats, Floats]:
-    """Every shift, and their cumulative chances. Towards the rim they follow Beta(½, ½)'s density along a diameter."""
-    shifts = shifts_within(norm)
-    weights = (1 - (shifts**2).sum(axis=1) / (norm + 0.5) ** 2) ** -0.5 if towards_rim else np.ones(len(shifts))
-    cumulative = np.cumsum(weights)
-    return shifts, cumulative / cumulative[-1]
-
-
-def hull(threats: list[Threat]) -> Threat:
-    """The smallest set that holds all of these, which have the same keys."""
-    widest: dict[str, object] = {}
-    for key in threats[0].keys:
-        allowed = np.array([getattr(each, key) for each in threats])
-        widest[key] = (float(allowed.min()), float(allowed.max())) if allowed.ndim == 2 else float(allowed.max())
-    return threats[0].model_copy(update=widest)
+        parts = zip(self._domains.items(), np.hsplit(rows, np.cumsum(self._widths)[:-1]), strict=True)
+        return {key: part.reshape(-1, *np.shape(domain.identity)).copy() for (key, domain), part in parts}

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tss_ray.attacks.comparison import Claims, contradiction_in_words
-from tss_ray.attacks.defender import Subject
 from tss_ray.attacks.methods import usual_passes
 from tss_ray.attacks.rows import SCHEMA
 from tss_ray.attacks.worker import Attacker
@@ -14,15 +13,18 @@ from tss_ray.data.corruptions import Corruptions, find_corruptions
 from tss_ray.errors import InputError
 from tss_ray.jobs.attack_section import AttackSpec
 from tss_ray.jobs.job import Job
+from tss_ray.runs.description import describe
 from tss_ray.runs.driver import drive
 from tss_ray.runs.engine import Engine, Observer
 from tss_ray.runs.local import pilot_device
-from tss_ray.runs.plan import Assignment, Plan, prepare
+from tss_ray.runs.plan import prepare
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import StoredRun, read_run
-from tss_ray.runs.task import Pilot, Task
+from tss_ray.runs.task import Assignment, Pilot, Plan, Task
 from tss_ray.runs.worker import one_torch_thread
 from tss_ray.storage import Place
+from tss_ray.voting.descent import slope
+from tss_ray.voting.loop import alone
 
 _PASSES_A_PREDICTION = 20
 _WARNINGS = 20
@@ -53,23 +55,24 @@ class Attack(Task):
             with contextlib.suppress(InputError):
                 image = plan.assignment.source.read(index, plan.assignment.form)
                 break
-        classifier = plan.assignment.classifier(pilot_device(job), plan.model)
-        subject = Subject(classifier, image, job.smoothing, job.seed, smoothed=True)
+        voter = Attacker(plan.assignment, pilot_device(job), plan.model).voter(image, "smoothed")
+        classifier, identity = voter.classifier, job.threat.identity
         count = classifier.batch_for(image.numel())
-        points = {key: values.repeat(count, axis=0) for key, values in job.threat.identity.items()}
-        with one_torch_thread(), classifier.evaluating():
-            leader = int(subject.look(job.threat.identity, 1, label=0).counts.argmax())  # warms the kernels up too
+        with one_torch_thread():
+            leader = int(alone(classifier, voter.measure(identity, 1, voter.noisy))[0][0])  # warms the kernels up too
             started = time.perf_counter()
-            subject.look(points, 1, leader)
+            alone(classifier, voter.measure(identity, count, voter.noisy))
             rate = (time.perf_counter() - started) / count
-            if job.threat.l2 and subject.slope(job.threat.identity, leader) is None:
+            if job.threat.ball and alone(classifier, slope(voter, identity, leader, copies=count)) is None:
                 warnings.append("The model gives no gradient, so its ℓ₂ changes are random, which is a weak attack.")
         spec = job.attack or AttackSpec()
         corrupted = len(self.corruptions.sets) if self.corruptions else 0
         return Pilot(rate * (usual_passes(spec, job.threat) + corrupted * _PASSES_A_PREDICTION), warnings, {})
 
     def worker(self, assignment: Assignment, device: str) -> Attacker:
-        return Attacker(assignment, device, self.claims, self.corruptions)
+        attacker = Attacker(assignment, device)
+        attacker.claims, attacker.corruptions = self.claims, self.corruptions
+        return attacker
 
 
 def attack(job: Job, engine: Engine, observer: Observer) -> StoredRun:
@@ -107,8 +110,9 @@ def _compared(run: StoredRun, claims: Claims | None, observer: Observer) -> Stor
         return run
     comparison = claims.compare(run)
     manifest = run.manifest | {"certification": comparison}
+    manifest["description"] = describe(manifest)
     with Store.locked(run.out, SCHEMA) as store:
         store.write_manifest(manifest)
     for contradiction in comparison["contradictions"][:_WARNINGS]:
-        observer.warn(f"BROKEN CERTIFICATE: {contradiction_in_words(contradiction)}")
+        observer.warn(f"BROKEN CERTIFICATE: {contradiction_in_words(contradiction, manifest['description'])}")
     return replace(run, manifest=manifest)

@@ -16,11 +16,13 @@ from tss_ray.bench.figures import Figure, timed
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.result import Certificate
-from tss_ray.certification.worker import Worker
+from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.pace import Pace, find_pace, seconds_a_pass
-from tss_ray.runs.plan import Plan
+from tss_ray.runs.task import Plan
 from tss_ray.threats.smoothing import Smoothing
+from tss_ray.voting.loop import alone
+from tss_ray.voting.model_voter import plain_answer
 
 Example = tuple[torch.Tensor, int | None]
 _BARE_FACTORS = (0.25, 0.5, 1, 2, 4, 8)  # of the usual batch
@@ -33,12 +35,12 @@ def measure(plan: Plan, device: torch.device, images: int, paper_images: int, co
     chosen = plan.indexes[: max(images, paper_images)]
     examples = [(assignment.source.read(index, assignment.form), plan.labels[index]) for index in chosen]
     options = Options.parse({"alpha": job.alpha, "seed": job.seed, "max_samples": job.max_samples})
-    eager = replace(Worker(assignment, str(device)).certifier, options=options)
+    eager = replace(CertifyingWorker(assignment, str(device)).certifier, options=options)
     shape = tuple(examples[0][0].shape)
     find_pace(eager.classifier, shape, job.batch_size, job.channels_last)
     bare = _BarePasses(assignment.classifier(str(device)), shape)
 
-    if job.threat.geometric:
+    if job.threat.path:
         yield _cost_when_all_win(eager, examples[:images])
     yield _over_bare("certifying", eager, bare, examples[:images])
     if compiled:
@@ -54,7 +56,7 @@ class _BarePasses:
     """The eager model on inputs that are ready, channels last where it takes that, at its best batch size."""
 
     def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
-        classifier.answer(torch.zeros(shape))
+        alone(classifier, plain_answer(classifier, torch.zeros(shape)))
         usual, layout = classifier.batch_for(math.prod(shape)), classifier.channels_last
         paces = [Pace(classifier.device.type, max(int(usual * factor), 1), layout) for factor in _BARE_FACTORS]
         best = min(paces * 3, key=partial(seconds_a_pass, classifier, shape))
@@ -79,22 +81,23 @@ class _AlwaysRight(nn.Module):
 
 
 def _certify(certifier: Certifier, example: Example) -> tuple[float, Certificate]:
-    return timed(partial(certifier.certify, *example), certifier.classifier.device)
+    return timed(partial(alone, certifier.classifier, certifier.certify(*example)), certifier.classifier.device)
 
 
 def _warm_up(certifier: Certifier, example: Example) -> None:
     """Loads the kernels. The seed differs, so that nothing of it can serve the measurement."""
     changes = {"max_samples": _WARM_UP_VOTES, "seed": certifier.options.seed + 1}
-    replace(certifier, options=certifier.options.model_copy(update=changes)).certify(*example)
+    _certify(replace(certifier, options=certifier.options.model_copy(update=changes)), example)
 
 
 def _cost_when_all_win(certifier: Certifier, examples: list[Example]) -> Figure:
     threat, sigma = certifier.smoothing.threat, certifier.smoothing.noise.pixel
-    assert threat.geometric and sigma
-    path = {threat.geometric.key: getattr(threat, threat.geometric.key)}
+    assert threat.path and sigma
+    path = {threat.path.key: threat[threat.path.key]}
     options = Options.parse({"alpha": certifier.options.alpha})
     perfect = Certifier(Classifier(_AlwaysRight(), "cpu"), Smoothing.parse(path, {"pixel": sigma}), options)
-    costs = [perfect.certify(image, 0).samples / max(path_length(image, path) / sigma, 1) for image, _ in examples]
+    votes = [(_certify(perfect, (image, 0))[1].samples, path_length(image, path) / sigma) for image, _ in examples]
+    costs = [count / max(length, 1) for count, length in votes]
     return Figure("votes a σ of path when all win", "votes", costs)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from tss_kernels.geometry import Floats, Steps
-from tss_ray.threats.rotation import disk_mask
+from tss_ray.transformations.rotation import disk_mask
 
 
 def warp(image: torch.Tensor, poses: Floats) -> torch.Tensor:

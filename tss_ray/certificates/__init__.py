@@ -1,1 +1,1 @@
-"""Each module here turns votes into a verdict. The model is seen only through `votes.Voter`."""
+"""Each method turns votes into a verdict. It asks a `Voter` for them, and never waits for a device."""

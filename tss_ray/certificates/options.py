@@ -7,6 +7,7 @@ from pydantic import Field
 from tss_ray.errors import InputError
 from tss_ray.spec import Number, Spec, Whole, suggest
 from tss_ray.threats.smoothing import Smoothing
+from tss_ray.transformations.warp import Warp
 
 MAX_VOTES = 10**9
 
@@ -23,7 +24,9 @@ class Options(Spec):
     def check(self, smoothing: Smoothing) -> None:
         """Refuse settings that mean nothing for this threat."""
         threat = smoothing.threat
-        on_anchors = self.method == "paper" and threat.geometric is not None
+        on_anchors = self.method == "paper" and threat.path is not None
+        if on_anchors and threat.path and not isinstance(threat.path, Warp):
+            raise InputError(f"method: the paper has no certificate for {threat.path.key}; use method: auto")
         if (self.anchors or self.steps) and not on_anchors:
             raise InputError("anchors and steps belong to method: paper against rotation or scaling")
         if self.radius is None:

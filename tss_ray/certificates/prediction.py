@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from tss_ray.certificates.votes import Voter, votes_at
 from tss_ray.stats.confidence import clear_leader
-from tss_ray.stats.spread import Counts
+from tss_ray.voting.votes import Voter, votes_at
+
+FIRST_LOOK, PREDICTION_VOTES = 16, 256
 
 
-def predict(voter: Voter, alpha: float, most: int) -> tuple[int | None, Counts]:
-    """The answer and its votes. Looks at 16, 64, 256, … votes share alpha, so it is wrong at most that often."""
+async def predict(voter: Voter, alpha: float, most: int = PREDICTION_VOTES) -> tuple[int | None, int]:
+    """The answer, wrong at most alpha of the time, and the class that leads. Looks at 16, 64, … votes share alpha."""
     most = min(most, voter.remaining)
     looks = [*(size for power in range(2, 16) if (size := 4**power) < most), most]
     counts = np.zeros(1, dtype=np.int64)
     for size in looks:
-        counts = counts + votes_at(voter, {}, size - int(counts.sum()), label=0).classes
-        if (leader := clear_leader(counts, alpha / len(looks))) is not None:
+        counts = counts + (await votes_at(voter, {}, size - int(counts.sum()), label=0)).classes
+        if (answer := clear_leader(counts, alpha / len(looks))) is not None:
             break
-    return leader, counts
+    return answer, int(counts.argmax())

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 
 class Verdict(StrEnum):
+    """`certified`: the class holds throughout. `refuted`: an attack beats it. `undecided`: neither is shown."""
+
     CERTIFIED = "certified"
     REFUTED = "refuted"
     UNDECIDED = "undecided"
 
 
 class WinRate(NamedTuple):
-    """The votes around one angle or factor. They were placed adaptively, so they illustrate and prove nothing."""
+    """The votes around one value of a key. They were placed adaptively, so they illustrate and prove nothing."""
 
     at: float
     wins: int
@@ -32,6 +34,13 @@ class Finding:
 
 @dataclass(frozen=True)
 class Certificate:
+    """What `certify` found for one image.
+
+    Example:
+        >>> if certificate.verdict == "refuted":
+        ...     attacked = tss.transform(image, **certificate.witness)
+    """
+
     verdict: Verdict
     label: int | None  # the class that the verdict is about
     prediction: int | None  # the smoothed classifier's on the clean image; None where it abstains

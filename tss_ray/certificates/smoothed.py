@@ -9,10 +9,9 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from tss_ray.certificates.exact import Shifts
-from tss_ray.certificates.options import MAX_VOTES
+from tss_ray.certificates.exact import Exact
+from tss_ray.certificates.options import MAX_VOTES, Options
 from tss_ray.certificates.prediction import predict
-from tss_ray.certificates.votes import CHECK_PASSES, ModelVoter, votes_at
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.devices import device_of
@@ -20,6 +19,9 @@ from tss_ray.pixels import as_pixels, as_tensor
 from tss_ray.spec import Number, Spec, Whole
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
+from tss_ray.voting.loop import Work, alone
+from tss_ray.voting.model_voter import CHECK_PASSES, ModelVoter
+from tss_ray.voting.votes import votes_at
 
 T = TypeVar("T")
 
@@ -33,11 +35,19 @@ class _Sampling(Spec):
 class SmoothedClassifier(nn.Module):
     """`model` under the noise, and the disk mask, that `certify` uses for this threat.
 
-    With `seed=None` every call draws fresh noise, which an attacker cannot know. With a seed, an image's answer
-    depends on that seed and its pixels alone. It runs on the model's device, always in eval mode.
+    It runs on the model's device, always in eval mode. It samples, so it may abstain on a certified image whose win
+    rate is near a half.
 
-    It samples, so it may abstain on a certified image whose win rate is near a half. Under translation and its noise
-    alone it is `exact` instead, as that certificate is: it classifies each of the H·W shifts once.
+    Args:
+        model, threat, noise: As for `certify`.
+        samples: The most votes an image.
+        alpha: The most chance that `predict` gives another class than the smoothed one.
+        seed: With None every call draws fresh noise, which an attacker cannot know. With a seed, an image's answer
+            depends on that seed and its pixels alone.
+        exact: Under translation and its noise alone, classify each of the H·W shifts once, as that certificate does.
+
+    Example:
+        >>> tss.SmoothedClassifier(model, {"rotation": 30}, {"pixel": 0.12}).predict(images)
     """
 
     exact = False
@@ -60,41 +70,44 @@ class SmoothedClassifier(nn.Module):
         self.model = model
         self.smoothing = Smoothing.parse(threat, noise)
         self.sampling = _Sampling.parse({"samples": samples, "alpha": alpha, "seed": seed})
-        self.exact = exact and self.smoothing.threat.keys == self.smoothing.noise.keys == ["translation"]
+        self.exact = exact and self.smoothing.only_shifts and bool(self.smoothing.noise.keys)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        """[B, classes]: each class's share of `samples` votes, or its exact probability."""
+        """From [B, C, H, W] to [B, classes]: each class's share of `samples` votes, or its exact probability."""
         return torch.from_numpy(np.stack(self._each(images, self._shares))).float().to(device_of(self.model))
 
     def predict(self, images: torch.Tensor) -> list[int | None]:
-        """Each image's class, or None to abstain. An answer is not the smoothed class with probability ≤ alpha."""
+        """For [B, C, H, W]: each image's class, or None to abstain."""
         if not self.smoothing.noise.keys:
             return self(images).argmax(dim=1).tolist()
         if self.exact:
-            return self._each(images, lambda voter: Shifts(voter).predict()[0])
+            return [answer for answer, _ in self._each(images, lambda voter: self._counted(voter).predict(voter))]
         alpha, samples = self.sampling.alpha, self.sampling.samples
         if samples < (least := math.ceil(math.log2(2 / alpha)) + 1):
             raise InputError(
                 f"samples: {samples} votes could never give an answer at alpha {alpha:g}; use {least} or more"
             )
-        return self._each(images, lambda voter: predict(voter, alpha, samples)[0])
+        return [answer for answer, _ in self._each(images, lambda voter: predict(voter, alpha, samples))]
 
-    def _shares(self, voter: ModelVoter) -> np.ndarray:
+    def _counted(self, voter: ModelVoter) -> Exact:
+        return Exact(voter.image, self.smoothing, Options.parse({}))
+
+    async def _shares(self, voter: ModelVoter) -> np.ndarray:
         if self.exact:
-            return Shifts(voter).shares(0)
+            await (counted := self._counted(voter)).predict(voter)
+            return counted.shares(0)
         votes = self.sampling.samples if self.smoothing.noise.keys else 1
-        return votes_at(voter, {}, votes, label=0).classes / votes
+        return (await votes_at(voter, {}, votes, label=0)).classes / votes
 
-    def _each(self, images: torch.Tensor, ask: Callable[[ModelVoter], T]) -> list[T]:
+    def _each(self, images: torch.Tensor, ask: Callable[[ModelVoter], Work[T]]) -> list[T]:
         images = as_tensor(images, "images").detach()
         if images.ndim != 4 or images.numel() == 0:
             raise InputError(f"images must have the shape [B, C, H, W], not {list(images.shape)}")
         # Not `as_image`: attacked images may leave [0, 1].
         ready = [as_pixels(self.intake(each) if self.intake else each, "images").float() for each in images]
         classifier, answers = Classifier(self.model, device_of(self.model)), []
-        with classifier.evaluating():
-            for image in ready:
-                budget = (image[0].numel() if self.exact else self.sampling.samples) + CHECK_PASSES
-                stream = NoiseStream.for_image(image, self.sampling.seed, classifier.device, "predict")
-                answers.append(ask(ModelVoter(classifier, image, self.smoothing, stream, budget)))
+        for image in ready:
+            budget = (image[0].numel() if self.exact else self.sampling.samples) + CHECK_PASSES
+            stream = NoiseStream.for_image(image, self.sampling.seed, classifier.device, "predict")
+            answers.append(alone(classifier, ask(ModelVoter(classifier, image, self.smoothing, stream, budget))))
         return answers

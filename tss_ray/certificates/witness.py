@@ -1,18 +1,18 @@
 """Confirming that an attack works, on fresh votes."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tss_ray.certificates.result import NO_MAJORITY, Finding, Verdict
-from tss_ray.certificates.votes import Voter, votes_at
 from tss_ray.stats.evidence import SequentialTest
-from tss_ray.stats.spread import Counts
-from tss_ray.threats.base import Points
+from tss_ray.stats.lattice import Counts
 from tss_ray.threats.threat import Threat
+from tss_ray.transformations.base import Points
+from tss_ray.voting.votes import Voter, votes_at
 
 _FIRST_VOTES, _MOST_VOTES = 16, 2048
+_NEW_RIVAL = 1.2  # times the votes of the rival so far
 _PATIENCE = 128  # with fewer votes, a narrow lead for the label does not end a challenge
 
 
@@ -30,13 +30,13 @@ class Challenger:
         self._voter, self._threat, self._label, self._alpha = voter, threat, label, alpha
         self._tests = 0
 
-    def challenge(self, point: Points) -> Challenge:
+    async def challenge(self, point: Points) -> Challenge:
         """Vote at one point until a rival is shown to beat the label there, or the label holds."""
         counts = np.zeros(1, dtype=np.int64)
         minority = SequentialTest(0.5, self._alpha)
         rival, duel, wins, total = -1, None, 0, 0
         while size := min(max(_FIRST_VOTES, total // 2), _MOST_VOTES - total, self._voter.remaining):
-            fresh = votes_at(self._voter, point, size, self._label).classes
+            fresh = (await votes_at(self._voter, point, size, self._label)).classes
             won = int(fresh[self._label])
             counts, wins, total = counts + fresh, wins + won, total + size
             minority.add(size - won, won)
@@ -48,24 +48,19 @@ class Challenger:
             holds = 2 * wins - total > (np.sqrt(total) if total < _PATIENCE else 0)
             if holds or (minority.passed and wins - counts[leader] > 2 * np.sqrt(wins + counts[leader])):
                 break
-            if duel is None or counts[leader] > 1.2 * counts[rival]:
+            if duel is None or counts[leader] > _NEW_RIVAL * counts[rival]:
                 self._tests += 1
                 rival, duel = leader, SequentialTest(0.5, self._alpha / (self._tests * (self._tests + 1)))
         return Challenge(NO_MAJORITY if minority.passed else None, wins, total - wins)
 
     def _refutation(self, point: Points, rival: int) -> Finding:
-        if not self._threat.holds(point):  # the sliver beyond an end that sits on a jump
-            return Finding(Verdict.UNDECIDED, "the class loses just across a jump at the end of the range")
+        if not self._threat.holds(point):  # a sliver across a jump, or a cell on the rim of a disk
+            return Finding(Verdict.UNDECIDED, "the class loses just outside the threat, across a jump or its rim")
         return refuted(self._threat, point, rival)
 
 
 def refuted(threat: Threat, point: Points, rival: int) -> Finding:
-    witness: dict[str, Any] = {key: values[0].tolist() for key, values in point.items()}
-    if "translation" in witness:
-        witness["translation"] = tuple(map(int, witness["translation"]))
-    if threat.padding != "wrap":
-        witness["padding"] = threat.padding
-    return Finding(Verdict.REFUTED, f"class {rival} beats it at the witness", witness)
+    return Finding(Verdict.REFUTED, f"class {rival} beats it at the witness", threat.witness(point))
 
 
 def _strongest_rival(counts: Counts, label: int) -> int:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tss_ray.data.labels import COUNTING_FROM_ONE
-from tss_ray.runs.plan import Plan
+from tss_ray.runs.task import Plan
 
 LEAST_IMAGES = 8
 _DIM = 0.25  # what 14 bits reach in a 16-bit file
@@ -25,9 +25,8 @@ def scores(seen: list[Sighting]) -> dict[str, int]:
 
 
 def advice(plan: Plan, seen: list[Sighting]) -> list[str]:
-    found, shift = [], plan.assignment.job.threat.translation
-    if shift is not None and shift < 1:
-        found.append(f"threat.translation is {shift:g}, but shifts are whole pixels, so no shift is covered.")
+    threat = plan.assignment.job.threat
+    found = [text for key, each in threat.transformations.items() if (text := each.warning(threat[key]))]
     if len(seen) < LEAST_IMAGES:
         return found
     if (brightest := max(each.brightest for each in seen)) <= _DIM:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from tss_ray.certificates import exact
+from tss_ray.certificates.exact import Exact
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.smoothed import SmoothedClassifier
 from tss_ray.data.fitting import fit
 from tss_ray.errors import InputError
+from tss_ray.jobs.plugin_files import load_plugins
 from tss_ray.models import InputForm, ModelSpec, load_model
 from tss_ray.models.behaviour import behaves_as_stored
 from tss_ray.models.classifier import at_precision
@@ -19,7 +20,6 @@ from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threat import Threat
 
 _SLACK = 0.01  # resampling filters and half precision overshoot a little
-_BLUR_OVERSHOOT = 0.14  # the kernel's negative lobes weigh about 0.135 at most
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,10 @@ def smoothed_classifier(manifest: dict[str, Any], largest_radius: float | None, 
             f"{job['model']['source']}, its weights or its settings changed since this run, "
             "so its certificates do not apply"
         )
+    load_plugins(job.get("plugins", ()))
     smoothing = Smoothing.parse(job["threat"], job["noise"])
+    if smoothing.plugin_entry.get("plugins") != manifest["fingerprint"].get("plugins"):
+        raise InputError("the plug-ins or their code changed since this run, so its certificates do not apply")
     form = InputForm(
         stored["channels"], stored["size"] and tuple(stored["size"]), stored["resize"], stored["interpolation"]
     )
@@ -79,7 +82,7 @@ def smoothed_classifier(manifest: dict[str, Any], largest_radius: float | None, 
         threats.append(smoothing.threat.resized(job["radius"], largest_radius))
     lows, highs = zip(*map(_reach, threats), strict=True)
     options = Options.parse({key: job.get(key) for key in ("method", "max_samples")})
-    if not exact.passes_needed(smoothing, options, *size or (1, 1)):
+    if not Exact(torch.empty(1, *size or (1, 1)), smoothing, options).applies():
         sampling = {"exact": False} | sampling
     deployed = SmoothedClassifier(at_precision(model.module, job["precision"]), job["threat"], job["noise"], **sampling)
     deployed.intake = Intake(form, size, min(lows), max(highs))
@@ -88,8 +91,7 @@ def smoothed_classifier(manifest: dict[str, Any], largest_radius: float | None, 
 
 def _reach(threat: Threat) -> tuple[float, float]:
     """The least and the greatest pixel of an image in [0, 1], as it is or under any attack."""
-    spill = _SLACK + (_BLUR_OVERSHOOT if threat.blur else 0)
-    darkest, brightest = threat.brightness or (0.0, 0.0)
-    ends = np.outer([darkest - spill, 1 + brightest + spill], threat.contrast or (1.0,))
-    change = threat.l2 or 0.0
-    return min(float(ends.min()) - change, -_SLACK), max(float(ends.max()) + change, 1 + _SLACK)
+    low, high = -_SLACK, 1 + _SLACK
+    for key, each in threat.transformations.items():
+        low, high = each.reach(threat[key], low, high)
+    return min(low, -_SLACK), max(high, 1 + _SLACK)

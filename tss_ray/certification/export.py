@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tss_ray.errors import InputError
 from tss_ray.runs.rows import Row
-from tss_ray.storage import Place, save
+from tss_ray.storage import Place
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -20,11 +20,7 @@ def format_of(path: Place, named: str | None) -> str:
     return kind
 
 
-def write(table: pa.Table, path: Place, kind: str, job: dict[str, Any]) -> None:
-    save(path, _as_csv(table) if kind == "csv" else _as_field_table(table, job))
-
-
-def _as_csv(table: pa.Table) -> bytes:
+def as_csv(table: pa.Table) -> bytes:
     table = table.select(
         [each.name for each in table.schema if pa.types.is_primitive(each.type) or each.type == pa.string()]
     )
@@ -40,28 +36,20 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 
-def _as_field_table(table: pa.Table, job: dict[str, Any]) -> bytes:
-    """Scripts count `correct and radius ≥ r`, so a row with no certificate is never correct."""
-    whole = _threat_size(job["threat"])
+def as_field_table(table: pa.Table, whole: float | None) -> bytes:
+    """Scripts count `correct and radius ≥ r`, so a row with no certificate is never correct.
+
+    `whole` is the radius of a certified row, or None where rows have their own.
+    """
     lines = ["idx\tlabel\tpredict\tradius\tcorrect\ttime"]
     for row in table.to_pylist():
-        radius = row["radius"] if job.get("radius") else whole if row["verdict"] == "certified" else None
+        radius = row["radius"] if whole is None else whole if row["verdict"] == "certified" else None
         # The clean image's answer, which is the certified class only where the threat holds the identity.
         answer = -1 if radius is None or row["prediction"] is None else row["prediction"]
         label = -1 if row["label"] is None else row["label"]
         cells = row["index"], label, answer, radius or 0.0, int(answer == row["label"]), _clock(row)
         lines.append("\t".join(map(str, cells)))
     return ("\n".join(lines) + "\n").encode()
-
-
-def _threat_size(threat: dict[str, Any]) -> float:
-    """The largest size, about the identity, that the threat's first key covers."""
-    key = next(key for key in threat if key != "padding")
-    if not isinstance(threat[key], list):
-        return threat[key]
-    (low, high), identity = threat[key], float(key in ("scaling", "contrast"))
-    below = (high if low == 0 else 0.0) if key == "blur" else identity - low
-    return max(round(min(below, high - identity), 14), 0.0)
 
 
 def _clock(row: Row) -> str:

@@ -6,24 +6,31 @@ import time
 import numpy as np
 import torch
 
-from tss_ray.certificates.votes import CHECK_PASSES, ModelVoter, votes_at
+from tss_ray.certificates.certifier import least_votes
+from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certification.advice import LEAST_IMAGES, Sighting, advice, scores
-from tss_ray.certification.worker import Worker
+from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.errors import InputError
+from tss_ray.jobs.job import Job
 from tss_ray.models.pace import Pace, find_pace
 from tss_ray.runs.local import pilot_device
-from tss_ray.runs.plan import Plan
-from tss_ray.runs.task import Pilot
+from tss_ray.runs.task import Pilot, Plan
 from tss_ray.runs.worker import one_torch_thread
+from tss_ray.threats.declarations import FalseDeclaration, check_plugins
+from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
+from tss_ray.voting.loop import alone
+from tss_ray.voting.model_voter import CHECK_PASSES, ModelVoter, plain_answer
+from tss_ray.voting.votes import votes_at
 
 _SECONDS, _MOST_IMAGES, _VOTES = 3.0, 64, 8
 _FORECASTS = 4
+_MORE_NOISE = (1.5, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 
 
-def fly(plan: Plan) -> Pilot:
+def run_pilot(plan: Plan) -> Pilot:
     """Its votes come from a stream of their own and reach no certificate."""
-    worker = Worker(plan.assignment, pilot_device(plan.assignment.job), plan.model)
+    worker = CertifyingWorker(plan.assignment, pilot_device(plan.assignment.job), plan.model)
     spread = plan.indexes[:: max(len(plan.indexes) // _MOST_IMAGES, 1)][:_MOST_IMAGES]
     images: list[torch.Tensor] = []
     seen, errors = [], []
@@ -34,12 +41,16 @@ def fly(plan: Plan) -> Pilot:
                 break
             try:
                 image = plan.assignment.source.read(index, plan.assignment.form)
-                answers = worker.certifier.classifier.answer(image), int(_votes(worker, image, _VOTES).argmax())
+                check_plugins(worker.job.smoothing, image)
+                plain = alone(worker.classifier, plain_answer(worker.classifier, image))
+                noisy = int(_votes(worker, image, _VOTES).argmax())
+            except FalseDeclaration:
+                raise
             except InputError as error:
                 errors.append(error)
                 continue
             images = [*images[: _FORECASTS - 1], image]
-            seen.append(Sighting(plan.labels[index], *answers, float(image.max())))
+            seen.append(Sighting(plan.labels[index], plain, noisy, float(image.max())))
         if not images:
             raise errors[0]
         pace = _pace(worker, images[0])
@@ -56,9 +67,9 @@ def _in_passes(indexes: range) -> list[int]:
     return [index for start in range(passes) for index in indexes[start::passes]]
 
 
-def _pace(worker: Worker, image: torch.Tensor) -> Pace:
+def _pace(worker: CertifyingWorker, image: torch.Tensor) -> Pace:
     """An earlier attempt's is kept, so that the rest of its rows are rounded as the first were."""
-    job, earlier, classifier = worker.assignment.job, worker.assignment.pace, worker.certifier.classifier
+    job, earlier, classifier = worker.assignment.job, worker.assignment.pace, worker.classifier
     batch_size, channels_last = job.batch_size, job.channels_last
     if earlier and earlier.device == classifier.device.type:
         batch_size = batch_size or earlier.batch_size
@@ -66,26 +77,36 @@ def _pace(worker: Worker, image: torch.Tensor) -> Pace:
     return find_pace(classifier, tuple(image.shape), batch_size, channels_last)
 
 
-def _votes(worker: Worker, image: torch.Tensor, count: int) -> np.ndarray:
-    classifier = worker.certifier.classifier
+def _votes(worker: CertifyingWorker, image: torch.Tensor, count: int) -> np.ndarray:
+    classifier = worker.classifier
     stream = NoiseStream.for_image(image, 0, classifier.device, "pilot")
-    voter = ModelVoter(classifier, image, worker.certifier.smoothing, stream, count + CHECK_PASSES)
-    with classifier.evaluating():
-        return votes_at(voter, {}, count, label=0).classes
+    voter = ModelVoter(classifier, image, worker.job.smoothing, stream, count + CHECK_PASSES)
+    return alone(classifier, votes_at(voter, {}, count, label=0)).classes
 
 
-def _forecast(worker: Worker, images: list[torch.Tensor]) -> tuple[float, list[str]]:
-    certifier, large = worker.certifier, images[0].numel() > 3 * 64 * 64
-    votes = float(np.mean([certifier.least_votes(image) for image in images[: 1 if large else None]]))
-    count = 2 * len(certifier.classifier.trial_batch(tuple(images[0].shape)))
+def _forecast(worker: CertifyingWorker, images: list[torch.Tensor]) -> tuple[float, list[str]]:
+    job, large = worker.job, images[0].numel() > 3 * 64 * 64
+    votes = float(np.mean([least_votes(image, job.smoothing, job) for image in images[: 1 if large else None]]))
+    count = 2 * len(worker.classifier.trial_batch(tuple(images[0].shape)))
     started = time.perf_counter()
     with contextlib.suppress(InputError):  # a rare failure is for that image's own row to report
         _votes(worker, images[0], count)
     rate = (time.perf_counter() - started) / (count + CHECK_PASSES)
-    budget = certifier.options.max_samples or np.inf
-    if np.isfinite(votes) and votes <= budget:
+    if _within_budget(votes, job):
         return votes * rate, []
-    need = (
-        f"about {votes:,.0f} votes an image, over max_samples" if np.isfinite(votes) else "more votes than the budget"
+    need = f"about {votes:,.0f} votes an image, over max_samples" if votes < np.inf else "more votes than the budget"
+    remedy = f"raise the noise{_noise_that_would_do(images[0], job)} or max_samples, or narrow the threat"
+    return 1000 * rate, [f"Even a perfect model needs {need}; {remedy}."]
+
+
+def _within_budget(votes: float, job: Job) -> bool:
+    return votes <= (job.max_samples or MAX_VOTES)
+
+
+def _noise_that_would_do(image: torch.Tensor, job: Job) -> str:
+    enough = (
+        factor
+        for factor in _MORE_NOISE
+        if _within_budget(least_votes(image, Smoothing(job.threat, job.noise.times(factor)), job), job)
     )
-    return 1000 * rate, [f"Even a perfect model needs {need}; raise the noise or max_samples, or narrow the threat."]
+    return next((f" ({factor:g} times as much would do)" for factor in enough), "")

@@ -27,9 +27,9 @@ def attack_and_report(job_file: Path, overrides: list[str]) -> int:
     summary, models = run.summary, run.manifest["fingerprint"]["attack"]["models"]
     contradictions = (summary["certification"] or {}).get("contradictions", [])
     terminal.table(
-        _accuracies(summary, models, run.manifest["labelled"])
+        _accuracies(run, models)
         + _corruptions(summary["corruptions"], models)
-        + _certification(summary["certification"])
+        + _certification(run)
         + _details(run)
         + _alarm(contradictions, run)
     )
@@ -41,7 +41,8 @@ class _AttackTerminal(Terminal):
         return f"{verdicts[BROKEN]:,} broken"
 
 
-def _accuracies(summary: dict[str, Any], models: list[str], labelled: bool) -> Lines:
+def _accuracies(run: Run, models: list[str]) -> Lines:
+    summary, labelled = run.summary, run.manifest["labelled"]
     clean = {"smoothed": summary["smoothed_accuracy"], "plain": summary["plain_accuracy"]}
     lines = [("Images", f"{summary['images']:,}")]
     if clean[models[0]] is not None:
@@ -49,7 +50,8 @@ def _accuracies(summary: dict[str, Any], models: list[str], labelled: bool) -> L
             ("Clean accuracy", ", ".join(f"{clean[model]:.1%} {model}" for model in models) + of_finished(summary))
         )
     for number, attacked in enumerate(summary["sets"]):
-        lines.append(("Beyond the threat" if number else "Threat", threat_in_words(attacked["threat"])))
+        words = threat_in_words(run.description, attacked["threat"])
+        lines.append(("Beyond the threat" if number else "Threat", words))
         for model in models:
             apart = ", ".join(f"{name} {share:.1%}" for name, share in attacked[model].items() if name != ALL_METHODS)
             what = "empirical accuracy" if labelled else "kept their answer"
@@ -69,11 +71,11 @@ def _corruptions(figures: list[dict[str, Any]], models: list[str]) -> Lines:
     return lines
 
 
-def _certification(compared: dict[str, Any] | None) -> Lines:
-    if not compared or not compared["images"]:
+def _certification(run: Run) -> Lines:
+    if not (compared := run.summary["certification"]) or not compared["images"]:
         return []
-    about = f"{threat_in_words(compared['threat'])}, on {compared['images']:,} of these images, in {compared['out']}"
-    lines = [("Certification", about)]
+    words = threat_in_words(run.description, compared["threat"])
+    lines = [("Certification", f"{words}, on {compared['images']:,} of these images, in {compared['out']}")]
     if compared["certified_accuracy"] is not None:
         both = f"{compared['certified_accuracy']:.1%} certified, {compared['empirical_accuracy']:.1%} empirical"
         lines.append(("  accuracy", both))
@@ -102,5 +104,5 @@ def _alarm(contradictions: list[dict[str, Any]], run: Run) -> Lines:
         f"{len(contradictions):,}, confirmed on fresh votes. Chance alone explains about alpha of the images at most; "
         f"beyond that, do not rely on the certification. All witnesses are in the run.json of {run.out}"
     )
-    listed = [("", contradiction_in_words(each)) for each in contradictions[:_LISTED_CONTRADICTIONS]]
+    listed = [("", contradiction_in_words(each, run.description)) for each in contradictions[:_LISTED_CONTRADICTIONS]]
     return [("BROKEN CERTIFICATES", advice), *listed]

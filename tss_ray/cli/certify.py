@@ -17,7 +17,7 @@ def certify_and_report(job_file: Path, overrides: list[str]) -> int:
     if not (result := terminal.run(lambda: run(job, observer=terminal), job.out)):
         return 1
     terminal.table(
-        summary_lines(result.manifest["job"], result.summary, result.manifest["fingerprint"]["preprocessing"])
+        summary_lines(result.manifest, result.summary, result.description)
         + _details(result, job.threat.size(job.radius) if job.radius else None)
     )
     return int(bool(result.summary["errors"] or result.summary["unfinished"]))

@@ -95,7 +95,7 @@ def _run_at(out: str) -> list[RunData]:
         run = load(out)
     except NoRun:
         return []
-    return [RunData(str(run.out), run.manifest, run.table, run.summary, len(run.indexes))]
+    return [RunData(str(run.out), run.manifest, run.table, run.summary, run.description, len(run.indexes))]
 
 
 def _default_folder(out: str) -> Path:

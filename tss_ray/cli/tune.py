@@ -7,7 +7,7 @@ from tss_dashboards.wording import summary_lines
 from tss_ray.cli.terminal import Terminal
 from tss_ray.jobs.job_file import read_job
 from tss_ray.launch import tune
-from tss_ray.results import Run
+from tss_ray.results import Run, load
 from tss_ray.tuning.driver import StagedObserver
 from tss_ray.tuning.folder import study_folder
 from tss_ray.tuning.rows import FAILED, FINISHED, TOO_SMALL
@@ -30,9 +30,9 @@ def tune_and_report(job_file: Path, overrides: list[str]) -> int:
     terminal.table([("Noise", _columns("Images", "Certified", "Clean", "Votes", "State")), *map(_trial_line, trials)])
     terminal.table(_study_lines(study))
     if test:
-        terminal.table(
-            [("Winner's run", "on the job's own images, with fresh noise"), *summary_lines(job.as_json(), test)]
-        )
+        won = load(study.out / study.manifest["winner"]["out"])
+        lines = summary_lines(won.manifest, test, won.description)
+        terminal.table([("Winner's run", "on the job's own images, with fresh noise"), *lines])
     done = summary["state"] == "finished" and summary["winner"] and not summary[FAILED]
     return int(not done or bool(test and (test["errors"] or test["unfinished"])))
 

@@ -30,14 +30,15 @@ from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import TICK, Observer, Started
 from tss_ray.runs.local import core_count
-from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import Row
+from tss_ray.runs.task import Assignment
 from tss_ray.storage import Place
 from tss_ray.storage.upload import pack
 
 _BLOCKS_A_WORKER, _MOST_BLOCKS = 128, 4096  # each costs about 14 ms
 _DEATHS_WHILE_STARTING = 8  # in a row; a node may be lost just then
 _LOOKS = 8
+_IMAGES_A_LANE = 8
 _STDERR = 2
 _GRACE_SECONDS, _LAST_TICKETS_SECONDS, _WIND_DOWN_SECONDS = 5, 10, 30
 
@@ -72,8 +73,8 @@ def workers_for(job: Job, command: str, pieces: int, observer: Observer) -> Iter
 def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observer: Observer) -> Iterator[Started]:
     job, kind = assignment.job, assignment.task.kind
     with workers_for(job, kind, len(labels), observer) as (workers, gpus, private):
-        lanes = assignment.task.images_at_once(assignment, bool(gpus))
-        size = block_size(len(labels), workers * lanes)
+        lanes = assignment.lanes(bool(gpus))
+        size = block_size(len(labels), workers, lanes)
         beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         name = f"tss-ledger-{uuid.uuid4().hex}"
         # Without task events, or its calls would fill the dashboard's bar of finished tasks.
@@ -82,13 +83,12 @@ def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observe
         ).remote(pack((assignment, worker_places(job, kind) | _one_image(assignment))), dict(labels), size, lanes > 1)
         # Actors that have no node yet wait, which is the autoscaler's cue. Others are added as room appears.
         most = workers if private else min(job.workers or len(labels), len(labels))
-        threads = {"max_concurrent_calls_per_actor": lanes, "enable_true_multi_threading": True} if lanes > 1 else {}
         images = _tickets(len(labels), size).map_batches(
             ProcessImages,
             fn_constructor_args=(name, "cuda" if gpus else "cpu", lanes),
             batch_size=size,  # Ray refuses GPUs without one
             compute=ray.data.ActorPoolStrategy(
-                min_size=workers, max_size=most, max_tasks_in_flight_per_actor=BLOCKS_AN_ACTOR * lanes, **threads
+                min_size=workers, max_size=most, max_tasks_in_flight_per_actor=BLOCKS_AN_ACTOR
             ),
             num_cpus=0 if gpus else 1,
             num_gpus=gpus,
@@ -138,9 +138,11 @@ def _wind_down(ledger: Any, pulled: Future[None], has_nodes: bool) -> None:
     ray.kill(ledger)
 
 
-def block_size(images: int, workers: int) -> int:
+def block_size(images: int, workers: int, lanes: int = 1) -> int:
     """The dashboard's total is the blocks times their mean size so far, so a size that divides the images is best."""
     least = math.ceil(images / min(_BLOCKS_A_WORKER * workers, _MOST_BLOCKS))
+    if lanes > 1:  # they stand idle at a block's end
+        least = max(least, min(_IMAGES_A_LANE * lanes, math.ceil(images / workers)))
     return next((size for size in range(least, 2 * least) if images % size == 0), least)
 
 

@@ -31,7 +31,7 @@ class Ledger:
         """`crowded` says that a worker holds several images at once."""
         self._assignment, self._labels, self._block_size = assignment, labels, block_size
         self._queue = deque(labels)
-        self._held: dict[int, tuple[int, str]] = {}  # by block: the image being worked on, and where
+        self._held: dict[int, tuple[int, str]] = {}  # by image: the block that works on it, and where
         self._crowded = crowded
         self._alone: set[int] = set()  # images that have a crowded worker to themselves
         self._deaths: defaultdict[int, list[str]] = defaultdict(list)
@@ -50,16 +50,19 @@ class Ledger:
     def actors(self) -> list[Any]:
         return self._actors
 
-    def draw(self, block: int, node: str) -> Turn | None:
-        """Spend a ticket. A block that still holds an image is being run again, so its worker died."""
-        if block in self._held:
-            image, where = self._held.pop(block)
+    def begin(self, block: int) -> None:
+        """A block that still holds images is being run again, so its worker died."""
+        for image in [image for image, (holder, _) in self._held.items() if holder == block]:
+            _, where = self._held.pop(image)
             self._deaths[image].append(where if image in self._alone or not self._crowded else BYSTANDER)
             self._alone.discard(image)
             self._queue.appendleft(image)
+
+    def draw(self, block: int, node: str) -> Turn | None:
+        """Spend a ticket."""
         while self._queue and not self._stopping:
             if (image := self._queue.popleft()) not in self._finished:
-                self._held[block] = image, node
+                self._held[image] = block, node
                 return Turn(image, self._labels[image], self._deaths.get(image, []))
         return None
 
@@ -71,14 +74,15 @@ class Ledger:
         if row["index"] not in self._finished:
             self._finished.add(row["index"])
             self._rows.append(row)
-        if self._held.get(block) != (row["index"], node):  # from a node that was given up for lost
+        if self._held.get(row["index"]) != (block, node):  # from a node that was given up for lost
             return None
-        del self._held[block]
-        near_the_end = len(self._queue) < BLOCKS_AN_ACTOR * self._block_size * len(self._held)
+        del self._held[row["index"]]
+        others = set(self._held.values()) - {(block, node)}
+        near_the_end = len(self._queue) < BLOCKS_AN_ACTOR * self._block_size * len(others)
         return self.draw(block, node) if near_the_end else None
 
     def drain(self) -> News:
-        news = News(self._rows, self._notes, [image for image, _ in self._held.values()], self._failure)
+        news = News(self._rows, self._notes, list(self._held), self._failure)
         self._rows, self._notes = [], []
         return news
 

@@ -16,7 +16,6 @@ from tss_ray.data.spec import default_root
 from tss_ray.errors import InputError
 from tss_ray.jobs.inputs import Input, holder_of, inputs
 from tss_ray.jobs.job import Job
-from tss_ray.models import ModelSpec
 from tss_ray.storage.s3 import endpoint
 from tss_ray.storage.upload import INPUTS, JOB_FILE, NOTES
 from tss_ray.training.driver import output_of
@@ -93,7 +92,7 @@ def _name_in_upload(path: Path) -> str:
 
 
 def _files_of(given: Input, path: Path) -> Iterator[Path]:
-    if isinstance(given.section, ModelSpec) and given.section.origin.kind == "python":
+    if path.suffix.lower() == ".py":
         yield from imported_files(path)
         return
     yield from _files_in(path)

@@ -74,9 +74,8 @@ def _widened(threat: Threat, wider: Threat) -> Threat:
     if wider.padding not in ("wrap", threat.padding):
         raise InputError("attack.beyond: the padding is the threat's own; leave it out")
     for key in wider.keys:
-        old, new = getattr(threat, key), getattr(wider, key)
-        if old is None:
+        if key not in threat.keys:
             raise InputError(f"attack.beyond: {key} is not a key of the threat; {suggest(key, threat.keys)}")
-        if not (new[0] <= old[0] and old[1] <= new[1] if isinstance(old, tuple) else old <= new):
-            raise InputError(f"attack.beyond: {key} {new} must include the threat's {old}")
-    return threat.model_copy(update={key: getattr(wider, key) for key in wider.keys})
+        if threat.domains[key].hull([threat[key], wider[key]]) != wider[key]:
+            raise InputError(f"attack.beyond: {key} {wider[key]} must include the threat's {threat[key]}")
+    return threat.hull(wider)

@@ -36,6 +36,7 @@ def inputs(job: Job, command: str) -> list[Input]:
         and (built := ModelSpec(source=training.architecture)).origin.kind == "python"
     ):
         found.append(Input("train.architecture", as_place(built.origin.location), built))
+    found += [Input(f"plugins.{n}", as_place(path), for_workers=False) for n, path in enumerate(job.plugins or ())]
     found += [each for name, spec in data.items() if spec for each in _of_data(name, spec)]
     if job.attack and command == "attack":
         if job.attack.corruptions:
@@ -50,12 +51,12 @@ def worker_places(job: Job, command: str) -> dict[str, Place]:
     return {each.setting: each.place for each in inputs(job, command) if each.for_workers and each.place.exists()}
 
 
-def holder_of(settings: dict[str, Any], setting: str) -> tuple[dict[str, Any], str]:
+def holder_of(settings: Any, setting: str) -> tuple[Any, Any]:
     """The section of a job's JSON that holds a setting, and the setting's key in it."""
     *sections, key = setting.split(".")
     for name in sections:
         settings = settings[name]
-    return settings, key
+    return settings, int(key) if isinstance(settings, list) else key
 
 
 def _of_model(name: str, model: ModelSpec) -> Iterator[Input]:

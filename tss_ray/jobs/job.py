@@ -20,6 +20,7 @@ from tss_ray.threats.threat import Threat
 class Job(Options):
     model: ModelSpec
     data: DataSpec
+    plugins: tuple[str, ...] | None = None
     threat: Threat
     noise: Noise = Noise()
     precision: Literal["float32", "float16", "bfloat16"] = "float32"

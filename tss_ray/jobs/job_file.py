@@ -8,6 +8,7 @@ from typing import Any
 
 from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
+from tss_ray.jobs.plugin_files import load_plugins
 from tss_ray.jobs.yaml_file import parse_yaml, read_yaml
 from tss_ray.spec import resolve_path, suggest
 
@@ -35,6 +36,9 @@ def read_job(given: JobSource, overrides: Iterable[str] = ()) -> Job:
         folders[_override(settings, text)] = Path.cwd()
     if settings.get("out") is None:
         settings["out"] = f"runs/{name}"
+    if settings.get("plugins") is not None:
+        settings["plugins"] = _plugin_files(settings["plugins"], folders.get(("plugins",), folder))
+        load_plugins(settings["plugins"])
 
     try:
         job = Job.parse(settings)
@@ -42,6 +46,14 @@ def read_job(given: JobSource, overrides: Iterable[str] = ()) -> Job:
     except InputError as error:
         raise InputError(f"{error} (with what the job inherits from {extends})" if extends else str(error)) from None
     return _with_absolute_paths(job, folder, folders)
+
+
+def _plugin_files(given: Any, folder: Path) -> list[str]:
+    names = given if isinstance(given, list | tuple) else [given]
+    paths = [resolve_path(str(name), folder) for name in names]
+    if not all(isinstance(path, Path) and path.suffix == ".py" for path in paths):
+        raise InputError(f"plugins: needs the paths of Python files on this machine, not {given!r:.80}")
+    return list(map(str, paths))
 
 
 def _with_absolute_paths(job: Job, folder: Path, folders: Folders) -> Job:
@@ -91,9 +103,8 @@ def _extended(own: dict[str, Any], folder: Path, files: list[Path], folders: Fol
 def _merged(under: Any, over: Any, keys: Keys, folder: Path, folders: Folders) -> Any:
     if isinstance(over, str | os.PathLike) and keys[-1] in ("model", "data"):
         over = {"source": over}
-    if (
-        keys[-2:-1] == ("noise",) and keys[0] != "tune" and under is not None and over is not None
-    ):  # `blur: 4` is a scale
+    # `blur: 4` is a scale
+    if keys[-2:-1] == ("noise",) and keys[0] != "tune" and under is not None and over is not None:
         under, over = (each if isinstance(each, Mapping) else {"scale": each} for each in (under, over))
     if not isinstance(over, Mapping):
         if over is not None:

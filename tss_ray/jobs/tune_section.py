@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from tss_ray.data import DataSpec
-from tss_ray.spec import Spec, Whole, suggest
-from tss_ray.threats.noise import Noise, Scale
+from tss_ray.spec import Spec, Whole
+from tss_ray.threats.noise import Scale, laws_of
 
 MAX_TRIALS = 10_000
 _GRID_STEPS = 5
@@ -86,8 +86,7 @@ class TuneSpec(Spec):
         if not isinstance(given, Mapping) or not given:
             raise ValueError("needs keys of noise with the values to try, as in {pixel: [0.06, 0.12, 0.25]}")
         for key in given:
-            if key not in Noise.model_fields:
-                raise ValueError(f"unknown key {key!r}; {suggest(str(key), Noise.model_fields)}")
+            laws_of(key)
         return given
 
     @model_validator(mode="after")

@@ -21,8 +21,9 @@ def eval_mode(module: nn.Module) -> Iterator[None]:
         layers = _layers(module)
         for layer in layers:
             _OWN_MODES.setdefault(layer, layer.training)
+            if layer.training:
+                layer.training = False  # not .eval(), which a module may override to stay in training mode, or refuse
         _BORROWERS.update(layers)
-        set_eval_mode(module)
     try:
         yield
     finally:
@@ -32,12 +33,6 @@ def eval_mode(module: nn.Module) -> Iterator[None]:
                 if not _BORROWERS[layer]:
                     del _BORROWERS[layer]
                     layer.training = _OWN_MODES.pop(layer)
-
-
-def set_eval_mode(module: nn.Module) -> None:
-    for layer in _layers(module):
-        if layer.training:
-            layer.training = False  # not .eval(), which a module may override to stay in training mode, or refuse
 
 
 def turn_of(module: nn.Module) -> threading.RLock:

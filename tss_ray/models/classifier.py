@@ -51,10 +51,10 @@ class Classifier:
     def compile(self, shape: tuple[int, ...]) -> None:
         """For images of this shape. Others, and the repeats that check a batch, go through the plain module."""
         with self.evaluating():
-            self.logits_alone(self.trial_batch(shape)[:2], plain=True)  # settles the layout
+            self.logits(self.trial_batch(shape)[:2], plain=True)  # settles the layout
             example = self.trial_batch(shape)
             self._compiled = Compiled(self.module, self._fed(example))
-            self.check_repeats(example, self.logits_alone(example))
+            self.check_repeats(example, self.logits(example))
 
     def trial_batch(self, shape: tuple[int, ...]) -> torch.Tensor:
         """Random pixels. A batch size far above the usual is never filled by votes, so it is not tried in full."""
@@ -68,12 +68,8 @@ class Classifier:
         with eval_mode(self.module), torch.no_grad():
             yield
 
-    def logits(self, inputs: torch.Tensor) -> torch.Tensor:
-        """[N, classes]. The inputs are left as they were."""
-        return self.logits_alone(inputs)
-
-    def logits_alone(self, inputs: torch.Tensor, plain: bool = False) -> torch.Tensor:
-        """In batches that hold no other inputs. Running out of memory halves the batch."""
+    def logits(self, inputs: torch.Tensor, plain: bool = False) -> torch.Tensor:
+        """[N, classes]. The inputs are left as they were. Running out of memory halves the batch."""
         parts, done = [], 0
         while done < len(inputs):
             batch = inputs[done : done + self.batch_for(inputs[0].numel())]
@@ -89,7 +85,7 @@ class Classifier:
 
     def check_repeats(self, inputs: torch.Tensor, earlier: torch.Tensor) -> None:
         """Votes must be independent, so inputs seen before in a larger batch must get the same logits now."""
-        again = self.logits_alone(inputs, plain=True).cpu().double()
+        again = self.logits(inputs, plain=True).cpu().double()
         check_finite(again.amax(dim=1).isfinite().all())
         # The order of a sum depends on the batch size, and GPUs round products to 10 bits (TF32).
         precise = self.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled(self.device.type)
@@ -102,13 +98,6 @@ class Classifier:
                 "look for batch norm without running statistics, or dropout called with training=True"
                 + (", or set compile: false" if self._compiled else "")
             )
-
-    def answer(self, image: torch.Tensor) -> int:
-        """The plain model's class for one image."""
-        with self.evaluating():
-            top, index = self.logits(image[None]).max(dim=1)
-        check_finite(top.isfinite().all())
-        return int(index)
 
     def batch_for(self, values: int) -> int:
         """For images of this many values."""

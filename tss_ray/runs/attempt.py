@@ -11,6 +11,7 @@ from torch import nn
 from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
 from tss_ray.models.behaviour import CHANGED, Behaviour, behaves_as_stored
+from tss_ray.runs.description import describe
 from tss_ray.runs.folder import describe_changes
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import FORMAT, StoredRun
@@ -49,6 +50,7 @@ class Attempt:
 
     def write(self, **entries: Any) -> None:
         self.manifest |= entries
+        self.manifest["description"] = describe(self.manifest)
         self.store.write_manifest(self.manifest)
 
     @contextlib.contextmanager

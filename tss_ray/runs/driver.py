@@ -11,12 +11,12 @@ from tss_ray.runs.attempt import Attempt
 from tss_ray.runs.engine import Engine, Observer
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.overdue import Overdue
-from tss_ray.runs.plan import Plan, prepare
+from tss_ray.runs.plan import prepare
 from tss_ray.runs.resume import finished_rows
 from tss_ray.runs.rows import Row
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import StoredRun, read_run
-from tss_ray.runs.task import Task
+from tss_ray.runs.task import Plan, Task
 
 _SIZES_KEPT = 2  # enough to tell that images vary
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import Row
+from tss_ray.runs.task import Assignment
 
 TICK = 0.2  # seconds
 

@@ -11,6 +11,7 @@ from tss_ray.storage import Place, claimed, writing
 # The entries of a fingerprint whose values would tell a reader nothing.
 _DIGESTS = {
     "model": "the model changed (its code, weights or normalisation)",
+    "plugins": "the plug-ins or their code changed",
     "data": "the training images or their labels changed",
     "validation": "the validation images, their labels or their preprocessing changed",
 }
@@ -42,7 +43,7 @@ def refuse(conflict: str, changes: list[str], advice: str = "Undo that, or choos
 
 
 def _changes(stored: Any, wanted: Any, digests: Mapping[str, str], name: str) -> Iterator[str]:
-    if isinstance(stored, dict) and isinstance(wanted, dict):
+    if isinstance(stored, dict) and isinstance(wanted, dict) and name not in digests:
         for key in stored | wanted:
             yield from _changes(stored.get(key), wanted.get(key), digests, f"{name}.{key}".lstrip("."))
     elif stored != wanted:

@@ -5,7 +5,7 @@ import queue
 import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 
@@ -13,10 +13,10 @@ from tss_ray.errors import DeviceFailed, InputError, RunError
 from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import TICK, Observer, Started
-from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import Row
-from tss_ray.runs.task import Cancelled, RowMaker
+from tss_ray.runs.task import Assignment, Cancelled, RowMaker
 from tss_ray.runs.worker import one_torch_thread
+from tss_ray.voting.loop import lock_step
 
 
 def core_count() -> int:
@@ -51,8 +51,7 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
         if stopping.is_set():
             raise Cancelled
 
-    def work(worker: RowMaker) -> None:
-        torch.set_num_threads(1)  # OpenMP keeps this setting by thread
+    async def lane(worker: RowMaker) -> None:
         while not stopping.is_set():
             try:
                 index = todo.get_nowait()
@@ -60,13 +59,20 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
                 return
             try:
                 in_hand.add(index)
-                done.put(worker.row(index, labels[index], checkpoint))
-            except DeviceFailed as error:
+                done.put(await worker.row(index, labels[index]))
+            except BaseException as error:
                 todo.put(index)  # for the other devices
-                failures.append(f"{error} at {assignment.source.name(index)}")
-                return
+                if isinstance(error, DeviceFailed):
+                    failures.append(f"{error} at {assignment.source.name(index)}")
+                raise
             finally:
                 in_hand.discard(index)
+
+    def work(worker: RowMaker) -> None:
+        torch.set_num_threads(1)  # OpenMP keeps this setting by thread
+        lanes = assignment.lanes(on_gpu=devices[0] != "cpu")
+        with suppress(DeviceFailed):
+            lock_step(worker.classifier, [lane(worker) for _ in range(lanes)], checkpoint)
 
     def ticks() -> Iterator[list[Row]]:
         running = True
@@ -85,10 +91,9 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
     if assignment.job.device == "auto" and devices[0] == "cpu" and torch.cuda.is_available():
         observer.note(f"Using the CPU: {cuda_problem()}")
     workers = [assignment.task.worker(assignment, device) for device in devices]
-    threads = workers * assignment.task.images_at_once(assignment, devices[0] != "cpu")
-    with one_torch_thread(), ThreadPoolExecutor(len(threads), "tss-worker") as pool:
+    with one_torch_thread(), ThreadPoolExecutor(len(workers), "tss-worker") as pool:
         try:
-            futures = [pool.submit(work, worker) for worker in threads]
+            futures = [pool.submit(work, worker) for worker in workers]
             yield Started(len(workers), ticks(), in_hand.copy)
         finally:
             stopping.set()

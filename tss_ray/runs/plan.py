@@ -1,7 +1,6 @@
-"""A job with its model and data opened and checked: all that can go wrong before the first vote."""
+"""Opening and checking a job's model and data: all that can go wrong before the first vote."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import torch
 
@@ -11,68 +10,9 @@ from tss_ray.jobs.fetching import fetched
 from tss_ray.jobs.job import Job
 from tss_ray.models import InputForm, LoadedModel, load_model, probe_model
 from tss_ray.models.behaviour import Behaviour
-from tss_ray.models.classifier import Classifier, at_precision
-from tss_ray.models.pace import Pace
-from tss_ray.models.shared import SharedClassifier
-from tss_ray.runs.task import Task
-from tss_ray.storage import Place
+from tss_ray.runs.task import Assignment, Plan, Task
 
 _TRIES = 16
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """What a worker needs. It is small, and holds neither weights nor pixels."""
-
-    task: Task
-    job: Job
-    source: Source
-    form: InputForm
-    model_digest: str
-    shape: tuple[int, ...] | None = None  # of an example image
-    pace: Pace | None = None
-    behaviour: Behaviour | None = None
-
-    @property
-    def folder(self) -> Place:
-        return self.task.folder(self.job)
-
-    def classifier(self, device: str, model: LoadedModel | None = None, shared: bool = False) -> Classifier:
-        """The job's model, loaded afresh unless it is given, at the job's precision."""
-        behaviour = None if model else self.behaviour
-        model = model or load_model(fetched(self.job.model))
-        if model.digest != self.model_digest or (behaviour and not behaviour.fits(model.module)):
-            raise InputError("the model differs each time it is loaded, or its files changed during the run")
-        kind = SharedClassifier if shared else Classifier
-        classifier = kind(at_precision(model.module, self.job.precision), device, self.job.batch_size)
-        if self.pace:
-            self.pace.apply(classifier)
-        if self.job.channels_last is not None:
-            classifier.channels_last = self.job.channels_last
-        return classifier
-
-
-@dataclass(frozen=True)
-class Plan:
-    assignment: Assignment
-    model: LoadedModel
-    classes: int
-    indexes: range
-    labels: dict[int, int | None]
-
-    def at(self, pace: Pace | None) -> "Plan":
-        return replace(self, assignment=replace(self.assignment, pace=pace))
-
-    @property
-    def fingerprint(self) -> dict[str, Any]:
-        """What a certificate depends on, apart from its own image and label, which each row records."""
-        job, form = self.assignment.job.as_json(), asdict(self.assignment.form)
-        keys = ("threat", "noise", "alpha", "seed", "precision")
-        preprocessing = form | {"size": form["size"] and list(form["size"])}
-        if depth := self.assignment.job.data.bit_depth:
-            preprocessing["bit_depth"] = depth
-        shared = {"model": self.model.digest, "preprocessing": preprocessing} | {key: job[key] for key in keys}
-        return shared | self.assignment.task.settings(self.assignment.job)
 
 
 def prepare(job: Job, task: Task) -> Plan:

@@ -4,9 +4,9 @@ from tss_ray.data import Source
 from tss_ray.models.behaviour import first_changed
 from tss_ray.runs.attempt import Attempt
 from tss_ray.runs.folder import refuse
-from tss_ray.runs.plan import Plan
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.stored import earlier_run
+from tss_ray.runs.task import Plan
 
 _COMPARED = ["index", "name", "label", "verdict", "digest", "plain_prediction"]
 _ASKED_AGAIN = 16  # images

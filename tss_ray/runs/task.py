@@ -1,19 +1,24 @@
 """What is done to each image of a job. The driver and the engines shard, store and resume any such task."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Protocol
 
 import pyarrow as pa
 
+from tss_ray.data import Source
+from tss_ray.errors import InputError
+from tss_ray.jobs.fetching import fetched
 from tss_ray.jobs.job import Job
+from tss_ray.models import InputForm, LoadedModel, load_model
+from tss_ray.models.behaviour import Behaviour
+from tss_ray.models.classifier import Classifier, at_precision, usual_batch
 from tss_ray.models.pace import Pace
 from tss_ray.runs.rows import Row
 from tss_ray.storage import Place
 
-if TYPE_CHECKING:
-    from tss_ray.runs.plan import Assignment, Plan
+_USUAL_ROUND = 512  # votes
 
 
 class Cancelled(BaseException):
@@ -21,9 +26,10 @@ class Cancelled(BaseException):
 
 
 class RowMaker(Protocol):
-    def row(self, index: int, label: int | None, checkpoint: Callable[[], None]) -> Row:
-        """A failure is an error row, unless it is DeviceFailed. `checkpoint` is called between batches, and may raise
-        Cancelled."""
+    classifier: Classifier
+
+    async def row(self, index: int, label: int | None) -> Row:
+        """A failure is an error row, unless it is DeviceFailed."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,62 @@ class Task(ABC):
     @abstractmethod
     def worker(self, assignment: "Assignment", device: str) -> RowMaker: ...
 
-    def images_at_once(self, assignment: "Assignment", on_gpu: bool) -> int:
-        """How many threads may make rows with one worker."""
-        return 1
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a worker needs. It is small, and holds neither weights nor pixels."""
+
+    task: Task
+    job: Job
+    source: Source
+    form: InputForm
+    model_digest: str
+    shape: tuple[int, ...] | None = None  # of an example image
+    pace: Pace | None = None
+    behaviour: Behaviour | None = None
+
+    @property
+    def folder(self) -> Place:
+        return self.task.folder(self.job)
+
+    def lanes(self, on_gpu: bool) -> int:
+        """How many images a worker serves in lock-step."""
+        if self.job.images_at_once or not (on_gpu and self.shape):
+            return self.job.images_at_once or 1
+        return max(usual_batch(math.prod(self.shape), on_gpu) // _USUAL_ROUND, 1)
+
+    def classifier(self, device: str, model: LoadedModel | None = None) -> Classifier:
+        """The job's model, loaded afresh unless it is given, at the job's precision."""
+        behaviour = None if model else self.behaviour
+        model = model or load_model(fetched(self.job.model))
+        if model.digest != self.model_digest or (behaviour and not behaviour.fits(model.module)):
+            raise InputError("the model differs each time it is loaded, or its files changed during the run")
+        classifier = Classifier(at_precision(model.module, self.job.precision), device, self.job.batch_size)
+        if self.pace:
+            self.pace.apply(classifier)
+        if self.job.channels_last is not None:
+            classifier.channels_last = self.job.channels_last
+        return classifier
+
+
+@dataclass(frozen=True)
+class Plan:
+    assignment: Assignment
+    model: LoadedModel
+    classes: int
+    indexes: range
+    labels: dict[int, int | None]
+
+    def at(self, pace: Pace | None) -> "Plan":
+        return replace(self, assignment=replace(self.assignment, pace=pace))
+
+    @property
+    def fingerprint(self) -> dict[str, Any]:
+        """What a certificate depends on, apart from its own image and label, which each row records."""
+        job, form = self.assignment.job.as_json(), asdict(self.assignment.form)
+        keys = ("threat", "noise", "alpha", "seed", "precision")
+        preprocessing = form | {"size": form["size"] and list(form["size"])}
+        if depth := self.assignment.job.data.bit_depth:
+            preprocessing["bit_depth"] = depth
+        shared = {"model": self.model.digest, "preprocessing": preprocessing} | {key: job[key] for key in keys}
+        return shared | self.assignment.job.smoothing.plugin_entry | self.assignment.task.settings(self.assignment.job)

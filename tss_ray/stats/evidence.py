@@ -11,9 +11,9 @@ import math
 
 import numpy as np
 from numba import njit
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from tss_ray.stats.spread import Counts, Floats, piece_limits, spread
+from tss_ray.stats.lattice import Counts, Floats, Lattice, centre_of, lattice_of, spread
 
 # The loss rates that the bets hope for, as shares of the floor in a cell's own place.
 HOPES = np.array([0.002, 0.04, 0.14, 0.30, 0.50, 0.68, 0.80, 0.88, 0.94])
@@ -23,24 +23,24 @@ _HEDGE = 0.02  # the part of a cell's total that is shared out by WEIGHTS, whate
 _MOST_TRUSTED = 400  # votes; the rate in a cell is never quite that of its surroundings
 _FLOOR_MARGIN = 1 - 1e-9  # both margins are far above float64's rounding
 _GOAL_MARGIN = 1e-6
+_ONE_CELL = lattice_of([1])
 
 
 class Evidence:
-    """The stakes of a grid of cells: rows along a path, cut into pieces, and columns along brightness."""
+    """The stakes of a lattice of cells. `floors` is a patch, and a cell that is not `needed` starts as cleared."""
 
-    def __init__(self, floors: Floats, alpha: float, piece_sizes: ArrayLike = (1,), columns: int = 1) -> None:
-        sizes = np.asarray(piece_sizes, dtype=np.int64)
-        if not (0 < alpha < 1 and floors[0, 0] > 0 and np.all((floors >= 0) & (floors < 1))):
+    def __init__(self, floors: Floats, alpha: float, lattice: Lattice, needed: np.ndarray | bool = True) -> None:
+        self.floor = float(floors[centre_of(floors.shape)])
+        if not (0 < alpha < 1 and self.floor > 0 and np.all((floors >= 0) & (floors < 1))):
             raise ValueError("alpha and the floors must be probabilities")
-        if sizes.size == 0 or sizes.min() < 1 or columns < 1:
-            raise ValueError("there must be cells to clear")
-        self.floor = float(floors[0, 0])
+        if floors.ndim != len(lattice.shape) or floors.size % 2 == 0 or not np.any(needed):
+            raise ValueError("the floors must be a patch of this lattice, and there must be cells to clear")
         self.on_win, self.on_loss = log_bets(floors * _FLOOR_MARGIN)
+        self.lattice, self.reach = lattice, np.array(centre_of(self.on_win.shape[:-1]))
         self.goal = -math.log(alpha) + _GOAL_MARGIN
-        self.limits = piece_limits(sizes)
-        self.log_stakes = np.zeros((len(self.limits), columns, len(HOPES)))
-        self.log_evidence = np.zeros(len(self.limits) * columns)  # flat, and frozen once a cell is cleared
-        self.cleared = np.zeros(len(self.log_evidence), dtype=bool)
+        self.log_stakes = np.zeros((lattice.shape.prod(), len(HOPES)))
+        self.log_evidence = np.zeros(len(self.log_stakes))  # frozen once a cell is cleared
+        self.cleared = ~np.broadcast_to(needed, self.log_evidence.shape)
 
     def add(self, cells: Counts, wins: Counts, losses: Counts) -> None:
         """Count one whole round. Wins and losses go in together: a look between them would not be valid."""
@@ -48,9 +48,9 @@ class Evidence:
             raise ValueError("votes must name existing cells")
         if not (np.all(wins >= 0) and np.all(losses >= 0)):
             raise ValueError("vote counts cannot be negative or NaN")
-        spread(self.log_stakes, self.limits, cells, wins, self.on_win)
-        spread(self.log_stakes, self.limits, cells, losses, self.on_loss)
-        _mix(self.log_stakes.reshape(-1, len(HOPES)), WEIGHTS, self.cleared, self.log_evidence)
+        spread(self.log_stakes, self.lattice, cells, wins, self.on_win.reshape(-1, len(HOPES)), self.reach)
+        spread(self.log_stakes, self.lattice, cells, losses, self.on_loss.reshape(-1, len(HOPES)), self.reach)
+        _mix(self.log_stakes, WEIGHTS, self.cleared, self.log_evidence)
         if not np.isfinite(self.log_evidence).all():
             raise FloatingPointError("the evidence is not a number")
         self.cleared |= self.log_evidence >= self.goal
@@ -59,19 +59,15 @@ class Evidence:
         """Move each open cell's total onto the bets that suit these counts, which must be from earlier rounds."""
         if not len(cells) == len(losses) == len(votes) or self.cleared[cells].any():
             raise ValueError("only open cells can be refitted")
-        hopes, stakes = HOPES * self.floor, self.log_stakes.reshape(-1, len(HOPES))
-        _share_out(stakes, self.log_evidence, cells, losses, votes, np.log1p(-hopes), np.log(hopes), WEIGHTS)
-
-    def shortfalls(self, cells: Counts) -> Floats:
-        """[cells, bets]: the log-stake that each bet lacks to clear the cell on its own."""
-        return self.goal - np.log(WEIGHTS) - self.log_stakes.reshape(-1, len(HOPES))[cells]
+        hopes = HOPES * self.floor
+        _share_out(self.log_stakes, self.log_evidence, cells, losses, votes, np.log1p(-hopes), np.log(hopes), WEIGHTS)
 
 
 class SequentialTest:
     """One cell. Rejects "votes lose with probability ≥ floor" at level alpha, however often it is consulted."""
 
     def __init__(self, floor: float, alpha: float) -> None:
-        self._evidence = Evidence(np.array([[floor]]), alpha)
+        self._evidence = Evidence(np.array([floor]), alpha, _ONE_CELL)
         self.wins = self.losses = 0
 
     def add(self, wins: int, losses: int) -> None:
@@ -85,8 +81,9 @@ class SequentialTest:
     def votes_needed(self, loss_rate: float) -> float:
         """A forecast, infinite where no bet gains at that rate."""
         evidence = self._evidence
-        drifts = (1 - loss_rate) * evidence.on_win[0, 0] + loss_rate * evidence.on_loss[0, 0]
-        return float(cheapest_bets(evidence.shortfalls(np.array([0])), drifts[None])[1][0])
+        drifts = (1 - loss_rate) * evidence.on_win[0] + loss_rate * evidence.on_loss[0]
+        shortfalls = np.maximum(evidence.goal - np.log(WEIGHTS) - evidence.log_stakes[0], 0)
+        return float((shortfalls[drifts > 0] / drifts[drifts > 0]).min(initial=math.inf))
 
 
 def sure_votes(floor: float, alpha: float) -> float:
@@ -95,20 +92,13 @@ def sure_votes(floor: float, alpha: float) -> float:
 
 
 def log_bets(floors: Floats) -> tuple[Floats, Floats]:
-    """[row offset, column offset, bet]: the logarithms of what a win and a loss multiply a stake by."""
-    hopes = HOPES * floors[0, 0]
-    useful = floors > hopes[0]
-    floors = floors[: np.flatnonzero(useful.any(axis=1))[-1] + 1, : np.flatnonzero(useful.any(axis=0))[-1] + 1]
+    """Patches with a last axis of bets: the logarithms of what a win and a loss multiply a stake by."""
+    centre = centre_of(floors.shape)
+    hopes = HOPES * floors[centre]
+    reach = np.abs(np.argwhere(floors > hopes[0]) - centre).max(axis=0)
+    floors = floors[tuple(slice(middle - far, middle + far + 1) for middle, far in zip(centre, reach, strict=True))]
     floor = np.maximum(floors[..., None], hopes)  # no bet is placed where the floor is below the hope
     return np.log1p(-hopes) - np.log1p(-floor), np.log(hopes) - np.log(floor)
-
-
-def cheapest_bets(shortfalls: Floats, drifts: Floats) -> tuple[Counts, Floats]:
-    """For each cell, the bet that makes up its shortfall soonest, and how soon."""
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        costs = np.where(drifts > 0, np.maximum(shortfalls, 0) / drifts, np.inf)
-    bets = costs.argmin(axis=1)
-    return bets, costs[np.arange(len(bets)), bets]
 
 
 @njit(cache=True, nogil=True)

@@ -7,11 +7,12 @@ Both functions bound the clean mass of any set that has mass ½ under some attac
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from tss_ray.stats.spread import Floats
+from tss_ray.stats.lattice import Floats
 
 _CELL = 0.008  # in k
 _REFINED, _SPLITS = 8, 8  # the worst cells are bounded again in parts
@@ -71,13 +72,13 @@ def _dual(level: Floats, k: Floats, shift: Floats, brightness: float, bins: int,
     return taken, (weights * np.exp(ratio) * ndtr(-cut)).sum(axis=1, keepdims=True)
 
 
-def paper_shift(k: float, sigma: float, brightness: float, other: float) -> float:
+def paper_shift(k: Any, sigma: float, brightness: Any, other: Any) -> Any:
     """The first of the paper's two steps: the shift between two Gaussians that are both stretched."""
-    return math.hypot(k / sigma, brightness * max(math.exp(k), 1.0), other)
+    return np.hypot(np.hypot(k / sigma, brightness * np.maximum(np.exp(k), 1.0)), other)
 
 
-def paper_unstretched_mass(k: float, stretched_mass: float) -> float:
+def paper_unstretched_mass(k: Any, stretched_mass: Any) -> Any:
     """The second step: TSS's bound on the win rate under stretched noise, solved for the clean loss rate."""
-    if k <= 0:
-        return float(2 * ndtr(math.exp(-k) * ndtri(stretched_mass / 2)))
-    return max(float(2 * ndtr(math.exp(-k) * ndtri((1 + stretched_mass) / 2)) - 1) - _MARGIN, 0.0)
+    tails = 2 * ndtr(np.exp(-k) * ndtri(stretched_mass / 2))
+    middle = 2 * ndtr(np.exp(-k) * ndtri((1 + stretched_mass) / 2)) - 1 - _MARGIN
+    return np.where(k <= 0, tails, np.maximum(middle, 0.0))

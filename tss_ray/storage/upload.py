@@ -18,6 +18,8 @@ def as_given(settings: Any) -> Any:
     """Settings with the user's own paths in place of the upload's, which end with the job."""
     if isinstance(settings, dict):
         return {key: as_given(value) for key, value in settings.items()}
+    if isinstance(settings, list):
+        return list(map(as_given, settings))
     if ROOT and isinstance(settings, str) and settings.startswith(f"{ROOT / INPUTS}/"):
         return settings.removeprefix(str(ROOT / INPUTS))
     return settings

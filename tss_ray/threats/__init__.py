@@ -1,1 +1,1 @@
-"""What an attacker may do, how the classifier is smoothed against it, and what must then be shown."""
+"""A threat and a noise, checked against the registry; their floors; and the smoothed classifier's sampling."""

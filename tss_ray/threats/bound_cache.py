@@ -8,12 +8,13 @@ import torch
 
 from tss_ray.files import cache_folder, write_whole
 from tss_ray.threats import interpolation
-from tss_ray.threats.base import Geometric, Range
+from tss_ray.transformations.domains import Range
+from tss_ray.transformations.warp import Warp
 
 _VERSION = 2  # raise it whenever the bound or the placing of anchors changes
 
 
-def cached_bound(image: torch.Tensor, transformation: Geometric, span: Range, anchors: int, steps: int) -> float:
+def cached_bound(image: torch.Tensor, transformation: Warp, span: Range, anchors: int, steps: int) -> float:
     digest = hashlib.sha256(repr((_VERSION, transformation.key, span, anchors, steps, list(image.shape))).encode())
     digest.update(image.cpu().numpy().tobytes())
     key = digest.hexdigest()

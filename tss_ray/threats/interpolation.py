@@ -8,7 +8,8 @@ import torch
 from tss_kernels import interpolation_errors
 from tss_kernels.geometry import LONGEST_STEP, Floats, Steps, fastest_source
 from tss_ray.errors import InputError
-from tss_ray.threats.base import Geometric, Range
+from tss_ray.transformations.domains import Range
+from tss_ray.transformations.warp import Warp
 
 MAX_WARPS = 10**9
 _POINTS_AT_ONCE = 2**19
@@ -21,7 +22,7 @@ def size_class(height: int, width: int) -> int:
 
 
 def grid(
-    transformation: Geometric, span: Range, height: int, width: int, anchors: int | None, steps: int | None
+    transformation: Warp, span: Range, height: int, width: int, anchors: int | None, steps: int | None
 ) -> tuple[int, int]:
     """The anchors and steps asked for; by default, as dense as the paper's."""
     kind = size_class(height, width)
@@ -35,17 +36,17 @@ def grid(
     return anchors, steps
 
 
-def anchor_values(transformation: Geometric, span: Range, height: int, width: int, anchors: int) -> Floats:
+def anchor_values(transformation: Warp, span: Range, height: int, width: int, anchors: int) -> Floats:
     """Ascending and evenly spaced in time, from one end of the span to the other."""
     pieces = transformation.pieces(span, height, width)
-    ends = np.array([pieces[0].low, pieces[-1].high])
+    ends = np.array([pieces[0][0], pieces[-1][1]])
     start, end = transformation.time(ends)
     values = np.clip(transformation.value(np.linspace(start, end, anchors)), ends[0], ends[1])
     values[[0, -1]] = ends
     return values
 
 
-def bound(image: torch.Tensor, transformation: Geometric, span: Range, anchors: int, steps: int) -> float:
+def bound(image: torch.Tensor, transformation: Warp, span: Range, anchors: int, steps: int) -> float:
     """√M: no warp in the span is further than this, in ℓ₂, from the nearer of the two anchors around it."""
     height, width = transformation.size(image)
     values = anchor_values(transformation, span, height, width, anchors)
@@ -69,12 +70,12 @@ def bound(image: torch.Tensor, transformation: Geometric, span: Range, anchors: 
 
 
 def _segments(
-    transformation: Geometric, span: Range, height: int, width: int, values: Floats
+    transformation: Warp, span: Range, height: int, width: int, values: Floats
 ) -> tuple[Steps, np.ndarray, int]:
     """The intervals between anchors, cut at jumps and split until short; each one's interval; and the splits."""
     starts, ends, hidden, intervals = [], [], [], []
-    for piece in transformation.pieces(span, height, width):
-        cuts = np.concatenate([[piece.low], values[(values > piece.low) & (values < piece.high)], [piece.high]])
+    for low, high in transformation.pieces(span, height, width):
+        cuts = np.concatenate([[low], values[(values > low) & (values < high)], [high]])
         starts.append(transformation.time(cuts[:-1]))
         ends.append(transformation.time(cuts[1:]))
         hidden.append(transformation.poses(cuts[:-1], height, width)[:, 2:])

@@ -1,88 +1,82 @@
 """The `noise` section: how the classifier is smoothed."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
+import numpy as np
 import torch
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from tss_ray.spec import Number, Spec
-from tss_ray.stats import shifts
+from tss_ray.spec import Number, Spec, at_key, suggest
+from tss_ray.stats.laws import GAUSSIAN, ONLY_GAUSSIAN, Law
+from tss_ray.threats.keyed import Keyed
 from tss_ray.threats.stream import NoiseStream
+from tss_ray.transformations import registry
 
+PIXEL = "pixel"
 # Below the lower limit, float32 pixels would round the noise away.
 Scale = Annotated[Number, Field(ge=1e-4, le=10_000)]
 
 
-class BrightnessNoise(Spec):
-    """Gaussian with deviation `scale`, Laplace with that scale, or uniform on ±`scale`."""
-
-    distribution: Literal["gaussian", "laplace", "uniform"] = "gaussian"
+class KeyNoise(Spec):
+    distribution: str | None = None
     scale: Scale
 
-    @property
-    def family(self) -> shifts.Family:
-        families = {"gaussian": shifts.GAUSSIAN, "laplace": shifts.LAPLACE, "uniform": shifts.UNIFORM_ABOUT_ZERO}
-        return families[self.distribution]
 
-    def draw(self, stream: NoiseStream, count: int) -> torch.Tensor:
-        if self.distribution == "gaussian":
-            return self.scale * stream.normal(count)
-        if self.distribution == "laplace":
-            return self.scale * (stream.exponential(count) - stream.exponential(count))
-        return self.scale * (2 * stream.uniform(count) - 1)
+BlurNoise = BrightnessNoise = KeyNoise  # as a classifier that release 0.1 saved names it
 
 
-class BlurNoise(Spec):
-    """Exponential with mean `scale`, uniform on [0, `scale`], or the size of a Gaussian with that deviation."""
+class Noise(Keyed):
+    """A key holds its scale, or where it has a choice of laws, its `distribution` and `scale`."""
 
-    distribution: Literal["exponential", "uniform", "folded_gaussian"] = "exponential"
-    scale: Scale
-
-    @property
-    def family(self) -> shifts.Family:
-        return {
-            "exponential": shifts.EXPONENTIAL,
-            "uniform": shifts.UNIFORM_FROM_ZERO,
-            "folded_gaussian": shifts.FOLDED_GAUSSIAN,
-        }[self.distribution]
-
-    def draw(self, stream: NoiseStream, count: int) -> torch.Tensor:
-        if self.distribution == "folded_gaussian":
-            return self.scale * stream.normal(count).abs()
-        return self.scale * (stream.exponential(count) if self.distribution == "exponential" else stream.uniform(count))
-
-
-class Noise(Spec):
-    blur: BlurNoise | None = None
-    translation: Scale | None = None
-    brightness: BrightnessNoise | None = None
-    contrast: Annotated[Scale, Field(le=5)] | None = None
-    pixel: Scale | None = None
-
-    @field_validator("blur", "brightness", mode="before")
     @classmethod
-    def _a_number_is_a_scale(cls, given: Any) -> Any:
-        return given if given is None or isinstance(given, Mapping | Spec) else {"scale": given}
-
-    @field_validator("translation", "contrast", "pixel", mode="before")
-    @classmethod
-    def _gaussian_only(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return given
-        if {"distribution": "gaussian", **given} != {"distribution": "gaussian", "scale": given.get("scale")}:
-            raise ValueError("this noise is always Gaussian; give its σ as a number")
-        return given["scale"]
+    def read_keys(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        laws, read = {key: laws_of(key) for key in given}, {}
+        for key in sorted(registry.in_order(given), key=lambda key: key == PIXEL):
+            if given[key] is not None:
+                with at_key(key):
+                    read[key] = _read(key, given[key], laws[key])
+        return read
 
     @property
-    def keys(self) -> list[str]:
-        return [key for key in type(self).model_fields if getattr(self, key) is not None]
+    def pixel(self) -> float | None:
+        return self[PIXEL] if PIXEL in self.keys else None
+
+    def scale(self, key: str) -> float:
+        return self[key]["scale"] if isinstance(self[key], dict) else self[key]
+
+    def law(self, key: str) -> Law:
+        named = isinstance(self[key], dict)
+        return self.transformations[key].domain.laws[self[key]["distribution"]] if named else GAUSSIAN
+
+    def times(self, factor: float) -> "Noise":
+        scaled = {key: factor * self.scale(key) for key in self.keys}
+        named = {key: self[key] | {"scale": scaled[key]} for key in self.keys if isinstance(self[key], dict)}
+        return self.model_copy(update=scaled | named)
 
     def draw(self, stream: NoiseStream, count: int) -> dict[str, torch.Tensor]:
-        """One draw an image of every noise but the pixels'."""
-        draws = {key: each.draw(stream, count) for key in ("blur", "brightness") if (each := getattr(self, key))}
-        if self.translation:
-            draws["translation"] = self.translation * stream.normal(count, 2)
-        if self.contrast:
-            draws["contrast"] = self.contrast * stream.normal(count)
-        return draws
+        """For each key but the pixels', one draw an image, as a coordinate."""
+        members = self.transformations
+        return {
+            key: self.scale(key) * self.law(key).draw(stream, count, *np.shape(members[key].domain.identity))
+            for key in sorted(members, key=lambda key: not isinstance(self[key], dict))  # the order that seeds rely on
+        }
+
+
+def laws_of(key: str) -> Mapping[str, Law]:
+    """ValueError unless `key` is one of `noise`."""
+    if key == PIXEL:
+        return ONLY_GAUSSIAN
+    if not (transformation := registry.find(key, [PIXEL])).composes:
+        raise ValueError(f"{key} has no noise of its own; it is certified under noise.{PIXEL}")
+    return transformation.domain.laws
+
+
+def _read(key: str, given: Any, laws: Mapping[str, Law]) -> Any:
+    noise = KeyNoise.model_validate(given if isinstance(given, Mapping | KeyNoise) else {"scale": given})
+    if (name := (noise.distribution or next(iter(laws))).lower()) not in laws:
+        hint = suggest(name, laws) if len(laws) > 1 else "this noise is always Gaussian; give its σ as a number"
+        raise ValueError(f"the distribution cannot be {name!r:.40}; {hint}")
+    if key != PIXEL and noise.scale > (largest := registry.find(key).largest_noise):
+        raise ValueError(f"should be at most {largest:g}, not {noise.scale:g}")
+    return {"distribution": name, "scale": noise.scale} if len(laws) > 1 else noise.scale

@@ -8,14 +8,14 @@ import torch
 
 from tss_kernels import noisy_warp, sent
 from tss_ray.errors import InputError
-from tss_ray.threats.base import Points
-from tss_ray.threats.catalogue import TRANSFORMATIONS, apply_all
-from tss_ray.threats.noise import Noise
-from tss_ray.threats.rotation import disk_mask
+from tss_ray.stats.laws import GAUSSIAN
+from tss_ray.threats.noise import PIXEL, Noise
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.threats.threat import Threat
-
-_BY_PIXEL_NOISE = ("rotation", "scaling", "l2")
+from tss_ray.transformations.base import Points
+from tss_ray.transformations.domains import Disk
+from tss_ray.transformations.registry import apply_all
+from tss_ray.transformations.warp import Warp
 
 
 @dataclass(frozen=True)
@@ -35,21 +35,29 @@ class Smoothing:
                     f"noise: padding: {threat.padding} is certified on the unsmoothed model; give no noise"
                 )
             return
-        for key in threat.keys:
-            needed = "pixel" if key in _BY_PIXEL_NOISE else key
-            if needed not in noise.keys:
+        moving = [key for key, each in noise.transformations.items() if not each.adds_a_constant]
+        for key, each in threat.transformations.items():
+            if (needed := key if each.composes else PIXEL) not in noise.keys:
                 raise InputError(f"noise.{needed} is missing: threat.{key} needs it")
-        for key in threat.keys:
-            if key in _BY_PIXEL_NOISE and (extra := set(noise.keys) - {"pixel", "brightness"}):
-                raise InputError(
-                    f"noise.{min(extra)}: threat.{key} has a certificate under pixel and brightness noise only"
-                )
-            needs_gaussian = key == "contrast" or (key in ("rotation", "scaling") and threat.brightness is not None)
-            if needs_gaussian and noise.brightness and noise.brightness.distribution != "gaussian":
-                raise InputError(f"noise.brightness must be Gaussian beside threat.{key}")
+            if moving and not each.composes:
+                raise InputError(f"noise.{moving[0]}: no certificate covers threat.{key} under it")
+            if each.stretches in noise.keys and noise.law(each.stretches) is not GAUSSIAN:
+                raise InputError(f"noise.{each.stretches} must be Gaussian beside threat.{key}")
+
+    @property
+    def plugin_entry(self) -> dict[str, Any]:
+        """For a fingerprint: a plug-in's code is part of the identity of all that is made with it."""
+        plugins = self.threat.plugins | self.noise.plugins
+        return {"plugins": {key: each.digest for key, each in plugins.items()}} if plugins else {}
+
+    @property
+    def only_shifts(self) -> bool:
+        """Whether the attacks and the noise are whole-pixel shifts, which can be counted out."""
+        keys = self.threat.keys
+        return [type(each) for each in self.threat.domains.values()] == [Disk] and self.noise.keys in (keys, [])
 
     def attack(self, images: torch.Tensor, points: Points) -> torch.Tensor:
-        return apply_all(images, points, self.threat.borders)
+        return apply_all(images, points, self.threat.transformations, self.threat.borders)
 
     def attack_each(self, image: torch.Tensor, points: Points, owners: np.ndarray) -> torch.Tensor:
         """The image under `points[owners[n]]`, for ascending owners: one an owner, or one for all."""
@@ -58,27 +66,29 @@ class Smoothing:
         return attacked[sent(places, attacked.device)] if 1 < len(distinct) < len(owners) else attacked
 
     def vote_inputs(self, image: torch.Tensor, points: Points, owners: np.ndarray, stream: NoiseStream) -> torch.Tensor:
-        """`attack_each` and then `add_noise`. Along a path, one kernel does both."""
-        warp, count, (channels, height, width) = self.threat.geometric, len(owners), image.shape
-        on_path = warp is not None and warp.key in points and set(points) <= {warp.key, "brightness", "l2"}
-        if warp is None or not on_path or not self.noise.pixel or np.any(points.get("l2", 0)):
+        """`attack_each` then `add_noise`. One kernel does both for a warp, beside which only constants are added."""
+        warp, count, (channels, height, width) = self.threat.path, len(owners), image.shape
+        others = {key: values for key, values in points.items() if not (warp and key == warp.key)}
+        fits = isinstance(warp, Warp) and warp.key in points and all(each.ndim == 1 for each in others.values())
+        if not (fits and isinstance(warp, Warp) and self.noise.pixel):
             return self.add_noise(self.attack_each(image, points, owners), count, stream)
-        shifts = torch.as_tensor(points["brightness"][owners] if "brightness" in points else np.zeros(count)).double()
+        shifts = torch.from_numpy(sum((values[owners] for values in others.values()), np.zeros(count)))
         shifts = sent(shifts, image.device) if image.is_cuda else shifts  # other accelerators may lack float64
-        if self.noise.brightness:
-            shifts = shifts + self.noise.brightness.draw(stream, count)
+        shifts = sum(self.noise.draw(stream, count).values(), shifts)
         noise = stream.pixels(count, height, width, channels).permute(0, 3, 1, 2)
         poses = warp.poses(points[warp.key][owners], *warp.size(image))
         return noisy_warp(image, poses, shifts, noise, self.noise.pixel, warp.turning)
 
     def add_noise(self, images: torch.Tensor, count: int, stream: NoiseStream) -> torch.Tensor:
         """What the model is fed: `count` noisy copies of one image [1, C, H, W], or one of each of `count` images."""
-        draws = self.noise.draw(stream, count)
-        images = apply_all(
-            images, {key: TRANSFORMATIONS[key].from_noise(draws[key]) for key in draws}, self.threat.borders
-        )
+        members = self.noise.transformations
+        values = {key: members[key].domain.value(draws) for key, draws in self.noise.draw(stream, count).items()}
+        images = apply_all(images, values, members, self.threat.borders)
         if self.noise.pixel:
             images = torch.add(images, stream.pixels(count, *images.shape[1:]), alpha=self.noise.pixel)
-        if self.threat.rotation is not None:
-            images = images * disk_mask(*images.shape[2:], images.device)
-        return images.expand(count, -1, -1, -1)
+        return self.masked(images).expand(count, -1, -1, -1)
+
+    def masked(self, images: torch.Tensor) -> torch.Tensor:
+        for each in self.threat.transformations.values():
+            images = each.mask(images)
+        return images

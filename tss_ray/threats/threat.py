@@ -1,144 +1,110 @@
 """The `threat` section: what the attacker may do."""
 
-import contextlib
-import math
-import numbers
-import reprlib
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import model_validator
 
-from tss_ray.spec import Number, Spec
-from tss_ray.threats.base import Borders, Geometric, Points, Range
-from tss_ray.threats.catalogue import TRANSFORMATIONS
-
-COMBINATIONS = (
-    "rotation or scaling, each alone or with brightness and l2; l2, alone or with brightness; "
-    "any of blur, translation, brightness and contrast together"
-)
-_EXTREMES = {"rotation": (-360, 360), "scaling": (0.01, 100), "brightness": (-10, 10), "contrast": (0.01, 100)}
-_EXTREMES["blur"] = (0, 1_000_000)
-_FACTORS = ("scaling", "contrast")
+from tss_ray.spec import at_key
+from tss_ray.threats.keyed import Keyed
+from tss_ray.transformations import registry
+from tss_ray.transformations.base import Borders, Points, Transformation
+from tss_ray.transformations.domains import Interval
 
 
-class Threat(Spec):
-    keys_may_be_empty = False  # an attack that is named must not drop out of the certificate
+class Threat(Keyed):
+    """Each key has noise of its own, or else stands under pixel noise, as a path or as a ball."""
 
-    rotation: Range | None = None
-    scaling: Range | None = None
-    blur: Range | None = None
-    translation: Number | None = Field(None, ge=0, le=1000)
-    brightness: Range | None = None
-    contrast: Range | None = None
-    l2: Number | None = Field(None, ge=0, le=10_000)
     padding: Literal["wrap", "reflect", "black"] = "wrap"
 
-    @field_validator("rotation", "scaling", "blur", "brightness", "contrast", mode="before")
     @classmethod
-    def _read_range(cls, given: Any, info: ValidationInfo) -> Range:
-        key = str(info.field_name)
-        if isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim == 1):
-            if len(given) != 2:
-                raise ValueError(f"a range is [low, high], but this has {len(given)} values")
-            low, high = (_number(key, end) for end in given)
-            if low > high:
-                raise ValueError(f"the range [{low:g}, {high:g}] is reversed; write [{high:g}, {low:g}]")
-        else:
-            size = _number(key, given)
-            if size < 0:
-                raise ValueError(f"a size cannot be negative, but is {size:g}; write a range as [low, high]")
-            if key in _FACTORS and size >= 1:
-                raise ValueError(f"{size:g} is too large: 0.3 means ±30%, and factors are written as [0.7, 1.3]")
-            low, high = range_of_size(key, size)
-        least, most = _EXTREMES[key]
-        if low < least or high > most:
-            raise ValueError(f"the range [{low:g}, {high:g}] must lie within [{least}, {most}]")
-        return low, high
-
-    @field_validator("translation", "l2", mode="before")
-    @classmethod
-    def _read_norm(cls, given: Any, info: ValidationInfo) -> float:
-        return _number(str(info.field_name), given)
+    def read_keys(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """An empty key is refused: an attack that is named must not drop out of the certificate."""
+        named = {key: registry.find(key, cls.model_fields) for key in given if key not in cls.model_fields}
+        read = {key: str(given[key]).lower() for key in cls.model_fields if key in given}
+        for key in registry.in_order(named):
+            with at_key(key):
+                read[key] = named[key].domain.parse(given[key], (named[key].unit, *named[key].spellings))
+        return read
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
-        keys = set(self.keys)
-        if not keys:
-            raise ValueError(f"is empty; there are certificates for {COMBINATIONS}")
-        families = ({"rotation", "brightness", "l2"}, {"scaling", "brightness", "l2"})
-        if not any(keys <= family for family in (*families, {"blur", "translation", "brightness", "contrast"})):
-            raise ValueError(f"no certificate covers {' with '.join(self.keys)}; there are ones for {COMBINATIONS}")
-        if self.padding != "wrap" and keys != {"translation"}:
-            raise ValueError(f"padding: {self.padding} has a certificate for translation alone")
+        members = self.transformations.values()
+        if not members:
+            raise ValueError(f"is empty; there are certificates for {_combinations()}")
+        rivals = [each for each in members if each.composes and not each.adds_a_constant]
+        if sum(map(_is_path, members)) > 1 or (rivals and not all(each.composes for each in members)):
+            raise ValueError(f"no certificate covers {' with '.join(self.keys)}; there are ones for {_combinations()}")
+        if self.padding != "wrap" and not all(each.padded for each in members):
+            padded = " or ".join(key for key, each in registry.registered().items() if each.padded)
+            raise ValueError(f"padding: {self.padding} has a certificate for {padded} alone")
         return self
 
     @property
-    def keys(self) -> list[str]:
-        return [key for key in TRANSFORMATIONS if getattr(self, key) is not None]
+    def path(self) -> Transformation | None:
+        return next(filter(_is_path, self.transformations.values()), None)
 
     @property
-    def geometric(self) -> Geometric | None:
-        return next((each for key in self.keys if isinstance(each := TRANSFORMATIONS[key], Geometric)), None)
+    def ball(self) -> str | None:
+        """The key that allows any small change, unless its norm is 0."""
+        members = self.transformations.items()
+        return next((key for key, each in members if not (each.composes or _is_path(each)) and self[key]), None)
+
+    @property
+    def plotted(self) -> str | None:
+        """The key along which win rates are shown: the path, or else the first range that is more than a point."""
+        ranges = (key for key, each in self.domains.items() if isinstance(each, Interval) and np.ptp(self[key]))
+        return self.path.key if self.path else next(ranges, None)
 
     @property
     def borders(self) -> Borders:
-        """Mirrored blur does not commute with a wrap-around shift, so beside translation blur wraps too."""
-        return Borders(self.padding, periodic_blur=self.translation is not None)
+        return Borders(self.padding, periodic=any(each.padded for each in self.transformations.values()))
+
+    @property
+    def domains(self) -> dict[str, Any]:
+        return {key: each.domain for key, each in self.transformations.items()}
 
     @property
     def identity(self) -> Points:
-        return {key: np.array([TRANSFORMATIONS[key].identity]) for key in self.keys}
+        return {key: np.array([domain.identity]) for key, domain in self.domains.items()}
+
+    def holding(self, points: Points) -> np.ndarray:
+        """For each point, whether the attacker may choose it."""
+        return np.all([domain.holds(self[key], points[key]) for key, domain in self.domains.items()], axis=0)
 
     def holds(self, point: Points) -> bool:
-        """Whether the attacker may choose that one point."""
-        for key in self.keys:
-            allowed, value = getattr(self, key), point[key][0]
-            if not (allowed[0] <= value <= allowed[1] if isinstance(allowed, tuple) else _norm(value) <= allowed):
-                return False
-        return True
+        return bool(self.holding(point)[0])
 
     def size(self, key: str) -> float | None:
         """The one number that gives this key's set, or None for a range that no number gives."""
-        allowed = getattr(self, key)
-        if not isinstance(allowed, tuple):
-            return allowed
-        size = round(allowed[1] - (key in _FACTORS), 14)
-        return size if size >= 0 and np.allclose(range_of_size(key, size), allowed, rtol=0, atol=1e-13) else None
+        return self.domains[key].size(self[key])
 
     def resized(self, key: str, size: float) -> Self:
-        return self.model_copy(update={key: range_of_size(key, size) if key in _EXTREMES else size})
+        return self.model_copy(update={key: self.domains[key].of_size(size)})
+
+    def hull(self, *others: "Threat") -> Self:
+        """The smallest set that also holds the others, which have no other keys."""
+        threats: list[Threat] = [self, *others]
+        sets = {key: [each[key] for each in threats if key in each.keys] for key in self.keys}
+        return self.model_copy(update={key: domain.hull(sets[key]) for key, domain in self.domains.items()})
+
+    def point(self, witness: Mapping[str, Any]) -> Points:
+        return {key: np.array([witness[key]], dtype=np.float64) for key in self.keys}
+
+    def witness(self, point: Points) -> dict[str, Any]:
+        """The keywords with which `tss.transform` makes the attack."""
+        keywords = {key: domain.plain(point[key][0]) for key, domain in self.domains.items()}
+        return keywords | ({} if self.padding == "wrap" else {"padding": self.padding})
 
 
-def range_of_size(key: str, size: float) -> Range:
-    if key == "blur":
-        return 0.0, size
-    if key in _FACTORS:  # 1 − 0.7 is 0.30000000000000004, and the user means 0.3 to be included
-        return min(1 - size, round(1 - size, 14)), max(1 + size, round(1 + size, 14))
-    return -size, size
+def _is_path(transformation: Transformation) -> bool:
+    return not transformation.composes and isinstance(transformation.domain, Interval)
 
 
-def _norm(value: Any) -> float:
-    return math.sqrt(np.square(value).sum())
-
-
-def _number(key: str, given: Any) -> float:
-    """A number as people write it: 30, "1e-3", "±30°", "20%"."""
-    value = math.nan
-    if getattr(given, "ndim", None) == 0:  # a tensor or an array of one number
-        given = given.item()
-    if isinstance(given, str):
-        text = given.strip().removeprefix("±").removeprefix("+-").replace("−", "-")
-        percent = key in (*_FACTORS, "brightness") and text.endswith("%")
-        for unit in (
-            ("%",) if percent else {"rotation": ("°", "º", "degrees", "deg"), "translation": ("px",)}.get(key, ())
-        ):
-            text = text.removesuffix(unit)
-        with contextlib.suppress(ValueError):
-            value = float(text) / (100 if percent else 1)
-    elif isinstance(given, numbers.Real) and not isinstance(given, bool):
-        with contextlib.suppress(OverflowError):
-            value = float(given)
-    if not math.isfinite(value):
-        raise ValueError(f"needs a finite number, not {reprlib.repr(given)}")
-    return value
+def _combinations() -> str:
+    members = registry.registered().values()
+    paths = " or ".join(each.key for each in members if _is_path(each))
+    beside = " and ".join(each.key for each in members if each.adds_a_constant or not (each.composes or _is_path(each)))
+    composing = ", ".join(each.key for each in members if each.composes)
+    return f"{paths}, each alone or with {beside}; those last alone or together; and any of {composing} together"

@@ -7,11 +7,12 @@ import torch
 
 from tss_ray.jobs.job import Job
 from tss_ray.jobs.train_section import TrainSpec
-from tss_ray.threats.base import Borders, Points
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
-from tss_ray.threats.translation import Translation, shifts_within
+from tss_ray.transformations.base import Borders, Transformation
+from tss_ray.transformations.domains import Ball
+from tss_ray.transformations.translation import Translation
 
 
 class _ForTraining(Smoothing):
@@ -30,20 +31,27 @@ class Augmentation:
         self._attacking = _ForTraining(settings.threat or job.threat, self.noise)
         threat = self._attacking.threat
         # A random ℓ₂ change is just more pixel noise.
-        self._keys = [key for key in threat.keys if key != "l2"] if settings.augment == "all" else []
-        self._shifts = shifts_within(threat.translation or 0)
+        self._keys = [
+            key for key, each in threat.domains.items() if type(each) is not Ball and settings.augment == "all"
+        ]
 
     def describe(self) -> dict[str, Any]:
         """What is really done, so that jobs with different threats can share a model."""
         attacking, noising = self._attacking.threat, self._noising.threat
         drawn = attacking.model_dump(mode="json", include={*self._keys, "padding"}) if self._keys else None
-        return {
-            "threat": drawn,
-            "noise": self.noise.model_dump(mode="json", exclude_none=True),
-            "disk_mask": noising.rotation is not None and self._settings.augment != "none",
-            "periodic_blur": self.noise.blur is not None and noising.borders.periodic_blur,
-            "copies": self.copies,
-        }
+        masked = any(type(each).mask is not Transformation.mask for each in noising.transformations.values())
+        wrapping = Borders(periodic=noising.borders.periodic)
+        return (
+            self._noising.plugin_entry
+            | (self._attacking.plugin_entry if self._keys else {})
+            | {
+                "threat": drawn,
+                "noise": self.noise.model_dump(mode="json", exclude_none=True),
+                "disk_mask": masked and self._settings.augment != "none",
+                "periodic_blur": any(each.within(wrapping) != each for each in self.noise.transformations.values()),
+                "copies": self.copies,
+            }
+        )
 
     def __call__(self, images: torch.Tensor, seeds: np.random.SeedSequence) -> torch.Tensor:
         """[copies × N, C, H, W]. The copies of an image share its flip and crop, and nothing else."""
@@ -52,18 +60,10 @@ class Augmentation:
         images = self._flip_and_crop(images, random).repeat(self.copies, 1, 1, 1)
         if self._settings.augment == "none":
             return images
-        attacked = self._attacking.attack(images, self._points(random, len(images)))
+        threat = self._attacking.threat
+        points = {key: threat.domains[key].sample(threat[key], random.random(len(images))) for key in self._keys}
+        attacked = self._attacking.attack(images, points)
         return self._noising.add_noise(attacked, len(images), NoiseStream(noise, images.device))
-
-    def _points(self, random: np.random.Generator, count: int) -> Points:
-        points = {}
-        for key in self._keys:
-            if key == "translation":
-                points[key] = random.choice(self._shifts, count)
-            else:
-                low, high = getattr(self._attacking.threat, key)
-                points[key] = random.uniform(low, high, count)
-        return points
 
     def _flip_and_crop(self, images: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
         if self._settings.flip:
@@ -71,5 +71,5 @@ class Augmentation:
             images = torch.where(flipped.view(-1, 1, 1, 1), images.flip(3), images)
         if padding := self._settings.crop_padding:
             shifts = torch.from_numpy(random.integers(-padding, padding + 1, (len(images), 2)))
-            images = Translation().apply(images, shifts, Borders("black"))
+            images = Translation("black").apply(images, shifts)
         return images

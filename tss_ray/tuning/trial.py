@@ -8,22 +8,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import torch
-
-from tss_ray.certificates.certifier import Certifier
+from tss_ray.certificates.certifier import least_votes
 from tss_ray.certification.task import Certification
-from tss_ray.certification.worker import Worker
+from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.errors import InputError, one_line
 from tss_ray.jobs.fetching import fetched
 from tss_ray.jobs.job import Job
 from tss_ray.models import LoadedModel, load_model
-from tss_ray.models.classifier import Classifier
-from tss_ray.runs.plan import Assignment
 from tss_ray.runs.rows import ERROR, Row
+from tss_ray.runs.task import Assignment
 from tss_ray.threats.noise import Noise
 from tss_ray.tuning.rows import FAILED, FINISHED, RUNNING, TOO_SMALL
 from tss_ray.tuning.trained import train_for, with_trained_model
 from tss_ray.tuning.validation import Validation
+from tss_ray.voting.loop import lock_step
 
 
 def search_seed(seed: int) -> int:
@@ -56,14 +54,16 @@ class Trials:
                 yield ended(trial, TOO_SMALL, reason)
                 return
             worker = self._worker(trial, device, checkpoint)
-            for index in self.validation.indexes[trial["images"] :]:
+            lanes, labels = worker.assignment.lanes(on_gpu=device != "cpu"), self.validation.labels
+            while indexes := self.validation.indexes[trial["images"] :][:lanes]:
                 started = time.monotonic()
-                row = worker.row(index, self.validation.labels[index], checkpoint)
-                if row["verdict"] == ERROR:
-                    raise InputError(f"{row['name']}: {row['reason']}")
-                trial = self._with_image(trial, row, time.monotonic() - started)
-                trial["model"] = worker.assignment.model_digest
-                yield trial
+                rows = lock_step(worker.classifier, [worker.row(index, labels[index]) for index in indexes], checkpoint)
+                seconds = (time.monotonic() - started) / len(rows)
+                for row in rows:
+                    if row["verdict"] == ERROR:
+                        raise InputError(f"{row['name']}: {row['reason']}")
+                    trial = self._with_image(trial, row, seconds) | {"model": worker.assignment.model_digest}
+                    yield trial
         except (Exception, SystemExit) as error:
             yield ended(trial, FAILED, one_line(error))
 
@@ -77,13 +77,13 @@ class Trials:
         return job.model_copy(update={"seed": search_seed(job.seed), "radius": None})
 
     def _too_small(self, job: Job, checkpoint: Callable[[], None]) -> str | None:
-        """Why no model could certify any of the images. The forecast never calls the classifier."""
-        certifier, least = Certifier(Classifier(torch.nn.Identity(), "cpu"), job.smoothing, job), math.inf
+        """Why no model could certify any of the images."""
+        least = math.inf
         for index in self.validation.indexes:
             checkpoint()
             image = self.validation.source.read(index, self.validation.form)
             try:
-                least = min(least, certifier.least_votes(image))
+                least = min(least, least_votes(image, job.smoothing, job))
             except InputError:  # more cells than any budget could clear
                 continue
             if math.isfinite(least) and least <= (job.max_samples or math.inf):
@@ -92,7 +92,7 @@ class Trials:
             return "even a perfect model would need more votes than the budget"
         return f"even a perfect model would need about {least:,.0f} votes on the easiest image, over max_samples"
 
-    def _worker(self, trial: Row, device: str, checkpoint: Callable[[], None]) -> Worker:
+    def _worker(self, trial: Row, device: str, checkpoint: Callable[[], None]) -> CertifyingWorker:
         job = job_at(self.job, trial)
         if self.model_digest is None:
             if not trial["images"]:
@@ -102,7 +102,8 @@ class Trials:
         source, form = self.validation.source, self.validation.form
         digest = self.model_digest or trial["model"] or model.digest  # a resumed trial must not change its model
         shape = tuple(source.read(self.validation.indexes[0], form).shape)
-        worker = Worker(Assignment(Certification(), self._voting(job), source, form, digest, shape), device, model)
+        assignment = Assignment(Certification(), self._voting(job), source, form, digest, shape)
+        worker = CertifyingWorker(assignment, device, model)
         worker.compile_if_asked()
         return worker
 

@@ -1,20 +1,20 @@
-"""The pooled certificate for rotation and scaling (docs/pooled-certificate.md)."""
+"""One image's pooled votes: where to cast them, and when to stop (docs/pooled-certificate.md)."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
-from tss_ray.certificates.cells import Cells
-from tss_ray.certificates.options import Options
-from tss_ray.certificates.outlook import Outlook, Record
+from tss_ray.certificates.pooled.cells import Cells
+from tss_ray.certificates.pooled.outlook import Outlook, Record
+from tss_ray.certificates.pooled.schedule import Schedule, first_pass
 from tss_ray.certificates.result import OUT_OF_VOTES, TOO_CLOSE, TOO_LITTLE_NOISE, Finding, Verdict, WinRate
-from tss_ray.certificates.schedule import Schedule, first_pass
-from tss_ray.certificates.votes import Voter
 from tss_ray.certificates.witness import Challenger
 from tss_ray.stats.confidence import hopeful_rate
 from tss_ray.stats.evidence import Evidence, sure_votes
-from tss_ray.stats.spread import Counts, Floats
+from tss_ray.stats.lattice import Counts, Floats
+from tss_ray.threats.noise import PIXEL
+from tss_ray.voting.votes import Voter
 
 _HARD = 0.4  # a cell is hard when its loss rate is above this share of the most that it may lose
 _DOUBT = 2.5  # standard deviations of benefit of the doubt before a cell is given up
@@ -22,30 +22,12 @@ _SUM_DOUBT = 1.0  # the same for the cost of all cells together, in which errors
 _MOST_A_SIGMA = 6400  # votes; a forecast above this is too unsure to add in full
 _FRONTIER_VOTES = 1000  # what one more cell of radius is worth, once the whole threat is lost
 _WIN_RATE_BINS = 40
+_SUSPECT_LEAD = 1.2  # standard deviations by which losses must outnumber wins before a cell is challenged
+_FORECAST_CELLS = 2000
+_RUNGS_A_SIGMA, _LEAST_RUNGS, _MOST_RUNGS = 16, 8, 64
 
 
-def prove(voter: Voter, challenger: Challenger, cells: Cells, options: Options, label: int) -> Finding:
-    pool = _Pool(voter, challenger, cells, label, options.alpha)
-    return replace(_settle(pool, cells, options), win_rates=pool.win_rates())
-
-
-def _settle(pool: "_Pool", cells: Cells, options: Options) -> Finding:
-    l2 = cells.threat.l2 or 0.0
-    if options.radius is None:
-        return pool.clear(l2)
-    if options.radius != "l2":
-        return pool.clear_outwards(l2, cells.inner_sizes(options.radius), cells.threat.size(options.radius) or 0.0)
-    # A fixed ladder that stops at its first failure: a false claim needs the lowest false rung cleared.
-    radius = None
-    for rung in np.linspace(0, l2, min(max(math.ceil(16 * l2 / cells.sigma), 8), 64) + 1).tolist():
-        finding = pool.clear(rung)
-        if finding.verdict != Verdict.CERTIFIED:
-            break
-        radius = rung
-    return replace(finding, radius=radius)
-
-
-class _Pool:
+class Pool:
     """One image's votes. Only `Evidence.cleared` can certify; all else here decides where to vote and when to stop."""
 
     _evidence: Evidence
@@ -57,12 +39,30 @@ class _Pool:
         self._inside = cells.inside()
         self._challenged = np.zeros(len(self._inside), dtype=bool)
 
-    def clear(self, l2: float) -> Finding:
+    async def settle(self, radius: str | None) -> Finding:
+        if radius is None:
+            finding = await self._clear(self._cells)
+        else:
+            finding = await (self._climb if radius == self._cells.threat.ball else self._clear_outwards)(radius)
+        return replace(finding, win_rates=self._win_rates())
+
+    async def _climb(self, ball: str) -> Finding:
+        """A fixed ladder that stops at its first failure: a false claim needs the lowest false rung cleared."""
+        cells, threat, radius = self._cells, self._cells.threat, None
+        rungs = math.ceil(_RUNGS_A_SIGMA * threat[ball] / cells.noise.scale(PIXEL))
+        for rung in np.linspace(0, threat[ball], min(max(rungs, _LEAST_RUNGS), _MOST_RUNGS) + 1).tolist():
+            finding = await self._clear(replace(cells, threat=threat.resized(ball, rung)))
+            if finding.verdict != Verdict.CERTIFIED:
+                break
+            radius = rung
+        return replace(finding, radius=radius)
+
+    async def _clear(self, cells: Cells) -> Finding:
         """Settle the weakest stretch first: if it fails, the votes for the rest are saved."""
-        reachable = self._begin(l2)
+        reachable = await self._begin(cells)
         while len((outlook := self._open()).cells):
             if (cell := self._suspect(outlook)) is not None:
-                if finding := self._challenge(cell):
+                if finding := await self._challenge(cell):
                     return finding
                 continue
             if not reachable:
@@ -70,19 +70,21 @@ class _Pool:
             hard = outlook[self._hard(outlook)]
             weakest = self._weakest(hard) if len(hard.cells) else outlook
             if not self._affordable(outlook, weakest):
-                last = self._suspect(weakest, lead=0)
-                return (last is not None and self._challenge(last)) or (TOO_CLOSE if len(hard.cells) else OUT_OF_VOTES)
-            self._advance(weakest)
+                if (last := self._suspect(weakest, lead=0)) is not None and (finding := await self._challenge(last)):
+                    return finding
+                return TOO_CLOSE if len(hard.cells) else OUT_OF_VOTES
+            await self._advance(weakest)
         return Finding(Verdict.CERTIFIED) if reachable else TOO_LITTLE_NOISE
 
-    def clear_outwards(self, l2: float, sizes: Floats, whole: float) -> Finding:
+    async def _clear_outwards(self, key: str) -> Finding:
         """Clear the widest symmetric range that the budget allows, easy cells first."""
-        reachable = self._begin(l2)
+        reachable = await self._begin(self._cells)
+        sizes, whole = self._cells.inner_sizes(key), self._cells.threat.size(key) or 0.0
         frontier, finding, disproved = np.inf, None if reachable else TOO_LITTLE_NOISE, False
         while len((outlook := self._open(sizes < frontier)).cells):
             decided = finding is not None and finding.verdict == Verdict.REFUTED
             if not decided and (cell := self._suspect(outlook)) is not None:
-                if found := self._challenge(cell):
+                if found := await self._challenge(cell):
                     frontier, finding, disproved = sizes[cell], found, True
                 continue
             if not reachable or not self._voter.remaining:
@@ -94,15 +96,13 @@ class _Pool:
             lost = (alone > min(self._voter.remaining, worth)) & self._hard(outlook)
             lost[order] |= np.cumsum(shares[order]) * (1.1 if finding else 1) > self._voter.remaining
             if lost.any():
-                frontier, finding = (
-                    own[lost].min(),
-                    finding or (TOO_CLOSE if self._hard(outlook).any() else OUT_OF_VOTES),
-                )
+                frontier = own[lost].min()
+                finding = finding or (TOO_CLOSE if self._hard(outlook).any() else OUT_OF_VOTES)
                 continue
             # A hard cell may fail, and then votes on any cell beyond it were wasted.
             reach = own[self._hard(outlook)].min(initial=np.inf)
             inner = own < reach if own.min() < reach else own <= reach + (own.max() - reach) / 4
-            self._advance(outlook[inner], sizes)
+            await self._advance(outlook[inner], sizes)
         if not reachable:
             return finding or TOO_LITTLE_NOISE
         if self._evidence.cleared.all() and disproved:  # one of two tests erred, and there is no telling which
@@ -112,27 +112,29 @@ class _Pool:
         radius = min(float(sizes[~self._evidence.cleared].min()), whole * (1 - 1e-9))
         return replace(finding or OUT_OF_VOTES, radius=radius or None)
 
-    def win_rates(self) -> tuple[WinRate, ...]:
-        wins, losses = (
-            each.reshape(self._cells.shape).sum(axis=1) for each in (self._record.wins, self._record.losses)
+    def _win_rates(self) -> tuple[WinRate, ...]:
+        if (key := self._cells.threat.plotted) is None:
+            return ()
+        wins, losses, centres = self._record.wins, self._record.losses, self._cells.axes[key][0].centres
+        voted = np.flatnonzero(wins + losses)
+        edges, values = (
+            np.linspace(centres[0] - 1e-6, centres[-1] + 1e-6, _WIN_RATE_BINS + 1),
+            self._cells.points(voted),
         )
-        centres = self._cells.path.centres
-        edges = np.linspace(centres[0] - 1e-6, centres[-1] + 1e-6, _WIN_RATE_BINS + 1)
-        won, cast = (np.histogram(centres, edges, weights=each)[0] for each in (wins, wins + losses))
+        won, cast = (np.histogram(values[key], edges, weights=each[voted])[0] for each in (wins, wins + losses))
         middles = (edges[1:] + edges[:-1]) / 2
         return tuple(WinRate(float(middles[n]), int(won[n]), int(cast[n])) for n in np.flatnonzero(cast))
 
-    def _begin(self, l2: float) -> bool:
+    async def _begin(self, cells: Cells) -> bool:
         """Stake on the cells afresh, counting every vote so far. False where the budget cannot clear even one."""
         wins, losses = self._record.wins, self._record.losses
-        alone = sure_votes(float(self._cells.floors(l2)[0, 0]), self._alpha)
-        reachable = bool(alone <= self._voter.remaining + wins.sum())
-        self._evidence = self._cells.evidence(l2, self._alpha) if reachable else self._cells.stand_in(self._alpha)
-        self._schedule = Schedule(self._cells, self._record, self._evidence)
+        reachable = bool(sure_votes(cells.own_floor, self._alpha) <= self._voter.remaining + wins.sum())
+        self._evidence = cells.evidence(self._alpha) if reachable else cells.stand_in(self._alpha)
+        self._schedule = Schedule(self._record, self._evidence)
         if len(voted := np.flatnonzero(wins + losses)):
             self._evidence.add(voted, wins[voted], losses[voted])
         else:
-            self._vote(first_pass(self._cells, self._record, self._voter.remaining // 4))
+            await self._vote(first_pass(cells, self._record, self._voter.remaining // 4))
         return reachable
 
     def _open(self, wanted: np.ndarray | bool = True) -> Outlook:
@@ -148,14 +150,14 @@ class _Pool:
         return hard[rates >= rates.max() - room / 2]
 
     def _affordable(self, outlook: Outlook, weakest: Outlook) -> bool:
-        stride = len(outlook.cells) // 2000 | 1  # odd, so that it does not follow the columns
+        stride = len(outlook.cells) // _FORECAST_CELLS | 1  # odd, so that it does not follow an axis
         some = outlook[::stride]
         shares = self._schedule.shares(some.cells, some.broadly_hopeful(_SUM_DOUBT))
         whole = shares.clip(max=_MOST_A_SIGMA / self._record.cells_a_sigma[0]).sum() * stride
         alone = self._schedule.costs_alone(weakest.cells, weakest.hopeful(_DOUBT)).max()
         return bool(max(whole, alone) <= self._voter.remaining)
 
-    def _suspect(self, outlook: Outlook, lead: float = 1.2) -> int | None:
+    def _suspect(self, outlook: Outlook, lead: float = _SUSPECT_LEAD) -> int | None:
         """The cell where losses outnumber wins most clearly, if there is one; a possible witness if there is one."""
         leads = (2 * outlook.losses - outlook.votes) / np.sqrt(outlook.votes + 1e-9)
         suspects = (leads > lead) & ~self._challenged[outlook.cells]
@@ -164,27 +166,27 @@ class _Pool:
         score = np.where(suspects, hopeful_rate(outlook.losses, outlook.votes, 1) + self._inside[outlook.cells], -1)
         return int(outlook.cells[score.argmax()])
 
-    def _challenge(self, cell: int) -> Finding | None:
+    async def _challenge(self, cell: int) -> Finding | None:
         cells = np.array([cell])
-        outcome = self._challenger.challenge(self._cells.points(cells))
+        outcome = await self._challenger.challenge(self._cells.points(cells))
         self._challenged[cell] = True
         self._count(cells, np.array([outcome.wins]), np.array([outcome.losses]))
         return outcome.finding
 
-    def _advance(self, outlook: Outlook, priority: Floats | None = None) -> None:
+    async def _advance(self, outlook: Outlook, priority: Floats | None = None) -> None:
         """One round for these cells. Its bets are fixed before its votes are drawn."""
         advised = outlook[outlook.well_surrounded]
         self._evidence.refit(advised.cells, advised.broad_losses, advised.broad_votes)
-        self._vote(self._schedule.plan(outlook), priority)
+        await self._vote(self._schedule.plan(outlook), priority)
 
-    def _vote(self, plan: Counts, priority: Floats | None = None) -> None:
+    async def _vote(self, plan: Counts, priority: Floats | None = None) -> None:
         cells = np.flatnonzero(plan)
         if priority is not None:
             cells = cells[np.argsort(priority[cells], kind="stable")]
         repeats = np.diff(np.minimum(np.cumsum(plan[cells]), self._voter.remaining), prepend=0)
         cells, repeats = cells[repeats > 0], repeats[repeats > 0]
         if len(cells):
-            wins = self._voter.take(self._cells.points(cells), repeats, self._label).wins
+            wins = (await self._voter.take(self._cells.points(cells), repeats, self._label)).wins
             self._count(cells, wins, repeats - wins)
 
     def _count(self, cells: Counts, wins: Counts, losses: Counts) -> None:

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 
 from tss_kernels.geometry import Floats, disk, rotation_poses
-from tss_ray.threats.base import Geometric
+from tss_ray.transformations.domains import Interval, Range
+from tss_ray.transformations.warp import Warp
 
 
-class Rotation(Geometric):
-    key = "rotation"
+class Rotation(Warp):
+    key, domain, label = "rotation", Interval(-360, 360), "rotation (degrees)"
+    unit, spellings = "°", ("º", "degrees", "deg")
     turning = True
 
     def poses(self, values: Floats, height: int, width: int) -> Floats:
@@ -21,6 +23,15 @@ class Rotation(Geometric):
 
     def value(self, times: Floats) -> Floats:
         return np.rad2deg(times)
+
+    def mask(self, images: torch.Tensor) -> torch.Tensor:
+        return images * disk_mask(*images.shape[-2:], images.device)
+
+    def limits(self, allowed: Range) -> str:
+        return (
+            "Rotation is bilinear, and the classifier sees only the inscribed disk. Nearest-neighbour rotation "
+            "(torchvision's default) and bicubic rotation are not covered."
+        )
 
 
 @lru_cache(maxsize=16)

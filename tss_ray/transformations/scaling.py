@@ -6,15 +6,15 @@ from fractions import Fraction
 import numpy as np
 
 from tss_kernels.geometry import Floats, line_jumps, scaling_poses
-from tss_ray.threats.base import Geometric, Piece, Range
+from tss_ray.transformations.domains import Factor, Range
+from tss_ray.transformations.warp import Warp
 
 # Whether 0.6 is above 3/5 is an accident of rounding, so an end this near covers both sides.
 JUMP_TOLERANCE = 1e-9
 
 
-class Scaling(Geometric):
-    key = "scaling"
-    identity = 1.0
+class Scaling(Warp):
+    key, domain, label = "scaling", Factor(), "scaling factor"
     turning = False
 
     def poses(self, values: Floats, height: int, width: int) -> Floats:
@@ -26,7 +26,7 @@ class Scaling(Geometric):
     def value(self, times: Floats) -> Floats:
         return 1 / times
 
-    def pieces(self, span: Range, height: int, width: int) -> list[Piece]:
+    def pieces(self, span: Range, height: int, width: int) -> list[Range]:
         """A jump belongs to the piece above it, so a span that ends on one has a last piece of one point."""
         low, high = span
         jumps = np.union1d(line_jumps(height), line_jumps(width))
@@ -36,4 +36,10 @@ class Scaling(Geometric):
         cuts = jumps[near & ~(exact & (jumps <= low))].tolist()
         ends = [math.nextafter(cut, 0) for cut in cuts]
         starts = [min([low, *ends]), *cuts]
-        return [Piece(*pair) for pair in zip(starts, [*ends, max([high, *cuts])], strict=True)]
+        return list(zip(starts, [*ends, max([high, *cuts])], strict=True))
+
+    def limits(self, allowed: Range) -> str:
+        return (
+            "Scaling is bilinear, without antialiasing, and a row or column is either whole or black. Shrinking that "
+            "blends the border, as torchvision's does, is not covered."
+        )

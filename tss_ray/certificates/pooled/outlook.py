@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from tss_ray.certificates.cells import Cells
+from tss_ray.certificates.pooled.cells import Cells
 from tss_ray.stats.confidence import hopeful_rate
-from tss_ray.stats.spread import Counts, Floats, piece_limits
+from tss_ray.stats.lattice import Counts, Floats, Lattice
 
 _RADII = np.array([0.12, 1.0, 3.0, 9.0])  # of the windows, in σ
+_MOST_CELLS_A_SIGMA = 64
 _BORROWED = 24  # how many votes' weight the second window may lend to the first
 _TELLING = 3  # losses
 _BETTER_INFORMED = 2.5
@@ -53,9 +54,9 @@ class Record:
     """Every vote so far, by cell."""
 
     def __init__(self, cells: Cells) -> None:
-        self.limits, self._shape = piece_limits(cells.piece_sizes), cells.shape
-        self.wins, self.losses = np.zeros((2, math.prod(cells.shape)), dtype=np.int64)
-        self.cells_a_sigma = [min(max(round(1 / max(a.width, 1e-9)), 1), 64) for a in (cells.path, cells.brightness)]
+        self.lattice = cells.lattice
+        self.wins, self.losses = np.zeros((2, self.lattice.shape.prod()), dtype=np.int64)
+        self.cells_a_sigma = np.rint(1 / np.clip(cells.widths, 1 / _MOST_CELLS_A_SIGMA, 1)).astype(np.int64)
         self._radii = np.outer(_RADII, self.cells_a_sigma).astype(np.int64)
 
     def add(self, cells: Counts, wins: Counts, losses: Counts) -> None:
@@ -63,46 +64,50 @@ class Record:
         self.losses[cells] += losses
 
     def outlook(self, cells: Counts) -> Outlook:
-        wins, losses = self.wins.reshape(self._shape), self.losses.reshape(self._shape)
-        return Outlook(cells, *_estimates(wins, losses, self.limits, cells, self._radii))
+        cast, lost = self._running_sums(self.wins + self.losses), self._running_sums(self.losses)
+        return Outlook(cells, *_estimates(cast, lost, self.lattice, cells, self._radii))
 
-
-@njit(cache=True, nogil=True)
-def _running_sums(counts: Counts) -> Floats:
-    sums = np.zeros((counts.shape[0] + 1, counts.shape[1] + 1))
-    for row in range(counts.shape[0]):
-        along = 0
-        for column in range(counts.shape[1]):
-            along += counts[row, column]
-            sums[row + 1, column + 1] = sums[row, column + 1] + along
-    return sums
+    def _running_sums(self, counts: Counts) -> Counts:
+        sums = counts.reshape(self.lattice.shape)
+        for axis in range(sums.ndim):
+            sums = sums.cumsum(axis)
+        return sums.ravel()
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _estimates(wins: Counts, losses: Counts, limits: Counts, cells: Counts, radii: Counts) -> Floats:
+def _estimates(cast: Counts, lost: Counts, lattice: Lattice, cells: Counts, radii: Counts) -> Floats:
     """Outlook's columns. The broad window is chosen by Lepski's rule."""
-    cast, lost = _running_sums(wins + losses), _running_sums(losses)
     found = np.zeros((6, len(cells)))
-    for n in range(len(cells)):
-        row, column = divmod(cells[n], wins.shape[1])
-        least, most = 0.0, 1.0
+    near_losses, near_votes, broad_losses, broad_votes, density, own_votes = found
+    corners, signs = np.empty((2, 2 ** len(lattice.shape)), dtype=np.int64)
+    at = np.empty_like(lattice.shape)
+    for n, cell in enumerate(cells):
+        for axis in range(len(at) - 1, 0, -1):
+            cell, at[axis] = divmod(cell, lattice.shape[axis])
+        at[0], least, most = cell, 0.0, 1.0
         for window in range(len(radii)):
-            down, across = radii[window, 0], radii[window, 1]
-            top, bottom = max(row - down, limits[row, 0]), min(row + down + 1, limits[row, 1])
-            west, east = max(column - across, 0), min(column + across + 1, wins.shape[1])
-            votes = cast[bottom, east] - cast[top, east] - cast[bottom, west] + cast[top, west]
-            against = lost[bottom, east] - lost[top, east] - lost[bottom, west] + lost[top, west]
+            # A box's sum is that of the running sums at its corners, with alternating signs.
+            corners[0], signs[0], count, size, votes, against = 0, 1, 1, 1, 0, 0
+            for axis, side in enumerate(lattice.shape):
+                low = max(at[axis] - radii[window, axis], 0 if axis else lattice.limits[cell, 0])
+                high = min(at[axis] + radii[window, axis] + 1, side if axis else lattice.limits[cell, 1])
+                for corner in range(count):
+                    corners[count + corner], signs[count + corner] = corners[corner] * side + low - 1, -signs[corner]
+                    corners[corner] = corners[corner] * side + high - 1
+                count, size = count * (2 if low else 1), size * (high - low)
+            for corner in range(count):
+                votes += signs[corner] * cast[corners[corner]]
+                against += signs[corner] * lost[corners[corner]]
             if window < 2:
-                weight = _BORROWED / max(votes - found[1, n], _BORROWED) if window else 1.0
-                found[0, n] += weight * (against - found[0, n])
-                found[1, n] += weight * (votes - found[1, n])
-                found[4, n] = max(found[4, n], (votes - 1) / ((bottom - top) * (east - west)))
-                found[5, n] = votes
+                weight = _BORROWED / max(votes - near_votes[n], _BORROWED) if window else 1.0
+                near_losses[n] += weight * (against - near_losses[n])
+                near_votes[n] += weight * (votes - near_votes[n])
+                density[n], own_votes[n] = max(density[n], (votes - 1) / size), votes
             if votes > 0:
                 rate = against / votes
                 if not least <= rate <= most:
                     break
-                found[2, n], found[3, n] = against, votes
+                broad_losses[n], broad_votes[n] = against, votes
                 leeway = _AGREEMENT * math.sqrt((against + 1) * (votes - against + 1) / (votes + 2)) / votes
                 least, most = max(least, rate - leeway), min(most, rate + leeway)
     return found

@@ -1,0 +1,47 @@
+"""What every way of certifying provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+
+from tss_ray.certificates.options import Options
+from tss_ray.certificates.prediction import FIRST_LOOK, PREDICTION_VOTES, predict
+from tss_ray.certificates.result import Finding
+from tss_ray.certificates.witness import Challenger
+from tss_ray.threats.smoothing import Smoothing
+from tss_ray.voting.model_voter import ModelVoter
+
+DEFAULT_VOTES = 100_000
+
+
+@dataclass
+class Method(ABC):
+    """One image's certificate. Nothing but `predict` and `prove` depends on the model."""
+
+    image: torch.Tensor
+    smoothing: Smoothing
+    options: Options
+
+    exact = False  # leaves nothing to chance
+
+    @abstractmethod
+    def applies(self) -> bool:
+        """Whether it accounts for every key of the threat, and suits the options."""
+
+    @abstractmethod
+    def forecast(self) -> float:
+        """Roughly its votes when all win; infinite where no budget would do."""
+
+    def default_budget(self) -> int:
+        return DEFAULT_VOTES
+
+    def budget(self) -> int:
+        return self.options.max_samples or self.default_budget()
+
+    async def predict(self, voter: ModelVoter) -> tuple[int | None, int]:
+        """The clean image's class or None, and the class that leads. These votes are then thrown away."""
+        return await predict(voter, self.options.alpha, min(PREDICTION_VOTES, max(voter.budget // 4, FIRST_LOOK)))
+
+    @abstractmethod
+    async def prove(self, voter: ModelVoter, challenger: Challenger, label: int) -> Finding: ...

@@ -1,0 +1,185 @@
+"""The cells that cover a threat, with any number of axes. They depend on no vote."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from tss_ray.errors import InputError
+from tss_ray.stats.evidence import Evidence, sure_votes
+from tss_ray.stats.lattice import Counts, Floats, Lattice, lattice_of
+from tss_ray.threats.floors import Gap, floors, noise_unit, path_allowance
+from tss_ray.threats.noise import PIXEL, Noise
+from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.threat import Threat
+from tss_ray.transformations.base import Points
+from tss_ray.transformations.domains import Axis, Interval
+from tss_ray.transformations.path import Arc
+
+MAX_CELLS = 10_000_000
+_FINE, _COARSE = 32, 11  # cells a σ, along one long axis and along each of several
+_LEAST_CELLS = 64  # along a lone axis with noise of its own, which may be wider than the threat
+_MOST_NEAR, _NEAR = 16_384, 6  # the most cells in a box of that many σ a side, which is what a vote costs
+_REACH = 6.5  # in σ; under no law is a bet placed further away
+_STAND_IN_FLOOR = 1e-30
+_EDGE_MARGIN = 1e-8  # a radius is rounded down by this, which is more than the tolerance at a jump
+
+
+class TooManyCells(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Cells:
+    threat: Threat
+    noise: Noise
+    axes: dict[str, list[Axis]]  # of every key but a ball; a path's comes first
+    piece_sizes: Counts  # of the first axis
+
+    @classmethod
+    def of(cls, image: torch.Tensor, smoothing: Smoothing) -> Self:
+        threat, noise, sides = smoothing.threat, smoothing.noise, tuple(image.shape[1:])
+        own = {key: each.domain for key, each in threat.transformations.items() if each.composes}
+        highest = {key: float(np.max(threat[key])) for key in own}
+        units = {key: noise_unit(threat, noise, key, highest) for key in own}
+        lengths = {key: np.array(own[key].lengths(threat[key], sides)) / units[key] for key in own}
+        arcs = threat.path.arcs(image, threat[threat.path.key]) if threat.path else []
+        along = [sum(arc.length for arc in arcs) / noise.scale(PIXEL)] if arcs else []
+        fineness = _fineness(along + [each for key in own for each in lengths[key] if each > 1 / _COARSE], bool(arcs))
+        ranges = [lengths[key][0] for key in own if isinstance(own[key], Interval)]
+        _check_count(fineness * max(along + ranges, default=0), noise)  # before an axis fills the memory
+        axes = {}
+        if threat.path:
+            allowance = path_allowance(threat, image, max(arc.peak for arc in arcs))
+            path, sizes = _path_axis(arcs, noise.scale(PIXEL), fineness, allowance)
+            axes[threat.path.key] = [path]
+        for key in sorted(own, key=lambda key: -lengths[key].max()):
+            cells_a_sigma = fineness if lengths[key].max() > 1 / _COARSE else _COARSE
+            axes[key] = own[key].axes(threat[key], sides, units[key], cells_a_sigma)
+        shape = [len(axis.centres) for each in axes.values() for axis in each]
+        _check_count(math.prod(shape), noise)
+        return cls(threat, noise, axes, sizes if arcs else np.array(shape[:1]))
+
+    @cached_property
+    def _keyed_axes(self) -> list[tuple[str, Axis]]:
+        return [(key, axis) for key, each in self.axes.items() for axis in each]
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(axis.centres) for _, axis in self._keyed_axes)
+
+    @cached_property
+    def _cut(self) -> list[int]:
+        """The axes that the lattice has. Leaving out those of one cell changes no cell's number."""
+        return [place for place, side in enumerate(self.shape) if side > 1 or place == 0]
+
+    @cached_property
+    def lattice(self) -> Lattice:
+        return lattice_of(self.piece_sizes, *(self.shape[place] for place in self._cut[1:]))
+
+    @property
+    def widths(self) -> Floats:
+        return np.array([self._keyed_axes[place][1].width for place in self._cut])
+
+    @cached_property
+    def floors(self) -> Floats:
+        """A patch: the least loss rate of a vote at each offset from a cell that holds a failing attack."""
+        return self._floors_along(self._cut)
+
+    @cached_property
+    def own_floor(self) -> float:
+        return float(self._floors_along([]))
+
+    def _floors_along(self, places: list[int]) -> Floats:
+        """With no offset on the other axes."""
+        sides, offsets = [self.piece_sizes.max(), *self.shape[1:]], []
+        for place, (_, axis) in enumerate(self._keyed_axes):
+            reach = min(sides[place] - 1, math.ceil(_REACH / max(axis.width, 1e-9))) if place in places else 0
+            offsets.append(np.arange(-reach, reach + 1) * axis.width)
+        gaps = [
+            Gap(key, offset - axis.slack, offset + axis.slack)
+            for (key, axis), offset in zip(self._keyed_axes, np.ix_(*offsets), strict=True)
+        ]
+        balls = [key for key in self.threat.keys if key not in self.axes]
+        gaps += [Gap(key, 0, self.threat[key] / self.noise.scale(PIXEL)) for key in balls]
+        return floors(self.threat, self.noise, gaps).reshape([len(offsets[place]) for place in places])
+
+    def least_votes(self, alpha: float) -> float:
+        """Roughly the cost when every vote wins: that of one cell, times how often each axis outruns a vote's reach."""
+        votes = sure_votes(self.own_floor, alpha)
+        if math.isfinite(votes):
+            for place, sizes in zip(self._cut, [self.piece_sizes, *self.lattice.shape[1:]], strict=True):
+                gains = np.log1p(-self._floors_along([place]))
+                votes *= float(np.sum(1 + (sizes - 1) * gains[len(gains) // 2] / gains.sum()))
+        return votes
+
+    def evidence(self, alpha: float) -> Evidence:
+        return Evidence(self.floors, alpha, self.lattice, self.needed)
+
+    def stand_in(self, alpha: float) -> Evidence:
+        """For a search for a witness where no budget could clear a cell. Its verdicts mean nothing."""
+        return Evidence(np.full([1] * len(self._cut), _STAND_IN_FLOOR), alpha, self.lattice, self.needed)
+
+    def points(self, cells: Counts) -> Points:
+        places = iter(np.unravel_index(cells, self.shape))
+        centres = {key: [axis.centres[next(places)] for axis in each] for key, each in self.axes.items()}
+        return {
+            key: np.column_stack(centres.get(key, [np.zeros(len(cells))])).reshape(-1, *identity.shape[1:])
+            for key, identity in self.threat.identity.items()
+        }
+
+    @cached_property
+    def needed(self) -> np.ndarray:
+        """The cells that hold an attack, which are all but the corners around a disk."""
+        needed = np.ones(math.prod(self.shape), dtype=bool)
+        for key in self.axes:
+            if not isinstance(self.threat.domains[key], Interval):
+                needed &= self._nearness(key) <= self.threat[key]
+        return needed
+
+    def inside(self) -> np.ndarray:
+        """The cells whose centre the attacker may choose."""
+        return self.threat.holding(self.points(np.arange(math.prod(self.shape))))
+
+    def inner_sizes(self, key: str) -> Floats:
+        """For each cell, a size of `key` such that no smaller set reaches it."""
+        return np.maximum(self._nearness(key) - _EDGE_MARGIN, 0)
+
+    def _nearness(self, key: str) -> Floats:
+        identity, squares = float(self.threat.identity[key].flat[0]), np.zeros(self.shape)
+        gaps: list[Any] = [
+            np.maximum(np.maximum(a.lows - identity, identity - a.highs), 0) for _, a in self._keyed_axes
+        ]
+        for (owner, _), gap in zip(self._keyed_axes, np.ix_(*gaps), strict=True):
+            squares += gap**2 * (owner == key)
+        return np.sqrt(squares).ravel()
+
+
+def _fineness(long_axes: list[float], has_path: bool) -> float:
+    if len(long_axes) < 2:
+        return _FINE if has_path else max(_FINE, _LEAST_CELLS / max(long_axes, default=math.inf))
+    near = math.prod(min(max(length, 1 / _COARSE), _NEAR) for length in long_axes)
+    return min(_COARSE, (_MOST_NEAR / near) ** (1 / len(long_axes)))
+
+
+def _check_count(cells: float, noise: Noise) -> None:
+    if not cells <= MAX_CELLS:
+        raisable = " or ".join(f"noise.{key}" for key in noise.keys)
+        raise TooManyCells(
+            f"the threat at this noise needs at least {cells:,.0f} cells, over the limit of {MAX_CELLS:,}; "
+            f"raise {raisable} or narrow the threat"
+        )
+
+
+def _path_axis(arcs: list[Arc], sigma: float, fineness: float, allowance: float) -> tuple[Axis, Counts]:
+    """Its width is that of the widest cell, which is safe since only the size of a gap along a path counts."""
+    sizes = np.array([max(math.ceil(arc.length / sigma * fineness), 1) for arc in arcs])
+    # Edges and centres alternate.
+    marks = [arc.values_at(np.linspace(0, arc.length, 2 * size + 1)) for arc, size in zip(arcs, sizes, strict=True)]
+    parts = (slice(0, -1, 2), slice(1, None, 2), slice(2, None, 2))
+    lows, centres, highs = (np.concatenate([each[part] for each in marks]) for part in parts)
+    width = float(max(arc.length / size for arc, size in zip(arcs, sizes, strict=True))) / sigma
+    return Axis(lows, centres, highs, width, width / 2 + allowance / sigma), sizes

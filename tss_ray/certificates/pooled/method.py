@@ -1,0 +1,66 @@
+"""When the pooled certificate is used, and at what cost."""
+
+from dataclasses import replace
+from functools import cached_property, lru_cache
+
+import torch
+
+from tss_ray.certificates.method import DEFAULT_VOTES, Method
+from tss_ray.certificates.options import MAX_VOTES
+from tss_ray.certificates.pooled.cells import Cells, TooManyCells
+from tss_ray.certificates.pooled.pool import Pool
+from tss_ray.certificates.result import Finding
+from tss_ray.certificates.search import or_witness
+from tss_ray.certificates.witness import Challenger
+from tss_ray.stats.evidence import sure_votes
+from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.threshold import loss_floor
+from tss_ray.voting.votes import Voter
+
+_LONG_PATH_FACTOR = 10  # a long path's default budget, over its cost when every vote wins
+_CLEAR_GAIN = 1.25  # one anchor votes where the model is surest, so many must promise this much less
+
+
+class Pooled(Method):
+    @cached_property
+    def cells(self) -> Cells:
+        path = self.smoothing.threat.path
+        return Cells.of(self.image, self.smoothing) if path else _cells_for_all(self.image.shape, self.smoothing)
+
+    def applies(self) -> bool:
+        threat, noise, options = self.smoothing.threat, self.smoothing.noise, self.options
+        if threat.path or options.method == "paper":
+            return options.method == "auto"
+        if not any(each.composes for each in threat.transformations.values()):  # a ball cannot be cut
+            return False
+        one_anchor = sure_votes(loss_floor(threat, noise), options.alpha)
+        if options.radius and one_anchor <= self.budget():  # its radius can pass the threat's size
+            return False
+        try:
+            return self.forecast() <= min(one_anchor / _CLEAR_GAIN, self.budget())
+        except TooManyCells:
+            return False
+
+    def forecast(self) -> float:
+        ladder = self.options.radius is not None and self.options.radius == self.smoothing.threat.ball
+        return (self._without_ball() if ladder else self.cells).least_votes(self.options.alpha)
+
+    def default_budget(self) -> int:
+        usual = self._without_ball().least_votes(self.options.alpha) if self.smoothing.threat.path else 0
+        return round(min(max(DEFAULT_VOTES, _LONG_PATH_FACTOR * usual), MAX_VOTES))
+
+    async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
+        threat = self.smoothing.threat
+        found = await Pool(voter, challenger, self.cells, label, self.options.alpha).settle(self.options.radius)
+        searched = threat.path and not threat.ball  # its first pass has covered all that a grid would
+        return found if searched else await or_witness(found, voter, challenger, threat, label)
+
+    def _without_ball(self) -> Cells:
+        threat = self.smoothing.threat
+        return replace(self.cells, threat=threat.resized(threat.ball, 0.0)) if threat.ball else self.cells
+
+
+@lru_cache(maxsize=8)
+def _cells_for_all(shape: tuple[int, ...], smoothing: Smoothing) -> Cells:
+    """Only a path depends on the pixels."""
+    return Cells.of(torch.empty(shape, device="meta"), smoothing)

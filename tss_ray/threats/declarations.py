@@ -1,0 +1,93 @@
+"""Trying what a plug-in declares on the image at hand, before any vote. This finds mistakes, and is no proof."""
+
+import numpy as np
+import torch
+
+from tss_ray.errors import InputError
+from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.stream import NoiseStream
+from tss_ray.transformations.base import Transformation
+from tss_ray.transformations.path import rounding_allowance
+from tss_ray.transformations.plugins import guarded_apply, users_code
+from tss_ray.transformations.registry import apply_all
+
+_TRIALS = 24
+_NUDGE = 0.02  # of a step: a difference this short shows a wiggle that a whole step would average out
+_VALUES_AT_ONCE = 2**22
+_TOLERANCE = 1e-5  # of the largest pixel
+
+
+class FalseDeclaration(InputError):
+    """One image that shows it is enough to doubt the plug-in on all."""
+
+
+def check_plugins(smoothing: Smoothing, image: torch.Tensor) -> None:
+    threat = smoothing.threat
+    for key, plugin in threat.plugins.items():
+        _check_values(plugin.transformation, image.double(), threat[key])
+        if not plugin.transformation.composes:
+            check_speed(plugin.transformation, image, threat[key])
+    if smoothing.noise.plugins:
+        check_composition(smoothing, image)
+
+
+def check_speed(transformation: Transformation, image: torch.Tensor, span: tuple[float, float]) -> None:
+    """Finite differences, at the ends of every step of the path and within it."""
+    with users_code(f"{transformation.key}'s speed"):
+        arcs = transformation.arcs(image, span)
+    for arc in arcs:
+        knots = np.arange(len(arc.times))
+        inner = knots[:-1] + np.random.default_rng(0).uniform(0, 1 - _NUDGE, len(knots) - 1)
+        marks = np.interp(np.sort([*knots, *inner, *inner + _NUDGE]), knots, arc.distances)
+        at_once = max(_VALUES_AT_ONCE // image.numel(), 1)
+        for start in range(0, len(marks) - 1, at_once):
+            part = marks[start : start + at_once + 1]
+            values = arc.values_at(part)
+            frames = guarded_apply(transformation, image.double()[None], torch.from_numpy(values))
+            moved, bound = frames.diff(dim=0).flatten(1).norm(dim=1).cpu().numpy(), np.diff(part)
+            if not (excess := moved - bound).max() <= rounding_allowance(image, arc.peak):
+                worst = int(excess.argmax())
+                raise FalseDeclaration(
+                    f"{transformation.key}'s speed is too low, or it jumps: from {values[worst]:.6g} to "
+                    f"{values[worst + 1]:.6g} the image moves by {moved[worst]:.3g}, over its bound {bound[worst]:.3g}"
+                )
+
+
+def check_composition(smoothing: Smoothing, image: torch.Tensor) -> None:
+    """Noise after an attack must be one change, by their sum: the floors rest on that."""
+    threat, members, pixels = smoothing.threat, smoothing.noise.transformations, image.double()[None]
+    stream = NoiseStream(np.random.SeedSequence(0), torch.device("cpu"))
+    chances = stream.uniform(len(threat.keys), _TRIALS).numpy()
+    attack = {
+        key: threat.domains[key].sample(threat[key], own, towards_ends=True)
+        for key, own in zip(threat.keys, chances, strict=True)
+    }
+    draws = {key: each.numpy() for key, each in smoothing.noise.draw(stream, _TRIALS).items()}
+    noise, sums = {key: members[key].domain.value(each) for key, each in draws.items()}, dict(attack)
+    for key, each in members.items():
+        factors = [attack[other] for other in attack if threat.transformations[other].stretches == key]
+        start = each.domain.coordinate(attack[key]) if key in attack else 0
+        sums[key] = each.domain.value(start + draws[key] / np.prod(factors, axis=0))
+    twice = apply_all(smoothing.attack(pixels, attack), noise, members, threat.borders)
+    if not _alike(twice, apply_all(pixels, sums, threat.transformations | members, threat.borders)):
+        raise FalseDeclaration(
+            f"{' and '.join(smoothing.noise.plugins)} must compose with {', '.join(sums)}, but noise after an attack "
+            "is not one change by their sum; use it alone, or remove composes and give it a speed bound"
+        )
+
+
+def _check_values(transformation: Transformation, image: torch.Tensor, span: tuple[float, float]) -> None:
+    values = torch.tensor([transformation.domain.identity, *np.linspace(*span, 3)], dtype=torch.float64)
+    together = guarded_apply(transformation, image[None], values)
+    if not _alike(together, torch.cat([guarded_apply(transformation, image[None], each[None]) for each in values])):
+        raise FalseDeclaration(
+            f"{transformation.key}'s apply must change each image by its own value, and by nothing else"
+        )
+    if not _alike(together[0], image):
+        raise FalseDeclaration(
+            f"{transformation.key}'s apply must change nothing at {values[0]:g}, its domain's identity"
+        )
+
+
+def _alike(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return bool((first - second).abs().max() <= _TOLERANCE * first.abs().max().clamp(min=1))

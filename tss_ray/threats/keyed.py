@@ -1,0 +1,61 @@
+"""What the `threat` and `noise` sections share: their keys come from the registry."""
+
+import pickle
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ConfigDict, PrivateAttr, model_validator
+
+from tss_ray.spec import Spec
+from tss_ray.transformations import registry
+from tss_ray.transformations.base import Transformation
+from tss_ray.transformations.plugins import Plugin
+
+
+class Keyed(Spec):
+    """It keeps the plug-ins that it was read with, whatever is registered later, and takes them along in a pickle."""
+
+    model_config = ConfigDict(extra="allow")
+    _plugins: dict[str, Plugin] = PrivateAttr(default_factory=dict)
+
+    @classmethod
+    def read_keys(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_meant(cls, given: Any) -> Any:
+        return cls.read_keys(given) if isinstance(given, Mapping) else given
+
+    def model_post_init(self, context: Any) -> None:
+        self._plugins = {key: registry.PLUGINS[key] for key in self.keys if key in registry.PLUGINS}
+
+    def __getitem__(self, key: str) -> Any:
+        return (self.model_extra or {})[key]
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"settings": self.model_dump(), "plugins": [each.packed() for each in self._plugins.values()]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for packed in state.get("plugins", ()):
+            registry.add(pickle.loads(packed))
+        # A classifier that release 0.1 saved has a field for every key.
+        settings = state.get("settings") or state.get("__dict__", {})
+        Spec.__init__(self, **{key: value for key, value in settings.items() if value is not None})
+
+    @property
+    def keys(self) -> list[str]:
+        """In the order in which they apply."""
+        return list(self.model_extra or ())
+
+    @property
+    def plugins(self) -> dict[str, Plugin]:
+        return self._plugins
+
+    @property
+    def transformations(self) -> dict[str, Transformation]:
+        known = registry.BUILT_IN | {key: each.transformation for key, each in self._plugins.items()}
+        return {key: known[key] for key in self.keys if key in known}

@@ -1,0 +1,122 @@
+"""What every transformation provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+
+from tss_kernels import sent
+from tss_ray.stats.lattice import Floats
+from tss_ray.transformations.domains import Interval, Range
+from tss_ray.transformations.path import Arc, distances_along
+
+Points = dict[str, Floats]  # attack parameters by threat key, one entry a point
+
+_PATH_STEPS = 128
+_UNKNOWN_REACH = 10.0  # beyond most changes, and short of pixels in 0–255
+
+
+@dataclass(frozen=True)
+class Borders:
+    """How the transformations that look past the image's edge treat it."""
+
+    padding: str = "wrap"
+    periodic: bool = False  # beside a shift that wraps around, a filter must wrap too, or they would not commute
+
+
+class Transformation(ABC):
+    """A change to an image, set by one parameter. Subclass it, and hand the class to `tss.register`.
+
+    Give it a `key`, a `domain` and `apply`. Then either define `speed`, and it is certified under `noise.pixel`, or
+    set `composes`, and it is certified under noise of its own.
+
+    Attributes:
+        key: Its name in `threat`, `noise`, `tss.transform` and witnesses.
+        domain: A `tss.Interval`, `tss.Amount` or `tss.Factor`.
+        unit: Written after its values, as "°" is.
+        composes: True if two of it in a row are one, with the values added (for a `Factor`, multiplied).
+
+    Example:
+        @tss.register
+        class Fade(tss.Transformation):
+            key, domain = "fade", tss.Amount(most=1)
+
+            def apply(self, images, values):
+                return images + values.view(-1, 1, 1, 1) * (0.5 - images)
+
+            def speed(self, image, low, high):
+                return (0.5 - image).norm()
+    """
+
+    key: str
+    domain: Any = Interval()
+    unit = ""
+    composes = False
+
+    label = ""  # for an axis, where the key and unit are not enough
+    noun = ""  # what a witness calls a value that is more than a number
+    spellings: tuple[str, ...] = ()  # of the unit, as users write it
+    largest_noise = 10_000.0
+    stretches = ""  # the key whose noise a value of this one divides
+    adds_a_constant = False  # to all pixels, which changes no distance between images
+    padded = False  # heeds the threat's `padding`
+
+    @abstractmethod
+    def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        """Change each image by its own value.
+
+        Args:
+            images: [N, C, H, W], in float64.
+            values: [N], in float64, on the same device.
+
+        Returns:
+            [N, C, H, W].
+        """
+
+    def speed(self, image: torch.Tensor, low: float, high: float) -> float:
+        """An upper bound on the ℓ₂ norm of the changed image's derivative, for all values in [low, high].
+
+        Args:
+            image: [C, H, W], in float64, before the change.
+            low, high: A short stretch of the threat's range.
+        """
+        raise NotImplementedError
+
+    def arcs(self, image: torch.Tensor, span: Range) -> list[Arc]:
+        """The image's path over the span, in ascending pieces."""
+        pixels, knots = image.double(), np.linspace(*span, _PATH_STEPS + 1)
+        speeds = np.array([float(self.speed(pixels.clone(), *step)) for step in pairwise(knots.tolist())])
+        distances = distances_along(knots, speeds)
+        start = self.apply(pixels[None].clone(), pixels.new_tensor(span[:1]))
+        return [Arc(span, knots, distances, np.asarray, max(float(start.abs().max()) + distances[-1], 1))]
+
+    def reach(self, allowed: Any, low: float, high: float) -> Range:
+        """The least and the greatest pixel that it can make of pixels in [low, high]."""
+        return low - _UNKNOWN_REACH, high + _UNKNOWN_REACH
+
+    def within(self, borders: Borders) -> "Transformation":
+        return self
+
+    def mask(self, images: torch.Tensor) -> torch.Tensor:
+        """What a classifier that is smoothed against it may see of noisy images."""
+        return images
+
+    def in_words(self, allowed: Any) -> str:
+        (low, high), unit = allowed, self.unit
+        return f"{self.key} ±{high:g}{unit}" if low == -high else f"{self.key} from {low:g}{unit} to {high:g}{unit}"
+
+    def limits(self, allowed: Any) -> str:
+        """What a reader of its certificate might take for covered, and is not."""
+        return ""
+
+    def warning(self, allowed: Any) -> str:
+        """Why this set is probably not what the user meant."""
+        return ""
+
+
+def per_image(values: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
+    """Built-in transformations also take one image for all values, in any float type, and values on the host."""
+    return sent(values.to(images.dtype), images.device).view(-1, 1, 1, 1)

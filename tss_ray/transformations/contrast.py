@@ -1,0 +1,22 @@
+"""Contrast: every pixel times one factor, after brightness. Its noise is Gaussian in the factor's logarithm."""
+
+import numpy as np
+import torch
+
+from tss_ray.transformations.base import Transformation, per_image
+from tss_ray.transformations.domains import Factor, Range
+
+
+class Contrast(Transformation):
+    key, domain = "contrast", Factor()
+    composes, stretches, largest_noise = True, "brightness", 5
+
+    def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        return images * per_image(values, images)
+
+    def reach(self, allowed: Range, low: float, high: float) -> Range:
+        ends = np.outer([low, high], allowed)
+        return float(ends.min()), float(ends.max())
+
+    def limits(self, allowed: Range) -> str:
+        return "Contrast scales pixels about black, not about their mean."

@@ -1,0 +1,312 @@
+"""The kinds of set that a threat key allows.
+
+A domain holds no set itself. Its methods take one as `allowed`: the ends of a range, or the radius of a disk or ball.
+"""
+
+import contextlib
+import math
+import numbers
+import reprlib
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from tss_ray.stats import laws
+from tss_ray.stats.lattice import Floats
+
+Range = tuple[float, float]
+_STEPS_ACROSS = 10  # of an attack that climbs
+
+
+class Axis(NamedTuple):
+    """Cells in a line. Votes are taken at their centres."""
+
+    lows: Floats
+    centres: Floats
+    highs: Floats
+    width: float  # from one centre to the next; this and `slack` are in units of the noise
+    slack: float  # from a centre to the furthest attack in its cell
+
+
+@dataclass(frozen=True)
+class Interval:
+    """Numbers from `least` to `most`, where 0 changes nothing. A threat of size s allows [−s, s].
+
+    Example: `domain = tss.Interval(-45, 45)`.
+    """
+
+    least: float = -1e6
+    most: float = 1e6
+
+    identity = 0.0
+    laws = laws.TWO_SIDED
+    rule = "one finite number"
+
+    def parse(self, given: Any, units: tuple[str, ...]) -> Range:
+        if isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim == 1):
+            if len(given) != 2:
+                raise ValueError(f"a range is [low, high], but this has {len(given)} values")
+            low, high = (_number(end, units) for end in given)
+            if low > high:
+                raise ValueError(f"the range [{low:g}, {high:g}] is reversed; write [{high:g}, {low:g}]")
+        elif (size := _number(given, units)) < 0:
+            raise ValueError(f"a size cannot be negative, but is {size:g}; write a range as [low, high]")
+        else:
+            low, high = self.of_size(size)
+        if low < self.least or high > self.most:
+            raise ValueError(f"the range [{low:g}, {high:g}] must lie within [{self.least:.10g}, {self.most:.10g}]")
+        return low, high
+
+    def of_size(self, size: float) -> Range:
+        return -size, size
+
+    def size(self, allowed: Range) -> float | None:
+        """The one number that gives this set, if there is one."""
+        size = self.size_within(allowed)
+        return size if np.allclose(self.of_size(size), allowed, rtol=0, atol=1e-13) else None
+
+    def size_within(self, allowed: Range) -> float:
+        """The largest size whose set lies in this one, or 0."""
+        return max(round(min(self.identity - allowed[0], allowed[1] - self.identity), 14), 0.0)
+
+    def holds(self, allowed: Range, values: Floats) -> np.ndarray:
+        return (allowed[0] <= values) & (values <= allowed[1])
+
+    def accepts(self, values: Floats, image_shape: tuple[int, ...]) -> bool:
+        """Whether the transformation is defined for these values, whatever the threat."""
+        return values.ndim == 1
+
+    def hull(self, sets: list[Range]) -> Range:
+        return min(low for low, _ in sets), max(high for _, high in sets)
+
+    def coordinate(self, values: Any) -> Any:
+        """The scale on which noise adds to an attack."""
+        return values
+
+    def value(self, coordinates: Any) -> Any:
+        return coordinates
+
+    def anchor(self, allowed: Range) -> float:
+        """Where to vote, if at one point only."""
+        return sum(allowed) / 2
+
+    def extent(self, allowed: Range) -> Floats:
+        """The least and the greatest coordinate."""
+        return self.coordinate(np.array(allowed))
+
+    def lengths(self, allowed: Range, sides: tuple[int, ...]) -> list[float]:
+        """Of each axis, in coordinates, on images with these sides."""
+        return [float(np.ptp(self.extent(allowed)))]
+
+    def axes(self, allowed: Range, sides: tuple[int, ...], unit: float, cells_a_unit: float) -> list[Axis]:
+        length = self.lengths(allowed, sides)[0] / unit
+        count = max(math.ceil(length * cells_a_unit - 1e-9), 1)
+        low, high = self.extent(allowed)
+        marks = np.clip(self.value(np.linspace(low, high, 2 * count + 1)), *allowed)
+        marks[[0, -1]] = allowed
+        return [Axis(marks[:-1:2], marks[1::2], marks[2::2], length / count, length / count / 2)]
+
+    def sample(self, allowed: Range, chances: Floats, towards_ends: bool = False) -> Floats:
+        """From uniform chances: uniform values, or ones from Beta(½, ½)."""
+        shares = np.sin(np.pi / 2 * chances) ** 2 if towards_ends else chances
+        return np.clip(allowed[0] + shares * (allowed[1] - allowed[0]), *allowed)
+
+    def grid(self, allowed: Range, levels: int) -> Floats:
+        return np.unique(np.linspace(*allowed, levels))
+
+    def step(self, allowed: Range) -> float:
+        return (allowed[1] - allowed[0]) / _STEPS_ACROSS
+
+    def project(self, allowed: Range, moved: Floats, before: Floats) -> Floats:
+        return np.clip(moved, *allowed)
+
+    def plain(self, value: Floats) -> Any:
+        """As a witness holds it."""
+        return value.tolist()
+
+
+@dataclass(frozen=True)
+class Amount(Interval):
+    """Numbers from 0, which changes nothing, to `most`. A threat of size s allows [0, s].
+
+    Example: `domain = tss.Amount(most=1)`.
+    """
+
+    least: float = 0
+
+    laws = laws.ONE_SIDED
+    rule = "one number, at least 0"
+
+    def of_size(self, size: float) -> Range:
+        return 0.0, size
+
+    def size_within(self, allowed: Range) -> float:
+        return 0.0 if allowed[0] else allowed[1]
+
+    def accepts(self, values: Floats, image_shape: tuple[int, ...]) -> bool:
+        return values.ndim == 1 and bool(np.all(values >= 0))
+
+    def anchor(self, allowed: Range) -> float:
+        return allowed[0]  # the noise only adds
+
+
+@dataclass(frozen=True)
+class Factor(Interval):
+    """Positive numbers from `least` to `most`, where 1 changes nothing. A threat of size s allows [1 − s, 1 + s].
+
+    Example: `domain = tss.Factor(0.25, 4)`.
+    """
+
+    least: float = 0.01
+    most: float = 100
+
+    identity = 1.0
+    laws = laws.ONLY_GAUSSIAN
+    rule = "a positive factor"
+
+    def parse(self, given: Any, units: tuple[str, ...]) -> Range:
+        return super().parse(given, (*units, "%"))
+
+    def of_size(self, size: float) -> Range:
+        if size >= 1:
+            raise ValueError(f"{size:g} is too large: 0.3 means ±30%, and factors are written as [0.7, 1.3]")
+        # 1 − 0.7 is 0.30000000000000004, and the user means 0.3 to be included.
+        return min(1 - size, round(1 - size, 14)), max(1 + size, round(1 + size, 14))
+
+    def accepts(self, values: Floats, image_shape: tuple[int, ...]) -> bool:
+        return values.ndim == 1 and bool(np.all(values > 1e-300))
+
+    def coordinate(self, values: Any) -> Any:
+        return np.log(values)
+
+    def value(self, coordinates: Any) -> Any:
+        return coordinates.exp() if isinstance(coordinates, torch.Tensor) else np.exp(coordinates)
+
+    def anchor(self, allowed: Range) -> float:
+        return 1.0 if self.size(allowed) is not None else float(np.clip(math.sqrt(math.prod(allowed)), *allowed))
+
+
+@dataclass(frozen=True)
+class Ball:
+    """Changes to the pixels, up to an ℓ₂ norm. It is searched by gradient, so its samples and steps are all 0."""
+
+    most: float
+
+    identity: Any = 0.0
+    laws = laws.ONLY_GAUSSIAN
+    rule = "a change of the image's shape"
+
+    def parse(self, given: Any, units: tuple[str, ...]) -> float:
+        if not 0 <= (norm := _number(given, units)) <= self.most:
+            raise ValueError(f"a norm must be from 0 to {self.most:g}, not {norm:g}")
+        return norm
+
+    def of_size(self, size: float) -> float:
+        return size
+
+    size = size_within = coordinate = of_size
+
+    def holds(self, allowed: float, values: Floats) -> np.ndarray:
+        return np.sqrt(np.square(values).sum(axis=tuple(range(1, values.ndim)))) <= allowed
+
+    def accepts(self, values: Floats, image_shape: tuple[int, ...]) -> bool:
+        return values.shape[1:] == image_shape or (values.ndim == 1 and not values.any())
+
+    def hull(self, sets: list[float]) -> float:
+        return max(sets)
+
+    def anchor(self, allowed: float) -> Any:
+        return self.identity
+
+    def extent(self, allowed: float) -> Floats:
+        return np.array([-allowed, allowed])
+
+    def sample(self, allowed: float, chances: Floats, towards_ends: bool = False) -> Floats:
+        return np.zeros(len(chances))
+
+    def grid(self, allowed: float, levels: int) -> Floats:
+        return np.zeros(1)
+
+    def step(self, allowed: float) -> float:
+        return 0
+
+    def project(self, allowed: float, moved: Floats, before: Floats) -> Floats:
+        """A move that would leave the set is not made."""
+        return np.where(self.holds(allowed, moved), moved.T, before.T).T
+
+    def plain(self, value: Floats) -> Any:
+        return value.tolist()
+
+
+@dataclass(frozen=True)
+class Disk(Ball):
+    """Shifts by whole pixels (down, right), up to a length."""
+
+    identity: Any = (0.0, 0.0)
+    rule = "(down, right) in whole pixels"
+
+    def accepts(self, values: Floats, image_shape: tuple[int, ...]) -> bool:
+        return values.shape[1:] == (2,) and bool(np.all((values == values.round()) & (abs(values) < 2**31)))
+
+    def value(self, coordinates: Any) -> Any:
+        return coordinates.round()
+
+    def lengths(self, allowed: float, sides: tuple[int, ...]) -> list[float]:
+        """A shift that wraps past half the image is the same as a shorter one."""
+        return [2 * min(math.floor(allowed), side // 2) for side in sides]
+
+    def axes(self, allowed: float, sides: tuple[int, ...], unit: float, cells_a_unit: float) -> list[Axis]:
+        slack = max(math.floor((unit / cells_a_unit - 1) / 2), 0)  # so that centres are whole pixels
+        width, axes = 2 * slack + 1, []
+        for length in self.lengths(allowed, sides):
+            reach = math.ceil((length / 2 - slack) / width)
+            centres = width * np.arange(-reach, reach + 1.0)
+            axes.append(Axis(centres - slack, centres, centres + slack, width / unit, slack / unit))
+        return axes
+
+    def sample(self, allowed: float, chances: Floats, towards_ends: bool = False) -> Floats:
+        """Towards the rim, shifts follow Beta(½, ½)'s density along a diameter."""
+        shifts = shifts_within(allowed)
+        weights = (1 - towards_ends * (shifts**2).sum(axis=1) / (allowed + 0.5) ** 2) ** -0.5
+        return shifts[np.searchsorted(np.cumsum(weights)[:-1] / weights.sum(), chances)]
+
+    def grid(self, allowed: float, levels: int) -> Floats:
+        turns = np.linspace(0, 2 * math.pi, 2 * max(levels - 1, 4), endpoint=False)
+        return np.unique(np.trunc([(0, 0), *allowed * np.column_stack([np.sin(turns), np.cos(turns)])]) + 0.0, axis=0)
+
+    def step(self, allowed: float) -> float:
+        return max(round(2 * allowed / _STEPS_ACROSS), 1) if allowed >= 1 else 0
+
+    def plain(self, value: Floats) -> Any:
+        return tuple(map(int, value))
+
+
+@lru_cache(maxsize=8)
+def shifts_within(norm: float) -> Floats:
+    """[N, 2]: every whole-pixel shift up to that norm, shortest first."""
+    reach = math.floor(norm)
+    shifts = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T.astype(np.float64)
+    norms = np.sqrt((shifts**2).sum(axis=1))
+    order = np.argsort(norms, kind="stable")
+    return shifts[order[norms[order] <= norm]]
+
+
+def _number(given: Any, units: tuple[str, ...]) -> float:
+    """A number as people write it: 30, "1e-3", "±30°", "20%"."""
+    value = math.nan
+    if getattr(given, "ndim", None) == 0:  # a tensor or an array of one number
+        given = given.item()
+    if isinstance(given, str):
+        text = given.strip().removeprefix("±").removeprefix("+-").replace("−", "-")
+        unit = max((unit for unit in units if text.endswith(unit)), key=len, default="")
+        with contextlib.suppress(ValueError):
+            value = float(text.removesuffix(unit)) / (100 if unit == "%" else 1)
+    elif isinstance(given, numbers.Real) and not isinstance(given, bool):
+        with contextlib.suppress(OverflowError):
+            value = float(given)
+    if not math.isfinite(value):
+        raise ValueError(f"needs a finite number, not {reprlib.repr(given)}")
+    return value

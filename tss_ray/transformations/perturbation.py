@@ -1,0 +1,20 @@
+"""An ℓ₂ attack: any change to the pixels, added after every other transformation."""
+
+import torch
+
+from tss_ray.transformations.base import Transformation, per_image
+from tss_ray.transformations.domains import Ball, Range
+
+
+class Perturbation(Transformation):
+    key, domain, label, noun = "l2", Ball(10_000), "ℓ₂ norm", "ℓ₂ change"
+
+    def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        """A value is a whole [C, H, W] change, or one number for every pixel (0 is no change)."""
+        return images + (per_image(values, images) if values.ndim == 1 else values.to(images.dtype).to(images.device))
+
+    def reach(self, allowed: float, low: float, high: float) -> Range:
+        return low - allowed, high + allowed
+
+    def in_words(self, allowed: float) -> str:
+        return f"any change of ℓ₂ norm up to {allowed:g}"

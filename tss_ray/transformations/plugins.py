@@ -1,0 +1,89 @@
+"""A user's own transformation: its identity, how it travels to workers, and the guard around its `apply`."""
+
+import contextlib
+import hashlib
+import inspect
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import cloudpickle
+import torch
+
+from tss_ray.errors import InputError, one_line
+from tss_ray.transformations.base import Transformation
+from tss_ray.transformations.domains import Interval
+
+_RESERVED = ("image", "padding", "pixel")
+
+
+@dataclass(frozen=True)
+class Plugin:
+    digest: str  # of its code and settings
+    transformation: Transformation = field(compare=False)
+
+    @classmethod
+    def of(cls, given: Any, code: bytes = b"") -> Self:
+        """From a subclass of `Transformation`, or an instance. `code` is that of all its files, where known."""
+        with users_code(getattr(given, "__name__", "the plug-in")):
+            each = given() if inspect.isclass(given) and issubclass(given, Transformation) else given
+        if not isinstance(each, Transformation):
+            raise InputError(f"a plug-in must be a subclass of tss.Transformation, not {given!r:.60}")
+        name, key = type(each).__name__, getattr(each, "key", None)
+        if not (isinstance(key, str) and key.isidentifier()) or key in _RESERVED:
+            raise InputError(f"{name}.key must be a name of its own, such as 'vignette', not {key!r:.60}")
+        if not isinstance(each.domain, Interval):
+            raise InputError(f"{name}.domain must be a tss.Interval(), tss.Amount() or tss.Factor()")
+        if not each.composes and type(each).speed is Transformation.speed:
+            raise InputError(f"{name} needs a speed bound: define speed(image, low, high), or set composes = True")
+        sources = code or [_source(kind) for kind in type(each).__mro__ if issubclass(kind, Transformation)]
+        return cls(hashlib.sha256(repr((sources, vars(each))).encode()).hexdigest(), each)
+
+    def packed(self) -> bytes:
+        """With its module's code, which a worker may not have."""
+        if module := sys.modules.get(type(self.transformation).__module__):
+            cloudpickle.register_pickle_by_value(module)
+        with users_code(f"sending {self.transformation.key} to the workers"):
+            return cloudpickle.dumps(self)
+
+
+def guarded_apply(transformation: Transformation, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """In float64 and rounded once, as `rounding_allowance` assumes, and on copies."""
+    given = images.expand(len(values), -1, -1, -1).to(torch.float64, copy=True)
+    with users_code(f"{transformation.key}'s apply"):
+        changed = transformation.apply(given, values.to(given, copy=True))
+    if not isinstance(changed, torch.Tensor) or changed.shape != given.shape or not changed.isfinite().all():
+        raise InputError(f"{transformation.key}'s apply must return finite images of the shape {list(given.shape)}")
+    return changed.to(images.dtype)
+
+
+@contextlib.contextmanager
+def users_code(what: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{what} failed with {one_line(error)}") from error
+
+
+def _source(kind: type) -> list[Any]:
+    """The class's whole file, for what it calls, and its own members, for a class that a notebook or function made."""
+    if kind.__module__.startswith("tss_ray."):
+        return []
+    members = [_plain(member) for name, member in vars(kind).items() if not name.startswith(("__", "_abc"))]
+    with contextlib.suppress(KeyError, OSError, TypeError):
+        members.append(inspect.getsource(sys.modules[kind.__module__]))
+    return members
+
+
+def _plain(member: Any) -> Any:
+    """What stands for a member, without its address or its file's path."""
+    if inspect.isfunction(member):
+        closure = inspect.getclosurevars(member)
+        numbers = [each for each in {**closure.globals, **closure.nonlocals}.values() if isinstance(each, int | float)]
+        return _plain(member.__code__), numbers
+    if inspect.iscode(member):
+        return member.co_code, member.co_names, [_plain(each) for each in member.co_consts]
+    return None if " at 0x" in repr(member) else member

@@ -1,0 +1,98 @@
+"""Every transformation, built in or registered, and the order in which they apply."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any, TypeVar
+
+import torch
+
+from tss_kernels.geometry import Floats
+from tss_ray.errors import InputError, one_line
+from tss_ray.spec import suggest
+from tss_ray.transformations.base import Borders, Transformation
+from tss_ray.transformations.blur import Blur
+from tss_ray.transformations.brightness import Brightness
+from tss_ray.transformations.contrast import Contrast
+from tss_ray.transformations.perturbation import Perturbation
+from tss_ray.transformations.plugins import Plugin, guarded_apply
+from tss_ray.transformations.rotation import Rotation
+from tss_ray.transformations.scaling import Scaling
+from tss_ray.transformations.translation import Translation
+
+T = TypeVar("T")
+
+ENTRY_POINTS = "tss_ray.transformations"
+BUILT_IN: dict[str, Transformation] = {
+    each.key: each for each in (Rotation(), Scaling(), Blur(), Translation(), Brightness(), Contrast(), Perturbation())
+}
+PLUGINS: dict[str, Plugin] = {}
+
+
+def register(transformation: T) -> T:
+    """Make a transformation of your own a key of `threat`, in this process and on the workers of its jobs.
+
+    Args:
+        transformation: A subclass of `tss.Transformation`, or an instance. It replaces an earlier one of its key.
+
+    Returns:
+        What it was given, so that it serves as a decorator.
+
+    Example:
+        tss.register(Vignette)
+        tss.certify(model, image, threat={"vignette": 0.5}, noise={"pixel": 0.1})
+    """
+    add(Plugin.of(transformation))
+    return transformation
+
+
+def add(plugin: Plugin) -> None:
+    if (key := plugin.transformation.key) in BUILT_IN:
+        raise InputError(f"the key {key!r} is built in; give the plug-in another")
+    PLUGINS[key] = plugin
+
+
+def registered() -> dict[str, Transformation]:
+    return {key: PLUGINS[key].transformation for key in sorted(PLUGINS)} | BUILT_IN
+
+
+def find(key: Any, other_keys: Iterable[str] = ()) -> Transformation:
+    """`other_keys` are those that the caller would have taken too."""
+    failures = [] if key in registered() else _load_installed()
+    if key not in registered():
+        raise InputError(
+            "; ".join([f"unknown key {key!r}", suggest(str(key), [*registered(), *other_keys]), *failures])
+        )
+    return registered()[key]
+
+
+def in_order(keys: Iterable[str]) -> list[str]:
+    """Plug-ins come first, so that a path is measured on the image itself."""
+    places = {key: place for place, key in enumerate(BUILT_IN)}
+    return sorted(keys, key=lambda key: (places.get(key, -1), key))
+
+
+def apply_all(
+    images: torch.Tensor,
+    points: Mapping[str, Floats | torch.Tensor],
+    transformations: Mapping[str, Transformation],
+    borders: Borders,
+) -> torch.Tensor:
+    """[N, C, H, W] from N points and N images, or one. Never writes to `images`."""
+    for key in in_order(points):
+        each, values = transformations[key].within(borders), torch.as_tensor(points[key])
+        images = each.apply(images, values) if key in BUILT_IN else guarded_apply(each, images, values)
+    return images
+
+
+@cache
+def _load_installed() -> list[str]:
+    """Returns the failures. They matter only to a job that asks for a key which is then missing."""
+    failures = []
+    for entry in entry_points(group=ENTRY_POINTS):
+        try:
+            if (plugin := Plugin.of(entry.load())).transformation.key not in PLUGINS:
+                add(plugin)
+        except (Exception, SystemExit) as error:
+            failures.append(f"the installed plug-in {entry.name} failed to load: {one_line(error, 160)}")
+    return failures

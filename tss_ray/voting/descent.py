@@ -1,0 +1,59 @@
+"""The ℓ₂ change that hurts a label most, by projected gradient steps. It only proposes."""
+
+import math
+
+import numpy as np
+import torch
+
+from tss_ray.errors import InputError
+from tss_ray.stats.lattice import Floats
+from tss_ray.threats.threat import Threat
+from tss_ray.transformations.base import Points
+from tss_ray.voting.loop import read_back
+from tss_ray.voting.model_voter import ModelVoter
+
+_JOURNEY = 2.5  # all steps together, in radii (Madry et al. 2018)
+_DIGITS = 4
+
+
+async def descend(voter: ModelVoter, point: Points, threat: Threat, label: int, steps: int, copies: int) -> Points:
+    """The point with a change on the sphere of the threat's ball. One step is FGSM."""
+    assert threat.ball
+    norm, change = threat[threat.ball], np.zeros(voter.image.shape)
+    for _ in range(steps):
+        if (direction := await slope(voter, point | {threat.ball: change[None]}, label, copies)) is None:
+            break
+        change += direction * norm * min(_JOURNEY / steps, 1)
+        change /= max(np.linalg.norm(change) / norm, 1)
+    if not change.any():  # without gradients, a random direction is the best there is
+        change = await read_back(voter.stream.normal(*change.shape))
+    change = change * norm * (1 - 1e-9) / np.linalg.norm(change)
+    scale = 10.0 ** min(_DIGITS - math.floor(math.log10(np.abs(change).max())), 300)
+    return point | {threat.ball: np.trunc(change[None] * scale) / scale}  # short as text, and no further out
+
+
+async def slope(voter: ModelVoter, point: Points, label: int, copies: int) -> Floats | None:
+    """The direction in pixels in which the mean cross-entropy rises fastest; None for a model without gradients."""
+    inputs = voter.inputs(point, np.zeros(copies if voter.noisy else 1, dtype=np.int64), voter.noisy)
+    voter.samples += len(inputs)
+    slopes, losses = [], []
+    try:
+        with torch.enable_grad():
+            for part in inputs.split(voter.classifier.batch_for(voter.image.numel())):
+                fed = part.clone().requires_grad_()
+                loss = cross_entropy(voter.classifier.logits(fed), label)
+                # Through the logarithm, since a sure model's own gradient is too small for float32.
+                slopes.append(torch.autograd.grad(loss.log().sum(), fed)[0])
+                losses.append(loss.detach())
+    except (InputError, RuntimeError):
+        return None
+    mean = torch.tensordot(torch.cat(losses).log().softmax(dim=0), torch.cat(slopes).double(), dims=1)
+    direction = await read_back(voter.smoothing.masked(mean) if voter.noisy else mean)
+    return direction / length if 0 < (length := np.linalg.norm(direction)) < np.inf else None
+
+
+def cross_entropy(logits: torch.Tensor, label: int) -> torch.Tensor:
+    """From the log-odds, so that it still ranks inputs on which the softmax rounds to 1."""
+    scores = logits.double()
+    rivals = torch.cat([scores[:, :label], scores[:, label + 1 :]], dim=1).logsumexp(dim=1)
+    return torch.nn.functional.softplus((rivals - scores[:, label]).clamp(-700, 1e30))

@@ -1,0 +1,37 @@
+"""All that a certificate sees of the model."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from tss_ray.stats.lattice import Counts
+from tss_ray.transformations.base import Points
+
+
+@dataclass(frozen=True)
+class Tally:
+    wins: Counts  # for the label, by point
+    classes: Counts  # for each class, over all points
+
+
+class Voter(Protocol):
+    @property
+    def remaining(self) -> int:
+        """How many more votes the budget allows."""
+
+    async def take(self, points: Points, repeats: Counts, label: int) -> Tally:
+        """`repeats[i]` votes on the image attacked with point i, each with fresh noise."""
+
+
+async def votes_at(voter: Voter, point: Points, count: int, label: int) -> Tally:
+    return await voter.take(point, np.array([count]), label)
+
+
+def pick(points: Points, index: int) -> Points:
+    return {key: values[index : index + 1] for key, values in points.items()}
+
+
+def size_of(points: Points) -> int:
+    """No keys at all are one point: the image as it is."""
+    return next(map(len, points.values()), 1)
