@@ -1,6 +1,7 @@
-"""The whole workflow as a user runs it: real processes, real Ray, real digits."""
+"""The whole workflow as a user runs it: real processes, real Ray, real digits, and a transformation of their own."""
 
 import os
+import shutil
 import signal
 from collections import Counter
 from contextlib import suppress
@@ -10,6 +11,7 @@ import pytest
 import yaml
 
 import tss_ray as tss
+from support import plugins
 from support.jobs import run_tss, start_tss, wait_until
 
 # The network tells the test where it is, and crawls while a `hold` file exists, so that no signal comes too late.
@@ -45,7 +47,8 @@ def build():
 JOB = {
     "model": {"source": "model.safetensors", "trust": True},
     "data": {"source": "mnist-5k", "limit": 8},
-    "threat": {"rotation": 5},
+    "plugins": ["threats.py"],
+    "threat": {"fade": 0.05},
     "noise": {"pixel": 0.25},
     "max_samples": 1000,
     "workers": 2,
@@ -102,6 +105,7 @@ def test_train_tune_certify_and_attack(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(value))
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     (tmp_path / "net.py").write_text(NETWORK)
+    shutil.copy(plugins.__file__, tmp_path / "threats.py")
     job.write_text(yaml.safe_dump(JOB))
 
     train_with_an_interruption(job, signs)
@@ -133,4 +137,9 @@ def test_train_tune_certify_and_attack(tmp_path, monkeypatch):
     assert status == 0, output
     compared = tss.load(certified.out / "attack").summary["certification"]
     assert (compared["certified"], compared["certified_broken"]) == (certified.summary["certified"], 0)
+
+    (tmp_path / "threats.py").unlink()  # the run describes itself
+    status, output = run_tss("report", certified.out, "--output", tmp_path / "report.md")
+    assert status == 0, output
+    assert all(words in (tmp_path / "report.md").read_text() for words in ("fade from 0 to 0.05", "is not proved"))
     assert list(home.iterdir()) == []

@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import pytest
 import torch
@@ -61,3 +62,9 @@ def test_a_failure_leaves_gradients_and_training_mode_on():
 def test_too_few_votes_to_ever_answer_are_refused():
     with pytest.raises(tss.InputError, match="use 12 or more"):
         smoothed(samples=10).predict(SHADES)
+
+
+def test_a_classifier_that_the_first_release_saved_loads_and_draws_the_same_noise():
+    saved = torch.load(Path(__file__).with_name("format-1") / "classifiers.pt", weights_only=False)
+    for classifier, shares in zip(saved["classifiers"], saved["shares"], strict=True):
+        assert torch.equal(classifier(saved["images"]), shares)

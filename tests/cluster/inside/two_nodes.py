@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
 from types import SimpleNamespace
 
 import pytest
 from PIL import Image
 
 import tss_ray as tss
+from support import plugins
 from support.jobs import results, run_tss, stored_indexes, wait_until, write_job
 from tss_ray.cli.submit import Request, submit_or_manage
 from tss_ray.cluster import packing
@@ -18,7 +20,7 @@ from tss_ray.cluster.startup import ray_session
 from tss_ray.models import read_card
 
 IMAGES = 13
-LIGHTING = {"threat": {"brightness": 0.05}, "noise": {"brightness": 0.1}}  # no kernel to compile on each node
+LIGHTING = {"plugins": ["threats.py"], "threat": {"slope": 0.05}, "noise": {"slope": 0.1}}  # no kernel to compile
 # While `hold` exists, the head's actor is stuck on its first light image, and the second node's on the white one.
 HOLDING = """
         node = os.environ.get("TEST_NODE") if threading.current_thread() is not threading.main_thread() else None
@@ -35,6 +37,7 @@ def scene(cluster, tmp_path_factory):
     out = shared / "digits"
     job = write_job(desk, IMAGES - 1, HOLDING.format(folder=str(shared)), out=str(out), workers=None, **LIGHTING)
     Image.new("L", (10, 10), 255).save(desk / "images" / "1" / "white.png")
+    shutil.copy(plugins.__file__, desk / "threats.py")
     (desk / "limits.py").write_text("LIMITS = {'head': 0.5, 'node': 0.999}\n")
     (desk / "net.py").write_text("import threading\nfrom limits import LIMITS\n" + (desk / "net.py").read_text())
     (shared / "hold").touch()
