@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from tss_dashboards import broken, common
 from tss_dashboards.blocks import Block, Chart, Headline, Note, Section, Table, Tile
 from tss_dashboards.charts import bars, named_axis, share_axis
-from tss_dashboards.images import image_blocks
+from tss_dashboards.images import image_blocks, seen_blocks
 from tss_dashboards.phrases import (
     INTERVALS,
     counted,
@@ -34,6 +34,7 @@ def section(title: str, run: RunData) -> Section:
         *common.warnings(run),
         _headline(run),
         Note(_small_print(run)),
+        *seen_blocks(run),
         *radius_blocks(run),
         _shares(run),
         *_classes(run),

@@ -131,6 +131,17 @@ def _gallery(run: RunData, failure: str, places: np.ndarray) -> list[Block]:
     return [Gallery(f"{failure.capitalize()} images and their witnesses", pairs, note)] if pairs else []
 
 
+def seen_blocks(run: RunData) -> list[Block]:
+    pairs = [
+        Pair(each["index"], printable(each["name"]), "", "one vote", clean, seen)
+        for each in ((run.manifest.get("pilot") or {}).get("figures") or {}).get("seen", ())
+        if (clean := _address(base64.b64decode(each["picture"])))
+        and (seen := _address(base64.b64decode(each["input"])))
+    ]
+    note = "Left, the image; right, what the model is given in one vote, clipped to [0, 1] for display."
+    return [Gallery("What the model sees", pairs, note)] if pairs else []
+
+
 def _address(picture: bytes | None) -> str | None:
     kind = picture and _PICTURE_TYPES.get(picture[:3])
     return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}" if picture and kind else None

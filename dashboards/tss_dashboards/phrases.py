@@ -60,7 +60,7 @@ def noise_family(setting: Any) -> str:
 
 def noise_phrase(noise: dict[str, Any]) -> str:
     parts = [
-        f"{key} σ = {noise_scale(each):.4g}"
+        f"{key} {'' if key == 'band' else 'σ = '}{noise_scale(each):.4g}"
         if noise_family(each) == "gaussian"
         else f"{key} {noise_family(each)} with scale {noise_scale(each):.4g}"
         for key, each in noise.items()

@@ -56,15 +56,23 @@ def warp(images: NDArray, poses: Floats, turning: bool, out: NDArray) -> None:
     """Fill the zeroed `out` from one image, or from one image a pose."""
     count, channels, height, width = out.shape
     centre_y, centre_x = (height - 1) / 2, (width - 1) / 2
+    planes = images.reshape(len(images), channels, -1)
+    cells, downs, rights = np.zeros(width, np.uint32), np.zeros(width), np.zeros(width)
     for n in range(count):
-        a, b = poses[n, 0], poses[n, 1]
-        for channel in range(channels):
-            plane = images[n if len(images) > 1 else 0, channel]
-            for i in range(height):
-                first, stop = _columns_shown(i, poses[n], height, width, turning)
-                for j in range(first, stop):
-                    dy, dx = i - centre_y, j - centre_x
-                    out[n, channel, i, j] = _sample(plane, centre_y + a * dy + b * dx, centre_x + a * dx - b * dy)
+        a, b, image = poses[n, 0], poses[n, 1], planes[n if len(images) > 1 else 0]
+        for i in range(height):
+            first, stop = _columns_shown(i, poses[n], height, width, turning)
+            for k in range(stop - first):  # apart from the gathers, so that it vectorises
+                dy, dx = i - centre_y, first + k - centre_x
+                y, x = centre_y + a * dy + b * dx, centre_x + a * dx - b * dy
+                row, column = _whole_cell(y, height), _whole_cell(x, width)
+                cells[k], downs[k], rights[k] = np.int32(row * width + column), _unit(y - row), _unit(x - column)
+            for channel in range(channels):
+                plane, below, line = image[channel], image[channel, width:], out[n, channel, i, first:]
+                for k in range(stop - first):
+                    cell, next_cell, down, right = cells[k], cells[k] + np.uint32(1), downs[k], rights[k]
+                    top = (1 - right) * plane[cell] + right * plane[next_cell]
+                    line[k] = (1 - down) * top + down * ((1 - right) * below[cell] + right * below[next_cell])
 
 
 @_kernel
@@ -130,11 +138,13 @@ def _part(middle: float, reach: float, cell: int) -> tuple[float, float]:
 @_inline
 def _pixel_speed(
     slopes: Floats, cell: np.uint32, down: float, right: float, spread: float, motion: tuple[float, float, float]
-) -> float:
+) -> tuple[float, float]:
+    """The least and the greatest derivative of a pixel whose source is in this cell."""
     speed_y, speed_x, veer = motion
     twist = slopes[cell, 2]
     slope_y, slope_x = slopes[cell, 0] + twist * right, slopes[cell, 1] + twist * down
-    return abs(speed_y * slope_y + speed_x * slope_x) + abs(twist) * spread + veer * (abs(slope_y) + abs(slope_x))
+    middle, leeway = speed_y * slope_y + speed_x * slope_x, abs(twist) * spread + veer * (abs(slope_y) + abs(slope_x))
+    return middle - leeway, middle + leeway
 
 
 @_kernel
@@ -170,7 +180,7 @@ def _first_cells(steps: Floats, pixel: tuple, turning: bool, cells: NDArray, cro
 
 
 @_inline
-def _other_cells(slopes: Floats, steps: Floats, k: int, pixel: tuple, turning: bool, worst: Floats) -> None:
+def _other_cells(slopes: Floats, steps: Floats, k: int, pixel: tuple, turning: bool, ends: Floats) -> None:
     dy, dx, height, width = pixel
     y, x, speed_y, speed_x, veer, box_y, box_x = _track(steps[0, k], steps[1, k], dy, dx, steps[2, k], turning)
     y, x = y + (height - 1) / 2, x + (width - 1) / 2
@@ -181,12 +191,12 @@ def _other_cells(slopes: Floats, steps: Floats, k: int, pixel: tuple, turning: b
             spread = (abs(speed_y) + veer) * reach_x + (abs(speed_x) + veer) * reach_y
             for c in range(len(slopes)):
                 cell = np.uint32(row * width + column)
-                speed = _pixel_speed(slopes[c], cell, down, right, spread, (speed_y, speed_x, veer))
-                worst[c, k] = max(worst[c, k], speed)
+                low, high = _pixel_speed(slopes[c], cell, down, right, spread, (speed_y, speed_x, veer))
+                ends[c, 0, k], ends[c, 1, k] = min(ends[c, 0, k], low), max(ends[c, 1, k], high)
 
 
 @_kernel
-def path_speeds(image: Floats, middles: Floats, half_lengths: Floats, turning: bool) -> Floats:
+def path_speeds(image: Floats, middles: Floats, half_lengths: Floats, turning: bool, varying: bool) -> Floats:
     """Pixel by pixel, a run of steps at a time. Most boxes lie in one cell, and those take no branch.
 
     Both motions commute with a half turn. So only the upper half is visited, with the turned image as more channels.
@@ -195,7 +205,7 @@ def path_speeds(image: Floats, middles: Floats, half_lengths: Floats, turning: b
     channels, height, width = image.shape
     slopes, squares, whole = _cell_slopes(image), np.zeros(len(middles)), np.zeros(4)
     cells, crossing = np.zeros(_STEPS, np.uint32), np.zeros(_STEPS, np.int32)
-    parts, worst = np.zeros(6 * _STEPS), np.zeros((channels, _STEPS))
+    parts, ends = np.zeros(6 * _STEPS), np.zeros((channels, 2, _STEPS))
     for start in range(0, len(middles), _STEPS):
         poses, sums = middles[start : start + _STEPS], squares[start : start + _STEPS]
         steps = np.stack((poses[:, 0], poses[:, 1], half_lengths[start : start + _STEPS], poses[:, 2], poses[:, 3]))
@@ -209,15 +219,17 @@ def path_speeds(image: Floats, middles: Floats, half_lengths: Floats, turning: b
                     for k in range(count):
                         motion = parts[3 * _STEPS + k], parts[4 * _STEPS + k], parts[5 * _STEPS + k]
                         down, right, spread = parts[k], parts[_STEPS + k], parts[2 * _STEPS + k]
-                        worst[c, k] = _pixel_speed(slopes[c], cells[k], down, right, spread, motion)
+                        ends[c, 0, k], ends[c, 1, k] = _pixel_speed(slopes[c], cells[k], down, right, spread, motion)
                 for k in range(count):
                     if crossing[k]:
-                        _other_cells(slopes, steps, k, pixel, turning, worst)
+                        _other_cells(slopes, steps, k, pixel, turning, ends)
                 row_margin, column_margin = min(i, height - 1 - i), min(j, width - 1 - j)
                 for c in range(channels):
                     for k in range(count):
                         shown = (steps[3, k] <= row_margin) & (steps[4, k] <= column_margin)
-                        sums[k] += worst[c, k] * worst[c, k] if shown else 0.0
+                        low, high = ends[c, 0, k], ends[c, 1, k]
+                        worst = high - low if varying else max(high, -low)
+                        sums[k] += worst * worst if shown else 0.0
     return np.sqrt(squares)
 
 

@@ -64,14 +64,14 @@ def noisy_warp(
     return out.permute(0, 3, 1, 2).to(image.device)
 
 
-def path_speeds(image: torch.Tensor, steps: Steps, backend: Backend | None = None) -> Floats:
+def path_speeds(image: torch.Tensor, steps: Steps, backend: Backend | None = None, varying: bool = False) -> Floats:
     """See `reference.path_speeds`."""
     steps.check(*image.shape[1:])
     arrays = [steps.middles, steps.half_lengths]
     _check(image, *arrays)
     if (backend or backend_for(image.device)) == "triton":
-        return _on_gpu("path_speeds", image, arrays, steps.turning).cpu().numpy()
-    return _on_cpu(cpu.path_speeds, image, arrays, steps.turning)
+        return _on_gpu("path_speeds", image, arrays, steps.turning, varying).cpu().numpy()
+    return _on_cpu(cpu.path_speeds, image, arrays, steps.turning, varying)
 
 
 def interpolation_errors(
@@ -93,9 +93,9 @@ def _check(image: torch.Tensor, *arrays: Floats) -> None:
         raise ValueError("the kernels need at least 2 × 2 pixels and finite poses")
 
 
-def _on_cpu(kernel: Callable[..., Any], image: torch.Tensor, arrays: list[Floats], turning: bool) -> Any:
+def _on_cpu(kernel: Callable[..., Any], image: torch.Tensor, arrays: list[Floats], *flags: bool) -> Any:
     pixels = image.detach().cpu().double().contiguous().numpy()
-    return kernel(pixels, *map(np.ascontiguousarray, arrays), turning)
+    return kernel(pixels, *map(np.ascontiguousarray, arrays), *flags)
 
 
 def sent(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -169,6 +169,7 @@ def speed_kernel(
     height: tl.tensor,
     width: tl.tensor,
     turning: tl.constexpr,
+    varying: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     step = tl.program_id(0)
@@ -180,7 +181,7 @@ def speed_kernel(
         y, x, speed_y, speed_x, veer, box_y, box_x = _track(pose, half, dy, dx, height, width, turning)
         plane = image
         for _ in range(channels):
-            worst = tl.zeros([block], tl.float64)
+            low, high = tl.full([block], float("inf"), tl.float64), tl.full([block], float("-inf"), tl.float64)
             for side in tl.static_range(4):
                 row, down, reach_y = _part(y, box_y, side // 2, height)
                 column, right, reach_x = _part(x, box_x, side % 2, width)
@@ -188,8 +189,10 @@ def speed_kernel(
                 twist = top_left - top_right - low_left + low_right
                 slope_y, slope_x = low_left - top_left + twist * right, top_right - top_left + twist * down
                 spread = (tl.abs(speed_y) + veer) * reach_x + (tl.abs(speed_x) + veer) * reach_y
-                bound = tl.abs(speed_y * slope_y + speed_x * slope_x) + tl.abs(twist) * spread
-                worst = tl.maximum(worst, bound + veer * (tl.abs(slope_y) + tl.abs(slope_x)))
+                middle = speed_y * slope_y + speed_x * slope_x
+                leeway = tl.abs(twist) * spread + veer * (tl.abs(slope_y) + tl.abs(slope_x))
+                low, high = tl.minimum(low, middle - leeway), tl.maximum(high, middle + leeway)
+            worst = high - low if varying else tl.maximum(high, -low)
             squares += tl.where(kept, worst * worst, 0.0)
             plane += height * width
     tl.store(out + step, tl.sqrt(tl.sum(squares)))
@@ -288,9 +291,11 @@ def noisy_warp(
     return noise
 
 
-def path_speeds(image: torch.Tensor, middles: torch.Tensor, half_lengths: torch.Tensor, turning: bool) -> torch.Tensor:
+def path_speeds(
+    image: torch.Tensor, middles: torch.Tensor, half_lengths: torch.Tensor, turning: bool, varying: bool
+) -> torch.Tensor:
     out = torch.empty_like(half_lengths)
-    speed_kernel[(len(out),)](image, middles, half_lengths, out, *image.shape, turning, PIXELS)
+    speed_kernel[(len(out),)](image, middles, half_lengths, out, *image.shape, turning, varying, PIXELS)
     return out
 
 

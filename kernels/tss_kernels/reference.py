@@ -32,22 +32,26 @@ def noisy_warp(image: Floats, poses: Floats, shifts: Floats, noise: Floats, sigm
     return noisy * disk(*image.shape[1:]) if turning else noisy
 
 
-def path_speeds(image: Floats, steps: Steps) -> Floats:
-    """For each step, an upper bound on ‖dφ/dt‖₂ anywhere in it (docs/pooled-certificate.md, "The speed bound")."""
+def path_speeds(image: Floats, steps: Steps, varying: bool = False) -> Floats:
+    """For each step, an upper bound on ‖dφ/dt‖₂ anywhere in it (docs/pooled-certificate.md, "The speed bound").
+
+    With `varying` it is ‖high − low‖₂ instead, where each pixel's derivative stays in [low, high] during the step.
+    """
     _, height, width = image.shape
     speeds = []
     for pose, half in zip(steps.middles, steps.half_lengths, strict=True):
         speed_y, speed_x, veer = _velocity(pose, half, height, width, steps.turning)
-        worst = np.zeros(image.shape)
+        low, high = np.full(image.shape, np.inf), np.full(image.shape, -np.inf)
         for (row, down, reach_y), (column, right, reach_x) in _cells_met(pose, half, height, width, steps.turning):
             top_left, top_right, low_left, low_right = _corners(image, row, column)
             twist = top_left - top_right - low_left + low_right
             slope_y = low_left - top_left + twist * right
             slope_x = top_right - top_left + twist * down
-            along = abs(speed_y * slope_y + speed_x * slope_x)
-            along += abs(twist) * (abs(speed_y) * reach_x + abs(speed_x) * reach_y)
+            middle = speed_y * slope_y + speed_x * slope_x
             steepest = abs(slope_y) + abs(slope_x) + abs(twist) * (reach_x + reach_y)
-            worst = np.maximum(worst, along + veer * steepest)
+            leeway = abs(twist) * (abs(speed_y) * reach_x + abs(speed_x) * reach_y) + veer * steepest
+            low, high = np.minimum(low, middle - leeway), np.maximum(high, middle + leeway)
+        worst = high - low if varying else np.maximum(high, -low)
         speeds.append(np.linalg.norm(worst * _visible(pose, height, width, steps.turning)))
     return np.array(speeds)
 

@@ -33,13 +33,14 @@ def deviations(
     expected_noisy = reference.noisy_warp(exact, voted, shifts, noise.astype(np.float64), 0.3, turning)
     on_device = [torch.from_numpy(each).to(device) for each in (shifts, noise)]
     noisy = dispatch.noisy_warp(tensor, voted, on_device[0], on_device[1], 0.3, turning, backend).cpu().numpy()
-    speeds = dispatch.path_speeds(tensor, steps, backend)
+    speeds = [dispatch.path_speeds(tensor, steps, backend, varying) for varying in (False, True)]
+    expected_speeds = [reference.path_speeds(exact, steps, varying) for varying in (False, True)]
     errors = dispatch.interpolation_errors(tensor, steps, anchors, 6, backend)
     expected_errors = reference.interpolation_errors(exact, steps, anchors, 6)
     return {
         "warp": float(np.abs(warped - reference.warp(exact, poses, turning)).max()),
         "noisy warp": _relative(noisy, expected_noisy),
-        "path speed": _relative(speeds, reference.path_speeds(exact, steps)),
+        "path speed": float(np.max(list(map(_relative, speeds, expected_speeds)))),
         "interpolation error": float(np.max(list(map(_relative, errors, expected_errors)))),
     }
 

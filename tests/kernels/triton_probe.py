@@ -31,7 +31,7 @@ def compile_for(architecture):
         pixels = {"image", "images", "noise"} | ({"out"} if kernel is gpu.warp_kernel else set())
         # Triton turns an integer argument of 1 into a constant, so gray images get a build of their own.
         for special in ({"turning": True, "channels": 1}, {"turning": True}, {"turning": False}):
-            values = {"block": gpu.PIXELS, "point_block": gpu.POINTS, **special}
+            values = {"block": gpu.PIXELS, "point_block": gpu.POINTS, "varying": special["turning"], **special}
             constants = {name: value for name, value in values.items() if name in kernel.arg_names}
             kinds = dict.fromkeys(pixels, "*fp32") | dict.fromkeys(integers, "i32")
             kinds |= dict.fromkeys(constants, "constexpr")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tss_ray.certificates.pooled.cells import Cells
-from tss_ray.certificates.pooled.pool import Pool
+from tss_ray.certificates.pooled.pool import LatticePool
 from tss_ray.certificates.witness import Challenger
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.threat import Threat
@@ -52,4 +52,4 @@ def straight_path(reach, brightness=0.0, l2=None):
 
 
 def run_pooled(cells, voter, alpha=0.001, radius=None):
-    return settled(Pool(voter, Challenger(voter, cells.threat, 0, alpha), cells, 0, alpha).settle(radius))
+    return settled(LatticePool(voter, Challenger(voter, cells.threat, 0, alpha), cells, 0, alpha).settle(radius))

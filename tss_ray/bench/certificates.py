@@ -20,6 +20,7 @@ from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.pace import Pace, find_pace, seconds_a_pass
 from tss_ray.runs.task import Plan
+from tss_ray.threats.noise import BAND
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.voting.loop import alone
 from tss_ray.voting.model_voter import plain_answer
@@ -40,7 +41,9 @@ def measure(plan: Plan, device: torch.device, images: int, paper_images: int, co
     find_pace(eager.classifier, shape, job.batch_size, job.channels_last)
     bare = _BarePasses(assignment.classifier(str(device)), shape)
 
-    if job.threat.path:
+    if job.noise.steering:
+        yield from _steered_cost(eager, examples[:images])
+    elif job.threat.path:
         yield _cost_when_all_win(eager, examples[:images])
     yield _over_bare("certifying", eager, bare, examples[:images])
     if compiled:
@@ -101,6 +104,14 @@ def _cost_when_all_win(certifier: Certifier, examples: list[Example]) -> Figure:
     return Figure("votes a σ of path when all win", "votes", costs)
 
 
+def _steered_cost(certifier: Certifier, examples: list[Example]) -> Iterator[Figure]:
+    perfect = replace(certifier, classifier=Classifier(_AlwaysRight(), certifier.classifier.device))
+    _warm_up(perfect, (examples[0][0], 0))
+    runs = [_certify(perfect, (image, 0)) for image, _ in examples]
+    yield Figure("votes when all win", "votes", [found.samples for _, found in runs])
+    yield Figure("all work but the model's, when all win", "s", [seconds for seconds, _ in runs])
+
+
 def _over_bare(name: str, certifier: Certifier, bare: _BarePasses, examples: list[Example]) -> Figure:
     _warm_up(certifier, examples[0])
     ours, theirs = [], []
@@ -112,7 +123,10 @@ def _over_bare(name: str, certifier: Certifier, bare: _BarePasses, examples: lis
 
 
 def _paper_over_auto(auto: Certifier, examples: list[Example]) -> Iterator[Figure]:
-    paper = replace(auto, options=auto.options.model_copy(update={"method": "paper", "max_samples": None}))
+    threat, noise = auto.smoothing.threat, auto.smoothing.noise
+    smoothing = Smoothing.parse(threat, noise.model_dump(exclude={str(noise.steering), BAND}))  # the paper's classifier
+    options = auto.options.model_copy(update={"method": "paper", "max_samples": None})
+    paper = replace(auto, smoothing=smoothing, options=options)
     with _empty_cache():
         _warm_up(paper, examples[0])
     with _empty_cache():  # so that the paper's method pays for its bound

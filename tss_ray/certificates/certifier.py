@@ -12,6 +12,7 @@ from tss_ray.certificates.options import MAX_VOTES, Options
 from tss_ray.certificates.pooled.method import Pooled
 from tss_ray.certificates.prediction import FIRST_LOOK
 from tss_ray.certificates.result import OUT_OF_VOTES, Certificate, Verdict
+from tss_ray.certificates.steered.method import Steered
 from tss_ray.certificates.threshold import OneAnchor
 from tss_ray.certificates.witness import Challenger
 from tss_ray.errors import InputError
@@ -24,7 +25,7 @@ from tss_ray.voting.model_voter import ModelVoter
 
 def choose(image: torch.Tensor, smoothing: Smoothing, options: Options) -> Method:
     """The first method that applies. The choice depends on no vote, so it spends none of alpha."""
-    for kind in (Exact, Anchored, Pooled, OneAnchor):
+    for kind in (Exact, Anchored, Steered, Pooled, OneAnchor):
         if (method := kind(image, smoothing, options)).applies():
             return method
     raise InputError(f"no certificate covers {' with '.join(smoothing.threat.keys)}")

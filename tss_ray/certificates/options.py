@@ -27,6 +27,10 @@ class Options(Spec):
         on_anchors = self.method == "paper" and threat.path is not None
         if on_anchors and threat.path and not isinstance(threat.path, Warp):
             raise InputError(f"method: the paper has no certificate for {threat.path.key}; use method: auto")
+        if on_anchors and smoothing.noise.steering:
+            raise InputError(
+                f"method: the paper has no certificate under noise.{smoothing.noise.steering}; use method: auto"
+            )
         if (self.anchors or self.steps) and not on_anchors:
             raise InputError("anchors and steps belong to method: paper against rotation or scaling")
         if self.radius is None:

@@ -1,7 +1,9 @@
 """A few seconds of trial before a run: is the model right, does it stand the noise, and how long will it take?"""
 
+import base64
 import contextlib
 import time
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
 from tss_ray.models.pace import Pace, find_pace
 from tss_ray.runs.local import pilot_device
+from tss_ray.runs.pictures import thumbnail
 from tss_ray.runs.task import Pilot, Plan
 from tss_ray.runs.worker import one_torch_thread
 from tss_ray.threats.declarations import FalseDeclaration, check_plugins
@@ -32,7 +35,7 @@ def run_pilot(plan: Plan) -> Pilot:
     """Its votes come from a stream of their own and reach no certificate."""
     worker = CertifyingWorker(plan.assignment, pilot_device(plan.assignment.job), plan.model)
     spread = plan.indexes[:: max(len(plan.indexes) // _MOST_IMAGES, 1)][:_MOST_IMAGES]
-    images: list[torch.Tensor] = []
+    images: dict[int, torch.Tensor] = {}  # the first few, by index
     seen, errors = [], []
     with one_torch_thread():
         started = time.monotonic()
@@ -49,16 +52,26 @@ def run_pilot(plan: Plan) -> Pilot:
             except InputError as error:
                 errors.append(error)
                 continue
-            images = [*images[: _FORECASTS - 1], image]
+            if len(images) < _FORECASTS:
+                images[index] = image
             seen.append(Sighting(plan.labels[index], plain, noisy, float(image.max())))
         if not images:
             raise errors[0]
-        pace = _pace(worker, images[0])
+        pace = _pace(worker, next(iter(images.values())))
         worker.compile_if_asked()  # a model that cannot be compiled is refused here, and the workers find a warm cache
-        seconds, warnings = _forecast(worker, images)
+        seconds, warnings = _forecast(worker, list(images.values()))
     if errors:
         warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
-    return Pilot(seconds, advice(plan, seen) + warnings, scores(seen), pace)
+    views = {"seen": [_view(worker, *each) for each in images.items()]} if worker.job.noise.steering else {}
+    return Pilot(seconds, advice(plan, seen) + warnings, scores(seen) | views, pace)
+
+
+def _view(worker: CertifyingWorker, index: int, image: torch.Tensor) -> dict[str, Any]:
+    """For the report: the image, and one input that the model gets for it."""
+    noisy = worker.job.smoothing.add_noise(image[None], 1, NoiseStream.for_image(image, 0, image.device, "pilot"))[0]
+    picture, given = (base64.b64encode(thumbnail(each)).decode() for each in (image, noisy))
+    name = worker.assignment.source.name(index).encode("utf-8", "backslashreplace").decode()
+    return {"index": index, "name": name, "picture": picture, "input": given}
 
 
 def _in_passes(indexes: range) -> list[int]:

@@ -8,6 +8,7 @@ from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.domains import Factor
 
 _ON_TRUST = "{} is a plug-in. What it declares was tried on each image, but is not proved: the certificate rests on it."
+_STEERED = "The classifier is steered: the model sees only a low band of the image, turned by a random angle."
 
 
 def describe(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -16,6 +17,8 @@ def describe(manifest: dict[str, Any]) -> dict[str, Any]:
     threat, first = smoothing.threat, smoothing.threat.keys[0]
     members = {key: each.within(threat.borders) for key, each in threat.transformations.items()}
     limits = [each.limits(threat[key]) for key, each in members.items()] + list(map(_ON_TRUST.format, threat.plugins))
+    if smoothing.noise.steering:
+        limits.append(_STEERED)
     beyond = ", beyond what fits in the ℓ₂ norm" if threat.ball else ""
     limits.append(f"Clipping the changed image to [0, 1] and rounding it to 8 bits are not covered{beyond}.")
     named = [job["threat"], *manifest["fingerprint"].get("attack", {}).get("sets", ())]

@@ -24,7 +24,7 @@ _SIZES_KEPT = 2  # enough to tell that images vary
 def drive(job: Job, task: Task, engine: Engine, observer: Observer) -> StoredRun:
     plan, out = prepare(job, task), task.folder(job)
     with Store.locked(out, task.schema) as store:
-        attempt = Attempt(store, task.kind, job, plan.fingerprint, plan.assignment.behaviour)
+        attempt = Attempt(store, task.kind, plan.assignment.job, plan.fingerprint, plan.assignment.behaviour)
         done = {row["index"]: row["verdict"] for row in finished_rows(plan, attempt)}
         if done:
             observer.note(f"{len(done):,} of {len(plan.indexes):,} images are already finished in {out}")

@@ -8,6 +8,7 @@ when, between rounds, a cell's total is shared out afresh among its bets.
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numba import njit
@@ -61,6 +62,24 @@ class Evidence:
             raise ValueError("only open cells can be refitted")
         hopes = HOPES * self.floor
         _share_out(self.log_stakes, self.log_evidence, cells, losses, votes, np.log1p(-hopes), np.log(hopes), WEIGHTS)
+
+
+class Wagers:
+    """One stake a cell, for votes whose floors are no patch. Each vote has a hope of its own, from earlier rounds."""
+
+    def __init__(self, cells: int, floor: float, alpha: float) -> None:
+        self.floor, self.goal = floor, -math.log(alpha) + _GOAL_MARGIN
+        self.log_evidence, self.cleared = np.zeros(cells), np.zeros(cells, dtype=bool)
+
+    def add(self, parts: Iterable[tuple[Counts, Floats, Floats, Counts, Counts]]) -> None:
+        """One whole round, in parts: some cells, the floors [places, cells], and each place's hope, wins and losses."""
+        for cells, floors, hopes, wins, losses in parts:
+            if not (np.all((hopes > 0) & (hopes < 1)) and np.all((floors >= 0) & (floors < 1))):
+                raise FloatingPointError("hopes and floors must be probabilities")
+            hoped = hopes[:, None]
+            floor = np.maximum(floors * _FLOOR_MARGIN, hoped)  # no bet is placed where the floor is below the hope
+            self.log_evidence[cells] += wins @ (np.log1p(-hoped) - np.log1p(-floor)) + losses @ np.log(hoped / floor)
+        self.cleared |= self.log_evidence >= self.goal
 
 
 class SequentialTest:

@@ -32,7 +32,7 @@ def noise_unit(threat: Threat, noise: Noise, key: str, largest_votes: Mapping[st
     """The least scale that a key's noise has at any vote. A vote under a factor has that much less brightness noise."""
     members = threat.transformations
     factors = [largest_votes[other] for other, each in members.items() if each.stretches == key]
-    return noise.scale(key if members[key].composes else PIXEL) / float(np.prod(factors))
+    return noise.scale(key if key in noise.keys else PIXEL) / float(np.prod(factors))
 
 
 def path_allowance(threat: Threat, image: torch.Tensor, peak: float) -> float:
@@ -43,14 +43,14 @@ def path_allowance(threat: Threat, image: torch.Tensor, peak: float) -> float:
 
 def floors(threat: Threat, noise: Noise, gaps: list[Gap], one_step: bool = False) -> Any:
     """The least loss rate of a vote at these gaps. `one_step` is tighter under contrast, for gaps of one number."""
-    if {gap.key for gap in gaps} != set(threat.keys):
+    if {gap.key for gap in gaps} - {PIXEL} != set(threat.keys):
         raise ValueError("a floor must account for every key of the threat")
     members = threat.transformations
-    own = [gap for gap in gaps if members[gap.key].composes]
+    own = [gap for gap in gaps if gap.key in noise.transformations]
     factor = next((gap for gap in own if members[gap.key].stretches in noise.keys), None)
     stretched = next((gap for gap in own if factor and gap.key == members[factor.key].stretches), None)
     shifts = [gap for gap in own if gap is not factor and gap is not stretched]
-    in_pixels = sum(gap.size for gap in gaps if not members[gap.key].composes)
+    in_pixels = sum(gap.size for gap in gaps if gap.key not in noise.transformations)
     shift = reduce(np.hypot, [gap.size for gap in shifts if noise.law(gap.key) is GAUSSIAN], in_pixels)
 
     def chained(mass: Any) -> Any:

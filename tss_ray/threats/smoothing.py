@@ -9,13 +9,16 @@ import torch
 from tss_kernels import noisy_warp, sent
 from tss_ray.errors import InputError
 from tss_ray.stats.laws import GAUSSIAN
-from tss_ray.threats.noise import PIXEL, Noise
+from tss_ray.threats.noise import BAND, PIXEL, Noise
+from tss_ray.threats.rings import Rings, rings_for
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Points
 from tss_ray.transformations.domains import Disk
-from tss_ray.transformations.registry import apply_all
+from tss_ray.transformations.registry import BUILT_IN, apply_all
 from tss_ray.transformations.warp import Warp
+
+STATION = "(station)"  # in the points of steered votes: ring values that stand in place of the image's own
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,16 @@ class Smoothing:
 
     def __post_init__(self) -> None:
         threat, noise = self.threat, self.noise
+        self.check_steering()
         if threat.padding != "wrap":
             if noise.keys:
                 raise InputError(
                     f"noise: padding: {threat.padding} is certified on the unsmoothed model; give no noise"
                 )
             return
-        moving = [key for key, each in noise.transformations.items() if not each.adds_a_constant]
+        if noise.steering and noise.steering not in threat.keys:
+            raise InputError(f"noise.{noise.steering} needs threat.{noise.steering}")
+        moving = [key for key, each in noise.transformations.items() if not (each.adds_a_constant or each.steers)]
         for key, each in threat.transformations.items():
             if (needed := key if each.composes else PIXEL) not in noise.keys:
                 raise InputError(f"noise.{needed} is missing: threat.{key} needs it")
@@ -43,6 +49,17 @@ class Smoothing:
                 raise InputError(f"noise.{moving[0]}: no certificate covers threat.{key} under it")
             if each.stretches in noise.keys and noise.law(each.stretches) is not GAUSSIAN:
                 raise InputError(f"noise.{each.stretches} must be Gaussian beside threat.{key}")
+
+    def check_steering(self) -> None:
+        noise = self.noise
+        if BAND in noise.keys and not noise.steering:
+            steering = " or ".join(f"noise.{key}" for key, each in BUILT_IN.items() if each.steers)
+            raise InputError(f"noise.{BAND} belongs to the steered classifier, which needs {steering}")
+        if noise.steering and not noise.pixel:
+            raise InputError(f"noise.{PIXEL} is missing: noise.{noise.steering} needs it")
+        for key, each in noise.transformations.items():
+            if noise.steering and not (each.steers or each.adds_a_constant):
+                raise InputError(f"noise.{key} cannot stand beside noise.{noise.steering}")
 
     @property
     def plugin_entry(self) -> dict[str, Any]:
@@ -67,10 +84,12 @@ class Smoothing:
 
     def vote_inputs(self, image: torch.Tensor, points: Points, owners: np.ndarray, stream: NoiseStream) -> torch.Tensor:
         """`attack_each` then `add_noise`. One kernel does both for a warp, beside which only constants are added."""
+        if STATION in points:
+            return self._at_stations(image, points, owners, stream)
         warp, count, (channels, height, width) = self.threat.path, len(owners), image.shape
         others = {key: values for key, values in points.items() if not (warp and key == warp.key)}
         fits = isinstance(warp, Warp) and warp.key in points and all(each.ndim == 1 for each in others.values())
-        if not (fits and isinstance(warp, Warp) and self.noise.pixel):
+        if not (fits and isinstance(warp, Warp) and self.noise.pixel) or self.noise.steering:
             return self.add_noise(self.attack_each(image, points, owners), count, stream)
         shifts = torch.from_numpy(sum((values[owners] for values in others.values()), np.zeros(count)))
         shifts = sent(shifts, image.device) if image.is_cuda else shifts  # other accelerators may lack float64
@@ -81,12 +100,38 @@ class Smoothing:
 
     def add_noise(self, images: torch.Tensor, count: int, stream: NoiseStream) -> torch.Tensor:
         """What the model is fed: `count` noisy copies of one image [1, C, H, W], or one of each of `count` images."""
+        if self.noise.steering:
+            rings = self.rings(images)
+            return self._steered(rings, rings.analyse(images), {}, count, stream)
         members = self.noise.transformations
         values = {key: members[key].domain.value(draws) for key, draws in self.noise.draw(stream, count).items()}
         images = apply_all(images, values, members, self.threat.borders)
         if self.noise.pixel:
             images = torch.add(images, stream.pixels(count, *images.shape[1:]), alpha=self.noise.pixel)
         return self.masked(images).expand(count, -1, -1, -1)
+
+    def rings(self, images: torch.Tensor) -> Rings:
+        return rings_for(tuple(images.shape[-3:]), self.noise.with_band(images.shape[-2:])[BAND], images.device)
+
+    def _at_stations(
+        self, image: torch.Tensor, points: Points, owners: np.ndarray, stream: NoiseStream
+    ) -> torch.Tensor:
+        means = {key: sent(points[key][owners], image.device) for key in points if key in self.noise.keys}
+        values = torch.as_tensor(points[STATION])[sent(owners, image.device)]
+        return self._steered(self.rings(image), values, means, len(owners), stream)
+
+    def _steered(
+        self, rings: Rings, values: torch.Tensor, means: dict[str, torch.Tensor], count: int, stream: NoiseStream
+    ) -> torch.Tensor:
+        """S(T_β values + ε). The other keys add a constant to the image, which moves its rings along `rings.white`."""
+        drawn = {
+            key: each.to(values.device) + means.get(key, 0) for key, each in self.noise.draw(stream, count).items()
+        }
+        turned = rings.turn(values, drawn.pop(str(self.noise.steering)).deg2rad())
+        for constants in drawn.values():
+            turned = turned + constants.view(-1, 1, 1, 1) * rings.white
+        noise = stream.pixels(count, *values.shape[1:])
+        return rings.synthesise(torch.add(turned, noise, alpha=self.noise.scale(PIXEL)))
 
     def masked(self, images: torch.Tensor) -> torch.Tensor:
         for each in self.threat.transformations.values():

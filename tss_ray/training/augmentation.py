@@ -18,6 +18,7 @@ from tss_ray.transformations.translation import Translation
 class _ForTraining(Smoothing):
     def __post_init__(self) -> None:
         """Any noise may be trained on, whether or not it has a certificate."""
+        self.check_steering()
 
 
 class Augmentation:

@@ -62,6 +62,7 @@ class Transformation(ABC):
     largest_noise = 10_000.0
     stretches = ""  # the key whose noise a value of this one divides
     adds_a_constant = False  # to all pixels, which changes no distance between images
+    steers = False  # may have noise of its own over rings, though it does not compose
     padded = False  # heeds the threat's `padding`
 
     @abstractmethod

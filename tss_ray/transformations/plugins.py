@@ -15,7 +15,7 @@ from tss_ray.errors import InputError, one_line
 from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.domains import Interval
 
-_RESERVED = ("image", "padding", "pixel")
+_RESERVED = ("band", "image", "padding", "pixel")
 
 
 @dataclass(frozen=True)

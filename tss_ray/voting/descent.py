@@ -34,21 +34,22 @@ async def descend(voter: ModelVoter, point: Points, threat: Threat, label: int, 
 
 async def slope(voter: ModelVoter, point: Points, label: int, copies: int) -> Floats | None:
     """The direction in pixels in which the mean cross-entropy rises fastest; None for a model without gradients."""
-    inputs = voter.inputs(point, np.zeros(copies if voter.noisy else 1, dtype=np.int64), voter.noisy)
+    inputs = voter.smoothing.attack(voter.image[None], point).expand(copies if voter.noisy else 1, -1, -1, -1)
     voter.samples += len(inputs)
     slopes, losses = [], []
     try:
         with torch.enable_grad():
             for part in inputs.split(voter.classifier.batch_for(voter.image.numel())):
-                fed = part.clone().requires_grad_()
+                attacked = part.clone().requires_grad_()
+                fed = voter.smoothing.add_noise(attacked, len(part), voter.stream) if voter.noisy else attacked
                 loss = cross_entropy(voter.classifier.logits(fed), label)
                 # Through the logarithm, since a sure model's own gradient is too small for float32.
-                slopes.append(torch.autograd.grad(loss.log().sum(), fed)[0])
+                slopes.append(torch.autograd.grad(loss.log().sum(), attacked)[0])
                 losses.append(loss.detach())
     except (InputError, RuntimeError):
         return None
     mean = torch.tensordot(torch.cat(losses).log().softmax(dim=0), torch.cat(slopes).double(), dims=1)
-    direction = await read_back(voter.smoothing.masked(mean) if voter.noisy else mean)
+    direction = await read_back(mean)
     return direction / length if 0 < (length := np.linalg.norm(direction)) < np.inf else None
 
 

@@ -47,7 +47,7 @@ class ModelVoter:
         for owners in self._blocks(repeats):
             # Copies of one image share their batch statistics, so the first batch of different ones is checked too.
             mixed = bool(can_check and owners[0] != owners[-1] and not self._checked_mixed)
-            top, answers = (await self._logits(self.inputs(points, owners, self.noisy), mixed)).max(dim=1)
+            top, answers = (await self._logits(self._inputs(points, owners, self.noisy), mixed)).max(dim=1)
             if classes is None:
                 classes = wins.new_zeros(self.classifier.classes)
             classes.index_add_(0, answers, torch.ones_like(answers))
@@ -68,13 +68,13 @@ class ModelVoter:
         """For that many votes at each point: every answer, and each measure of its logits."""
         blocks = []
         for owners in self._blocks(np.full(size_of(points), votes)):
-            logits = await self._logits(self.inputs(points, owners, noisy))
+            logits = await self._logits(self._inputs(points, owners, noisy))
             blocks.append([_answers(logits), *(measure(logits) for measure in measures)])
         columns = [await read_back(torch.cat(column)) for column in zip(*blocks, strict=True)]
         check_finite(columns[0].min() >= 0)
         return columns
 
-    def inputs(self, points: Points, owners: Counts, noisy: bool) -> torch.Tensor:
+    def _inputs(self, points: Points, owners: Counts, noisy: bool) -> torch.Tensor:
         if noisy:
             return self.smoothing.vote_inputs(self.image, points, owners, self.stream)
         return self.smoothing.attack_each(self.image, points, owners).expand(len(owners), -1, -1, -1)

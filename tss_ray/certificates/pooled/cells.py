@@ -38,6 +38,7 @@ class Cells:
     noise: Noise
     axes: dict[str, list[Axis]]  # of every key but a ball; a path's comes first
     piece_sizes: Counts  # of the first axis
+    gain: float = 1  # the most that a change of the pixels grows before it meets their noise
 
     @classmethod
     def of(cls, image: torch.Tensor, smoothing: Smoothing) -> Self:
@@ -50,7 +51,7 @@ class Cells:
         along = [sum(arc.length for arc in arcs) / noise.scale(PIXEL)] if arcs else []
         fineness = _fineness(along + [each for key in own for each in lengths[key] if each > 1 / _COARSE], bool(arcs))
         ranges = [lengths[key][0] for key in own if isinstance(own[key], Interval)]
-        _check_count(fineness * max(along + ranges, default=0), noise)  # before an axis fills the memory
+        check_count(fineness * max(along + ranges, default=0), noise)  # before an axis fills the memory
         axes = {}
         if threat.path:
             allowance = path_allowance(threat, image, max(arc.peak for arc in arcs))
@@ -60,16 +61,16 @@ class Cells:
             cells_a_sigma = fineness if lengths[key].max() > 1 / _COARSE else _COARSE
             axes[key] = own[key].axes(threat[key], sides, units[key], cells_a_sigma)
         shape = [len(axis.centres) for each in axes.values() for axis in each]
-        _check_count(math.prod(shape), noise)
+        check_count(math.prod(shape), noise)
         return cls(threat, noise, axes, sizes if arcs else np.array(shape[:1]))
 
     @cached_property
-    def _keyed_axes(self) -> list[tuple[str, Axis]]:
+    def keyed_axes(self) -> list[tuple[str, Axis]]:
         return [(key, axis) for key, each in self.axes.items() for axis in each]
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(axis.centres) for _, axis in self._keyed_axes)
+        return tuple(len(axis.centres) for _, axis in self.keyed_axes)
 
     @cached_property
     def _cut(self) -> list[int]:
@@ -82,7 +83,7 @@ class Cells:
 
     @property
     def widths(self) -> Floats:
-        return np.array([self._keyed_axes[place][1].width for place in self._cut])
+        return np.array([self.keyed_axes[place][1].width for place in self._cut])
 
     @cached_property
     def floors(self) -> Floats:
@@ -96,16 +97,20 @@ class Cells:
     def _floors_along(self, places: list[int]) -> Floats:
         """With no offset on the other axes."""
         sides, offsets = [self.piece_sizes.max(), *self.shape[1:]], []
-        for place, (_, axis) in enumerate(self._keyed_axes):
+        for place, (_, axis) in enumerate(self.keyed_axes):
             reach = min(sides[place] - 1, math.ceil(_REACH / max(axis.width, 1e-9))) if place in places else 0
             offsets.append(np.arange(-reach, reach + 1) * axis.width)
         gaps = [
             Gap(key, offset - axis.slack, offset + axis.slack)
-            for (key, axis), offset in zip(self._keyed_axes, np.ix_(*offsets), strict=True)
+            for (key, axis), offset in zip(self.keyed_axes, np.ix_(*offsets), strict=True)
         ]
+        return floors(self.threat, self.noise, gaps + self.ball_gaps()).reshape(
+            [len(offsets[place]) for place in places]
+        )
+
+    def ball_gaps(self) -> list[Gap]:
         balls = [key for key in self.threat.keys if key not in self.axes]
-        gaps += [Gap(key, 0, self.threat[key] / self.noise.scale(PIXEL)) for key in balls]
-        return floors(self.threat, self.noise, gaps).reshape([len(offsets[place]) for place in places])
+        return [Gap(key, 0, self.threat[key] * self.gain / self.noise.scale(PIXEL)) for key in balls]
 
     def least_votes(self, alpha: float) -> float:
         """Roughly the cost when every vote wins: that of one cell, times how often each axis outruns a vote's reach."""
@@ -150,10 +155,8 @@ class Cells:
 
     def _nearness(self, key: str) -> Floats:
         identity, squares = float(self.threat.identity[key].flat[0]), np.zeros(self.shape)
-        gaps: list[Any] = [
-            np.maximum(np.maximum(a.lows - identity, identity - a.highs), 0) for _, a in self._keyed_axes
-        ]
-        for (owner, _), gap in zip(self._keyed_axes, np.ix_(*gaps), strict=True):
+        gaps: list[Any] = [np.maximum(np.maximum(a.lows - identity, identity - a.highs), 0) for _, a in self.keyed_axes]
+        for (owner, _), gap in zip(self.keyed_axes, np.ix_(*gaps), strict=True):
             squares += gap**2 * (owner == key)
         return np.sqrt(squares).ravel()
 
@@ -165,7 +168,7 @@ def _fineness(long_axes: list[float], has_path: bool) -> float:
     return min(_COARSE, (_MOST_NEAR / near) ** (1 / len(long_axes)))
 
 
-def _check_count(cells: float, noise: Noise) -> None:
+def check_count(cells: float, noise: Noise) -> None:
     if not cells <= MAX_CELLS:
         raisable = " or ".join(f"noise.{key}" for key in noise.keys)
         raise TooManyCells(

@@ -8,7 +8,7 @@ import torch
 from tss_ray.certificates.method import DEFAULT_VOTES, Method
 from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.pooled.cells import Cells, TooManyCells
-from tss_ray.certificates.pooled.pool import Pool
+from tss_ray.certificates.pooled.pool import LatticePool, Pool
 from tss_ray.certificates.result import Finding
 from tss_ray.certificates.search import or_witness
 from tss_ray.certificates.witness import Challenger
@@ -22,6 +22,8 @@ _CLEAR_GAIN = 1.25  # one anchor votes where the model is surest, so many must p
 
 
 class Pooled(Method):
+    pool: type[Pool] = LatticePool
+
     @cached_property
     def cells(self) -> Cells:
         path = self.smoothing.threat.path
@@ -30,7 +32,7 @@ class Pooled(Method):
     def applies(self) -> bool:
         threat, noise, options = self.smoothing.threat, self.smoothing.noise, self.options
         if threat.path or options.method == "paper":
-            return options.method == "auto"
+            return options.method == "auto" and not noise.steering
         if not any(each.composes for each in threat.transformations.values()):  # a ball cannot be cut
             return False
         one_anchor = sure_votes(loss_floor(threat, noise), options.alpha)
@@ -42,8 +44,7 @@ class Pooled(Method):
             return False
 
     def forecast(self) -> float:
-        ladder = self.options.radius is not None and self.options.radius == self.smoothing.threat.ball
-        return (self._without_ball() if ladder else self.cells).least_votes(self.options.alpha)
+        return self._forecast_cells().least_votes(self.options.alpha)
 
     def default_budget(self) -> int:
         usual = self._without_ball().least_votes(self.options.alpha) if self.smoothing.threat.path else 0
@@ -51,9 +52,14 @@ class Pooled(Method):
 
     async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
         threat = self.smoothing.threat
-        found = await Pool(voter, challenger, self.cells, label, self.options.alpha).settle(self.options.radius)
+        found = await self.pool(voter, challenger, self.cells, label, self.options.alpha).settle(self.options.radius)
         searched = threat.path and not threat.ball  # its first pass has covered all that a grid would
         return found if searched else await or_witness(found, voter, challenger, threat, label)
+
+    def _forecast_cells(self) -> Cells:
+        """A ladder of radii is worth climbing if its first rung is."""
+        ladder = self.options.radius is not None and self.options.radius == self.smoothing.threat.ball
+        return self._without_ball() if ladder else self.cells
 
     def _without_ball(self) -> Cells:
         threat = self.smoothing.threat

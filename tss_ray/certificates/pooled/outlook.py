@@ -11,7 +11,7 @@ from tss_ray.stats.confidence import hopeful_rate
 from tss_ray.stats.lattice import Counts, Floats, Lattice
 
 _RADII = np.array([0.12, 1.0, 3.0, 9.0])  # of the windows, in σ
-_MOST_CELLS_A_SIGMA = 64
+_MOST_CELLS_A_SIGMA = 256
 _BORROWED = 24  # how many votes' weight the second window may lend to the first
 _TELLING = 3  # losses
 _BETTER_INFORMED = 2.5
@@ -60,8 +60,8 @@ class Record:
         self._radii = np.outer(_RADII, self.cells_a_sigma).astype(np.int64)
 
     def add(self, cells: Counts, wins: Counts, losses: Counts) -> None:
-        self.wins[cells] += wins
-        self.losses[cells] += losses
+        np.add.at(self.wins, cells, wins)
+        np.add.at(self.losses, cells, losses)
 
     def outlook(self, cells: Counts) -> Outlook:
         cast, lost = self._running_sums(self.wins + self.losses), self._running_sums(self.losses)

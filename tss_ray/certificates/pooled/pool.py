@@ -1,7 +1,9 @@
 """One image's pooled votes: where to cast them, and when to stop (docs/pooled-certificate.md)."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
@@ -27,11 +29,24 @@ _FORECAST_CELLS = 2000
 _RUNGS_A_SIGMA, _LEAST_RUNGS, _MOST_RUNGS = 16, 8, 64
 
 
-class Pool:
-    """One image's votes. Only `Evidence.cleared` can certify; all else here decides where to vote and when to stop."""
+class Stakes(Protocol):
+    cleared: np.ndarray
+    floor: float  # of a vote in a cell's own place
 
-    _evidence: Evidence
-    _schedule: Schedule
+
+class Costs(Protocol):
+    def costs_alone(self, cells: Counts, loss_rates: Floats) -> Floats:
+        """The votes that would clear each cell if all were cast there."""
+
+    def shares(self, cells: Counts, loss_rates: Floats) -> Floats:
+        """The votes that each cell needs if its neighbours get as many."""
+
+
+class Pool(ABC):
+    """One image's votes. Only `Stakes.cleared` can certify; all else here decides where to vote and when to stop."""
+
+    _evidence: Stakes
+    _schedule: Costs
 
     def __init__(self, voter: Voter, challenger: Challenger, cells: Cells, label: int, alpha: float) -> None:
         self._voter, self._challenger, self._cells, self._label, self._alpha = voter, challenger, cells, label, alpha
@@ -126,14 +141,11 @@ class Pool:
         return tuple(WinRate(float(middles[n]), int(won[n]), int(cast[n])) for n in np.flatnonzero(cast))
 
     async def _begin(self, cells: Cells) -> bool:
-        """Stake on the cells afresh, counting every vote so far. False where the budget cannot clear even one."""
-        wins, losses = self._record.wins, self._record.losses
-        reachable = bool(sure_votes(cells.own_floor, self._alpha) <= self._voter.remaining + wins.sum())
-        self._evidence = cells.evidence(self._alpha) if reachable else cells.stand_in(self._alpha)
-        self._schedule = Schedule(self._record, self._evidence)
-        if len(voted := np.flatnonzero(wins + losses)):
-            self._evidence.add(voted, wins[voted], losses[voted])
-        else:
+        """False where the budget cannot clear even one cell."""
+        wins, losses = self._record.wins.sum(), self._record.losses.sum()
+        reachable = bool(sure_votes(cells.own_floor, self._alpha) <= self._voter.remaining + wins)
+        self._stake(cells, reachable)
+        if not wins + losses:
             await self._vote(first_pass(cells, self._record, self._voter.remaining // 4))
         return reachable
 
@@ -173,8 +185,39 @@ class Pool:
         self._count(cells, np.array([outcome.wins]), np.array([outcome.losses]))
         return outcome.finding
 
+    def _trimmed(self, repeats: Counts) -> Counts:
+        return np.diff(np.minimum(np.cumsum(repeats), self._voter.remaining), prepend=0)
+
+    @abstractmethod
+    def _stake(self, cells: Cells, reachable: bool) -> None:
+        """Set the evidence and the schedule afresh, counting every vote so far."""
+
+    @abstractmethod
     async def _advance(self, outlook: Outlook, priority: Floats | None = None) -> None:
         """One round for these cells. Its bets are fixed before its votes are drawn."""
+
+    @abstractmethod
+    async def _vote(self, plan: Counts) -> None:
+        """That many votes for each cell."""
+
+    def _count(self, cells: Counts, wins: Counts, losses: Counts) -> None:
+        """Votes at the cells' centres."""
+        self._record.add(cells, wins, losses)
+
+
+class LatticePool(Pool):
+    """Votes are taken at the centres of cells, so one patch of floors serves them all."""
+
+    _evidence: Evidence
+    _schedule: Schedule
+
+    def _stake(self, cells: Cells, reachable: bool) -> None:
+        self._evidence = cells.evidence(self._alpha) if reachable else cells.stand_in(self._alpha)
+        self._schedule = Schedule(self._record, self._evidence)
+        if len(voted := np.flatnonzero(self._record.wins + self._record.losses)):
+            self._evidence.add(voted, self._record.wins[voted], self._record.losses[voted])
+
+    async def _advance(self, outlook: Outlook, priority: Floats | None = None) -> None:
         advised = outlook[outlook.well_surrounded]
         self._evidence.refit(advised.cells, advised.broad_losses, advised.broad_votes)
         await self._vote(self._schedule.plan(outlook), priority)
@@ -183,7 +226,7 @@ class Pool:
         cells = np.flatnonzero(plan)
         if priority is not None:
             cells = cells[np.argsort(priority[cells], kind="stable")]
-        repeats = np.diff(np.minimum(np.cumsum(plan[cells]), self._voter.remaining), prepend=0)
+        repeats = self._trimmed(plan[cells])
         cells, repeats = cells[repeats > 0], repeats[repeats > 0]
         if len(cells):
             wins = (await self._voter.take(self._cells.points(cells), repeats, self._label)).wins
@@ -191,4 +234,4 @@ class Pool:
 
     def _count(self, cells: Counts, wins: Counts, losses: Counts) -> None:
         self._evidence.add(cells, wins, losses)
-        self._record.add(cells, wins, losses)
+        super()._count(cells, wins, losses)

@@ -44,11 +44,9 @@ class Schedule:
         self._own_drift, self._pooled_drift = (np.maximum(each.max(axis=1), 1e-300) for each in (own, pooled))
 
     def costs_alone(self, cells: Counts, loss_rates: Floats) -> Floats:
-        """The votes that would clear each cell if all were cast there."""
         return self._missing(cells) / self._own_drift[self._entries(loss_rates)]
 
     def shares(self, cells: Counts, loss_rates: Floats) -> Floats:
-        """The votes that each cell needs if its neighbours get as many."""
         return self._missing(cells) / self._pooled_drift[self._entries(loss_rates)]
 
     def plan(self, outlook: Outlook) -> Counts:

@@ -1,0 +1,102 @@
+"""The steered certificate's cells, the stations that votes are taken at, and the floors between the two."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+
+from tss_ray.certificates.pooled.cells import Cells, check_count
+from tss_ray.certificates.steered.orbit import Orbit
+from tss_ray.stats.lattice import Counts, Floats
+from tss_ray.threats.floors import Gap, floors, path_allowance
+from tss_ray.threats.noise import PIXEL
+from tss_ray.threats.smoothing import STATION, Smoothing
+from tss_ray.transformations.base import Points
+
+_ROWS_A_SIGMA, _COLUMNS_A_SIGMA = 24, 8
+_SMALL_IMAGE = 64 * 64
+# For small images and for large ones, where geometry costs more than votes: how far the rim moves across a cell, in
+# pixels, and how far the orbit may stray within a step, in σ.
+_CELL_PIXELS, _STRAY = (0.07, 0.14), (0.05, 0.25)
+_NARROWING = 3  # from one window to the next
+_WIDEST_SPACING = 4  # stations a σ
+
+
+@dataclass(frozen=True)
+class SteeredCells(Cells):
+    """Rows along the angle, and columns along brightness. As `Cells`, their floors leave interpolation out."""
+
+    orbit: Orbit = field(kw_only=True)
+
+    @classmethod
+    def of(cls, image: torch.Tensor, smoothing: Smoothing) -> Self:
+        threat, noise, rings = smoothing.threat, smoothing.noise, smoothing.rings(image)
+        sides, angle = tuple(image.shape[1:]), str(noise.steering)
+        large = math.prod(sides) > _SMALL_IMAGE
+        rim = math.radians(noise.scale(angle)) * (min(sides) - 1) / 2
+        fineness = {key: _COLUMNS_A_SIGMA for key in threat.keys if key in noise.keys}
+        fineness[angle] = max(_ROWS_A_SIGMA, math.ceil(rim / _CELL_PIXELS[large]))
+        check_count(
+            math.prod(max(np.ptp(threat[key]) / noise.scale(key) * fineness[key], 1) for key in fineness), noise
+        )
+        axes = {key: threat.domains[key].axes(threat[key], sides, noise.scale(key), fineness[key]) for key in fineness}
+        edges = np.append(axes[angle][0].lows, axes[angle][0].highs[-1])
+        orbit = Orbit(image, rings, edges, _STRAY[large] * noise.scale(PIXEL), path_allowance(threat, image, peak=1))
+        return cls(threat, noise, axes, np.array([len(edges) - 1]), rings.norm, orbit=orbit)
+
+    @property
+    def columns(self) -> int:
+        return math.prod(self.shape[1:])
+
+
+class Places(NamedTuple):
+    """Stations: each has the angle and brightness of a cell's centre, and the orbit's mean over a window around it."""
+
+    cells: Counts
+    levels: Counts  # of the window, from the widest
+
+    def pick(self, chosen: np.ndarray | slice) -> "Places":
+        return Places(self.cells[chosen], self.levels[chosen])
+
+
+class Stations:
+    """A station is measured against the orbit when it is first asked for."""
+
+    def __init__(self, cells: SteeredCells) -> None:
+        self._cells, self._rows = cells, cells.shape[0]
+        widest = min(round(1 / max(cells.widths[0], 1e-9)), self._rows)
+        self.reaches = [widest]  # of each level's windows, in rows either way
+        while self.reaches[-1]:
+            self.reaches.append(self.reaches[-1] // _NARROWING)
+        self._spacings = np.maximum(np.minimum(self.reaches, widest // _WIDEST_SPACING), 1)
+        self._measured: dict[tuple[int, int], tuple[torch.Tensor, Floats]] = {}
+
+    def near(self, cells: Counts, level: int) -> Places:
+        """For each cell, the nearest station of this level."""
+        (rows, columns), spacing = np.divmod(cells, self._cells.columns), self._spacings[level]
+        rows = np.minimum((rows + spacing // 2) // spacing * spacing, self._rows - 1)
+        return Places(rows * self._cells.columns + columns, np.full(len(cells), level))
+
+    def points(self, places: Places) -> Points:
+        values: Any = torch.stack([values for values, _ in self._measure(places)])
+        return self._cells.points(places.cells) | {STATION: values}
+
+    def floors(self, cells: Cells, places: Places, targets: Counts) -> Floats:
+        """[places, targets]: a vote's least loss rate, if that cell holds a failing attack. `cells` gives the ball."""
+        at, to = np.unravel_index(places.cells, cells.shape), np.unravel_index(targets, cells.shape)
+        distances = np.stack([distances for _, distances in self._measure(places)])[:, to[0]]
+        gaps = [Gap(PIXEL, 0, distances / cells.noise.scale(PIXEL)), *cells.ball_gaps()]
+        for (key, axis), start, end in zip(cells.keyed_axes, at, to, strict=True):
+            offsets = (end - start[:, None]) * axis.width
+            gaps.append(Gap(key, offsets - axis.slack, offsets + axis.slack))
+        return floors(cells.threat, cells.noise, gaps)
+
+    def _measure(self, places: Places) -> list[tuple[torch.Tensor, Floats]]:
+        names = list(zip((places.cells // self._cells.columns).tolist(), places.levels.tolist(), strict=True))
+        if new := sorted(set(names) - self._measured.keys()):
+            rows, reaches = np.array([(row, self.reaches[level]) for row, level in new]).T
+            values = self._cells.orbit.means(np.maximum(rows - reaches, 0), np.minimum(rows + reaches + 1, self._rows))
+            self._measured.update(zip(new, zip(values, self._cells.orbit.distances(values), strict=True), strict=True))
+        return [self._measured[name] for name in names]

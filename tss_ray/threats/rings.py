@@ -1,0 +1,145 @@
+"""The steered classifier's view of an image: a low band of harmonics about its centre (docs/steered-certificate.md).
+
+A ring here is one Bessel function of the radius. Its values are the cosine and sine of one harmonic in the angle, so a
+rotation of the image turns each such pair in its own plane. Both directions are three matrix products.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+import torch
+from scipy import fft, special
+
+from tss_kernels.geometry import Floats, disk
+from tss_ray.errors import InputError
+
+MAX_WAVES = 72  # band × the shorter side; the matrices grow with its fourth power
+_SMALL_BAND, _PHOTO_BAND, _PHOTO_SIDE, _BAND_POWER = 0.45, 0.19, 224, 0.42
+_LAST_FREQUENCY = 1.4  # times the cut-off; the gain there is 0.15
+_TAPER_WAVES = 1.5  # half-waves at the cut-off
+_TAPER_SHARE = 1 / 8  # of the radius, at least
+_TAPER_SPREAD = 1.0  # how far the taper widens the band, in π over its width
+_COLOUR_WEIGHT = 3.0  # of the differences between three channels, which are small in most images
+_TABLE_STEP = 0.02  # of a Bessel function's argument
+_NORM_MARGIN = 1 + 1e-9  # far above the error of a symmetric eigenvalue, and of the cosine transform's orthogonality
+_BLOCKS = [0, 1, 3, 2]  # from parities in (y, x) to (cosine or sine, the harmonic's parity), and back
+
+
+def usual_band(side: int) -> float:
+    """Past a photo's size it keeps the same waves across the image."""
+    power = _BAND_POWER if side < _PHOTO_SIDE else 1
+    return min(float(f"{_PHOTO_BAND * (_PHOTO_SIDE / side) ** power:.2g}"), _SMALL_BAND)
+
+
+class Rings:
+    """P, T and S. Ring values are [N, C, rings, 2], in float64."""
+
+    def __init__(self, shape: tuple[int, ...], band: float, device: torch.device) -> None:
+        channels, height, width = shape
+        if band * min(height, width) > MAX_WAVES:
+            most = math.floor(MAX_WAVES / min(height, width) * 1000) / 1000
+            raise InputError(f"noise.band can be at most {most:g} for images of {height} × {width}, not {band:g}")
+        mask, (down, across), harmonics, blocks = disk(height, width), *_analysis(height, width, band)
+        weight = _COLOUR_WEIGHT if channels == 3 else 1.0
+        colours = weight * np.eye(channels) + (1 - weight) / channels
+        self.spatial_norm = math.sqrt(max(np.linalg.eigvalsh(each @ each.T)[-1] for each in blocks)) * _NORM_MARGIN
+        self.norm = weight * self.spatial_norm
+        with torch.inference_mode(False):  # a cached inference tensor could not be used in training later
+            self.harmonics = torch.from_numpy(harmonics).to(device)
+            self._orders = torch.arange(int(harmonics.max()) + 1, dtype=torch.float64, device=device)
+            forwards = colours, mask.astype(np.float64), down, across, blocks
+            self._colours, self._mask, *self._stages = (torch.from_numpy(each).to(device) for each in forwards)
+            backwards = torch.from_numpy(np.linalg.inv(colours)), self._mask, *self._stages
+            self._backwards = [each.float().to(device) for each in backwards]
+            self.white = self.analyse(torch.ones(1, *shape, device=device))
+
+    def mixed(self, images: torch.Tensor) -> torch.Tensor:
+        return _mix(self._colours, images.double())
+
+    def analyse(self, images: torch.Tensor) -> torch.Tensor:
+        return self.analyse_mixed(self.mixed(images) * self._mask)
+
+    def analyse_mixed(self, images: torch.Tensor) -> torch.Tensor:
+        """Of images whose colours are mixed, and that are black outside the disk."""
+        (down, across, blocks), (count, channels) = self._stages, images.shape[:2]
+        waves = (down @ (images @ across.T)).view(count * channels, 2, len(down) // 2, 2, -1)
+        values = waves.permute(1, 3, 0, 2, 4).reshape(4, count * channels, -1)[_BLOCKS] @ blocks.mT
+        return values.view(2, 2, count, channels, -1).permute(2, 3, 1, 4, 0).reshape(count, channels, -1, 2)
+
+    def turn(self, values: torch.Tensor, radians: torch.Tensor) -> torch.Tensor:
+        """Counter-clockwise: one angle for each of the values, or each angle for the one."""
+        phases = radians[:, None] * self._orders
+        factors = torch.complex(phases.cos(), phases.sin()).index_select(1, self.harmonics)
+        return torch.view_as_real(torch.view_as_complex(values.contiguous()) * factors[:, None])
+
+    def synthesise(self, values: torch.Tensor) -> torch.Tensor:
+        """The transpose of `analyse`, but with the colours unmixed; in float32."""
+        (colours, mask, down, across, blocks), (count, channels) = self._backwards, values.shape[:2]
+        unmixed = _mix(colours, values.float()).view(count * channels, 2, -1, 2).permute(3, 1, 0, 2)
+        waves = (unmixed.reshape(4, count * channels, -1) @ blocks)[_BLOCKS].view(
+            2, 2, count * channels, len(down) // 2, -1
+        )
+        return down.T @ waves.permute(2, 0, 3, 1, 4).reshape(count, channels, len(down), -1) @ across * mask
+
+
+@lru_cache(maxsize=4)
+def rings_for(shape: tuple[int, ...], band: float, device: torch.device) -> Rings:
+    return Rings(shape, band, device)
+
+
+def _mix(colours: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    return (colours @ values.flatten(2)).view(values.shape) if len(colours) == 3 else values
+
+
+def _analysis(height: int, width: int, band: float) -> tuple[list[Floats], np.ndarray, Floats]:
+    """A cosine transform for each axis, each ring's harmonic, and [4, rings / 2, waves] from the one to the other."""
+    radius, cut = (min(height, width) - 1) / 2, band * math.pi
+    top, taper = min(_LAST_FREQUENCY * cut, math.pi), max(_TAPER_SHARE * radius, _TAPER_WAVES / band)
+    cosines = [_cosines(side, radius, top + _TAPER_SPREAD * math.pi / taper) for side in (height, width)]
+    # Each function is even or odd along both axes, so a quadrant says it all.
+    up, right = (np.arange(side // 2, side) - (side - 1) / 2 for side in (height, width))
+    radii, angles = np.hypot(up[:, None], right), np.arctan2(-up[:, None], right)
+    window = np.sin(np.pi / 2 * np.clip((radius - radii) / taper, 0, 1)) ** 2
+    window = window * np.outer(1 + (up > 0), 1 + (right > 0))
+    down, across = (each[:, each.shape[1] // 2 :].reshape(2, len(each) // 2, -1) for each in cosines)
+    rows: list[list[Floats]] = [[], [], [], []]
+    orders: list[list[int]] = [[], []]
+    for order, profiles in _profiles(radii, radius, cut, top):
+        orders[order % 2] += [order] * len(profiles)
+        for sine, wave in enumerate((np.cos(order * angles), np.sin(order * angles))):
+            waves = down[sine] @ (profiles * window * wave) @ across[order % 2 ^ sine].T
+            rows[2 * sine + order % 2] += list(waves.reshape(len(profiles), -1))
+    if not orders[1]:
+        raise InputError(f"noise.band {band:g} keeps nothing of an image of {height} × {width}; raise it")
+    # The shorter half is filled up with rings that are always 0.
+    size = max(map(len, orders))
+    blocks = np.stack([np.pad(each, ((0, size - len(each)), (0, 0))) for each in rows])
+    harmonics = np.concatenate([np.pad(each, (0, size - len(each))) for each in orders])
+    # The pixel grid gives a white image some harmonics. Without them, brightness moves nothing that turns.
+    white = (cosines[0] @ disk(height, width) @ cosines[1].T)[: down.shape[1], : across.shape[1]].ravel()
+    blocks[0] -= np.outer(blocks[0] @ white * (harmonics[:size] > 0), white / (white @ white))
+    return cosines, harmonics, blocks
+
+
+def _cosines(side: int, radius: float, top: float) -> Floats:
+    """Orthonormal rows, or zero ones, over the pixels that the disk spans: the even functions, then the odd."""
+    spanned = np.abs(np.arange(side) - (side - 1) / 2) <= radius
+    size = int(spanned.sum())
+    half = math.ceil(min(top / math.pi, 1) * size / 2)
+    rows = np.zeros((2 * half, side))
+    rows[:size, spanned] = fft.dct(np.eye(size), axis=0, norm="ortho")[: 2 * half]
+    return np.concatenate([rows[::2], rows[1::2]])
+
+
+def _profiles(radii: Floats, radius: float, cut: float, top: float) -> Iterator[tuple[int, Floats]]:
+    """For each harmonic, the disk's normalised Bessel modes up to the top frequency, each times its gain."""
+    arguments = np.arange(0, top * radius + 1, _TABLE_STEP)
+    for order in range(math.ceil(top * radius)):
+        zeros = special.jn_zeros(order, math.ceil((top * radius - order) / math.pi) + 1)
+        if len(zeros := zeros[zeros <= top * radius]):
+            scales = math.sqrt((1 + (order > 0)) / math.pi) / (radius * np.abs(special.jv(order + 1, zeros)))
+            gains = np.exp(-((zeros / radius / cut) ** 4) / 2)
+            modes = np.interp(zeros[:, None, None] / radius * radii, arguments, special.jv(order, arguments))
+            yield order, modes * (scales * gains)[:, None, None]
