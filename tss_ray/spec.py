@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     PlainValidator,
     ValidationError,
@@ -65,6 +66,17 @@ class Spec(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise InputError(_describe(error.errors()[0], section)) from None
+
+
+class SourceSpec(Spec):
+    """A section that may be written as its source alone, as in `data: mnist`."""
+
+    source: str = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_bare_source(cls, given: Any) -> Any:
+        return {"source": given} if isinstance(given, str | Path) else given
 
 
 @contextmanager

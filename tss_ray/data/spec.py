@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from tss_ray.errors import InputError
 from tss_ray.files import cache_folder
 from tss_ray.models.loaded import InputForm
-from tss_ray.spec import Location, Spec, Whole, resolve_path
+from tss_ray.spec import Location, SourceSpec, Whole, resolve_path
 from tss_ray.storage import Place
 
 MAX_IMAGES = 20_000_000  # in a source; each has a name and a label in memory
@@ -19,7 +19,7 @@ NAMED_SETS = ("mnist", "mnist-5k", "fashion-mnist", "cifar10", "imagenet")
 Side = Annotated[Whole, Field(ge=1, le=4096)]
 
 
-class DataSpec(Spec):
+class DataSpec(SourceSpec):
     """Which images to read, and how: a job's `data:` section. Nothing is read until `open_source`.
 
     Args:
@@ -41,7 +41,6 @@ class DataSpec(Spec):
         range(0, 60, 20)
     """
 
-    source: Annotated[str, Field(min_length=1)]
     root: Location | None = None
     split: Annotated[str, Field(min_length=1)] = "test"
     every: Annotated[Whole, Field(ge=1)] = 1
@@ -54,11 +53,6 @@ class DataSpec(Spec):
     bit_depth: Annotated[Whole, Field(ge=9, le=16)] | None = None
     label_offset: Whole | None = None
     image_folder: Location | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_bare_source(cls, given: Any) -> Any:
-        return {"source": given} if isinstance(given, str | Path) else given
 
     @field_validator("source", mode="before")
     @classmethod

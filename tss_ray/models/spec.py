@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from tss_ray.errors import InputError, one_line
 from tss_ray.pixels import MAX_PIXELS
-from tss_ray.spec import Number, Spec, Whole, resolve_path
+from tss_ray.spec import Number, SourceSpec, Whole, resolve_path
 from tss_ray.text import decode_text
 
 
@@ -17,7 +17,7 @@ class Source(NamedTuple):
     function: str = ""
 
 
-class ModelSpec(Spec):
+class ModelSpec(SourceSpec):
     """Which classifier to load: a job's `model:` section. What is left out comes from the source, if that says it.
 
     Args:
@@ -37,7 +37,6 @@ class ModelSpec(Spec):
         (32, 32)
     """
 
-    source: str = Field(min_length=1)
     weights: str | None = Field(default=None, min_length=1)
     weights_key: str | None = Field(default=None, min_length=1)
     output: tuple[Whole | str, ...] | None = Field(default=None, min_length=1)
@@ -47,11 +46,6 @@ class ModelSpec(Spec):
     input_size: tuple[Whole, Whole] | None = None
     channels: Whole | None = Field(default=None, ge=1, le=1024)
     classes: tuple[str, ...] | str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_source(cls, given: Any) -> Any:
-        return {"source": given} if isinstance(given, str | Path) else given
 
     @field_validator("source", "weights", mode="before")
     @classmethod
