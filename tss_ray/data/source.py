@@ -1,11 +1,10 @@
 """What every kind of data gives the rest of the product."""
 
 import hashlib
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, Self, TypeVar
+from typing import Self
 
 import numpy as np
 import torch
@@ -18,8 +17,6 @@ from tss_ray.errors import InputError, one_line
 from tss_ray.models.loaded import InputForm
 from tss_ray.pixels import as_image
 from tss_ray.storage import Place
-
-T = TypeVar("T")
 
 
 class Source(ABC):
@@ -81,24 +78,6 @@ class Source(ABC):
     def _pixels(self, index: int, form: InputForm) -> np.ndarray:
         """`[H, W, C]`, as uint8 or as float32 in [0, 1]. A source that does not store image files overrides it."""
         return decode(self._stored(index), self.name(index), form, self.bit_depth)
-
-
-class Lazy(Generic[T]):
-    """A value that each process makes once, on first use, and that is left out of pickles."""
-
-    def __init__(self, make: Callable[[], T]) -> None:
-        self._make = make
-        self._made: list[T] = []
-        self._lock = threading.Lock()
-
-    def get(self) -> T:
-        with self._lock:
-            if not self._made:
-                self._made.append(self._make())
-            return self._made[0]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Lazy, (self._make,)
 
 
 @contextmanager
