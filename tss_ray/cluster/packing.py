@@ -4,6 +4,7 @@ import ast
 import contextlib
 import importlib.util
 import json
+import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -85,10 +86,8 @@ class _Upload:
 
 
 def _name_in_upload(path: Path) -> str:
-    parts = [INPUTS]
-    for part in path.parts[1:]:  # a table may name ../images/a.png
-        parts = (parts[:-1] or [INPUTS]) if part == ".." else [*parts, part]
-    return "/".join(parts)
+    parts = Path(os.path.normpath(path)).parts  # a table may name ../images/a.png
+    return "/".join([INPUTS, *parts[1:]])
 
 
 def _files_of(given: Input, path: Path) -> Iterator[Path]:

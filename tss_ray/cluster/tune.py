@@ -8,7 +8,7 @@ import logging
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import ray
@@ -95,16 +95,13 @@ def _in_this_process(study: Study, stopping: Callable[[], bool]) -> Iterator[Non
         if stopping():
             raise Cancelled
 
-    try:
-        with one_torch_thread():
-            while trial := study.next_trial():
-                for report in study.work.reports(trial, device, checkpoint):
-                    over = study.record(report)
-                    checkpoint()
-                    if over:
-                        break
-    except Cancelled:
-        pass
+    with suppress(Cancelled), one_torch_thread():
+        while trial := study.next_trial():
+            for report in study.work.reports(trial, device, checkpoint):
+                over = study.record(report)
+                checkpoint()
+                if over:
+                    break
     yield
 
 
@@ -159,13 +156,9 @@ class _Stopper(_NotSaved, ray_tune.Stopper):
 @contextmanager
 def _silence() -> Iterator[None]:
     """Whatever goes wrong in a trial reaches the user as that trial's reason."""
-    levels = {logger: logger.level for logger in map(logging.getLogger, ("ray.tune", "ray.train", "ray.air"))}
-    for logger in levels:
-        logger.setLevel(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"ray\.")
-            yield
-    finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)
+    with ExitStack() as stack, warnings.catch_warnings():
+        for logger in map(logging.getLogger, ("ray.tune", "ray.train", "ray.air")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        warnings.filterwarnings("ignore", module=r"ray\.")
+        yield

@@ -1,7 +1,7 @@
 """Being the only writer to a folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,28 +13,23 @@ from tss_ray.storage.places import Place
 from tss_ray.storage.s3 import GUARDS, S3Path
 
 
-@contextmanager
-def claimed(folder: Place, refusal: str) -> Iterator[None]:
+def claimed(folder: Place, refusal: str) -> AbstractContextManager[None]:
     """InputError with `refusal` if another process holds the folder."""
-    with _leased(folder, refusal) if isinstance(folder, S3Path) else _locked(folder, refusal):
-        yield
+    return _leased(folder, refusal) if isinstance(folder, S3Path) else _locked(folder, refusal)
 
 
 @contextmanager
 def _locked(folder: Path, refusal: str) -> Iterator[None]:
     """The lock is the operating system's, so it ends with the process, however that ends."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
     try:
-        lock.acquire(blocking=False)
+        held = FileLock(folder / ".lock").acquire(blocking=False)
     except Timeout:
         raise InputError(refusal) from None
-    try:
+    with held:
         for leftover in folder.glob(f".*{PARTIAL}"):
             leftover.unlink()
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager
