@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -86,9 +87,7 @@ def _votes_chart(votes: np.ndarray, groups: dict[str, np.ndarray]) -> Chart:
     edges = np.linspace(logs.min() - 0.16, logs.max() + 0.16, _BINS + 1)
     bins = {
         "x": ((edges[1:] + edges[:-1]) / 2).tolist(),
-        "hovertext": [
-            f"{10**low:,.0f} to {10**high:,.0f} votes" for low, high in np.column_stack([edges[:-1], edges[1:]])
-        ],
+        "hovertext": [f"{10**low:,.0f} to {10**high:,.0f} votes" for low, high in pairwise(edges)],
         "hoverinfo": "y+text+name",
     }
     traces = [bars(name, np.histogram(logs[chosen], edges)[0].tolist(), **bins) for name, chosen in groups.items()]

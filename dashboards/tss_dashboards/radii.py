@@ -5,7 +5,8 @@ import pyarrow.compute as pc
 
 from tss_dashboards.blocks import Block, Chart, Note, Table
 from tss_dashboards.charts import Plotly, axis, label, share_axis
-from tss_dashboards.phrases import interval_in_words, percent, rounded_down, whole
+from tss_dashboards.common import share_row
+from tss_dashboards.phrases import rounded_down
 from tss_dashboards.runs import RunData
 from tss_dashboards.wording import printable
 
@@ -18,11 +19,8 @@ def radius_blocks(run: RunData) -> list[Block]:
         return [Note("This run has no radii. Set radius: in the job to plot certified accuracy against radius.")]
     if not len(radii):
         return [Note("No image has a certified radius.")]
-    rows = [
-        [f"{radius:g}", whole(count), percent(count / run.selected), interval_in_words(count, run.selected)]
-        for radius in _round_radii(float(radii[-1]))
-        for count in [int((radii >= radius).sum())]
-    ]
+    shown = _round_radii(float(radii[-1]))
+    rows = [share_row(f"{radius:g}", int((radii >= radius).sum()), run.selected) for radius in shown]
     header = ["Radius", "Images", _measure([run]).capitalize(), "95% interval"]
     return [radius_chart({"": run}, key), Table(f"By radius of {_label(run, key)}", header, rows, "rrrr")]
 

@@ -11,7 +11,7 @@ from tss_ray.results import Run, load
 from tss_ray.tuning.driver import StagedObserver
 from tss_ray.tuning.folder import study_folder
 from tss_ray.tuning.rows import FAILED, FINISHED, TOO_SMALL
-from tss_ray.tuning.space import noise_in_words
+from tss_ray.tuning.space import noise_in_words, noise_parts
 
 
 class _Stages(Terminal, StagedObserver):
@@ -38,10 +38,7 @@ def tune_and_report(job_file: Path, overrides: list[str]) -> int:
 
 
 def _by_noise(trial: dict[str, Any]) -> list[tuple[str, float]]:
-    return [
-        (each["distribution"], each["scale"]) if isinstance(each, dict) else ("", each)
-        for each in trial["noise"].values()
-    ]
+    return [(distribution or "", scale) for distribution, scale in map(noise_parts, trial["noise"].values())]
 
 
 def _columns(images: str, certified: str, clean: str, votes: str, state: str) -> str:

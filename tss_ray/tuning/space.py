@@ -24,7 +24,7 @@ class Space:
 
     def __init__(self, job: Job, spec: TuneSpec) -> None:
         self._job, self.spec = job, spec
-        self._own = {key: _parts(value) for key, value in job.noise.model_dump(exclude_none=True).items()}
+        self._own = {key: noise_parts(value) for key, value in job.noise.model_dump(exclude_none=True).items()}
         self._axes: dict[str, Axis] = {}
         for key, choices in spec.noise.items():
             distribution, scale = self._own.get(key, (None, None))
@@ -70,7 +70,7 @@ class Space:
         return noise.model_dump_json(exclude_none=True)
 
     def point_of(self, noise: str) -> Point:
-        return {key: _parts(value) for key, value in json.loads(noise).items() if key in self._axes}
+        return {key: noise_parts(value) for key, value in json.loads(noise).items() if key in self._axes}
 
     @cached_property
     def _grid(self) -> list[str]:
@@ -88,9 +88,9 @@ def _points(axes: Mapping[str, Axis]) -> Iterator[Point]:
 
 
 def noise_in_words(noise: Mapping[str, Any]) -> str:
-    parts = {key: _parts(value) for key, value in noise.items()}
+    parts = {key: noise_parts(value) for key, value in noise.items()}
     return ", ".join(f"{key} {scale:g}" + (f" ({kind})" if kind else "") for key, (kind, scale) in parts.items())
 
 
-def _parts(value: Any) -> tuple[str | None, float]:
+def noise_parts(value: Any) -> tuple[str | None, float]:
     return (value["distribution"], value["scale"]) if isinstance(value, Mapping) else (None, value)
