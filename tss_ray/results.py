@@ -11,6 +11,7 @@ from tss_ray.attacks import rows as attack_rows
 from tss_ray.certification import export
 from tss_ray.certification import rows as certify_rows
 from tss_ray.errors import InputError
+from tss_ray.runs.migration import first_description
 from tss_ray.runs.stored import MANIFEST, StoredRun, read_manifest, read_rows
 from tss_ray.storage import S3Path, as_place, save
 from tss_ray.tuning import rows as tune_rows
@@ -51,11 +52,7 @@ class Run(StoredRun):
         Example:
             >>> tss.load("runs/demo").description["limits"]
         """
-        if "description" in self.manifest:
-            return self.manifest["description"]
-        from tss_ray.runs.description import describe  # it imports torch, which only runs of release 0.1 need
-
-        return describe(self.manifest)
+        return self.manifest.get("description") or first_description(self.manifest)
 
     def certified_accuracy(self, radius: float) -> float:
         """The accuracy that is certified to at least a radius, for a job that has `radius:`.

@@ -80,14 +80,14 @@ class SourceSpec(Spec):
 
 
 @contextmanager
-def at_key(key: str) -> Iterator[None]:
+def at_key(*keys: str) -> Iterator[None]:
     """Within a validator, makes a problem that key's, as pydantic does for a field."""
     try:
         yield
     except ValueError as error:
         cause = ValueError(_describe(error.errors()[0], "")) if isinstance(error, ValidationError) else error
-        problem = InitErrorDetails(type="value_error", loc=(key,), input=None, ctx={"error": cause})
-        raise ValidationError.from_exception_data(key, [problem]) from None
+        problem = InitErrorDetails(type="value_error", loc=keys, input=None, ctx={"error": cause})
+        raise ValidationError.from_exception_data(keys[0], [problem]) from None
 
 
 def _choices(annotation: Any) -> set[str]:

@@ -24,12 +24,12 @@ def threat_in_words(description: dict[str, Any], threat: dict[str, Any] | None =
     return printable(next(each["words"] for each in description["threats"] if threat in (None, each["threat"])))
 
 
-def witness_phrase(witness: str, description: dict[str, Any]) -> str:
+def witness_phrase(witness: str, description: dict[str, Any], digits: str = ".4g") -> str:
     parts, values = [], json.loads(witness)
     for key in filter(values.__contains__, description["keys"]):
         names, value = description["keys"][key], np.array(values[key])
         if not names["noun"]:
-            parts.append(f"{key} {value:.4g}{names['unit']}")
+            parts.append(f"{key} {float(value):{digits}}{names['unit']}")
         elif value.ndim == 1:
             parts.append(f"{names['noun']} = ({', '.join(f'{each:g}' for each in value)})")
         else:

@@ -206,6 +206,7 @@ def test_a_clean_attack_says_so(stored):
 )
 def test_the_guarantee_comes_with_what_it_leaves_out(stored, threat, words):
     fingerprint = {"model": "m", "preprocessing": {"resize": 256, "size": [224, 224]}}
-    out = stored.certification("run", [stored.row(0)], job={"threat": threat}, fingerprint=fingerprint)
+    row = stored.row(0, win_rates=None)
+    out = stored.certification("run", [row], job={"threat": threat, "radius": None}, fingerprint=fingerprint)
     opening = markdown(out).partition("**")[0]
     assert all(each in opening for each in [*words, "shorter side of 256 and cropped to 224 by 224"]), opening

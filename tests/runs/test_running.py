@@ -81,7 +81,7 @@ def test_a_run_hands_back_its_smoothed_classifier_unless_the_model_changed(tmp_p
             {"extra": "shade = torch.where(images[:, 0, 4].std(dim=1) > 0.2, 0, shade)", "noise": {"pixel": 0.6}},
             "tss train.*tss tune",
         ),
-        ({"threat": {"brightness": 1}, "noise": {"brightness": 0.05}}, "Even a perfect model"),
+        ({"threat": {"brightness": 1}, "noise": {"brightness": 0.0001}}, r"Even a perfect model.*\(2 times as much"),
         ({"threat": {"rotation": 5, "l2": 3}}, "Even a perfect model"),
         ({"threat": {"rotation": 5, "l2": 3}, "method": "paper"}, "Even a perfect model"),
         ({"max_samples": 30}, "over max_samples"),

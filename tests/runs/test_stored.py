@@ -12,9 +12,12 @@ from support.jobs import run_tss
 from tss_dashboards.wording import summary_lines
 from tss_ray.certification.rows import SCHEMA
 from tss_ray.runs.checksum import sealed
+from tss_ray.runs.description import describe
+from tss_ray.runs.migration import first_description
 from tss_ray.runs.rows import error_row
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import read_part
+from tss_ray.threats.threat import Threat
 
 # Written by the release that introduced format 1. Never regenerate it: every later release must open it.
 FORMAT_1 = Path(__file__).parent / "format-1"
@@ -121,3 +124,21 @@ def test_no_flipped_bit_changes_a_row_in_silence(tmp_path):
             assert read_part(path, SCHEMA) == table, place
         except tss.InputError as error:
             assert "is damaged" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("threat", "noise"),
+    [
+        ({"rotation": [-5, 20], "brightness": 0.1, "l2": 0.1}, {"pixel": 1, "brightness": 1}),
+        ({"scaling": 0.2}, {"pixel": 1}),
+        ({"blur": 4, "translation": 2, "contrast": 0.2}, {"blur": 1, "translation": 1, "contrast": 1}),
+        ({"blur": [1, 4]}, {"blur": 1}),
+        ({"translation": 0.5}, {"translation": 1}),
+        ({"translation": 3, "padding": "black"}, {}),
+    ],
+)
+def test_a_run_that_stored_no_description_gets_the_one_that_it_would_store_today(threat, noise):
+    job = {"threat": Threat.parse(threat).model_dump(mode="json"), "noise": noise, "method": "auto"}
+    migrated, today = (each({"job": job, "fingerprint": {}}) for each in (first_description, describe))
+    unplotted = {} if "pixel" in noise else {"plotted": None}  # only paths had win rates
+    assert migrated | unplotted == today | unplotted

@@ -4,6 +4,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -41,12 +42,18 @@ def each(values):
         (changed(Fade, apply=lambda _, images, values: images + values.max()), "by its own value"),
         (changed(Fade, apply=lambda _, images, values: images + 0.1), "must change nothing at 0"),
         (changed(Fade, apply=lambda _, images, values: images[:, 0]), "must return finite images"),
+        (changed(Fade, apply=lambda _, images, values: images + 1e-4 * each(values), speed=lambda *_: 0), "too low"),
+        (
+            changed(Fade, apply=lambda _, images, values: images + each(values) * (images.mean() - images)),
+            "its own value",
+        ),
         (changed(Fade, composes=True), "must compose"),
+        (changed(Fade, composes=True, apply=lambda _, images, values: images + each(values >= 0.5)), "must compose"),
     ],
 )
 def test_a_false_declaration_is_refused_before_any_vote(plugin, message):
     tss.register(plugin)
-    model, noise = Recorder(), {"fade" if plugin.composes else "pixel": 0.1}
+    model, noise = Recorder(), {"fade" if plugin.composes else "pixel": 0.0001}
     with pytest.raises(tss.InputError, match=message):
         tss.certify(model, blob(), 0, {"fade": 0.5}, noise)
     assert not model.batches
@@ -59,6 +66,7 @@ def test_a_false_declaration_is_refused_before_any_vote(plugin, message):
         (changed(Fade, key="a b"), "name of its own"),
         (changed(Fade, domain=(0, 1)), "domain must be"),
         (changed(Slope, composes=False), "needs a speed bound"),
+        (changed(Fade, mask=lambda _, images: 0 * images), "Fade.mask is a name"),
         (int, "subclass of tss.Transformation"),
     ],
 )
@@ -99,13 +107,37 @@ def test_a_plugins_code_is_part_of_a_runs_identity(tmp_path):
 
 @pytest.mark.parametrize(
     ("code", "message"),
-    [(None, "threats.py"), ("x = 1", "no subclass of tss.Transformation"), ("\n1 / 0", r"threats.py, line 2")],
+    [
+        (None, "threats.py"),
+        (Path(plugins.__file__).read_text() + "\nclass Gentle(Fade): pass", "Fade and Gentle both have the key"),
+        ("x = 1", "no subclass of tss.Transformation"),
+        ("\n1 / 0", r"threats.py, line 2"),
+    ],
 )
 def test_a_bad_file_is_named(tmp_path, code, message):
     if code:
         (tmp_path / "threats.py").write_text(code)
     with pytest.raises(tss.InputError, match=f"plugins: .*{message}"):
         tss.run(write_job(tmp_path, 2, **FADING))
+
+
+def test_a_change_that_no_source_file_shows_is_refused_too(tmp_path, monkeypatch):
+    code = Path(plugins.__file__).read_text().replace("values.view", "float(os.environ['STRENGTH']) * values.view")
+    (tmp_path / "threats.py").write_text(f"import os\n{code}")
+    monkeypatch.setenv("STRENGTH", "0.01")
+    run = tss.run(job := write_job(tmp_path, 2, **FADING))
+    monkeypatch.setenv("STRENGTH", "1")
+    for use in (lambda: tss.run(job), run.classifier):
+        with pytest.raises(tss.InputError, match="the plug-ins or their code changed"):
+            use()
+
+
+def test_loading_an_old_classifier_replaces_no_registered_plugin():
+    tss.register(changed(Fade, apply=lambda _, images, values: images))
+    saved = pickle.dumps(tss.SmoothedClassifier(torch.nn.Flatten(), {"fade": 1}, {"pixel": 0.1}))
+    tss.register(Fade)
+    black, old = torch.zeros(1, 1, 2, 2), pickle.loads(saved)
+    assert tss.transform(black, fade=1).max() == 0.5 and old.smoothing.attack(black, {"fade": [1.0]}).max() == 0
 
 
 def test_an_installed_plugin_is_found_and_a_broken_one_is_named(tmp_path, monkeypatch):

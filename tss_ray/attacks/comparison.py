@@ -100,7 +100,7 @@ class Claims:
 
 
 def contradiction_in_words(contradiction: dict[str, Any], description: dict[str, Any]) -> str:
-    where = witness_phrase(contradiction["witness"], description)
+    where = witness_phrase(contradiction["witness"], description, digits="")  # in full, so that it replays
     radius = "" if contradiction["radius"] is None else f" to radius {contradiction['radius']:g}"
     return f"image {contradiction['index']} ({contradiction['name']}) is certified{radius}, but fails at {where}"
 

@@ -11,13 +11,15 @@ from tss_ray.certificates.options import Options
 from tss_ray.certificates.smoothed import SmoothedClassifier
 from tss_ray.data.fitting import fit
 from tss_ray.errors import InputError
-from tss_ray.jobs.plugin_files import load_plugins
+from tss_ray.jobs.plugin_files import read_plugins
 from tss_ray.models import InputForm, ModelSpec, load_model
 from tss_ray.models.behaviour import behaves_as_stored
 from tss_ray.models.classifier import at_precision
 from tss_ray.pixels import as_image, as_pixels
+from tss_ray.threats.declarations import plugin_entry
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threat import Threat
+from tss_ray.transformations.registry import preferring
 
 _SLACK = 0.01  # resampling filters and half precision overshoot a little
 
@@ -68,9 +70,10 @@ def smoothed_classifier(manifest: dict[str, Any], largest_radius: float | None, 
             f"{job['model']['source']}, its weights or its settings changed since this run, "
             "so its certificates do not apply"
         )
-    load_plugins(job.get("plugins", ()))
-    smoothing = Smoothing.parse(job["threat"], job["noise"])
-    if smoothing.plugin_entry.get("plugins") != manifest["fingerprint"].get("plugins"):
+    with preferring(read_plugins(job.get("plugins", ()))):
+        smoothing = Smoothing.parse(job["threat"], job["noise"])
+    digests = manifest["fingerprint"].get("plugins")
+    if digests and digests != plugin_entry(smoothing, manifest["behaviour"]["shape"]).get("plugins"):
         raise InputError("the plug-ins or their code changed since this run, so its certificates do not apply")
     form = InputForm(
         stored["channels"], stored["size"] and tuple(stored["size"]), stored["resize"], stored["interpolation"]
@@ -84,7 +87,9 @@ def smoothed_classifier(manifest: dict[str, Any], largest_radius: float | None, 
     options = Options.parse({key: job.get(key) for key in ("method", "max_samples")})
     if not Exact(torch.empty(1, *size or (1, 1)), smoothing, options).applies():
         sampling = {"exact": False} | sampling
-    deployed = SmoothedClassifier(at_precision(model.module, job["precision"]), job["threat"], job["noise"], **sampling)
+    deployed = SmoothedClassifier(
+        at_precision(model.module, job["precision"]), smoothing.threat, smoothing.noise, **sampling
+    )
     deployed.intake = Intake(form, size, min(lows), max(highs))
     return deployed
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
-from tss_ray.jobs.plugin_files import load_plugins
+from tss_ray.jobs.plugin_files import read_plugins
 from tss_ray.jobs.yaml_file import parse_yaml, read_yaml
 from tss_ray.spec import resolve_path, suggest
+from tss_ray.transformations import registry
 
 MAX_CHAIN = 16  # files that extend one another
 
@@ -38,7 +39,8 @@ def read_job(given: JobSource, overrides: Iterable[str] = ()) -> Job:
         settings["out"] = f"runs/{name}"
     if settings.get("plugins") is not None:
         settings["plugins"] = _plugin_files(settings["plugins"], folders.get(("plugins",), folder))
-        load_plugins(settings["plugins"])
+        for plugin in read_plugins(settings["plugins"]).values():
+            registry.add(plugin)
 
     try:
         job = Job.parse(settings)

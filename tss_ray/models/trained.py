@@ -34,7 +34,8 @@ class ModelCard(Spec):
     class_names: tuple[str, ...] | None
     mean: tuple[float, ...] = Field(min_length=1)
     std: tuple[Annotated[float, Field(gt=0)], ...] = Field(min_length=1)
-    noise: Noise  # that it was trained on
+    # That it was trained on; as plain settings where it names a plug-in that is not registered here.
+    noise: Noise | dict[str, Any] = Field(union_mode="left_to_right")
     holdout: int  # that many of the training source's images were kept out
     source_length: int
     training: dict[str, Any]  # all that decided the weights

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tss_ray.runs.migration import threats_named
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Transformation
@@ -18,12 +19,12 @@ def describe(manifest: dict[str, Any]) -> dict[str, Any]:
     limits = [each.limits(threat[key]) for key, each in members.items()] + list(map(_ON_TRUST.format, threat.plugins))
     beyond = ", beyond what fits in the ℓ₂ norm" if threat.ball else ""
     limits.append(f"Clipping the changed image to [0, 1] and rounding it to 8 bits are not covered{beyond}.")
-    named = [job["threat"], *manifest["fingerprint"].get("attack", {}).get("sets", ())]
-    named += filter(None, [(manifest.get("certification") or {}).get("threat")])
     # Under `max_samples` it depends on each image's size; the bound of alpha holds either way.
     counted = job["method"] == "auto" and not job.get("max_samples")
     return {
-        "threats": [{"threat": each, "words": _in_words(Threat.parse(each, "threat"))} for each in named],
+        "threats": [
+            {"threat": each, "words": _in_words(Threat.parse(each, "threat"))} for each in threats_named(manifest)
+        ],
         "limits": list(filter(None, limits)),
         "smoothed": bool(smoothing.noise.keys),
         "exact": smoothing.only_shifts and (counted or not smoothing.noise.keys),

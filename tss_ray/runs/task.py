@@ -17,6 +17,7 @@ from tss_ray.models.classifier import Classifier, at_precision, usual_batch
 from tss_ray.models.pace import Pace
 from tss_ray.runs.rows import Row
 from tss_ray.storage import Place
+from tss_ray.threats.declarations import plugin_entry
 
 _USUAL_ROUND = 512  # votes
 
@@ -117,4 +118,8 @@ class Plan:
         if depth := self.assignment.job.data.bit_depth:
             preprocessing["bit_depth"] = depth
         shared = {"model": self.model.digest, "preprocessing": preprocessing} | {key: job[key] for key in keys}
-        return shared | self.assignment.job.smoothing.plugin_entry | self.assignment.task.settings(self.assignment.job)
+        return (
+            shared
+            | plugin_entry(self.assignment.job.smoothing, self.assignment.shape)
+            | self.assignment.task.settings(self.assignment.job)
+        )

@@ -1,5 +1,9 @@
 """Trying what a plug-in declares on the image at hand, before any vote. This finds mistakes, and is no proof."""
 
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -11,14 +15,33 @@ from tss_ray.transformations.path import rounding_allowance
 from tss_ray.transformations.plugins import guarded_apply, users_code
 from tss_ray.transformations.registry import apply_all
 
-_TRIALS = 24
+_TRIALS = 32
+_SKETCHED = (-0.3, 0.05, 0.6, 7.0)  # from the identity
+_FLOAT64_SHARE = 2.0**-16  # of the allowance for float32
 _NUDGE = 0.02  # of a step: a difference this short shows a wiggle that a whole step would average out
 _VALUES_AT_ONCE = 2**22
 _TOLERANCE = 1e-5  # of the largest pixel
 
 
 class FalseDeclaration(InputError):
-    """One image that shows it is enough to doubt the plug-in on all."""
+    """In a pilot, it refuses the whole job."""
+
+
+def plugin_entry(smoothing: Smoothing, shape: Sequence[int] | None = None) -> dict[str, Any]:
+    """For a fingerprint: each plug-in's code and, given a shape, what it does to one image, which no edit can hide."""
+    digests = {}
+    for key, plugin in (smoothing.threat.plugins | smoothing.noise.plugins).items():
+        sketch = shape and _sketch(plugin.transformation, shape)
+        digests[key] = hashlib.sha256(f"{plugin.digest} {sketch}".encode()).hexdigest()
+    return {"plugins": digests} if digests else {}
+
+
+def _sketch(transformation: Transformation, shape: Sequence[int]) -> list[str]:
+    image, weights = torch.from_numpy(np.random.default_rng(0).random((2, *shape)))
+    domain = transformation.domain
+    values = (domain.identity + torch.tensor(_SKETCHED, dtype=torch.float64)).clamp(domain.least, domain.most)
+    changes = guarded_apply(transformation, image[None], values) - image
+    return [f"{round(each, 9) + 0.0:.5g}" for each in (changes * weights).sum(dim=(1, 2, 3)).tolist()]
 
 
 def check_plugins(smoothing: Smoothing, image: torch.Tensor) -> None:
@@ -45,7 +68,7 @@ def check_speed(transformation: Transformation, image: torch.Tensor, span: tuple
             values = arc.values_at(part)
             frames = guarded_apply(transformation, image.double()[None], torch.from_numpy(values))
             moved, bound = frames.diff(dim=0).flatten(1).norm(dim=1).cpu().numpy(), np.diff(part)
-            if not (excess := moved - bound).max() <= rounding_allowance(image, arc.peak):
+            if not (excess := moved - bound).max() <= _FLOAT64_SHARE * rounding_allowance(image, arc.peak):
                 worst = int(excess.argmax())
                 raise FalseDeclaration(
                     f"{transformation.key}'s speed is too low, or it jumps: from {values[worst]:.6g} to "
@@ -58,11 +81,14 @@ def check_composition(smoothing: Smoothing, image: torch.Tensor) -> None:
     threat, members, pixels = smoothing.threat, smoothing.noise.transformations, image.double()[None]
     stream = NoiseStream(np.random.SeedSequence(0), torch.device("cpu"))
     chances = stream.uniform(len(threat.keys), _TRIALS).numpy()
+    chances[:, ::2] = chances[:, ::2].round()  # the corners
     attack = {
         key: threat.domains[key].sample(threat[key], own, towards_ends=True)
         for key, own in zip(threat.keys, chances, strict=True)
     }
     draws = {key: each.numpy() for key, each in smoothing.noise.draw(stream, _TRIALS).items()}
+    for key in draws.keys() & attack.keys():  # half of them as wide as the range: narrow noise hides a fault
+        draws[key][_TRIALS // 2 :] *= np.ptp(threat.domains[key].extent(threat[key])) / smoothing.noise.scale(key) / 2
     noise, sums = {key: members[key].domain.value(each) for key, each in draws.items()}, dict(attack)
     for key, each in members.items():
         factors = [attack[other] for other in attack if threat.transformations[other].stretches == key]
@@ -78,8 +104,10 @@ def check_composition(smoothing: Smoothing, image: torch.Tensor) -> None:
 
 def _check_values(transformation: Transformation, image: torch.Tensor, span: tuple[float, float]) -> None:
     values = torch.tensor([transformation.domain.identity, *np.linspace(*span, 3)], dtype=torch.float64)
-    together = guarded_apply(transformation, image[None], values)
-    if not _alike(together, torch.cat([guarded_apply(transformation, image[None], each[None]) for each in values])):
+    images = torch.stack([image, 1 - image, image, image / 2])
+    together = guarded_apply(transformation, images, values)
+    apart = [guarded_apply(transformation, *each) for each in zip(images[:, None], values[:, None], strict=True)]
+    if not _alike(together, torch.cat(apart)):
         raise FalseDeclaration(
             f"{transformation.key}'s apply must change each image by its own value, and by nothing else"
         )

@@ -28,7 +28,7 @@ class Keyed(Spec):
         return cls.read_keys(given) if isinstance(given, Mapping) else given
 
     def model_post_init(self, context: Any) -> None:
-        self._plugins = {key: registry.PLUGINS[key] for key in self.keys if key in registry.PLUGINS}
+        self._plugins = {key: each for key, each in registry.plugins().items() if key in self.keys}
 
     def __getitem__(self, key: str) -> Any:
         return (self.model_extra or {})[key]
@@ -37,14 +37,13 @@ class Keyed(Spec):
         return hash(self.model_dump_json())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"settings": self.model_dump(), "plugins": [each.packed() for each in self._plugins.values()]}
+        return {"settings": self.model_dump(), "plugins": {key: each.packed() for key, each in self._plugins.items()}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for packed in state.get("plugins", ()):
-            registry.add(pickle.loads(packed))
         # A classifier that release 0.1 saved has a field for every key.
         settings = state.get("settings") or state.get("__dict__", {})
-        Spec.__init__(self, **{key: value for key, value in settings.items() if value is not None})
+        with registry.preferring({key: pickle.loads(packed) for key, packed in state.get("plugins", {}).items()}):
+            Spec.__init__(self, **{key: value for key, value in settings.items() if value is not None})
 
     @property
     def keys(self) -> list[str]:

@@ -34,8 +34,7 @@ class Noise(Keyed):
         laws, read = {key: laws_of(key) for key in given}, {}
         for key in sorted(registry.in_order(given), key=lambda key: key == PIXEL):
             if given[key] is not None:
-                with at_key(key):
-                    read[key] = _read(key, given[key], laws[key])
+                read[key] = _read(key, given[key], laws[key])
         return read
 
     @property
@@ -73,10 +72,12 @@ def laws_of(key: str) -> Mapping[str, Law]:
 
 
 def _read(key: str, given: Any, laws: Mapping[str, Law]) -> Any:
-    noise = KeyNoise.model_validate(given if isinstance(given, Mapping | KeyNoise) else {"scale": given})
-    if (name := (noise.distribution or next(iter(laws))).lower()) not in laws:
-        hint = suggest(name, laws) if len(laws) > 1 else "this noise is always Gaussian; give its σ as a number"
-        raise ValueError(f"the distribution cannot be {name!r:.40}; {hint}")
-    if key != PIXEL and noise.scale > (largest := registry.find(key).largest_noise):
-        raise ValueError(f"should be at most {largest:g}, not {noise.scale:g}")
+    with at_key(key):
+        noise = KeyNoise.model_validate(given if isinstance(given, Mapping | KeyNoise) else {"scale": given})
+        if key != PIXEL and noise.scale > (largest := registry.find(key).largest_noise):
+            raise ValueError(f"should be at most {largest:g}, not {noise.scale:g}")
+    with at_key(key, "distribution"):
+        if (name := (noise.distribution or next(iter(laws))).lower()) not in laws:
+            hint = suggest(name, laws) if len(laws) > 1 else "this noise is always Gaussian; give its σ as a number"
+            raise ValueError(f"cannot be {name!r:.40}; {hint}")
     return {"distribution": name, "scale": noise.scale} if len(laws) > 1 else noise.scale

@@ -14,7 +14,7 @@ from tss_ray.threats.stream import NoiseStream
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Points
 from tss_ray.transformations.domains import Disk
-from tss_ray.transformations.registry import apply_all
+from tss_ray.transformations.registry import BUILT_IN, apply_all
 from tss_ray.transformations.warp import Warp
 
 
@@ -40,15 +40,10 @@ class Smoothing:
             if (needed := key if each.composes else PIXEL) not in noise.keys:
                 raise InputError(f"noise.{needed} is missing: threat.{key} needs it")
             if moving and not each.composes:
-                raise InputError(f"noise.{moving[0]}: no certificate covers threat.{key} under it")
+                beside = " and ".join([PIXEL, *(key for key, each in BUILT_IN.items() if each.adds_a_constant)])
+                raise InputError(f"noise.{moving[0]}: threat.{key} has a certificate under {beside} noise only")
             if each.stretches in noise.keys and noise.law(each.stretches) is not GAUSSIAN:
                 raise InputError(f"noise.{each.stretches} must be Gaussian beside threat.{key}")
-
-    @property
-    def plugin_entry(self) -> dict[str, Any]:
-        """For a fingerprint: a plug-in's code is part of the identity of all that is made with it."""
-        plugins = self.threat.plugins | self.noise.plugins
-        return {"plugins": {key: each.digest for key, each in plugins.items()}} if plugins else {}
 
     @property
     def only_shifts(self) -> bool:

@@ -40,7 +40,7 @@ def largest_size(threat: Threat, noise: Noise, key: str, loss_bound: float, pape
     if not (loss_bound > 0 and holds(0.0)):
         return None
     most = _LARGEST_FACTOR_SIZE if isinstance(threat.domains[key], Factor) else np.inf
-    if key in threat.plugins:  # it is checked within the threat only
+    if threat.plugins or noise.plugins:  # they are checked within the threat only
         most = min(most, threat.size(key) or 0.0)
     good, bad = 0.0, min(1.0, most)
     while bad < most and holds(bad):

@@ -7,6 +7,7 @@ import torch
 
 from tss_ray.jobs.job import Job
 from tss_ray.jobs.train_section import TrainSpec
+from tss_ray.threats.declarations import plugin_entry
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
@@ -41,17 +42,13 @@ class Augmentation:
         drawn = attacking.model_dump(mode="json", include={*self._keys, "padding"}) if self._keys else None
         masked = any(type(each).mask is not Transformation.mask for each in noising.transformations.values())
         wrapping = Borders(periodic=noising.borders.periodic)
-        return (
-            self._noising.plugin_entry
-            | (self._attacking.plugin_entry if self._keys else {})
-            | {
-                "threat": drawn,
-                "noise": self.noise.model_dump(mode="json", exclude_none=True),
-                "disk_mask": masked and self._settings.augment != "none",
-                "periodic_blur": any(each.within(wrapping) != each for each in self.noise.transformations.values()),
-                "copies": self.copies,
-            }
-        )
+        return (plugin_entry(self._attacking) if self._keys else plugin_entry(self._noising)) | {
+            "threat": drawn,
+            "noise": self.noise.model_dump(mode="json", exclude_none=True),
+            "disk_mask": masked and self._settings.augment != "none",
+            "periodic_blur": any(each.within(wrapping) != each for each in self.noise.transformations.values()),
+            "copies": self.copies,
+        }
 
     def __call__(self, images: torch.Tensor, seeds: np.random.SeedSequence) -> torch.Tensor:
         """[copies × N, C, H, W]. The copies of an image share its flip and crop, and nothing else."""

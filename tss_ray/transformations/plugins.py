@@ -1,6 +1,7 @@
 """A user's own transformation: its identity, how it travels to workers, and the guard around its `apply`."""
 
 import contextlib
+import copy
 import hashlib
 import inspect
 import sys
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import cloudpickle
+import numpy as np
 import torch
 
 from tss_ray.errors import InputError, one_line
@@ -16,6 +18,7 @@ from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.domains import Interval
 
 _RESERVED = ("image", "padding", "pixel")
+_BUILT_IN_ONLY = ("adds_a_constant", "arcs", "mask", "padded", "stretches", "within")  # no check would try them
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Plugin:
     def of(cls, given: Any, code: bytes = b"") -> Self:
         """From a subclass of `Transformation`, or an instance. `code` is that of all its files, where known."""
         with users_code(getattr(given, "__name__", "the plug-in")):
-            each = given() if inspect.isclass(given) and issubclass(given, Transformation) else given
+            each = given() if inspect.isclass(given) and issubclass(given, Transformation) else copy.deepcopy(given)
         if not isinstance(each, Transformation):
             raise InputError(f"a plug-in must be a subclass of tss.Transformation, not {given!r:.60}")
         name, key = type(each).__name__, getattr(each, "key", None)
@@ -35,16 +38,21 @@ class Plugin:
             raise InputError(f"{name}.key must be a name of its own, such as 'vignette', not {key!r:.60}")
         if not isinstance(each.domain, Interval):
             raise InputError(f"{name}.domain must be a tss.Interval(), tss.Amount() or tss.Factor()")
+        if taken := [
+            hook for hook in _BUILT_IN_ONLY if inspect.getattr_static(each, hook) is not vars(Transformation)[hook]
+        ]:
+            raise InputError(f"{name}.{taken[0]} is a name that tss.Transformation itself uses; rename it")
         if not each.composes and type(each).speed is Transformation.speed:
             raise InputError(f"{name} needs a speed bound: define speed(image, low, high), or set composes = True")
         sources = code or [_source(kind) for kind in type(each).__mro__ if issubclass(kind, Transformation)]
-        return cls(hashlib.sha256(repr((sources, vars(each))).encode()).hexdigest(), each)
+        return cls(hashlib.sha256(repr((sources, _plain(vars(each)))).encode()).hexdigest(), each)
 
     def packed(self) -> bytes:
         """With its module's code, which a worker may not have."""
-        if module := sys.modules.get(type(self.transformation).__module__):
-            cloudpickle.register_pickle_by_value(module)
-        with users_code(f"sending {self.transformation.key} to the workers"):
+        with contextlib.ExitStack() as stack, users_code(f"sending {self.transformation.key} to the workers"):
+            if module := sys.modules.get(type(self.transformation).__module__):
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
             return cloudpickle.dumps(self)
 
 
@@ -84,6 +92,10 @@ def _plain(member: Any) -> Any:
         closure = inspect.getclosurevars(member)
         numbers = [each for each in {**closure.globals, **closure.nonlocals}.values() if isinstance(each, int | float)]
         return _plain(member.__code__), numbers
+    if isinstance(member, dict):
+        return {name: _plain(each) for name, each in member.items()}
+    if isinstance(member, torch.Tensor | np.ndarray):  # whose repr leaves out the middle
+        return member.tolist()
     if inspect.iscode(member):
         return member.co_code, member.co_names, [_plain(each) for each in member.co_consts]
     return None if " at 0x" in repr(member) else member

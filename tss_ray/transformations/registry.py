@@ -1,6 +1,8 @@
 """Every transformation, built in or registered, and the order in which they apply."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
@@ -27,6 +29,7 @@ BUILT_IN: dict[str, Transformation] = {
     each.key: each for each in (Rotation(), Scaling(), Blur(), Translation(), Brightness(), Contrast(), Perturbation())
 }
 PLUGINS: dict[str, Plugin] = {}
+_PREFERRED: ContextVar[Mapping[str, Plugin]] = ContextVar("preferred")
 
 
 def register(transformation: T) -> T:
@@ -52,8 +55,22 @@ def add(plugin: Plugin) -> None:
     PLUGINS[key] = plugin
 
 
+@contextmanager
+def preferring(own: Mapping[str, Plugin]) -> Iterator[None]:
+    """What was saved with its plug-ins is read with them, and replaces none that the user has registered."""
+    token = _PREFERRED.set(own)
+    try:
+        yield
+    finally:
+        _PREFERRED.reset(token)
+
+
+def plugins() -> dict[str, Plugin]:
+    return {**PLUGINS, **_PREFERRED.get({})}
+
+
 def registered() -> dict[str, Transformation]:
-    return {key: PLUGINS[key].transformation for key in sorted(PLUGINS)} | BUILT_IN
+    return {key: each.transformation for key, each in plugins().items()} | BUILT_IN
 
 
 def find(key: Any, other_keys: Iterable[str] = ()) -> Transformation:

@@ -13,6 +13,7 @@ from tss_ray.runs.engine import Observer
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.task import Plan
 from tss_ray.storage import as_place, local_copy
+from tss_ray.threats.declarations import plugin_entry
 from tss_ray.training import holdout_indexes, training_data
 from tss_ray.training.images import TrainingImages
 from tss_ray.training.start import open_start, starting_spec
@@ -37,7 +38,7 @@ def prepare_study(job: Job, spec: TuneSpec, observer: Observer) -> Prepared:
     plan = None if spec.train else prepare(job, Certification())
     work, model, caveat = _for_fixed_model(plan, spec, observer) if plan else _for_training(job, spec, observer)
     settings = job.as_json()
-    fingerprint = model | {key: settings.get(key) for key in _OPTIONS} | job.smoothing.plugin_entry
+    fingerprint = model | {key: settings.get(key) for key in _OPTIONS} | plugin_entry(job.smoothing)
     fingerprint["tune"] = spec.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT, exclude_none=True)
     fingerprint["validation"] = work.validation.digest
     return Prepared(work, fingerprint, caveat, plan)

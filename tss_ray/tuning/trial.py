@@ -19,6 +19,7 @@ from tss_ray.models import LoadedModel, load_model
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.task import Assignment
 from tss_ray.threats.noise import Noise
+from tss_ray.transformations.registry import preferring
 from tss_ray.tuning.rows import FAILED, FINISHED, RUNNING, TOO_SMALL
 from tss_ray.tuning.trained import train_for, with_trained_model
 from tss_ray.tuning.validation import Validation
@@ -31,7 +32,8 @@ def search_seed(seed: int) -> int:
 
 
 def job_at(job: Job, trial: Row) -> Job:
-    return job.model_copy(update={"noise": Noise.parse(json.loads(trial["noise"]))})
+    with preferring(job.threat.plugins | job.noise.plugins):  # a worker has no others
+        return job.model_copy(update={"noise": Noise.parse(json.loads(trial["noise"]))})
 
 
 def ended(trial: Row, state: str, reason: str) -> Row:

@@ -1,0 +1,79 @@
+"""The description of a run that stored none. Such runs have only the first release's keys, and open without torch."""
+
+from typing import Any
+
+_PADDINGS = {"wrap": "wrap around", "reflect": "mirror the border", "black": "leave a black border"}
+_FACTORS = ("scaling", "contrast")
+_LABELS = {
+    "rotation": "rotation (degrees)",
+    "scaling": "scaling factor",
+    "blur": "blur (squared kernel radius)",
+    "translation": "translation (pixels)",
+    "l2": "ℓ₂ norm",
+}
+_UNITS, _NOUNS = {"rotation": "°", "translation": "px"}, {"translation": "shift (dy, dx)", "l2": "ℓ₂ change"}
+_LIMITS = {
+    "rotation": "Rotation is bilinear, and the classifier sees only the inscribed disk. Nearest-neighbour rotation "
+    "(torchvision's default) and bicubic rotation are not covered.",
+    "scaling": "Scaling is bilinear, without antialiasing, and a row or column is either whole or black. Shrinking "
+    "that blends the border, as torchvision's does, is not covered.",
+    "blur": "Blur is an ideal Gaussian filter, and the border {border}. Other kernels are not covered.",
+    "translation": "Shifts are whole pixels, and {padding}. Other paddings and parts of a pixel are not covered.",
+    "contrast": "Contrast scales pixels about black, not about their mean.",
+}
+
+
+def threats_named(manifest: dict[str, Any]) -> list[dict[str, Any]]:
+    """The run's own, an attack's wider sets, and that of the certification which it is compared with."""
+    compared = (manifest.get("certification") or {}).get("threat")
+    attacked = manifest["fingerprint"].get("attack", {}).get("sets", ())
+    return [manifest["job"]["threat"], *attacked, *filter(None, [compared])]
+
+
+def first_description(manifest: dict[str, Any]) -> dict[str, Any]:
+    job, threat = manifest["job"], manifest["job"]["threat"]
+    keys, noise = [key for key in threat if key != "padding"], list(job.get("noise", ()))
+    idle = {"translation": "No shift is covered by the verdicts, since shifts are whole pixels."}
+    sentences = _LIMITS | (idle if threat.get("translation", 1) < 1 else {})
+    border, padding = "wraps around" if "translation" in keys else "is mirrored", threat.get("padding", "wrap")
+    limits = [sentences[key].format(border=border, padding=_PADDINGS[padding]) for key in keys if key in sentences]
+    beyond = ", beyond what fits in the ℓ₂ norm" if threat.get("l2") else ""
+    return {
+        "threats": [{"threat": each, "words": _in_words(each)} for each in threats_named(manifest)],
+        "limits": [*limits, f"Clipping the changed image to [0, 1] and rounding it to 8 bits are not covered{beyond}."],
+        "smoothed": padding == "wrap",
+        "exact": padding != "wrap"
+        or (keys == noise == ["translation"] and job["method"] == "auto" and not job.get("max_samples")),
+        "size": _size(keys[0], threat[keys[0]]),
+        "plotted": "rotation" if "rotation" in keys else "scaling",
+        "keys": {key: _names(key) for key in keys},
+    }
+
+
+def _in_words(threat: dict[str, Any]) -> str:
+    parts = []
+    for key, allowed in threat.items():
+        if key == "translation":
+            shifts = f"translation up to {allowed:g} px ({threat.get('padding', 'wrap')} padding)"
+            parts.append(shifts if allowed >= 1 else f"no shift (translation {allowed:g} is under a pixel)")
+        elif key == "l2":
+            parts.append(f"any change of ℓ₂ norm up to {allowed:g}")
+        elif key != "padding":
+            (low, high), unit = allowed, _UNITS.get(key, "")
+            words = f"{key} ±{high:g}{unit}" if low == -high else f"{key} from {low:g}{unit} to {high:g}{unit}"
+            parts.append(words + " (wrapping around the border too)" * (key == "blur" and "translation" in threat))
+    return ", ".join(parts)
+
+
+def _size(key: str, allowed: Any) -> float:
+    if not isinstance(allowed, list):
+        return allowed
+    (low, high), identity = allowed, float(key in _FACTORS)
+    below = (high if low == 0 else 0.0) if key == "blur" else identity - low
+    return max(round(min(below, high - identity), 14), 0.0)
+
+
+def _names(key: str) -> dict[str, str]:
+    label = _LABELS.get(key, key)
+    radius = f"{key} (factor within 1 ± radius)" if key in _FACTORS else label
+    return {"label": label, "radius": radius, "unit": _UNITS.get(key, ""), "noun": _NOUNS.get(key, "")}
