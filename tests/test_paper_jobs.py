@@ -71,7 +71,7 @@ def test_the_main_table(jobs, commands):
         train = job.train
         assert (train.architecture, train.epochs, train.batch_size, train.learning_rate) == recipes[job.data.source]
         assert train.consistency == 10
-        if warp := job.threat.geometric:
+        if warp := job.threat.path:
             assert train.threat.size(warp.key) > job.threat.size(warp.key)
         else:
             assert train.augment == "noise"
@@ -107,7 +107,7 @@ def test_a_pages_commands_train_each_model_before_they_use_it(page):
 
 
 def test_the_studies(jobs):
-    assert (jobs["main"]["mnist-four-way"].threat.blur, jobs["variants"]["mnist-four-way-blur5"].threat.blur) == (
+    assert (jobs["main"]["mnist-four-way"].threat["blur"], jobs["variants"]["mnist-four-way-blur5"].threat["blur"]) == (
         (0, 1),
         (0, 5),
     )
@@ -116,7 +116,7 @@ def test_the_studies(jobs):
         assert len(choices.levels) == 3 and job.tune.train and job.train.noise is None
     deviations = {"exponential": 1, "uniform": 1 / math.sqrt(12), "folded_gaussian": math.sqrt(1 - 2 / math.pi)}
     for job in jobs["noise-distribution"].values():
-        deviation = job.noise.blur.scale * deviations[job.noise.blur.distribution]
+        deviation = job.noise.scale("blur") * deviations[job.noise["blur"]["distribution"]]
         assert deviation == pytest.approx(5 if job.data.source == "cifar10" else 10, abs=0.01)
     grids = [(N // a, n // b) for N, n in ((2500, 500), (560, 2000)) for a in (1, 10) for b in (1, 10)]
     wanted = {(556 if N == 560 else N, n, sigma) for N, n in grids for sigma in (0.05, 0.09, 0.12)}
