@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The install compiles nothing, so imports must keep their bytecode, or Ray can time out while it starts.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint gpu-check
 
 demo: .venv/product
