@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     PlainValidator,
     ValidationError,
@@ -67,15 +68,26 @@ class Spec(BaseModel):
             raise InputError(_describe(error.errors()[0], section)) from None
 
 
+class SourceSpec(Spec):
+    """A section that may be written as its source alone, as in `data: mnist`."""
+
+    source: str = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_bare_source(cls, given: Any) -> Any:
+        return {"source": given} if isinstance(given, str | Path) else given
+
+
 @contextmanager
-def at_key(key: str) -> Iterator[None]:
+def at_key(*keys: str) -> Iterator[None]:
     """Within a validator, makes a problem that key's, as pydantic does for a field."""
     try:
         yield
     except ValueError as error:
         cause = ValueError(_describe(error.errors()[0], "")) if isinstance(error, ValidationError) else error
-        problem = InitErrorDetails(type="value_error", loc=(key,), input=None, ctx={"error": cause})
-        raise ValidationError.from_exception_data(key, [problem]) from None
+        problem = InitErrorDetails(type="value_error", loc=keys, input=None, ctx={"error": cause})
+        raise ValidationError.from_exception_data(keys[0], [problem]) from None
 
 
 def _choices(annotation: Any) -> set[str]:

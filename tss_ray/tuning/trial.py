@@ -11,6 +11,7 @@ from functools import cached_property
 from tss_ray.certificates.certifier import least_votes
 from tss_ray.certification.task import Certification
 from tss_ray.certification.worker import CertifyingWorker
+from tss_ray.data.source import printable
 from tss_ray.errors import InputError, one_line
 from tss_ray.jobs.fetching import fetched
 from tss_ray.jobs.job import Job
@@ -18,6 +19,7 @@ from tss_ray.models import LoadedModel, load_model
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.task import Assignment
 from tss_ray.threats.noise import Noise
+from tss_ray.transformations.registry import preferring
 from tss_ray.tuning.rows import FAILED, FINISHED, RUNNING, TOO_SMALL
 from tss_ray.tuning.trained import train_for, with_trained_model
 from tss_ray.tuning.validation import Validation
@@ -30,13 +32,13 @@ def search_seed(seed: int) -> int:
 
 
 def job_at(job: Job, trial: Row) -> Job:
-    return job.model_copy(update={"noise": Noise.parse(json.loads(trial["noise"]))})
+    with preferring(job.threat.plugins | job.noise.plugins):  # a worker has no others
+        return job.model_copy(update={"noise": Noise.parse(json.loads(trial["noise"]))})
 
 
 def ended(trial: Row, state: str, reason: str) -> Row:
     """A report that adds no image."""
-    text = reason.encode("utf-8", "backslashreplace").decode()
-    return trial | {"state": state, "reason": text, "image": None, "verdict": None}
+    return trial | {"state": state, "reason": printable(reason), "image": None, "verdict": None}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,142 @@
+"""The steered certificate: its statistics at their worst, and whole certificates on classifiers with known edges."""
+
+import base64
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import ndtr
+
+import tss_ray as tss
+from support.jobs import results, write_job
+from support.simulation import SimulatedVoter, settled
+from support.toys import Rule, always_right, blob, speckle
+from tss_ray.certificates.steered.method import StationPool
+from tss_ray.certificates.steered.stations import SteeredCells
+from tss_ray.certificates.witness import Challenger
+from tss_ray.cli.report import write_report
+from tss_ray.threats.smoothing import STATION, Smoothing
+
+NOISE = {"rotation": 8, "pixel": 0.1}
+IMAGE = blob(16, 16)
+
+
+def orbit_at(smoothing, image, degrees):
+    rings, attacked = smoothing.rings(image), tss.transform(image.expand(len(degrees), -1, -1, -1), rotation=degrees)
+    return rings.turn(rings.analyse(attacked), -torch.from_numpy(np.deg2rad(degrees))).flatten(1)
+
+
+@pytest.mark.parametrize(("worst", "l2"), [(3.0, 0), (0.0, 0), (1.3, 0.02)], ids=["end", "inner", "ball"])
+def test_a_cell_that_holds_a_tie_is_cleared_at_a_rate_under_alpha(worst, l2):
+    """Every vote wins as often as Neyman and Pearson allow, which a classifier that reads c(α) − v can reach."""
+    smoothing = Smoothing.parse({"rotation": 3, "l2": l2}, {"rotation": 3, "pixel": 0.2})
+    image, alpha, cleared = speckle(1, 10, 10), 0.2, []
+    cells, tie = SteeredCells.of(image, smoothing), orbit_at(smoothing, image, np.array([worst]))
+
+    def win_rate(rotation, **others):
+        values = others[STATION].flatten(1) if STATION in others else orbit_at(smoothing, image, rotation)
+        return ndtr(np.hypot((rotation - worst) / 3, ((values - tie).norm(dim=1).numpy() + l2) / 0.2))
+
+    for seed in range(120):
+        voter = SimulatedVoter(win_rate, seed, budget=300)
+        settled(
+            (pool := StationPool(voter, Challenger(voter, smoothing.threat, 0, alpha), cells, 0, alpha)).settle(None)
+        )
+        cleared.append(pool._evidence.cleared[np.searchsorted(cells.axes["rotation"][0].highs, worst)])
+    assert 0 < np.mean(cleared) <= alpha
+
+
+def turned_less_than(degrees, image=IMAGE):
+    """Reads the angle of the image's centre of mass."""
+
+    def angle(images):
+        rows, columns = (torch.arange(side, device=images.device) - (side - 1) / 2 for side in images.shape[2:])
+        planes = images.mean(dim=1)
+        return torch.atan2(-(planes.sum(dim=2) * rows).sum(dim=1), (planes.sum(dim=1) * columns).sum(dim=1)).rad2deg()
+
+    return Rule(lambda images: degrees - (angle(images) - float(angle(image[None]))))
+
+
+@pytest.mark.usefixtures("each_device")
+@pytest.mark.parametrize(
+    "image", [IMAGE, blob(18, 25, channels=3), blob(21, 16, channels=2)], ids=["grey", "wide", "tall"]
+)
+def test_all_three_verdicts_and_a_witness_that_replays(image):
+    model, noise = turned_less_than(25, image), NOISE | {"pixel": 0.02}
+    assert tss.certify(model, image, 0, {"rotation": [-40, 20]}, noise).verdict == "certified"
+    assert tss.certify(model, image, 0, {"rotation": 26}, noise, max_samples=3000).verdict != "certified"
+    assert tss.certify(model, image, 0, {"rotation": 20}, noise, max_samples=40).verdict == "undecided"
+    refuted = tss.certify(model, image, 0, {"rotation": 45}, noise)
+    assert refuted.verdict == "refuted" and 25 < refuted.witness["rotation"] <= 45
+    deployed = tss.SmoothedClassifier(model, {"rotation": 45}, noise, samples=4000, seed=1)
+    assert deployed.predict(torch.stack([image, tss.transform(image, **refuted.witness)])) == [0, 1]
+
+
+def test_the_radius_is_just_under_the_edge():
+    certificate = tss.certify(turned_less_than(25), IMAGE, 0, {"rotation": 45}, NOISE, radius="rotation")
+    assert certificate.verdict == "refuted" and 20 < certificate.radius < 25
+
+
+@pytest.mark.parametrize(("key", "edge"), [("brightness", 0.2), ("l2", 0.15)])
+def test_brightness_and_l2_each_count_beside_it(key, edge):
+    """The model reads the mean, and fails where either key has raised that enough."""
+    noise = NOISE | ({key: 0.1} if key == "brightness" else {})
+    rings = Smoothing.parse({"rotation": 5}, noise).rings(IMAGE)
+    change = torch.ones_like(IMAGE) if key == "brightness" else rings.synthesise(rings.white)[0]
+    change = change if key == "brightness" else change / change.norm()
+    level = rings.synthesise(rings.analyse((IMAGE + edge * change)[None])).mean()
+    model = Rule(lambda images: level - images.mean(dim=(1, 2, 3)))
+
+    def certify(share, **options):
+        return tss.certify(model, IMAGE, 0, {"rotation": 5, key: share * edge}, noise, max_samples=4000, **options)
+
+    assert certify(0.5).verdict == "certified" and certify(1.05).verdict != "certified"
+    assert (far := certify(2, radius=key)).verdict == "refuted" and 0.5 * edge < far.radius < edge
+
+
+@pytest.mark.parametrize(("size", "most"), [(0, 40), (50, 220), (180, 700)])
+def test_a_perfect_classifier_costs_a_few_hundred_votes(size, most):
+    certificate = tss.certify(always_right(), blob(28, 28), 0, {"rotation": size}, NOISE | {"pixel": 0.25})
+    assert certificate.verdict == "certified" and certificate.samples <= most
+
+
+def test_stations_narrow_where_the_noise_is_small():
+    """The widest stations are 4σ from this orbit, and could clear nothing."""
+    image, noise = speckle(1, 16, 16), NOISE | {"pixel": 0.03}
+    certificate = tss.certify(always_right(), image, 0, {"rotation": 10}, noise)
+    pooled = tss.certify(always_right(), image, 0, {"rotation": 10}, {"pixel": 0.03})
+    assert certificate.verdict == "certified" and certificate.samples < pooled.samples / 2
+
+
+@pytest.mark.parametrize(
+    ("threat", "noise", "options", "message"),
+    [
+        ({"rotation": 5}, {"rotation": 8}, {}, "noise.pixel is missing"),
+        ({"rotation": 5}, {"pixel": 0.1, "band": 0.4}, {}, "needs noise.rotation"),
+        ({"scaling": 0.1}, NOISE, {}, "needs threat.rotation"),
+        ({"rotation": 5}, NOISE | {"blur": 1}, {}, "noise.blur cannot stand beside"),
+        ({"rotation": 5}, NOISE | {"band": 1.5}, {}, "noise.band: should be at most 1"),
+        ({"rotation": 5}, NOISE | {"band": 0.01}, {}, "keeps nothing"),
+        ({"rotation": 5}, NOISE, {"method": "paper"}, "the paper has no certificate under noise.rotation"),
+    ],
+)
+def test_a_mistake_is_named(threat, noise, options, message):
+    with pytest.raises(tss.InputError, match=message):
+        tss.certify(always_right(), IMAGE, 0, threat, noise, **options)
+
+
+def test_a_band_too_wide_for_a_photo_is_refused_at_once():
+    with pytest.raises(tss.InputError, match=r"at most 0\.321"):
+        tss.certify(always_right(), torch.zeros(3, 224, 224), 0, {"rotation": 5}, NOISE | {"band": 0.5})
+
+
+def test_a_job_stores_its_band_and_is_attacked_reported_and_deployed(tmp_path):
+    job = write_job(tmp_path, 4, "shade = 1.5 * shade", noise=NOISE, attack={"starts": 5, "steps": 2})
+    run = tss.run(job)
+    assert run.manifest["job"]["noise"] == NOISE | {"band": 0.45} and run.summary["certified"] == 4
+    assert results(tss.run(job, ["images_at_once=3", f"out={tmp_path}/together"])) == results(run)
+    assert tss.attack(job).summary["certification"]["certified_broken"] == 0
+    assert run.classifier().predict(torch.stack([torch.full((1, 10, 10), shade) for shade in (0.2, 0.8)])) == [0, 1]
+    page = write_report([str(run.out)], tmp_path / "report.html").read_text(encoding="utf-8")
+    assert all(each in page for each in ("What the model sees", "only a low band", "band 0.45"))
+    assert base64.b64decode(run.manifest["pilot"]["figures"]["seen"][0]["input"]).startswith(b"\x89PNG")
