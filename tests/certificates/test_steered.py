@@ -54,7 +54,9 @@ def turned_less_than(degrees, image=IMAGE):
         planes = images.mean(dim=1)
         return torch.atan2(-(planes.sum(dim=2) * rows).sum(dim=1), (planes.sum(dim=1) * columns).sum(dim=1)).rad2deg()
 
-    return Rule(lambda images: degrees - (angle(images) - float(angle(image[None]))))
+    rings = Smoothing.parse({"rotation": 5}, NOISE).rings(image)
+    upright = float(angle(rings.synthesise(rings.analyse(image[None]))))
+    return Rule(lambda images: degrees - (angle(images) - upright))
 
 
 @pytest.mark.usefixtures("each_device")
@@ -91,7 +93,7 @@ def test_brightness_and_l2_each_count_beside_it(key, edge):
         return tss.certify(model, IMAGE, 0, {"rotation": 5, key: share * edge}, noise, max_samples=4000, **options)
 
     assert certify(0.5).verdict == "certified" and certify(1.05).verdict != "certified"
-    assert (far := certify(2, radius=key)).verdict == "refuted" and 0.5 * edge < far.radius < edge
+    assert certify(2).verdict == "refuted" and 0.5 * edge < certify(2, radius=key).radius < edge
 
 
 @pytest.mark.parametrize(("size", "most"), [(0, 40), (50, 220), (180, 700)])

@@ -102,7 +102,7 @@ def test_every_attack_is_as_near_to_each_station_as_its_floor_assumes(name, span
         true = (values.flatten(1)[:, None] - orbit).norm(dim=2).numpy()
         bound = cells.orbit.distances(values)[:, own]
         assert np.all(true <= bound)
-    assert np.median(bound - true) < 0.1
+    assert np.median(bound - true - cells.orbit.spreads[own]) < 0.01  # and is no looser than a cell is wide
 
 
 def test_the_bound_covers_how_the_orbit_strays_from_each_chord():
