@@ -91,6 +91,15 @@ def test_rows_do_not_depend_on_the_workers_and_survive_an_attack(cuda, tmp_path,
     assert verdicts(tss.attack(job, threat)) == ["broken"] * 4 + ["held"] * 4
 
 
+def test_a_steered_job_is_certified_attacked_and_benchmarked(cuda, tmp_path):
+    threat, noise = {"rotation": 1, "brightness": 0.02, "l2": 0.02}, {"rotation": 8, "brightness": 0.05, "pixel": 0.1}
+    settings = {"device": "cuda", "batch_size": 64, "channels_last": True, "attack": {"starts": 3, "steps": 2}}
+    job = write_job(tmp_path, 2, "shade = 1.5 * shade", threat=threat, noise=noise, **settings)
+    assert verdicts(tss.run(job)) == ["certified"] * 2 and verdicts(tss.attack(job)) == ["held"] * 2
+    bench([str(job)], ["certificates"], Effort(1, 1, 1, compiled=False), "cuda", tmp_path / "bench.json")
+    assert "votes when all win" in (tmp_path / "bench.json").read_text()
+
+
 def test_the_device_is_strict(cuda):
     for mistake in (lambda x: x + torch.ones(2), lambda x: x.numpy(), lambda x: torch.ones(2)[x.long()]):
         with pytest.raises((RuntimeError, TypeError)):
@@ -99,9 +108,10 @@ def test_the_device_is_strict(cuda):
         torch.randn(2, device="cuda", generator=torch.Generator())
 
 
-def test_the_search_its_training_and_the_deployed_classifier(cuda, tmp_path):
+@pytest.mark.parametrize("steering", [{}, {"rotation": [8], "band": [0.9]}], ids=["pooled", "steered"])
+def test_the_search_its_training_and_the_deployed_classifier(cuda, tmp_path, steering):
     train = {"data": "images", "allow_overlap": True, "epochs": 1, "flip": True, "crop_padding": 1, "consistency": 1}
-    tune = {"noise": {"pixel": [0.1, 0.2]}, "data": "other/images", "train": True}
+    tune = {"noise": {"pixel": [0.1, 0.2]} | steering, "data": "other/images", "train": True}
     job = write_job(tmp_path, 4, device="auto", batch_size=64, channels_last=True, train=train, tune=tune)
     (tmp_path / "net.py").write_text(AWKWARD.format(**USUAL))
     write_job(tmp_path / "other", 2)
