@@ -102,12 +102,12 @@ def test_a_perfect_classifier_costs_a_few_hundred_votes(size, most):
     assert certificate.verdict == "certified" and certificate.samples <= most
 
 
-def test_stations_narrow_where_the_noise_is_small():
-    """The widest stations are 4σ from this orbit, and could clear nothing."""
-    image, noise = speckle(1, 16, 16), NOISE | {"pixel": 0.03}
-    certificate = tss.certify(always_right(), image, 0, {"rotation": 10}, noise)
-    pooled = tss.certify(always_right(), image, 0, {"rotation": 10}, {"pixel": 0.03})
-    assert certificate.verdict == "certified" and certificate.samples < pooled.samples / 2
+@pytest.mark.parametrize(("channels", "sigma"), [(1, 0.03), (3, 0.01)])
+def test_stations_and_cells_narrow_where_the_noise_is_small(channels, sigma):
+    image = speckle(channels, 16, 16)
+    certificate = tss.certify(always_right(), image, 0, {"rotation": 5}, NOISE | {"pixel": sigma})
+    pooled_votes = 8 * tss.path_length(image, {"rotation": 5}) / sigma
+    assert certificate.verdict == "certified" and certificate.samples < pooled_votes / 2
 
 
 @pytest.mark.parametrize(
@@ -115,6 +115,7 @@ def test_stations_narrow_where_the_noise_is_small():
     [
         ({"rotation": 5}, {"rotation": 8}, {}, "noise.pixel is missing"),
         ({"rotation": 5}, {"pixel": 0.1, "band": 0.4}, {}, "needs noise.rotation"),
+        ({"rotation": 90}, NOISE | {"rotation": 0.14}, {}, "in degrees too"),
         ({"scaling": 0.1}, NOISE, {}, "needs threat.rotation"),
         ({"rotation": 5}, NOISE | {"blur": 1}, {}, "noise.blur cannot stand beside"),
         ({"rotation": 5}, NOISE | {"band": 1.5}, {}, "noise.band: should be at most 1"),

@@ -40,7 +40,10 @@ class Rings:
         channels, height, width = shape
         if band * min(height, width) > MAX_WAVES:
             most = math.floor(MAX_WAVES / min(height, width) * 1000) / 1000
-            raise InputError(f"noise.band can be at most {most:g} for images of {height} × {width}, not {band:g}")
+            raise InputError(
+                f"noise.band can be at most {most:g} for images of {height} × {width}, not {band:g}; "
+                "a job that leaves it out takes it from its first image, so set it or resize"
+            )
         mask, (down, across), harmonics, blocks = disk(height, width), *_analysis(height, width, band)
         weight = _COLOUR_WEIGHT if channels == 3 else 1.0
         colours = weight * np.eye(channels) + (1 - weight) / channels
@@ -112,7 +115,7 @@ def _analysis(height: int, width: int, band: float) -> tuple[list[Floats], np.nd
             waves = down[sine] @ (profiles * window * wave) @ across[order % 2 ^ sine].T
             rows[2 * sine + order % 2] += list(waves.reshape(len(profiles), -1))
     if not orders[1]:
-        raise InputError(f"noise.band {band:g} keeps nothing of an image of {height} × {width}; raise it")
+        raise InputError(f"noise.band {band:g} keeps nothing of an image of {height} × {width}; raise it, or resize")
     # The shorter half is filled up with rings that are always 0.
     size = max(map(len, orders))
     blocks = np.stack([np.pad(each, ((0, size - len(each)), (0, 0))) for each in rows])

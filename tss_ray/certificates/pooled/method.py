@@ -53,7 +53,7 @@ class Pooled(Method):
     async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
         threat = self.smoothing.threat
         found = await self.pool(voter, challenger, self.cells, label, self.options.alpha).settle(self.options.radius)
-        searched = threat.path and not threat.ball  # its first pass has covered all that a grid would
+        searched = threat.path and len(threat.keys) == 1  # its first pass has covered all that a grid would
         return found if searched else await or_witness(found, voter, challenger, threat, label)
 
     def _forecast_cells(self) -> Cells:

@@ -95,7 +95,8 @@ class Steered(Pooled):
             return least
         record = Record(cells)
         schedule = StationSchedule(cells, Stations(cells), record, Wagers(len(record.wins), cells.own_floor, alpha))
-        return max(least, len(record.wins) * float(schedule.shares(np.array([0]), np.zeros(1))[0]))
+        every, sure = np.arange(len(record.wins)), np.zeros(len(record.wins))
+        return max(least, float(schedule.shares(every, sure).sum()), float(schedule.costs_alone(every, sure).max()))
 
     def default_budget(self) -> int:
         usual = self._without_ball().least_votes(self.options.alpha)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from tss_ray.certificates.pooled.cells import Cells, check_count
+from tss_ray.certificates.pooled.cells import Cells, TooManyCells, check_count
 from tss_ray.certificates.steered.orbit import Orbit
 from tss_ray.stats.lattice import Counts, Floats
 from tss_ray.threats.floors import Gap, floors, path_allowance
@@ -20,7 +20,10 @@ _SMALL_IMAGE = 64 * 64
 # For small images and for large ones, where geometry costs more than votes: how far the rim moves across a cell, in
 # pixels, and how far the orbit may stray within a step, in σ.
 _CELL_PIXELS, _STRAY = (0.07, 0.14), (0.05, 0.25)
+_USUAL_SPREAD, _MOST_SPREAD, _REFINEMENTS = 0.75, 2.5, 2  # of a cell along the orbit, in σ
+MAX_ROWS, MAX_SIGMAS = 20_000, 400  # along the angle; each station keeps its distance to every row
 _NARROWING = 3  # from one window to the next
+_STATIONS_AT_ONCE = 128
 _WIDEST_SPACING = 4  # stations a σ
 
 
@@ -38,17 +41,36 @@ class SteeredCells(Cells):
         rim = math.radians(noise.scale(angle)) * (min(sides) - 1) / 2
         fineness = {key: _COLUMNS_A_SIGMA for key in threat.keys if key in noise.keys}
         fineness[angle] = max(_ROWS_A_SIGMA, math.ceil(rim / _CELL_PIXELS[large]))
-        check_count(
-            math.prod(max(np.ptp(threat[key]) / noise.scale(key) * fineness[key], 1) for key in fineness), noise
-        )
-        axes = {key: threat.domains[key].axes(threat[key], sides, noise.scale(key), fineness[key]) for key in fineness}
-        edges = np.append(axes[angle][0].lows, axes[angle][0].highs[-1])
-        orbit = Orbit(image, rings, edges, _STRAY[large] * noise.scale(PIXEL), path_allowance(threat, image, peak=1))
+        sigma, allowance = noise.scale(PIXEL), path_allowance(threat, image, peak=1)
+        for _ in range(_REFINEMENTS):
+            counts = {key: max(np.ptp(threat[key]) / noise.scale(key) * fineness[key], 1) for key in fineness}
+            check_count(math.prod(counts.values()), noise)
+            _check_rows(counts[angle], np.ptp(threat[angle]) / noise.scale(angle), angle)
+            axes = {
+                key: threat.domains[key].axes(threat[key], sides, noise.scale(key), fineness[key]) for key in counts
+            }
+            edges = np.append(axes[angle][0].lows, axes[angle][0].highs[-1])
+            orbit = Orbit(image, rings, edges, _STRAY[large] * sigma, allowance)
+            # No station can serve a cell that reaches far from its own mean.
+            excess = max(np.median(orbit.spreads) / _USUAL_SPREAD, orbit.spreads.max() / _MOST_SPREAD) / sigma
+            if excess <= 1:
+                break
+            fineness[angle] = math.ceil(fineness[angle] * 2 * excess)
         return cls(threat, noise, axes, np.array([len(edges) - 1]), rings.norm, orbit=orbit)
 
     @property
     def columns(self) -> int:
         return math.prod(self.shape[1:])
+
+
+def _check_rows(rows: float, sigmas: float, key: str) -> None:
+    if sigmas > MAX_SIGMAS:
+        raise TooManyCells(f"threat.{key} spans over {MAX_SIGMAS} times noise.{key}, which is in degrees too; try 8")
+    if rows > MAX_ROWS:
+        raise TooManyCells(
+            f"the steered certificate needs {rows:,.0f} cells along the angle, over the limit of {MAX_ROWS:,}; "
+            f"raise noise.{PIXEL} or narrow the threat"
+        )
 
 
 class Places(NamedTuple):
@@ -98,5 +120,6 @@ class Stations:
         if new := sorted(set(names) - self._measured.keys()):
             rows, reaches = np.array([(row, self.reaches[level]) for row, level in new]).T
             values = self._cells.orbit.means(np.maximum(rows - reaches, 0), np.minimum(rows + reaches + 1, self._rows))
-            self._measured.update(zip(new, zip(values, self._cells.orbit.distances(values), strict=True), strict=True))
+            distances = [row for part in values.split(_STATIONS_AT_ONCE) for row in self._cells.orbit.distances(part)]
+            self._measured.update(zip(new, zip(values, distances, strict=True), strict=True))
         return [self._measured[name] for name in names]
