@@ -1,0 +1,48 @@
+"""The steered certificate on photos when every vote wins: its votes, and its CPU time in ResNet-50 passes.
+
+python benchmarks/steered_photos.py DATA [IMAGES]     (any `data.source`; rotation ±30°)
+"""
+
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import torch
+import torchvision
+
+import tss_ray as tss
+from tss_ray.data import DataSpec, open_source
+from tss_ray.models import InputForm
+
+SETTING = {"threat": {"rotation": 30}, "noise": {"rotation": 8, "pixel": 0.15, "band": 0.19}, "device": "cpu"}
+PASSES = 8
+
+
+class AlwaysRight(torch.nn.Module):
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return images.new_tensor([1.0, 0.0]).expand(len(images), 2)
+
+
+@torch.no_grad()
+def main(data: str, images: str = "5") -> None:
+    torch.set_num_threads(1)
+    source, form = open_source(DataSpec(source=data).resolved(Path.cwd())), InputForm(3, (224, 224), 256, "bilinear")
+    network = torchvision.models.resnet50().eval().to(memory_format=torch.channels_last)
+    batch = torch.rand(PASSES, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    network(batch)
+    tss.certify(AlwaysRight(), batch[0], 0, **SETTING | {"threat": {"rotation": 1}})  # builds the rings
+    votes, passes = [], []
+    for index in range(int(images)):
+        image, started = source.read(index, form), time.process_time()
+        certificate = tss.certify(AlwaysRight(), image, 0, **SETTING)
+        between = time.process_time()
+        network(batch)
+        votes.append(certificate.samples)
+        passes.append(PASSES * (between - started) / (time.process_time() - between))
+        print(f"{certificate.verdict} in {votes[-1]} votes and the time of {passes[-1]:.0f} passes")
+    print(f"median: {statistics.median(votes):.0f} votes, {statistics.median(passes):.0f} passes")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
