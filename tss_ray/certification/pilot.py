@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tss_ray.certificates.certifier import least_votes
+from tss_ray.certificates.certifier import choose, least_votes
 from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.pooled.cells import TooManyCells
 from tss_ray.certificates.search import grid
@@ -21,7 +21,7 @@ from tss_ray.errors import InputError
 from tss_ray.models.pace import Pace, find_pace
 from tss_ray.runs.local import pilot_device
 from tss_ray.runs.pictures import thumbnail
-from tss_ray.runs.task import Pilot, Plan
+from tss_ray.runs.task import Forecast, Pilot, Plan
 from tss_ray.runs.worker import one_torch_thread
 from tss_ray.threats.declarations import FalseDeclaration, check_plugins
 from tss_ray.threats.smoothing import Smoothing
@@ -40,7 +40,7 @@ def run_pilot(plan: Plan, extremes: bool) -> Pilot:
     worker = CertifyingWorker(plan.assignment, pilot_device(plan.assignment.job), plan.model)
     spread = plan.indexes[:: max(len(plan.indexes) // _MOST_IMAGES, 1)][:_MOST_IMAGES]
     images: dict[int, torch.Tensor] = {}  # the first few, by index
-    seen, errors, wins = [], [], dict[int, int]()
+    seen, errors = dict[int, Sighting](), []
     with one_torch_thread():
         started = time.monotonic()
         for tried, index in enumerate(_in_passes(spread)):
@@ -58,22 +58,25 @@ def run_pilot(plan: Plan, extremes: bool) -> Pilot:
                 continue
             if len(images) < _FORECASTS:
                 images[index] = image
-            label, noisy = plan.labels[index], int(counts.argmax())
-            seen.append(Sighting(label, plain, noisy, float(image.max())))
-            wins[index] = int(counts[noisy if label is None else label])
+            seen[index] = Sighting(plan.labels[index], plain, int(counts.argmax()), float(image.max()))
         if not images:
             raise errors[0]
-        pace = _pace(worker, next(iter(images.values())))
+        first = next(iter(images.values()))
+        pace = _pace(worker, first)
         if worker.job.compile:  # a model that cannot be compiled is refused here, and the workers find a warm cache
             worker.classifier.compile(plan.assignment.shape or ())
         votes, seconds, warnings = _forecast(worker, list(images.values()))
-        mean_seconds = None if warnings else seconds_an_image(worker, plan, wins, _VOTES, seconds)
+        mean_seconds = None
+        if not warnings:
+            budget = choose(first, worker.smoothing, worker.job).budget()
+            mean_seconds = seconds_an_image(worker, plan, list(seen), Forecast(votes, seconds), budget)
     if errors:
         warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
     views = {"seen": [_view(worker, *each) for each in images.items()]} if worker.job.noise.steering else {}
     if extremes:
         views["extremes"] = _extremes(worker.smoothing, *next(iter(images.items())))
-    return Pilot(seconds, advice(plan, seen) + warnings, scores(seen) | views, pace, votes, mean_seconds)
+    sightings = list(seen.values())
+    return Pilot(seconds, advice(plan, sightings) + warnings, scores(sightings) | views, pace, votes, mean_seconds)
 
 
 def _view(worker: CertifyingWorker, index: int, image: torch.Tensor) -> dict[str, Any]:

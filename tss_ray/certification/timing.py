@@ -1,54 +1,74 @@
 """How long an image takes, from really certifying a few. Their votes have another seed, and their verdicts are lost."""
 
 import contextlib
+import math
+import statistics
 import time
-from collections import defaultdict
-from itertools import zip_longest
+import types
+from collections.abc import Generator, Sequence
+from typing import Any
 
 from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.runs.task import Cancelled, Forecast, Plan
 from tss_ray.threats.stream import search_seed
-from tss_ray.voting.loop import lock_step
+from tss_ray.voting.ballots import Ballot
+from tss_ray.voting.loop import Work, serve, spent
 
 _SHARE = 0.1  # of the run's images, and of its time if all were easy
 _LEAST_SECONDS, _MOST_SECONDS = 4.0, 60.0
-_MOST_ROUNDS = 12
+_HARD = 3  # times an easy image's votes
 
 
-def seconds_an_image(worker: CertifyingWorker, plan: Plan, wins: dict[int, int], votes: int, easy: float) -> float:
-    """`wins` are each image's, of that many votes. A few doubtful images take most of a run, so each kind is timed."""
-    kinds = defaultdict[int, list[int]](list)
-    for index, won in wins.items():
-        kinds[0 if won == votes else 1 if 4 * won > votes else 2].append(index)
-    total = len(plan.indexes)
+def seconds_an_image(
+    worker: CertifyingWorker, plan: Plan, indexes: Sequence[int], easy: Forecast, budget: int
+) -> float:
+    """A few hard images take much of a run, and one would take all of this trial. So theirs is extrapolated."""
+    votes, seconds = easy
+    total, cap = len(plan.indexes), _HARD * votes
     trial = worker.against(worker.job.model_copy(update={"seed": search_seed(worker.job.seed)}))
-    lanes = min(plan.at(None, Forecast(0, easy)).assignment.lanes(trial.classifier.device.type != "cpu"), len(wins))
-    deadline = time.monotonic() + min(max(_SHARE * easy * total, _LEAST_SECONDS), _MOST_SECONDS)
+    started, times = time.monotonic(), list[float]()
+    allowed = min(max(_SHARE * seconds * total, _LEAST_SECONDS), _MOST_SECONDS)
 
     def checkpoint() -> None:
-        if time.monotonic() > deadline:
+        if time.monotonic() - started > allowed:
             raise Cancelled
 
-    spent, done = defaultdict[int, float](float), defaultdict[int, int](int)
+    async def timed(index: int) -> None:
+        cast = await _up_to(cap, trial.row(index, plan.labels[index]))
+        rest = 0 if cast is None else max(expected_votes(cap, budget) - cast, 0)
+        times.append((await spent())[0] + rest * seconds / votes)
+
+    if not (tried := indexes[: int(_SHARE * total)]):
+        return seconds
+    works = map(timed, tried)
+    lanes = plan.at(None, easy).assignment.lanes(trial.classifier.device.type != "cpu")
     with contextlib.suppress(Cancelled):
-        for kind, indexes in _rounds(kinds, lanes)[:_MOST_ROUNDS]:
-            if sum(done.values()) >= int(_SHARE * total):
-                break
-            started = time.monotonic()
+        serve(trial.classifier, lambda: next(works, None), lanes, checkpoint)
+    return statistics.mean(times) if times else max(seconds, allowed / lanes)
+
+
+def expected_votes(least: float, budget: int) -> float:
+    """Of an image known to need `least`.
+
+    A margin ε over the bar costs about 1/ε² votes, and small margins are evenly spread. So the share of such images
+    that need over n votes is √(least / n), up to the budget.
+    """
+    return 2 * math.sqrt(least * budget) - least if least < budget else budget
+
+
+@types.coroutine
+def _up_to(cap: float, work: Work[Any]) -> Generator[Ballot | None, Any, int | None]:
+    """None if the work ends within `cap` votes, or else the votes that it had cast when it was stopped."""
+    cast, reply = 0, None
+    with contextlib.closing(work), contextlib.suppress(StopIteration):
+        while True:
+            ballot = (work.throw if isinstance(reply, Exception) else work.send)(reply)
+            asked = sum(block.size for block in ballot.blocks) if ballot else 0
+            if cast + asked > cap:
+                return cast
+            cast += asked
             try:
-                lock_step(trial.classifier, [trial.row(index, plan.labels[index]) for index in indexes], checkpoint)
-                done[kind] += len(indexes)
-            finally:
-                spent[kind] += time.monotonic() - started
-    # Time on an image that was cut short counts, and the image does not.
-    means = {kind: spent[kind] / done[kind] if done[kind] else max(spent[kind], easy) for kind in kinds}
-    return sum(means[kind] * len(indexes) for kind, indexes in kinds.items()) / len(wins)
-
-
-def _rounds(kinds: dict[int, list[int]], lanes: int) -> list[tuple[int, list[int]]]:
-    """The kinds in turn, the easy one first."""
-    each_kind = [
-        [(kind, kinds[kind][start : start + lanes]) for start in range(0, len(kinds[kind]), lanes)]
-        for kind in sorted(kinds)
-    ]
-    return [one for turn in zip_longest(*each_kind) for one in turn if one]
+                reply = yield ballot
+            except Exception as error:
+                reply = error
+    return None
