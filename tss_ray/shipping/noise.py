@@ -13,7 +13,7 @@ from tss_ray.threats.rings import Rings
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import Draws
 from tss_ray.transformations.base import Transformation, per_image
-from tss_ray.transformations.blur import Blur
+from tss_ray.transformations.blur import Blur, wave_basis
 from tss_ray.transformations.registry import BUILT_IN, stages
 
 Apply = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -82,21 +82,13 @@ class _MatrixBlur:
     """Along each axis: to the waves that `Blur` damps, and back."""
 
     def __init__(self, sides: tuple[int, ...], periodic: bool) -> None:
-        self._axes = [self._axis(side, periodic) for side in sides]
+        self._axes = [[torch.tensor(each).float() for each in wave_basis(side, periodic)] for side in sides]
 
     def __call__(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        (down, up, down_rates), (across, back, across_rates) = self._axes
+        (up, down, down_rates), (back, across, across_rates) = self._axes
         amounts = per_image(values.clamp(max=1e30), images)
-        gains = (amounts * (down_rates[:, None] + across_rates)).clamp(min=-30).exp()
+        gains = (-amounts * (down_rates[:, None] + across_rates)).clamp(min=-30).exp()
         return up @ (down @ images @ across.T * gains) @ back.T
-
-    @staticmethod
-    def _axis(side: int, periodic: bool) -> list[torch.Tensor]:
-        frequencies = 2 * np.pi * np.fft.fftfreq(side) if periodic else np.linspace(0, np.pi, side)
-        phases = np.outer(np.arange(side), frequencies)
-        waves = np.cos(phases) + periodic * np.sin(phases)  # Hartley's basis, or DCT-I's
-        parts = np.linalg.inv(waves), waves, -(frequencies**2) / 2
-        return [torch.from_numpy(each).float().contiguous() for each in parts]
 
 
 class _PlainRings(Rings):

@@ -30,12 +30,19 @@ class Blur(Link):
     steps, rounding = 48, 256  # a float32 FFT errs by a few roundings in each of its passes
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        height, width = images.shape[-2:]
-        images = images if self.periodic else _mirrored(images)
-        (down, across), size = _frequencies(images), images.shape[-2:]
-        rate = -2 * math.pi**2 * per_image(values.clamp(max=1e30), images)
-        gain = _decay(rate * down**2) * _decay(rate * across**2)
-        return torch.fft.irfft2(torch.fft.rfft2(images) * gain, s=size)[..., :height, :width]
+        if self.periodic:
+            down, across = _frequencies(images)
+            rate = -2 * math.pi**2 * per_image(values.clamp(max=1e30), images)
+            gain = _decay(rate * down**2) * _decay(rate * across**2)
+            return torch.fft.irfft2(torch.fft.rfft2(images) * gain, s=images.shape[-2:])
+        # Dense products: the mirrored side is often twice a prime (446, for 224), at which an FFT is slow.
+        exact = images.double()
+        amount = per_image(values.clamp(max=1e30), exact)
+        (down, to_down, falls_down), (across, to_across, falls_across) = (
+            [torch.as_tensor(each, device=images.device) for each in wave_basis(side)] for side in images.shape[-2:]
+        )
+        gain = _decay(-amount * falls_down[:, None]) * _decay(-amount * falls_across)
+        return (down @ (to_down @ exact @ to_across.T * gain) @ across.T).to(images.dtype)
 
     def gain(self, allowed: Range, shape: tuple[int, ...]) -> float:
         return _line_gain(shape[1]) * _line_gain(shape[2])
@@ -84,16 +91,23 @@ def _frequencies(images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return down, torch.fft.rfftfreq(images.shape[-1], dtype=images.dtype, device=images.device)
 
 
+@lru_cache(maxsize=4)
+def wave_basis(side: int, periodic: bool = False) -> tuple[Floats, Floats, Floats]:
+    """Hartley's basis if periodic, else DCT-I's; its inverse; and the rate at which blur damps each wave."""
+    frequencies = 2 * np.pi * np.fft.fftfreq(side) if periodic else np.linspace(0, np.pi, side)
+    phases = np.outer(np.arange(side), frequencies)
+    waves = np.cos(phases) + periodic * np.sin(phases)
+    return waves, np.linalg.inv(waves), frequencies**2 / 2
+
+
 @lru_cache(maxsize=16)
 def _line_gain(side: int) -> float:
     """The largest norm of any blur along one axis: the norms at some knots, plus the most change to the next."""
     if side < 3:
         return 1.0
-    rates = (np.pi * np.arange(side) / (side - 1)) ** 2 / 2
+    waves, inverse, rates = wave_basis(side)
     knots = _GAIN_KNOTS * _GAIN_RATIO ** np.arange(math.log(10 / rates[1] / _GAIN_KNOTS, _GAIN_RATIO))
     gains = np.exp(-np.outer([0, *knots], rates))
-    waves = np.cos(np.outer(np.arange(side), np.arange(side)) * np.pi / (side - 1))
-    inverse = np.linalg.inv(waves)
     norms = [np.linalg.norm(waves * each @ inverse, 2) for each in gains]
     return float(np.max(norms - math.sqrt(2) * np.diff(gains, axis=0, append=[rates == 0]).min(axis=1)))
 
