@@ -3,7 +3,8 @@
 import importlib
 import sys
 import threading
-from functools import partial
+from enum import IntEnum
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -83,6 +84,11 @@ def test_a_change_that_shows_only_under_noise_is_refused(run):
         run(model=clipping)
 
 
+def marked(value, mark):
+    value.mark = mark
+    return value
+
+
 @pytest.mark.parametrize(
     "held",
     [
@@ -96,6 +102,11 @@ def test_a_change_that_shows_only_under_noise_is_refused(run):
         lambda n: torch.no_grad()(lambda: str(n)),
         lambda n: type("Own", (), {"most": property(lambda _: n)})(),
         lambda n: Shade(n).forward,
+        lambda n: cache(lambda: n),
+        lambda n: marked(lambda: 0, n),
+        lambda n: marked(torch.zeros(1), n),
+        lambda n: (lambda first, second: first, lambda second, first: second)[n],
+        lambda n: marked(IntEnum("Level", "LOW"), n).LOW,
     ],
 )
 def test_all_that_a_module_holds_is_its_identity(held):

@@ -6,6 +6,8 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterator
+from enum import Enum
+from functools import cache
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -14,6 +16,7 @@ import torch
 from torch import nn
 
 _OWN_PACKAGES = ("builtins", "torch", "tss_ray", "tss_kernels")
+_CACHED = type(cache(int))
 _BOOKKEEPING = re.compile(r"__(doc|module|dict|weakref|annotations|slotnames|firstlineno)__|_abc_impl")
 
 
@@ -33,7 +36,7 @@ class Contents:
         self.digest = self._digest(module)
 
     def _digest(self, value: Any) -> str:
-        if isinstance(value, int | float | complex | str | None) or value is ...:
+        if (isinstance(value, int | float | complex | str | None) and not isinstance(value, Enum)) or value is ...:
             return repr(value)
         if isinstance(value, bytes | bytearray):
             return hashlib.sha256(value).hexdigest()
@@ -54,13 +57,16 @@ class Contents:
         if isinstance(value, torch.Tensor):
             dense = value.dequantize() if value.is_quantized else value.detach().to_dense()
             raw = dense.cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
-            return str(value.dtype), *value.shape, raw
+            return type(value), vars(value), str(value.dtype), *value.shape, raw
         if isinstance(value, nn.Module) and isinstance(state := value.__getstate__(), dict):
             return type(value), *((name, _unnumbered(name, each)) for name, each in sorted(state.items()))
         if isinstance(value, CodeType):
-            return value.co_code, value.co_names, value.co_consts
+            signature = value.co_varnames, value.co_argcount, value.co_kwonlyargcount, value.co_flags
+            return value.co_code, value.co_names, value.co_consts, *signature
         if isinstance(value, FunctionType):
             return self._function(value)
+        if isinstance(value, _CACHED):
+            return [value.__wrapped__]
         if isinstance(value, type):
             own = [each for each in vars(value).items() if not _BOOKKEEPING.fullmatch(each[0])]
             return (*value.__bases__, *own) if self._takes(value.__module__) else (value.__module__, value.__qualname__)
@@ -79,7 +85,7 @@ class Contents:
             return function.__module__, function.__qualname__, *(closure if made_for_user else ())
         scope = function.__globals__
         used = [(name, scope[name]) for name in _global_names(function.__code__) if name in scope]
-        return function.__code__, function.__defaults__, function.__kwdefaults__, *closure, *used
+        return function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), *closure, *used
 
     def _takes(self, module: str) -> bool:
         if users := _is_users(module):
