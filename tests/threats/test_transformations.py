@@ -72,6 +72,17 @@ def test_blur_is_diagonal_in_the_dct_and_close_to_a_mirrored_kernel():
     assert np.allclose(expected, ndimage.gaussian_filter(pixels, (0, 2, 2), mode="mirror"), atol=0.003)
 
 
+@pytest.mark.parametrize("width", [2, 512, 513])
+def test_blur_is_one_function_by_products_and_by_fft_and_keeps_within_its_gain(width):
+    image = torch.rand(1, 2, width, generator=torch.Generator().manual_seed(0))
+    squares = np.array([[0], [np.pi**2]]) + np.linspace(0, np.pi, width) ** 2
+    expected = fft.idctn(fft.dctn(image[0].double().numpy(), 1) * np.exp(-3 * squares / 2), 1)
+    assert np.allclose(tss.transform(image, blur=3)[0], expected, atol=1e-6)
+    if width > 512:
+        matrix = fft.idct(fft.dct(np.eye(width), 1) * np.exp(-3 * squares[0] / 2), 1)
+        assert 1 < np.linalg.norm(matrix, 2) <= BUILT_IN["blur"].gain((0, 3), image.shape)
+
+
 @pytest.mark.parametrize(("padding", "mode"), [("wrap", "wrap"), ("reflect", "reflect"), ("black", "constant")])
 @pytest.mark.parametrize(("down", "right"), [(2, -3), (-20, 17)])
 def test_translation_pads_as_numpy_does(padding, mode, down, right):

@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
+from tss_kernels import sent
 from tss_ray.stats.lattice import Floats
 from tss_ray.transformations.base import Borders, per_image
 from tss_ray.transformations.domains import Amount, Range
@@ -18,6 +19,7 @@ from tss_ray.transformations.path import Patch, patch_along
 
 _OVERSHOOT = 0.14  # the kernel's negative lobes weigh about 0.135 at most
 _BEND = 0.2  # below this blur the image moves at about its first speed
+_LONGEST_DENSE = 512  # beyond this side, matrices cost more than they save
 _GAIN_KNOTS, _GAIN_RATIO = 0.002, 1.1
 
 
@@ -30,19 +32,14 @@ class Blur(Link):
     steps, rounding = 48, 256  # a float32 FFT errs by a few roundings in each of its passes
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        if self.periodic:
-            down, across = _frequencies(images)
-            rate = -2 * math.pi**2 * per_image(values.clamp(max=1e30), images)
-            gain = _decay(rate * down**2) * _decay(rate * across**2)
-            return torch.fft.irfft2(torch.fft.rfft2(images) * gain, s=images.shape[-2:])
-        # Dense products: the mirrored side is often twice a prime (446, for 224), at which an FFT is slow.
-        exact = images.double()
-        amount = per_image(values.clamp(max=1e30), exact)
-        (down, to_down, falls_down), (across, to_across, falls_across) = (
-            [torch.as_tensor(each, device=images.device) for each in wave_basis(side)] for side in images.shape[-2:]
-        )
-        gain = _decay(-amount * falls_down[:, None]) * _decay(-amount * falls_across)
-        return (down @ (to_down @ exact @ to_across.T * gain) @ across.T).to(images.dtype)
+        (height, width), values = images.shape[-2:], values.clamp(max=1e30)
+        if not self.periodic and max(height, width) <= _LONGEST_DENSE:
+            return _by_products(images.double(), values).to(images.dtype)
+        images = images if self.periodic else _mirrored(images)
+        (down, across), size = _frequencies(images), images.shape[-2:]
+        rate = -2 * math.pi**2 * per_image(values, images)
+        gain = _decay(rate * down**2) * _decay(rate * across**2)
+        return torch.fft.irfft2(torch.fft.rfft2(images) * gain, s=size)[..., :height, :width]
 
     def gain(self, allowed: Range, shape: tuple[int, ...]) -> float:
         return _line_gain(shape[1]) * _line_gain(shape[2])
@@ -80,6 +77,16 @@ class Blur(Link):
         return f"Blur is an ideal Gaussian filter, and the border {border}. Other kernels are not covered."
 
 
+def _by_products(images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """With mirrored borders. The mirrored side is often twice a prime (446, for 224), at which an FFT is slow."""
+    (up, down, down_rates), (back, across, across_rates) = (
+        [sent(each, images.device) for each in wave_basis(side)] for side in images.shape[-2:]
+    )
+    amounts = per_image(values, images)
+    gain = _decay(-amounts * down_rates[:, None]) * _decay(-amounts * across_rates)
+    return up @ (down @ images @ across.T * gain) @ back.T
+
+
 def _mirrored(images: torch.Tensor) -> torch.Tensor:
     """Its Fourier basis is the image's DCT-I basis. Its norm is at most twice the image's."""
     images = torch.cat([images, images[..., 1:-1, :].flip(-2)], dim=-2)
@@ -105,6 +112,8 @@ def _line_gain(side: int) -> float:
     """The largest norm of any blur along one axis: the norms at some knots, plus the most change to the next."""
     if side < 3:
         return 1.0
+    if side > _LONGEST_DENSE:
+        return math.sqrt(2)  # the mirroring's own; damping and cropping add nothing
     waves, inverse, rates = wave_basis(side)
     knots = _GAIN_KNOTS * _GAIN_RATIO ** np.arange(math.log(10 / rates[1] / _GAIN_KNOTS, _GAIN_RATIO))
     gains = np.exp(-np.outer([0, *knots], rates))
