@@ -65,6 +65,9 @@ class Anchored(Method):
     def default_budget(self) -> int:
         return MAX_VOTES
 
+    def most_votes(self) -> int:
+        return min(self.budget(), self._grid()[0] * _VOTES_AN_ANCHOR)
+
     async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
         found = await self.anchors().prove(voter, challenger, self.options.alpha, label)
         return await or_witness(found, voter, challenger, self.smoothing.threat, label)

@@ -40,6 +40,10 @@ class Method(ABC):
     def budget(self) -> int:
         return self.options.max_samples or self.default_budget()
 
+    def most_votes(self) -> int:
+        """What the hardest image can take."""
+        return self.budget()
+
     async def predict(self, voter: ModelVoter) -> tuple[int | None, int]:
         """The clean image's class or None, and the class that leads. These votes are then thrown away."""
         return await predict(voter, self.options.alpha, min(PREDICTION_VOTES, max(voter.budget // 4, FIRST_LOOK)))

@@ -68,7 +68,7 @@ def run_pilot(plan: Plan, extremes: bool) -> Pilot:
         votes, seconds, warnings = _forecast(worker, list(images.values()))
         mean_seconds = None
         if not warnings:
-            budget = choose(first, worker.smoothing, worker.job).budget()
+            budget = choose(first, worker.smoothing, worker.job).most_votes()
             mean_seconds = seconds_an_image(worker, plan, list(seen), Forecast(votes, seconds), budget)
     if errors:
         warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
@@ -83,7 +83,7 @@ def _view(worker: CertifyingWorker, index: int, image: torch.Tensor) -> dict[str
     """For the report: the image, and one input that the model gets for it."""
     noisy = worker.smoothing.add_noise(image[None], 1, NoiseStream.for_image(image, 0, image.device, "pilot"))[0]
     picture, given = (base64.b64encode(thumbnail(each)).decode() for each in (image, noisy))
-    name = worker.assignment.source.name(index).encode("utf-8", "backslashreplace").decode()
+    name = worker.assignment.source.name(index)
     return {"index": index, "name": name, "picture": picture, "input": given}
 
 

@@ -16,7 +16,7 @@ from tss_ray.voting.loop import Work, serve, spent
 
 _SHARE = 0.1  # of the run's images, and of its time if all were easy
 _LEAST_SECONDS, _MOST_SECONDS = 4.0, 60.0
-_HARD = 3  # times an easy image's votes
+_HARD, _HARD_SECONDS = 3, 1.0  # a hard image takes over that many times an easy one's votes, and over that long
 
 
 def seconds_an_image(
@@ -24,7 +24,7 @@ def seconds_an_image(
 ) -> float:
     """A few hard images take much of a run, and one would take all of this trial. So theirs is extrapolated."""
     votes, seconds = easy
-    total, cap = len(plan.indexes), _HARD * votes
+    total, cap = len(plan.indexes), votes * max(_HARD, _HARD_SECONDS / seconds)
     trial = worker.against(worker.job.model_copy(update={"seed": search_seed(worker.job.seed)}))
     started, times = time.monotonic(), list[float]()
     allowed = min(max(_SHARE * seconds * total, _LEAST_SECONDS), _MOST_SECONDS)
@@ -41,7 +41,7 @@ def seconds_an_image(
     if not (tried := indexes[: int(_SHARE * total)]):
         return seconds
     works = map(timed, tried)
-    lanes = plan.at(None, easy).assignment.lanes(trial.classifier.device.type != "cpu")
+    lanes = min(plan.at(None, easy).assignment.lanes(trial.classifier.device.type != "cpu"), len(tried))
     with contextlib.suppress(Cancelled):
         serve(trial.classifier, lambda: next(works, None), lanes, checkpoint)
     return statistics.mean(times) if times else max(seconds, allowed / lanes)
