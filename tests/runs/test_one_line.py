@@ -13,6 +13,8 @@ from support.jobs import results, write_job
 from tss_ray.certification import noise_search
 from tss_ray.cli.certify import certify_and_report
 from tss_ray.cli.words import Words
+from tss_ray.jobs.job_file import read_job
+from tss_ray.training.driver import output_of
 
 HERE = ["engine=local", "workers=1", "device=cpu", "batch_size=256", "channels_last=false"]
 LINE = ["model=net.py:build", "data=images", "threat.brightness=0.1", *HERE]
@@ -79,6 +81,14 @@ def test_a_run_says_what_limits_it_and_the_next_command(tmp_path, capsys, extra,
     words = shlex.split(next(line for line in text.splitlines() if line.lstrip().startswith("tss ")))
     assert words[1] == command and Words.read(words[2:]).file == job
     assert ("train.denoiser=true" in words) == (cause in ("noise", "threat"))
+
+
+def test_the_command_for_a_denoiser_is_taken_by_a_job_that_fine_tunes(tmp_path, capsys):
+    train = {"model": "net.py:build", "output": "tuned.safetensors", "augment": "none", "data": "images"}
+    job = write_job(tmp_path, 4, threat={"brightness": 0.5}, noise={"brightness": 0.02}, train=train)
+    _, text, _ = certify(capsys, job, *HERE)
+    words = Words.read(shlex.split(next(line for line in text.splitlines() if "train.denoiser" in line))[2:])
+    assert output_of(read_job(words.file, words.overrides)).name == "denoiser.safetensors"
 
 
 def test_require_sets_the_status_and_json_stands_alone(tmp_path, capsys):

@@ -1,5 +1,6 @@
 """The command that would do most against what limits a run."""
 
+from tss_ray.certificates.method import DEFAULT_VOTES
 from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.cli.words import Words
 from tss_ray.data.spec import NAMED_SETS
@@ -25,7 +26,7 @@ def next_steps(words: Words, job: Job, run: Run) -> list[str]:
         longer = f"train.epochs={3 * (job.train.epochs if job.train else 10)}"
         changes = [longer, f"train.output={job.out / 'longer.safetensors'}", *own_images]
         changes += ["train.denoiser=true"] if job.model.denoiser else []
-        return ["To train for longer:", words.again("train", *changes), *_tune(words, job)]
+        return ["To train for longer:", words.again("train", *changes), *_other_noise(words, job)]
     if cause == "model":
         output = f"train.output={job.out / 'tuned.safetensors'}"
         reason = "Check the preprocessing above and model.classes. If they are right, to fine-tune the model:"
@@ -38,9 +39,18 @@ def next_steps(words: Words, job: Job, run: Run) -> list[str]:
         ]
     return [
         reason,
-        words.again("train", "train.denoiser=true", *own_images),
-        *(_tune(words, job) if cause == "noise" else []),
+        words.again("train", "train.denoiser=true", *_not_for_a_denoiser(job), *own_images),
+        *(_other_noise(words, job) if cause == "noise" else []),
     ]
+
+
+def _not_for_a_denoiser(job: Job) -> list[str]:
+    """Overrides that remove what the job's own training says about the classifier."""
+    train = job.train
+    if not train or train.denoiser:
+        return []
+    given = {"model": train.model, "output": train.output, "augment": train.augment == "none"}
+    return [f"train.{key}=null" for key, value in given.items() if value]
 
 
 def _has_splits(job: Job) -> bool:
@@ -53,12 +63,12 @@ def _export(run: Run) -> str:
 
 def _more_votes(words: Words, run: Run) -> list[str]:
     spent = max(row for each in run.threats.values() or [run] for row in each.table["samples"].to_pylist())
-    budget = min(_MORE_VOTES * (run.manifest["job"].get("max_samples") or max(spent, 100_000)), MAX_VOTES)
+    budget = min(_MORE_VOTES * (run.manifest["job"].get("max_samples") or max(spent, DEFAULT_VOTES)), MAX_VOTES)
     reason = "To try the undecided images again with more votes, which adds alpha to their chance of error:"
     return [reason, words.again("certify", f"max_samples={budget}")]
 
 
-def _tune(words: Words, job: Job) -> list[str]:
+def _other_noise(words: Words, job: Job) -> list[str]:
     if job.wants_noise:
         return []
     return ["Or to let it choose the noise:", words.again("certify", "noise=auto", f"out={job.out}-auto")]
