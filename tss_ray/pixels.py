@@ -8,7 +8,7 @@ import torch
 from tss_ray.errors import InputError
 
 MAX_PIXELS = 4096 * 4096
-_RANGE_SLACK = 1e-3  # resampling filters overshoot a little
+RANGE_SLACK = 1e-3  # resampling filters overshoot a little
 
 
 def as_tensor(given: Any, name: str = "image") -> torch.Tensor:
@@ -42,12 +42,12 @@ def as_image(given: Any, name: str = "image") -> torch.Tensor:
     if shape[1] * shape[2] > MAX_PIXELS:
         raise InputError(f"{name} has {shape[1]} × {shape[2]} pixels, over the limit of 4096 × 4096; set data.resize")
     low, high = float(image.min()), float(image.max())
-    if low < -_RANGE_SLACK:
+    if low < -RANGE_SLACK:
         raise InputError(
             f"{name} runs from {low:.3g} to {high:.3g}, so it looks already normalised; "
             "give pixels in [0, 1] and let the model normalise them"
         )
-    if high > 1 + _RANGE_SLACK:
+    if high > 1 + RANGE_SLACK:
         raise InputError(
             f"{name} runs up to {high:.3g}, but pixels must be in [0, 1]; if they are 0–255, divide by 255"
         )

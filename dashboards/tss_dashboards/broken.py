@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tss_dashboards.blocks import Block, Note, Section, Table
+from tss_dashboards.identity import BEHAVIOUR_TOLERANCE, CLASSIFIER
 from tss_dashboards.phrases import counted, whole
 from tss_dashboards.runs import RunData
 from tss_dashboards.wording import printable, witness_phrase
 
 Breaks = dict[int, dict[str, Any]]  # by the image's index: its name, and the attack's method and witness
 
-_CLASSIFIER = ("model", "preprocessing", "noise", "precision", "plugins")
-_BEHAVIOUR_TOLERANCE = 0.01  # as when a run is resumed
 _SETTINGS = ("padding", "geometry")  # of a threat
 _IMAGE = ["index", "digest", "target"]
 
@@ -74,10 +73,10 @@ def _same_classifier(attack: RunData, run: RunData) -> bool:
     one, other = (each.manifest.get("behaviour") for each in (attack, run))
     if one and other and one["shape"] == other["shape"]:
         apart = np.abs(np.subtract(one["sketch"], other["sketch"])).max()
-        if apart > _BEHAVIOUR_TOLERANCE * np.abs(other["sketch"]).max() or one["packed"] != other["packed"]:
+        if apart > BEHAVIOUR_TOLERANCE * np.abs(other["sketch"]).max() or one["packed"] != other["packed"]:
             return False
     masks = [(job["threat"].keys(), *map(job["threat"].get, _SETTINGS)) for job in (attack.job, run.job)]
-    return bool(attacked) and masks[0] == masks[1] and all(ours.get(key) == theirs.get(key) for key in _CLASSIFIER)
+    return bool(attacked) and masks[0] == masks[1] and all(ours.get(key) == theirs.get(key) for key in CLASSIFIER)
 
 
 def _within(threat: dict[str, Any], witness: str) -> bool:

@@ -27,7 +27,7 @@ def radius_blocks(run: RunData) -> list[Block]:
 
 def radius_chart(runs: dict[str, RunData], key: str) -> Chart:
     measure, title = _measure(list(runs.values())), f"radius: {_label(next(iter(runs.values())), key)}"
-    layout = {"xaxis": axis(label(title), rangemode="tozero"), "yaxis": share_axis(measure)}
+    layout = {"xaxis": axis(title, rangemode="tozero"), "yaxis": share_axis(measure)}
     note = "The share of all selected images certified to at least each radius, up to the largest that was certified."
     traces = [_curve(title, run) for title, run in runs.items()]
     return Chart(f"{measure.capitalize()} against radius of {key}", traces, layout, note)

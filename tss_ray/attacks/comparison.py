@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, Self
 
+from tss_dashboards.identity import CLASSIFIER
 from tss_dashboards.wording import witness_phrase
 from tss_ray.attacks.rows import HELD
 from tss_ray.certification import rows as certificate_rows
@@ -16,7 +17,6 @@ from tss_ray.runs.task import Plan
 from tss_ray.storage import as_place
 from tss_ray.threats.threat import Threat
 
-_CLASSIFIER = ("model", "preprocessing", "noise", "precision", "plugins")
 _COLUMNS = ["index", "name", "label", "digest", "verdict", "target", "radius"]
 _ADVICE = "name another run in attack.certification, or set it to none"
 
@@ -113,7 +113,7 @@ def _break_within(row: Row, threat: Threat) -> dict[str, Any] | None:
 
 
 def _other_classifier(run: StoredRun, threat: Threat, plan: Plan) -> str | None:
-    for key in _CLASSIFIER:
+    for key in CLASSIFIER:
         was, now = run.manifest["fingerprint"].get(key), plan.fingerprint.get(key)
         if was != now:
             values = "" if key == "model" else f" ({json.dumps(was)}, not {json.dumps(now)})"

@@ -1,7 +1,6 @@
 """A job's certificates in this process: against bare forward passes, and against the paper's method."""
 
 import math
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.result import Certificate
 from tss_ray.certification.worker import CertifyingWorker
+from tss_ray.environment import environment
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.pace import Pace, find_pace, seconds_a_pass
 from tss_ray.runs.task import Plan
@@ -138,10 +138,5 @@ def _paper_over_auto(auto: Certifier, examples: list[Example]) -> Iterator[Figur
 
 @contextmanager
 def empty_cache() -> Iterator[None]:
-    before = os.environ.get("TSS_CACHE", "")
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["TSS_CACHE"] = folder
-        try:
-            yield
-        finally:
-            os.environ["TSS_CACHE"] = before
+    with tempfile.TemporaryDirectory() as folder, environment({"TSS_CACHE": folder}):
+        yield

@@ -15,7 +15,7 @@ import aiohttp
 import ray
 from ray.job_submission import JobSubmissionClient
 
-from tss_ray.cluster.startup import environment
+from tss_ray.environment import environment
 from tss_ray.errors import InputError, RunError, one_line
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"

@@ -8,7 +8,7 @@ import signal
 import site
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ from ray._private import auto_init_hook, ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from tss_ray.cluster.reaper import reaped
+from tss_ray.environment import environment
 from tss_ray.errors import InputError, RunError, one_line
 from tss_ray.process import WORKER_ENVIRONMENT
 
@@ -137,20 +138,6 @@ def _token_file(home: Path) -> Path | None:
 
 def _url(dashboard: str | None) -> str | None:
     return f"http://{dashboard}" if dashboard else None
-
-
-@contextmanager
-def environment(changes: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in changes}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 @contextmanager

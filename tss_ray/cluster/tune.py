@@ -20,9 +20,9 @@ from ray.tune.search import Searcher
 from tss_ray.cluster.engine import ray_engine
 from tss_ray.cluster.metrics import StudyMetrics
 from tss_ray.cluster.progress import progress_bar
-from tss_ray.cluster.startup import environment
 from tss_ray.cluster.tune_trial import NoiseTrial
 from tss_ray.cluster.workers import workers_for
+from tss_ray.environment import environment
 from tss_ray.errors import InputError, RunError, one_line
 from tss_ray.jobs.job import Job
 from tss_ray.results import Run, as_run

@@ -12,7 +12,7 @@ from tss_ray.data.columns import as_labels
 from tss_ray.data.folders import ImageFiles, entries, folder_labels, images_among, list_files
 from tss_ray.data.labels import Labels
 from tss_ray.data.small_set import SmallSet
-from tss_ray.data.source import Source, printable, reading
+from tss_ray.data.source import Source, reading, utf8_safe
 from tss_ray.errors import InputError
 from tss_ray.spec import suggest
 
@@ -77,9 +77,9 @@ def _search(folder: Path, depth: int) -> Places:
     children = [Path(entry.path) for entry in entries(folder)]
     arrays = [each for each in children if each.suffix.lower() == ".npy" and each.name != _LABELS]
     if arrays and (folder / _LABELS).exists():
-        return {(printable(each.stem), severity): each for each in arrays for severity in SEVERITIES}
+        return {(utf8_safe(each.stem), severity): each for each in arrays for severity in SEVERITIES}
     if levels := [severity for severity in SEVERITIES if (folder / str(severity)).is_dir()]:
-        return {(printable(folder.name), severity): folder / str(severity) for severity in levels}
+        return {(utf8_safe(folder.name), severity): folder / str(severity) for severity in levels}
     found: Places = {}
     for child in sorted(filter(Path.is_dir, children)) if depth else ():
         for key, place in _search(child, depth - 1).items():

@@ -8,7 +8,7 @@ from tss_ray.models.loaded import InputForm
 
 MAX_DECODED_PIXELS = 128_000_000  # before cropping; above a phone's 108-megapixel photo
 
-_LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R 601, as in Pillow
+LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow
 
 
 def fit(pixels: np.ndarray, form: InputForm, name: str) -> np.ndarray:
@@ -27,7 +27,7 @@ def fit(pixels: np.ndarray, form: InputForm, name: str) -> np.ndarray:
 def _gray(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
-    return (pixels @ _LUMA).astype(np.float32)[..., None]
+    return (pixels @ np.array(LUMA)).astype(np.float32)[..., None]
 
 
 def _resized_shape(height: int, width: int, form: InputForm) -> tuple[int, int]:

@@ -39,7 +39,7 @@ class Source(ABC):
 
     def name(self, index: int) -> str:
         """What to call an image in results and messages. Bytes of a file name that are not UTF-8 are escaped."""
-        return printable(self._name(index))
+        return utf8_safe(self._name(index))
 
     def digest(self, index: int) -> str:
         """16 hex digits that change when the stored image does. InputError if its bytes cannot be read."""
@@ -89,11 +89,11 @@ def reading(what: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(printable(str(error))) from None
+        raise InputError(utf8_safe(str(error))) from None
     except Exception as error:
         cause = error.strerror if isinstance(error, OSError) and error.strerror else one_line(error)
-        raise InputError(printable(f"{what} cannot be read: {cause}")) from error
+        raise InputError(utf8_safe(f"{what} cannot be read: {cause}")) from error
 
 
-def printable(text: str) -> str:
+def utf8_safe(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()

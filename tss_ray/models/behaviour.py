@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from tss_dashboards.identity import BEHAVIOUR_TOLERANCE
 from tss_ray.errors import InputError, one_line
 from tss_ray.models.devices import placements
 from tss_ray.models.outputs import MASKED_LOGIT, logits_of
@@ -18,7 +19,6 @@ CHANGED = "the model answers differently, though its code and tensors are the sa
 _TRIALS = ((1, 0.9), (2, 0.1), (3, 0.7), (4, 0.2), (6, 0.45), (8, 0.05), (16, 0.8), (4096, 0.3))
 _DIRECTIONS = 4
 _NEAR_TIE = 0.1
-_TOLERANCE = 0.01  # of the largest value; machines round differently, most of all at 8 or 16 bits
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Behaviour:
 
     def fits(self, module: nn.Module) -> bool:
         other = self.of(module, self.shape)
-        near = np.allclose(other.sketch, self.sketch, rtol=0, atol=_TOLERANCE * np.abs(self.sketch).max())
+        near = np.allclose(other.sketch, self.sketch, rtol=0, atol=BEHAVIOUR_TOLERANCE * np.abs(self.sketch).max())
         return near and other.packed == self.packed
 
 

@@ -22,6 +22,12 @@ _ROWS_A_GROUP = 2**14
 _SMALL_BYTES, _MOST_SMALL = 2**20, 16  # of a file; so many such parts are merged
 
 
+def write_manifest(out: Place, manifest: dict[str, Any]) -> None:
+    with saving(out):
+        for name in (SPARE_MANIFEST, MANIFEST):
+            write_whole(out / name, json.dumps(manifest, indent=2).encode() + b"\n")
+
+
 class Store:
     """The open part is written again with one more row group at each flush.
 
@@ -45,9 +51,8 @@ class Store:
             yield cls(out, schema)
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
+        write_manifest(self._out, manifest)
         with saving(self._out):
-            for name in (SPARE_MANIFEST, MANIFEST):
-                write_whole(self._out / name, json.dumps(manifest, indent=2).encode() + b"\n")
             (self._out / RESULTS).mkdir(exist_ok=True)
         if not part_files(self._out):
             self._write(self._path(0), [])  # so that readers find the columns before the first row

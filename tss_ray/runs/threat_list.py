@@ -1,6 +1,5 @@
 """Running a job's `threats` in turn. Each is a run of its own, and the list's manifest names them."""
 
-import json
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,14 +8,13 @@ from tss_ray.jobs.job import Job
 from tss_ray.runs.attempt import Attempt
 from tss_ray.runs.description import describe
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.folder import locked, saving
+from tss_ray.runs.folder import locked
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.resume import finished_rows
-from tss_ray.runs.store import Store
-from tss_ray.runs.stored import FORMAT, MANIFEST, SPARE_MANIFEST, StoredRun, read_manifest
+from tss_ray.runs.store import Store, write_manifest
+from tss_ray.runs.stored import FORMAT, MANIFEST, StoredRun, read_manifest
 from tss_ray.runs.task import Plan, Task
 from tss_ray.runs.threat_rows import list_kind
-from tss_ray.storage import write_whole
 from tss_ray.storage.upload import as_given
 
 _SHARED = ("model", "preprocessing", "noise", "precision", "alpha", "seed")  # of the members' fingerprints
@@ -38,9 +36,7 @@ def drive_each(job: Job, task: Task, run: Callable[[Job], StoredRun], observer: 
     manifest["description"] = describe(manifest)
     with locked(out):
         _refuse_another(plan, manifest["kind"])
-        with saving(out):
-            for name in (SPARE_MANIFEST, MANIFEST):
-                write_whole(out / name, json.dumps(manifest, indent=2).encode() + b"\n")
+        write_manifest(out, manifest)
         for number, (name, member) in enumerate(members.items(), 1):
             observer.next_stage()
             observer.note(f"Threat {number} of {len(members)}, {name}: {member.threat.in_words()}")

@@ -4,11 +4,11 @@ import torch
 from torch import nn
 
 from tss_ray.certification.deployment import Intake
+from tss_ray.data.fitting import LUMA
+from tss_ray.pixels import RANGE_SLACK
 
-_SLACK = 1e-3  # as `as_image` allows
 _LONGEST = 2**15  # a resized side, under "nearest"
 _WEIGHT_UNITS, _LUMA_UNITS = 2**22, 2**16  # Pillow's fixed point, for 8-bit images
-_LUMA = (0.299, 0.587, 0.114)
 
 
 class GraphIntake(nn.Module):
@@ -48,7 +48,9 @@ class GraphIntake(nn.Module):
         pixels = torch.where(height - down > (2 * (width - across)).clamp(min=0), down_first, across_first)  # as Pillow
         pixels = torch.where(whole, pixels / 255, torch.where(kept, pixels, pixels.clamp(0, 1))).float()
 
-        allowed = (ready | _within(images, -_SLACK, 1 + _SLACK)) & _within(pixels, self.intake.low, self.intake.high)
+        allowed = (ready | _within(images, -RANGE_SLACK, 1 + RANGE_SLACK)) & _within(
+            pixels, self.intake.low, self.intake.high
+        )
         return torch.where(allowed & self._fits(channels, down, across), pixels, torch.nan).contiguous()
 
     def _resized(self, height: torch.Tensor, width: torch.Tensor) -> torch.Tensor:
@@ -76,7 +78,7 @@ class GraphIntake(nn.Module):
     def _colours(self, places: torch.Tensor, channels: torch.Tensor) -> torch.Tensor:
         """[channels wanted, channels given]"""
         same = (torch.arange(self.shape[0]).double()[:, None] == places).double()
-        luma = (places[:, None] == torch.arange(3).double()).double() @ places.new_tensor(_LUMA)[:, None]
+        luma = (places[:, None] == torch.arange(3).double()).double() @ places.new_tensor(LUMA)[:, None]
         return torch.where(channels == self.shape[0], same, luma.T if self.shape[0] == 1 else torch.ones_like(same))
 
     def _weights(self, places: torch.Tensor, side: torch.Tensor, resized: torch.Tensor, crop: int) -> torch.Tensor:

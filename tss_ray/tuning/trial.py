@@ -10,7 +10,7 @@ from functools import cached_property
 from tss_ray.certificates.certifier import least_votes
 from tss_ray.certification.task import Certification
 from tss_ray.certification.worker import CertifyingWorker
-from tss_ray.data.source import printable
+from tss_ray.data.source import utf8_safe
 from tss_ray.errors import InputError, one_line
 from tss_ray.jobs.fetching import fetched
 from tss_ray.jobs.job import Job
@@ -33,7 +33,7 @@ def job_at(job: Job, trial: Row) -> Job:
 
 def ended(trial: Row, state: str, reason: str) -> Row:
     """A report that adds no image."""
-    return trial | {"state": state, "reason": printable(reason), "image": None, "verdict": None}
+    return trial | {"state": state, "reason": utf8_safe(reason), "image": None, "verdict": None}
 
 
 async def against_each(workers: list[CertifyingWorker], index: int, label: int | None) -> Row:
