@@ -61,8 +61,10 @@ def stored_indexes(out):
 
 
 def wait_until(condition, process=None, seconds=300):
-    deadline = time.monotonic() + seconds
+    """A costly condition is asked less often, since it shares two cores with what it waits for."""
+    deadline = (asked := time.monotonic()) + seconds
     while not condition():
         assert process is None or process.poll() is None, process.communicate()[0]
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
+        time.sleep(min(0.05 + 4 * (time.monotonic() - asked), 0.25))
+        asked = time.monotonic()

@@ -126,6 +126,7 @@ class RayCluster:
 def cluster():
     os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     os.environ.update(RAY_worker_niceness="0")  # or the rest of the suite starves the actors
+    os.environ.update(RAY_metrics_report_interval_ms="2000")  # the tests wait for metrics, by default 10 s each time
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:  # sockets need short paths
         started = RayCluster(Path(folder))
         try:

@@ -62,7 +62,8 @@ def test_a_killed_run_is_resumed_attacked_and_exported(bucket, job, tmp_path, mo
     finally:
         first.kill()
         first.communicate()
-    run, local = tss.run(job, [f"out={out}"]), tss.run(job, [f"data={job.parent}/images", f"out={tmp_path}/local"])
+    local = tss.run(job, [f"data={job.parent}/images", f"out={tmp_path}/local"])  # while the lease runs out
+    run = tss.run(job, [f"out={out}"])
     assert results(run) == results(local) and run.manifest["state"] == "finished" and str(run.out) == out
     assert not list((run.out / ".lease").iterdir())
 
