@@ -13,6 +13,14 @@ from tss_ray.jobs.job_file import read_job
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "paper-table.md"
 # Each job's threat in words, and the paper's certified accuracy.
+ROTATIONS = {
+    "rotation10": ("rotation ±10°", 70.6),
+    "rotation10-brightness": ("… with brightness ±10%", 70.2),
+    "rotation10-brightness-l2": ("… and ℓ₂ 0.05", 64.2),
+    "rotation30": ("rotation ±30°", 63.6),
+    "rotation30-brightness": ("… with brightness ±20%", 61.4),
+    "rotation30-brightness-l2": ("… and ℓ₂ 0.05", 55.2),
+}
 ROWS = {
     "mnist": {
         "blur": ("blur ≤ 36", 90.6),
@@ -28,12 +36,24 @@ ROWS = {
         "scaling-brightness-l2": ("… and ℓ₂ 0.05", 96.4),
     },
     "cifar10": {
-        "rotation10": ("rotation ±10°", 70.6),
-        "rotation10-brightness": ("… with brightness ±10%", 70.2),
-        "rotation10-brightness-l2": ("… with brightness ±10% and ℓ₂ 0.05", 64.2),
-        "rotation30": ("rotation ±30°", 63.6),
-        "rotation30-brightness": ("… with brightness ±20%", 61.4),
-        "rotation30-brightness-l2": ("… and ℓ₂ 0.05", 55.2),
+        "blur": ("blur ≤ 16", 63.6),
+        "translation": ("translation ≤ 20", 80.8),
+        "brightness": ("brightness ±40%", 87.0),
+        "contrast-brightness": ("contrast and brightness ±40%", 82.4),
+        "four-way": ("blur ≤ 1, translation ≤ 5, contrast and brightness ±10%", 58.2),
+        **ROTATIONS,
+        "scaling": ("scaling ±30%", 58.8),
+        "scaling-brightness": ("… with brightness ±30%", 54.2),
+        "scaling-brightness-l2": ("… and ℓ₂ 0.05", 51.2),
+    },
+    "cifar10 steered": {f"{row}-steered": each for row, each in ROTATIONS.items()},
+    "imagenet": {
+        "brightness": ("brightness ±40%", 70.0),
+        "contrast-brightness": ("contrast and brightness ±40%", 61.4),
+        "translation": ("translation ≤ 100", 50.0),
+        "four-way": ("blur ≤ 10, translation ≤ 10, contrast and brightness ±20%", 32.8),
+        "blur": ("blur ≤ 36", 51.6),
+        "rotation-steered": ("rotation ±30°, steered", 30.4),
     },
 }
 COLUMNS = ["Threat", "The paper", "Certified", "Refuted", "Undecided", "Clean", "Votes", "Seconds", "`JOB`"]
@@ -54,10 +74,12 @@ def measured(job: str) -> list[str] | None:
 def table(name: str, page: str) -> str:
     rows = []
     for row, (threat, paper) in ROWS[name].items():
-        job = f"{name}-{row}"
+        job = f"{name.split()[0]}-{row}"
         written = re.search(rf"^\|[^|]*\|[^|]*\| (.*) \| `{job}` \|$", page, re.MULTILINE)
         if figures := measured(job) or (written and written[1].split(" | ")):
             rows.append([threat, f"{paper:.1f}", *figures, f"`{job}`"])
+    if not rows:
+        return ""
     theirs, ours = (statistics.mean(float(row[column].strip("*")) for row in rows) for column in (1, 2))
     mean = ["Mean", f"{theirs:.1f}", f"**{ours:.1f}**", *[""] * (len(COLUMNS) - 3)]
     return "".join(f"| {' | '.join(line)} |\n" for line in [COLUMNS, ["---"] * len(COLUMNS), *rows, mean])

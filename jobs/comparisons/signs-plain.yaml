@@ -1,6 +1,6 @@
 # A classifier that never saw noise (docs/training.md, "A denoiser"). Point `data` at your copy of GTSRB.
 model: {source: ../recipes/networks.py:signs, weights: ../../runs/recipes/models/signs-plain.safetensors, input_size: 32}
-data: {source: gtsrb, limit: 200}
+data: {source: ./gtsrb, limit: 200}
 threat: {rotation: 10}
 max_samples: 20000
 train:

@@ -1,4 +1,4 @@
-# A row of the paper's table, not yet measured. `tss train cifar10-rotation30.yaml` writes its model.
+# A row of docs/paper-table.md. `tss train cifar10-rotation30.yaml` writes its model.
 extends: cifar10-rotation30.yaml
 threat: {rotation: 10, brightness: 0.1}
 noise: {brightness: 1}

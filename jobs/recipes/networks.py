@@ -94,3 +94,7 @@ def photos() -> nn.Module:
 
 def centred_photos() -> nn.Module:
     return nn.Sequential(_Centred(), photos())
+
+
+def standardised_photos() -> nn.Module:
+    return nn.Sequential(_Standardised(), photos())

@@ -1,0 +1,5 @@
+# A row of docs/paper-table.md. Nothing is trained.
+extends: models/imagenet.yaml
+threat: {translation: 100}
+noise: {translation: 1000}
+out: ../../runs/recipes/imagenet-translation
