@@ -4,6 +4,7 @@ replace: [threat, noise]
 model: {weights: ../../runs/recipes/models/cifar10-blur.safetensors}
 threat: {blur: 16}
 noise: {blur: 0.7}
+max_samples: 10000
 train:
   output: ../../runs/recipes/models/cifar10-blur.safetensors
   threat: {blur: 18}

@@ -4,6 +4,7 @@ replace: [threat, noise]
 model: {weights: ../../runs/recipes/models/cifar10-shifted.safetensors}
 threat: {blur: 1, translation: 5, contrast: 0.1, brightness: 0.1}
 noise: {blur: 0.15, translation: 60, contrast: 0.6, brightness: 0.5}
+max_samples: 5000
 train:
   output: ../../runs/recipes/models/cifar10-shifted.safetensors
   threat: {blur: 0.8, translation: 5}

@@ -2,5 +2,6 @@
 extends: cifar10-scaling.yaml
 threat: {scaling: 0.3, brightness: 0.3, l2: 0.05}
 noise: {brightness: 1}
+max_samples: 30000
 train: null
 out: ../../runs/recipes/cifar10-scaling-brightness-l2
