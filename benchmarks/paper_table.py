@@ -56,7 +56,7 @@ ROWS = {
         "rotation-steered": ("rotation ±30°, steered", 30.4),
     },
 }
-COLUMNS = ["Threat", "The paper", "Certified", "Refuted", "Undecided", "Clean", "Votes", "Seconds", "`JOB`"]
+COLUMNS = ["Threat", "The paper", "Certified", "Refuted", "Undecided", "Clean", "Votes", "Minutes", "`JOB`"]
 
 
 def measured(job: str) -> list[str] | None:
@@ -67,7 +67,8 @@ def measured(job: str) -> list[str] | None:
         raise SystemExit(f"{out} has unfinished images or errors; run tss certify on it again")
     others = [summary["refuted"] / summary["images"], summary["undecided"] / summary["images"]]
     percents = [f"{100 * share:.1f}" for share in (*others, summary["smoothed_accuracy"])]
-    costs = [f"{summary[key]:,.0f}" for key in ("mean_samples", "seconds")]
+    minutes = summary["seconds"] / 60
+    costs = [f"{summary['mean_samples']:,.0f}", f"{minutes:.{0 if minutes >= 10 else 1}f}"]
     return [f"**{100 * summary['certified_accuracy']:.1f}**", *percents, *costs]
 
 
