@@ -1,28 +1,61 @@
 """The jobs behind docs/paper-table.md."""
 
 import runpy
+from collections import Counter
 from pathlib import Path
 
 import pytest
 import torch
 
+import tss_ray as tss
 from tss_ray.jobs.job_file import read_job
+from tss_ray.models import ModelSpec, load_model
 
 ROOT = Path(__file__).parents[1]
-RECIPES = sorted((ROOT / "jobs" / "recipes").glob("*.yaml"))
+PAPER, RECIPES = ROOT / "jobs" / "paper", ROOT / "jobs" / "recipes"
 
 
-@pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
-def test_a_recipe_certifies_the_papers_row_on_the_papers_images(path):
-    ours, theirs = read_job(path), read_job(ROOT / "jobs" / "paper" / "main" / path.name)
-    assert (ours.threat, ours.data, ours.alpha) == (theirs.threat, theirs.data, theirs.alpha)
+def test_each_recipe_has_the_papers_threat_and_images_and_a_job_that_trains_its_model():
+    recipes = {path.stem: read_job(path) for path in RECIPES.glob("*.yaml")}
+    trained = {str(job.train.output) for job in recipes.values() if job.train}
+    assert Counter(name.split("-")[0] for name in recipes) == {"mnist": 11, "cifar10": 14 + 6, "imagenet": 6}
+    for name, job in recipes.items():
+        papers = read_job(PAPER / "main" / f"{name.removesuffix('-steered')}.yaml")
+        assert (job.threat, job.alpha) == (papers.threat, 0.001), name
+        assert bool(job.noise.steering) == name.endswith("-steered")
+        if name.startswith("imagenet"):
+            assert job.data.select(500) == range(200) and job.model.weights in {None, *trained}
+        else:
+            assert job.data == papers.data and job.model.weights in trained, name
+    for source in {job.model.source for name, job in recipes.items() if not name.startswith("imagenet")}:
+        assert load_model(ModelSpec(source=source)).digest
+
+
+def test_the_recipes_for_a_gpu_train_over_all_of_the_papers_threat():
+    for name, key in (("imagenet-blur", "blur"), ("imagenet-rotation-steered", "rotation")):
+        job, papers = read_job(RECIPES / "gpu" / f"{name}.yaml"), read_job(PAPER / "main" / f"imagenet-{key}.yaml")
+        assert (job.threat, job.data) == (papers.threat, papers.data)
+        assert job.train.threat.keys == [key] and job.train.threat.size(key) > job.threat.size(key)
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_the_restorers_undo_lighting_and_part_of_a_blur(wrapped):
+    restorers = runpy.run_path(RECIPES / "restorers.py")
+    level, deblur = restorers["Levelled"](), restorers["Deblurred"](wrapped)
+    radii = torch.fft.fftfreq(96)[:, None].hypot(torch.fft.rfftfreq(96)).clamp(min=1 / 96)
+    white = torch.randn(3, 96, 96, generator=torch.Generator().manual_seed(0))
+    photo = level(torch.fft.irfft2(torch.fft.rfft2(white) * radii**-1.3)[None]).clamp(0, 1)
+    assert torch.allclose(level(tss.transform(photo, brightness=0.3, contrast=0.6)), level(photo), atol=1e-4)
+    blurred = tss.transform(photo, blur=8, **({"translation": (0, 0)} if wrapped else {}))
+    assert (deblur(blurred) - photo).square().mean() < 0.6 * (blurred - photo).square().mean()
+    assert (deblur(photo) - photo).abs().max() < 0.01
 
 
 @pytest.mark.parametrize(
     ("name", "shape"), [("digits", (1, 28, 28)), ("wrapped_digits", (1, 28, 28)), ("photos", (3, 32, 32))]
 )
 def test_a_network_answers_for_a_blank_image(name, shape):
-    network = runpy.run_path(str(ROOT / "jobs" / "recipes" / "networks.py"))[name]().eval()
+    network = runpy.run_path(RECIPES / "networks.py")[name]().eval()
     logits = network(torch.zeros(1, *shape))
     assert logits.shape == (1, 10) and logits.isfinite().all()
 

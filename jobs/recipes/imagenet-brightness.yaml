@@ -2,5 +2,5 @@
 extends: models/imagenet.yaml
 model: {source: timm:resnet50.a1_in1k, denoiser: restorers.py:levelled}
 threat: {brightness: 0.4}
-noise: {brightness: 0.7}
+noise: {brightness: 10}
 out: ../../runs/recipes/imagenet-brightness

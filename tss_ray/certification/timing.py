@@ -62,7 +62,7 @@ def _up_to(cap: float, work: Work[Any]) -> Generator[Ballot | None, Any, int | N
     cast, reply = 0, None
     with contextlib.closing(work), contextlib.suppress(StopIteration):
         while True:
-            ballot = (work.throw if isinstance(reply, Exception) else work.send)(reply)
+            ballot = work.throw(reply) if isinstance(reply, Exception) else work.send(reply)
             asked = sum(block.size for block in ballot.blocks) if ballot else 0
             if cast + asked > cap:
                 return cast
