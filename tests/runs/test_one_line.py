@@ -91,6 +91,14 @@ def test_the_command_for_a_denoiser_is_taken_by_a_job_that_fine_tunes(tmp_path, 
     assert output_of(read_job(words.file, words.overrides)).name == "denoiser.safetensors"
 
 
+def test_a_denoiser_of_the_users_own_is_not_said_to_need_longer_training(tmp_path, capsys):
+    (tmp_path / "own.py").write_text("import torch\ndef build(): return torch.nn.Identity()")
+    model = {"source": "net.py:build", "denoiser": "own.py:build"}
+    job = write_job(tmp_path, 4, model=model, threat={"brightness": 0.5}, noise={"brightness": 0.02})
+    _, text, _ = certify(capsys, job, *HERE)
+    assert "in place of your own" in text and "train.denoiser=true" in text and "longer" not in text
+
+
 def test_require_sets_the_status_and_json_stands_alone(tmp_path, capsys):
     job = write_job(tmp_path, 4, "shade = shade * 0", threat={"brightness": 0.1}, noise={"brightness": 0.1})
     status, printed, said = certify(capsys, job, *HERE, "require.certified_accuracy=0.6", as_json=True)

@@ -22,6 +22,10 @@ def next_steps(words: Words, job: Job, run: Run) -> list[str]:
     if cause == "budget":
         return _more_votes(words, run)
     own_images = [] if (job.train and job.train.data) or _has_splits(job) else ["train.data=TRAINING_IMAGES"]
+    fit_denoiser = words.again("train", "train.denoiser=true", *_not_for_a_denoiser(job), *own_images)
+    if job.model.denoiser and not job.model.denoiser.names_trained_file:
+        reason = "To fit a denoiser to this threat and noise, in place of your own:"
+        return [reason, fit_denoiser, *_other_noise(words, job)]
     if job.model.denoiser or (job.train and job.train.architecture):  # it is trained for this already
         longer = f"train.epochs={3 * (job.train.epochs if job.train else 10)}"
         changes = [longer, f"train.output={job.out / 'longer.safetensors'}", *own_images]
@@ -31,17 +35,13 @@ def next_steps(words: Words, job: Job, run: Run) -> list[str]:
         output = f"train.output={job.out / 'tuned.safetensors'}"
         reason = "Check the preprocessing above and model.classes. If they are right, to fine-tune the model:"
         return [reason, words.again("train", output, *own_images)]
-    reason = "To fit a denoiser to this threat and noise, leaving the model as it is:"
     if job.threat.padding != "wrap":
         return [
             "To fine-tune the model:",
             words.again("train", f"train.output={job.out / 'tuned.safetensors'}", *own_images),
         ]
-    return [
-        reason,
-        words.again("train", "train.denoiser=true", *_not_for_a_denoiser(job), *own_images),
-        *(_other_noise(words, job) if cause == "noise" else []),
-    ]
+    reason = "To fit a denoiser to this threat and noise, leaving the model as it is:"
+    return [reason, fit_denoiser, *(_other_noise(words, job) if cause == "noise" else [])]
 
 
 def _not_for_a_denoiser(job: Job) -> list[str]:

@@ -106,6 +106,10 @@ class ModelSpec(SourceSpec):
         return _checked_names([str(name) for name in given])
 
     @property
+    def names_trained_file(self) -> bool:
+        return self.origin.kind == "file" and self.source.lower().endswith(".safetensors")
+
+    @property
     def origin(self) -> Source:
         prefix, colon, name = self.source.partition(":")
         if colon and prefix in ("timm", "torchvision", "hf"):

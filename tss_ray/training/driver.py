@@ -29,7 +29,7 @@ from tss_ray.training.batches import NO_LABEL, Batches
 from tss_ray.training.images import TrainingImages
 from tss_ray.training.learner import DenoiserLearner, Learner
 from tss_ray.training.loop import Loop
-from tss_ray.training.start import Start, names_trained_file, open_start, starting_spec
+from tss_ray.training.start import Start, open_start, starting_spec
 
 
 def train(
@@ -113,8 +113,8 @@ def output_of(job: Job) -> Place:
         return job.train.output
     if job.train and job.train.denoiser:
         named = job.model.denoiser
-        return as_place(named.source) if named and names_trained_file(named) else job.out / "denoiser.safetensors"
-    return as_place(job.model.source) if names_trained_file(job.model) else job.out / "model.safetensors"
+        return as_place(named.source) if named and named.names_trained_file else job.out / "denoiser.safetensors"
+    return as_place(job.model.source) if job.model.names_trained_file else job.out / "model.safetensors"
 
 
 def _card(

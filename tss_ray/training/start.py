@@ -42,15 +42,9 @@ class Start:
         }
 
 
-def names_trained_file(model: ModelSpec) -> bool:
-    return model.origin.kind == "file" and model.source.lower().endswith(".safetensors")
-
-
 def _describes_result(job: Job, settings: TrainSpec) -> bool:
     """Whether the job's `model:` is what training will write, rather than what it starts from."""
-    return names_trained_file(job.model) or (
-        job.model.weights is not None and job.model.weights == str(settings.output)
-    )
+    return job.model.names_trained_file or (job.model.weights is not None and job.model.weights == str(settings.output))
 
 
 def starting_spec(job: Job, settings: TrainSpec) -> ModelSpec:
@@ -59,7 +53,7 @@ def starting_spec(job: Job, settings: TrainSpec) -> ModelSpec:
     if job.model.denoiser:
         raise InputError("train: the model has a denoiser; set train.denoiser: true to train that, or else remove it")
     if settings.architecture is None and settings.model is None:
-        if names_trained_file(job.model) and settings.output in (None, as_place(job.model.source)):
+        if job.model.names_trained_file and settings.output in (None, as_place(job.model.source)):
             raise InputError(
                 f"train: say what to train: train.architecture (such as {', '.join(ARCHITECTURES)}) from scratch, "
                 "or train.model to fine-tune"
