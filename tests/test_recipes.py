@@ -51,6 +51,12 @@ def test_the_restorers_undo_lighting_and_part_of_a_blur(wrapped):
     assert (deblur(photo) - photo).abs().max() < 0.01
 
 
+def test_the_low_band_is_nearly_the_same_under_blur():
+    band = runpy.run_path(RECIPES / "networks.py")["low_band_photos"]()[:2]
+    image = torch.rand(1, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    assert (band(tss.transform(image, blur=6)) - band(image)).std() < 0.1 * band(image).std()
+
+
 @pytest.mark.parametrize(
     ("name", "shape"), [("digits", (1, 28, 28)), ("wrapped_digits", (1, 28, 28)), ("photos", (3, 32, 32))]
 )

@@ -1,7 +1,5 @@
-# A row of docs/paper-table.md. `tss train cifar10-scaling.yaml` writes its model.
-extends: cifar10-scaling.yaml
-threat: {scaling: 0.3, brightness: 0.3, l2: 0.05}
-noise: {brightness: 1}
-max_samples: 30000
+# A row of docs/paper-table.md. `tss train cifar10-scaling-brightness.yaml` writes its model.
+extends: cifar10-scaling-brightness.yaml
+threat: {l2: 0.05}
 train: null
 out: ../../runs/recipes/cifar10-scaling-brightness-l2

@@ -30,21 +30,24 @@ class Deblurred(nn.Module):
         self.wrapped = wrapped
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        basis, frequencies = self._waves(torch.arange(pixels.shape[-1], device=pixels.device))
+        basis, inverse, frequencies = self._waves(torch.arange(pixels.shape[-1], device=pixels.device))
         radii = frequencies[:, None].hypot(frequencies)
         waves = basis @ (torch.round(255 * pixels.float().contiguous()) / 255) @ basis.T
         power, blur = _fit(waves.square().mean(1) + _ROUNDING, radii)
         sharp, kept = power * (radii + 1e-4) ** -_SLOPE, torch.exp((-blur * radii**2 / 2).clamp(min=-30))
         gain = kept * sharp / (kept**2 * sharp + _ROUNDING)
-        return (basis.T @ (waves * gain[:, None]) @ basis).to(pixels.dtype)
+        return (inverse @ (waves * gain[:, None]) @ inverse.T).to(pixels.dtype)
 
-    def _waves(self, steps: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """An orthonormal basis that suits the blur's border, Hartley's or cosines, and its frequencies."""
+    def _waves(self, steps: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The basis whose waves the blur only damps, Hartley's or DCT-I's; its inverse; and its frequencies."""
         if self.wrapped:
             frequencies = 2 * math.pi * torch.fft.fftfreq(len(steps), device=steps.device)
-            return nn.functional.normalize(torch.cos(frequencies[:, None] * steps - math.pi / 4)), frequencies
-        frequencies = math.pi * steps / len(steps)
-        return nn.functional.normalize(torch.cos(frequencies[:, None] * (steps + 0.5))), frequencies
+            basis = nn.functional.normalize(torch.cos(frequencies[:, None] * steps - math.pi / 4))
+            return basis, basis.T, frequencies
+        frequencies = math.pi * steps / (len(steps) - 1)
+        weights = torch.where(steps % (len(steps) - 1) == 0, math.sqrt(0.5), 1)  # mirroring does not repeat the edge
+        basis = nn.functional.normalize(torch.cos(frequencies[:, None] * steps) * weights)
+        return basis * weights, (basis / weights).T, frequencies
 
 
 def _fit(powers: torch.Tensor, radii: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,4 +1,4 @@
-# The model from which that for rotation is fine-tuned. One noisy copy an image makes an epoch cheap.
+# The model from which most of CIFAR-10's are fine-tuned. One noisy copy an image makes an epoch cheap.
 model: {source: ../networks.py:centred_photos, weights: ../../../runs/recipes/models/cifar10-base.safetensors}
 data: {source: cifar10, every: 20}
 threat: {rotation: 30}
