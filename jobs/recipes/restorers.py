@@ -15,7 +15,8 @@ class Levelled(nn.Module):
     """Gives each image a typical mean and deviation, which undoes a change of brightness or contrast over all of it."""
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        standard = nn.functional.layer_norm(pixels.float(), pixels.shape[1:], eps=1e-8)
+        # In float32 the compiled sums differ a little, and rounding to 8 bits afterwards would magnify that.
+        standard = nn.functional.layer_norm(pixels.double(), pixels.shape[1:], eps=1e-8)
         return (_MEAN + _DEVIATION * standard).to(pixels.dtype)
 
 

@@ -119,6 +119,7 @@ def test_the_command_prints_an_estimate_and_a_summary_and_fails_on_error_rows(tm
     status, output = run_tss("certify", job, "threat.rotation=5")
     assert status == 1 and "Traceback" not in output
     assert all(text in output for text in ("Time estimate", "rotation ±5°", "88.9% (8 of 9", "[bold]\\x1b[2J.png"))
+    assert output.index("Warning: the first error") < output.index("Certified accuracy")
 
 
 def test_a_mistake_exits_with_two_and_one_line(tmp_path):

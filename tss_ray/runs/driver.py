@@ -15,7 +15,7 @@ from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.overdue import Overdue
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.resume import REOPENING, drop_unsettled, finished_rows
-from tss_ray.runs.rows import Row, count_verdicts
+from tss_ray.runs.rows import ERROR, Row, count_verdicts
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import StoredRun, read_run
 from tss_ray.runs.task import Forecast, Plan, Task
@@ -79,6 +79,8 @@ def _make_rows(plan: Plan, done: pa.Table, attempt: Attempt, engine: Engine, obs
             for row in rows:
                 waiting.remove(row["index"])
                 verdicts[row["verdict"]] += 1
+                if row["verdict"] == ERROR and verdicts[ERROR] == 1:  # its cause may spoil the rest of a long run too
+                    observer.warn(f"the first error, on {row['name']}: {row['reason']}")
             if _learn_sizes(attempt.manifest["sizes"], rows):
                 attempt.write()
             attempt.store.add(rows)
