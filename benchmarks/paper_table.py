@@ -16,7 +16,7 @@ PAGE = ROOT / "docs" / "paper-table.md"
 ROTATIONS = {
     "rotation10": ("rotation ±10°", 70.6),
     "rotation10-brightness": ("… with brightness ±10%", 70.2),
-    "rotation10-brightness-l2": ("… and ℓ₂ 0.05", 64.2),
+    "rotation10-brightness-l2": ("… with brightness ±10% and ℓ₂ 0.05", 64.2),
     "rotation30": ("rotation ±30°", 63.6),
     "rotation30-brightness": ("… with brightness ±20%", 61.4),
     "rotation30-brightness-l2": ("… and ℓ₂ 0.05", 55.2),

@@ -3,7 +3,6 @@ extends: models/imagenet.yaml
 model: {weights: ../../runs/recipes/models/imagenet-steered.safetensors}
 threat: {rotation: 30}
 noise: {rotation: 8, pixel: 0.2, band: 0.3}
-max_samples: 1500
 train:
   output: ../../runs/recipes/models/imagenet-steered.safetensors
   model: {weights: null}

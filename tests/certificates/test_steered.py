@@ -144,3 +144,14 @@ def test_a_job_stores_its_band_and_is_attacked_reported_and_deployed(tmp_path):
     page = write_report([str(run.out)], tmp_path / "report.html").read_text(encoding="utf-8")
     assert all(each in page for each in ("What the model sees", "only a low band", "band 0.45"))
     assert base64.b64decode(run.manifest["pilot"]["figures"]["seen"][0]["input"]).startswith(b"\x89PNG")
+
+
+def test_a_label_far_behind_tied_rivals_is_refuted_without_any_geometry(monkeypatch):
+    class TwoRivals(torch.nn.Module):
+        def forward(self, images):
+            noise = images[:, 0, 8, 8]
+            return torch.stack([torch.full_like(noise, -1), noise, -noise], dim=1)
+
+    monkeypatch.setattr(SteeredCells, "of", None)
+    result = tss.certify(TwoRivals(), torch.zeros(1, 16, 16), label=0, threat={"rotation": 5}, noise=NOISE)
+    assert (result.verdict, result.prediction, result.witness) == ("refuted", None, {"rotation": 0})

@@ -54,7 +54,10 @@ class Looks:
 
 async def clean_answer(voter: ModelVoter, alpha: float) -> tuple[int | None, int]:
     """The answer on the image as it is, None for an abstention; and the class that leads."""
-    return await predict(voter, alpha) if voter.noisy else (int((await voter.answers({}))[0]),) * 2
+    if not voter.noisy:
+        return (int((await voter.answers({}))[0]),) * 2
+    answer, counts = await predict(voter, alpha)
+    return answer, int(counts.argmax())
 
 
 class Defender:

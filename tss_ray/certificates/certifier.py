@@ -24,6 +24,7 @@ from tss_ray.threats.stream import NoiseStream
 from tss_ray.voting.model_voter import ModelVoter
 
 _SHAPES_KEPT = 8
+_FAR_BEHIND = 1 / 3  # of the leading class's votes
 
 
 def choose(image: torch.Tensor, smoothing: Smoothing, options: Options) -> Method:
@@ -66,13 +67,15 @@ class Certifier:
             shared = self._precedents[image.shape] = Precedents(method)
         if not voter.remaining or (method.exact and method.forecast() > voter.budget):
             return Certificate(OUT_OF_VOTES.verdict, label, None, 0, reason=OUT_OF_VOTES.reason)
-        prediction, leader = await method.predict(voter)
-        label = self._checked(leader if label is None else label)
+        prediction, support = await method.predict(voter)
+        label = self._checked(int(support.argmax()) if label is None else label)
         counted = image[0].numel() if smoothing.noise.keys else 1
         clean_votes = 0 if prediction is None else counted if method.exact else voter.votes
         voter.votes = voter.wins = 0
         challenger, found = Challenger(voter, threat, label, options.alpha), None
-        if not method.exact and prediction not in (None, label) and threat.holds(threat.identity):
+        # Rivals that tie with each other give no prediction. A witness here still saves the path's geometry.
+        beaten = prediction not in (None, label) or support[label] < _FAR_BEHIND * support.max()
+        if not method.exact and beaten and threat.holds(threat.identity):
             found = (await challenger.challenge(threat.identity)).finding
         if found is None:
             voter.budget = method.budget()

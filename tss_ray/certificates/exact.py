@@ -38,11 +38,11 @@ class Exact(Method):
     def default_budget(self) -> int:
         return MAX_VOTES
 
-    async def predict(self, voter: ModelVoter) -> tuple[int | None, int]:
+    async def predict(self, voter: ModelVoter) -> tuple[int | None, np.ndarray]:
         self._answers, self._classes = await voter.answers({self._key: self._shifts}), voter.classifier.classes
         shares = self.shares(0)
         second, first = np.sort(shares)[-2:]
-        return int(shares.argmax()) if first > second + _MARGIN else None, int(shares.argmax())
+        return int(shares.argmax()) if first > second + _MARGIN else None, shares
 
     async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
         wins, threat = (self._answers == label).astype(np.float64), self.smoothing.threat

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from tss_ray.certificates.options import Options
@@ -44,8 +45,8 @@ class Method(ABC):
         """What the hardest image can take."""
         return self.budget()
 
-    async def predict(self, voter: ModelVoter) -> tuple[int | None, int]:
-        """The clean image's class or None, and the class that leads. These votes are then thrown away."""
+    async def predict(self, voter: ModelVoter) -> tuple[int | None, np.ndarray]:
+        """The clean image's class or None, and each class's support. These votes are then thrown away."""
         return await predict(voter, self.options.alpha, min(PREDICTION_VOTES, max(voter.budget // 4, FIRST_LOOK)))
 
     @abstractmethod

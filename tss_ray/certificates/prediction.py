@@ -8,8 +8,8 @@ from tss_ray.voting.votes import Voter, votes_at
 FIRST_LOOK, PREDICTION_VOTES = 16, 256
 
 
-async def predict(voter: Voter, alpha: float, most: int = PREDICTION_VOTES) -> tuple[int | None, int]:
-    """The answer, wrong at most alpha of the time, and the class that leads. Looks at 16, 64, … votes share alpha."""
+async def predict(voter: Voter, alpha: float, most: int = PREDICTION_VOTES) -> tuple[int | None, np.ndarray]:
+    """The answer, wrong at most alpha of the time, and each class's votes. Looks at 16, 64, … votes share alpha."""
     most = min(most, voter.remaining)
     looks = [*(size for power in range(2, 16) if (size := 4**power) < most), most]
     counts = np.zeros(1, dtype=np.int64)
@@ -17,4 +17,4 @@ async def predict(voter: Voter, alpha: float, most: int = PREDICTION_VOTES) -> t
         counts = counts + (await votes_at(voter, {}, size - int(counts.sum()), label=0)).classes
         if (answer := clear_leader(counts, alpha / len(looks))) is not None:
             break
-    return answer, int(counts.argmax())
+    return answer, counts
