@@ -50,9 +50,8 @@ class _LowBand(nn.Module):
         self.register_buffer("basis", cosines.inverse()[: len(steps)].clone())
         self.register_buffer("cosines", cosines[:, : len(steps)].clone())
         self.register_buffer("radii", radii * (radii <= kept))
-        self.register_buffer(
-            "weights", radii.clamp(min=0.5) * (radii <= kept)
-        )  # a photo's amplitudes fall as 1 / radius
+        # A photo's amplitudes fall as 1 / radius.
+        self.register_buffer("weights", radii.clamp(min=0.5) * (radii <= kept))
         self.register_buffer("slope", centred / centred.square().sum())
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
