@@ -5,7 +5,7 @@ Each also finishes its own earlier run. Ctrl-C or SIGTERM stores what is finishe
 
 import os
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tss_ray import training
 from tss_ray.attacks import task as attacks
@@ -24,6 +24,9 @@ from tss_ray.runs.task import Task
 from tss_ray.runs.threat_list import drive_each
 from tss_ray.spec import resolve_path
 from tss_ray.storage import Place
+
+if TYPE_CHECKING:
+    from tss_ray.tuning.driver import Search
 
 
 def run(job: JobSource = None, overrides: Iterable[str] = (), *, observer: Observer | None = None, **keys: Any) -> Run:
@@ -85,9 +88,10 @@ def tune(job: JobSource = None, overrides: Iterable[str] = (), *, observer: Obse
     Example:
         >>> tss.tune("job.yaml", ["tune.noise.pixel=[0.12, 0.25]"]).summary["winner"]["noise"]
     """
-    from tss_ray.cluster.tune import tune as study
+    from tss_ray.tuning.driver import run_study  # it imports Optuna
 
-    return study(read_job(_with_keys(job, keys), overrides), _or_default(observer))
+    settings = read_job(_with_keys(job, keys), overrides)
+    return as_run(run_study(settings, _search_for(settings), engine_for(settings), _or_default(observer)))
 
 
 def attack(
@@ -154,6 +158,16 @@ def engine_for(job: Job) -> Engine:
     from tss_ray.cluster.engine import ray_engine
 
     return ray_engine
+
+
+def _search_for(job: Job) -> "Search":
+    if job.engine == "local":
+        from tss_ray.tuning.local import local_search
+
+        return local_search
+    from tss_ray.cluster.tune import ray_search
+
+    return ray_search
 
 
 def _or_default(observer: Observer | None) -> Observer:

@@ -12,7 +12,6 @@ import yaml
 import tss_ray as tss
 from tss_ray.cli.tune import tune_and_report
 from tss_ray.cli.words import Words
-from tss_ray.cluster.tune import tune
 from tss_ray.jobs.job_file import read_job
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.tuning.rows import best
@@ -28,7 +27,7 @@ def image_rows(study):
 
 
 def test_a_study_from_search_to_the_winners_certificates(settings, listener):
-    study = tune(read_job(settings), listener)
+    study = tss.tune(settings, observer=listener)
     trials, summary = by_level(study), study.summary
     assert {level: (trial["state"], trial["images"]) for level, trial in trials.items()} == {
         0.05: ("too_small", 0),
@@ -63,7 +62,7 @@ def test_the_winner_shares_no_seed_and_no_image_with_the_search(settings, listen
         return real(image, seed, device, purpose)
 
     monkeypatch.setattr(NoiseStream, "for_image", recording)
-    tune(read_job(settings), listener)
+    tss.tune(settings, observer=listener)
     for part in (0, 1):
         search, test = ({each[part] for each in streams if each[2] == late} for late in (False, True))
         assert search and test and not search & test
@@ -83,7 +82,7 @@ def test_only_a_trial_that_finished_can_win():
 
 def test_an_interrupted_study_resumes_to_the_rows_of_an_unbroken_one(settings, listener, tmp_path):
     settings["tune"]["certify_winner"] = False
-    unbroken = tune(read_job(settings, [f"out={tmp_path / 'unbroken'}"]), listener)
+    unbroken = tss.tune(settings, [f"out={tmp_path / 'unbroken'}"], observer=listener)
     seen = []
 
     def progress(verdicts, total):
@@ -93,12 +92,12 @@ def test_an_interrupted_study_resumes_to_the_rows_of_an_unbroken_one(settings, l
 
     listener.progress = progress
     with pytest.raises(KeyboardInterrupt):
-        tune(read_job(settings), listener)
+        tss.tune(settings, observer=listener)
     assert (seen[0]["state"], [trial["images"] for trial in seen[0]["trials"]]) == ("running", [12, 5])
     stopped = tss.load(tmp_path / "out" / "tune").summary
     assert (stopped["state"], stopped["unfinished"], stopped["winner"]) == ("stopped", 3, None)
-    assert image_rows(tune(read_job(settings), listener)) == image_rows(unbroken)
-    assert image_rows(tune(read_job(settings), listener)) == image_rows(unbroken)  # and once more, with nothing to do
+    assert image_rows(tss.tune(settings, observer=listener)) == image_rows(unbroken)
+    assert image_rows(tss.tune(settings, observer=listener)) == image_rows(unbroken)  # again, with nothing to do
 
 
 CHANGES = {
@@ -112,9 +111,9 @@ CHANGES = {
 
 
 def test_changed_settings_are_refused_and_nothing_is_lost(settings, listener):
-    before = tune(read_job(settings, ["tune.certify_winner=false"]), listener)
+    before = tss.tune(settings, ["tune.certify_winner=false"], observer=listener)
     with pytest.raises(tss.InputError) as refusal:
-        tune(read_job(settings, CHANGES), listener)
+        tss.tune(settings, CHANGES, observer=listener)
     assert [message for message in CHANGES.values() if message not in str(refusal.value)] == []
     after = tss.load(before.out)
     assert (after.manifest, after.table, before.summary["test"]) == (before.manifest, before.table, None)
@@ -123,8 +122,8 @@ def test_changed_settings_are_refused_and_nothing_is_lost(settings, listener):
 
 def test_an_optuna_study_may_grow(settings, listener):
     settings["tune"] |= {"search": "optuna", "trials": 6, "noise": {"pixel": {"low": 0.02, "high": 20}}}
-    first = tune(read_job(settings, ["tune.certify_winner=false"]), listener).summary
-    grown = tune(read_job(settings, ["tune.trials=9"]), listener).summary
+    first = tss.tune(settings, ["tune.certify_winner=false"], observer=listener).summary
+    grown = tss.tune(settings, ["tune.trials=9"], observer=listener).summary
     assert grown["trials"][:6] == first["trials"] and len(grown["trials"]) == 9
     assert grown["winner"]["certified"] == 12 and grown["test"]["certified"] == 6
 
@@ -164,8 +163,14 @@ def test_a_study_of_noise_that_is_all_too_small_has_no_winner(settings, tmp_path
 
 def test_a_study_needs_neither_a_first_guess_nor_a_list(settings, listener):
     job = read_job(settings, ["noise=auto", "tune.noise=null", "tune.images=2", "tune.certify_winner=false"])
-    summary = tune(job, listener).summary
+    summary = tss.tune(job, observer=listener).summary
     assert len({str(trial["noise"]) for trial in summary["trials"]}) == 5 and summary["winner"]["certified"] == 2
+
+
+def test_a_local_search_needs_no_ray(settings, listener, monkeypatch):
+    for name in {"ray", *(name for name in sys.modules if name.startswith(("ray.", "tss_ray.cluster.")))}:
+        monkeypatch.setitem(sys.modules, name, None)
+    assert tss.tune(settings, ["tune.noise.pixel=[0.3]"], observer=listener).summary["test"]["certified"] == 6
 
 
 def test_a_stored_study_of_format_1_opens_without_torch_or_ray():

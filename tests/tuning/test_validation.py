@@ -3,7 +3,6 @@ import pytest
 from PIL import Image
 
 import tss_ray as tss
-from tss_ray.cluster.tune import tune
 from tss_ray.jobs.job_file import read_job
 from tss_ray.models import read_card
 from tss_ray.training import holdout_indexes, train
@@ -41,7 +40,7 @@ def test_a_certified_image_is_refused_even_as_a_copy_in_another_format(settings,
     Image.fromarray(np.load(tmp_path / "test.npz")["images"][5]).save(tmp_path / "pictures" / "1" / "copy.bmp")
     settings["tune"]["data"] = str(tmp_path / "pictures")
     with pytest.raises(tss.InputError, match=r"1 of the images that the job certifies .* is 1/copy\.bmp"):
-        tune(read_job(settings), listener)
+        tss.tune(settings, observer=listener)
     assert not (tmp_path / "out").exists()
     assert len(prepared(settings, listener, "data.limit=5").work.validation.indexes) == 13
 
@@ -79,7 +78,7 @@ def test_a_fixed_model_is_doubted_unless_its_file_says_that_the_images_were_held
 
 
 def test_each_trial_trains_on_its_own_noise_without_the_validation_images(with_splits, listener):
-    study = tune(read_job(with_splits, ["tune.train=true"]), listener)
+    study = tss.tune(with_splits, ["tune.train=true"], observer=listener)
     assert study.manifest["validation"]["indexes"] == holdout_indexes(12, 3) and listener.warnings == []
     cards = [read_card(path) for path in sorted(study.out.glob("trial-*/model.safetensors"))]
     assert [(card.noise.pixel, card.holdout) for card in cards] == [(0.3, 3), (0.2, 3)]  # 0.05 was never trained
@@ -87,7 +86,7 @@ def test_each_trial_trains_on_its_own_noise_without_the_validation_images(with_s
     assert winner.manifest["fingerprint"]["model"] == study.summary["winner"]["model"]
     assert winner.summary["certified"] == 6 and read_job(study.out / "winner.yaml").train is None
     with pytest.raises(tss.InputError, match=r"train\.epochs was 60"):
-        tune(read_job(with_splits, ["tune.train=true", "train.epochs=2"]), listener)
+        tss.tune(with_splits, ["tune.train=true", "train.epochs=2"], observer=listener)
 
 
 def test_training_that_would_spoil_the_search_is_refused(with_splits, listener, tmp_path):

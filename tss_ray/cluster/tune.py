@@ -9,7 +9,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import ray
@@ -17,22 +17,14 @@ from ray import tune as ray_tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from tss_ray.cluster.engine import ray_engine
 from tss_ray.cluster.metrics import StudyMetrics
 from tss_ray.cluster.progress import progress_bar
 from tss_ray.cluster.tune_trial import NoiseTrial
 from tss_ray.cluster.workers import workers_for
 from tss_ray.environment import environment
 from tss_ray.errors import InputError, RunError, one_line
-from tss_ray.jobs.job import Job
-from tss_ray.results import Run, as_run
-from tss_ray.runs.engine import Observer
-from tss_ray.runs.local import local_devices, local_engine
 from tss_ray.runs.rows import Row
-from tss_ray.runs.task import Cancelled
-from tss_ray.runs.worker import one_torch_thread
 from tss_ray.storage.upload import pack
-from tss_ray.tuning.driver import run_study
 from tss_ray.tuning.study import Study
 
 _LOOK_SECONDS = 1.0
@@ -46,18 +38,8 @@ _SWITCHES = {
 }
 
 
-def tune(job: Job, observer: Observer) -> Run:
-    """Search for the job's best noise and certify the winner, or finish an earlier study.
-
-    Ctrl-C or SIGTERM keeps what is finished, then raises KeyboardInterrupt.
-    """
-    if job.engine == "local":
-        return as_run(run_study(job, _in_this_process, local_engine, observer))
-    return as_run(run_study(job, _on_ray, ray_engine, observer))
-
-
 @contextmanager
-def _on_ray(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
+def ray_search(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
     with workers_for(study.work.job, "tune", study.left, study.observer) as (workers, gpus, private):
         name, fixed = f"tune_{study.work.job.out.name}", private or study.work.job.workers
         try:
@@ -92,26 +74,6 @@ def _fit(study: Study, room: "_Room", reporter: "_Reporter", stopping: Callable[
             ),
         ).fit()
     reporter.show()
-
-
-@contextmanager
-def _in_this_process(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
-    """`engine: local`: one trial at a time, by the same rule, with no Ray started."""
-    device = local_devices(study.work.job)[0]
-
-    def checkpoint() -> None:
-        study.show_progress()
-        if stopping():
-            raise Cancelled
-
-    with suppress(Cancelled), one_torch_thread():
-        while trial := study.next_trial():
-            for report in study.work.reports(trial, device, checkpoint):
-                over = study.record(report)
-                checkpoint()
-                if over:
-                    break
-    yield
 
 
 class _Room:

@@ -14,11 +14,9 @@ from PIL import Image
 
 import tss_ray as tss
 from support.jobs import results, start_tss, wait_until, write_job
-from tss_ray.cluster.tune import tune
 from tss_ray.data import DataSpec, open_source
 from tss_ray.jobs.job_file import read_job
 from tss_ray.models import InputForm
-from tss_ray.runs.engine import Observer
 from tss_ray.storage import as_place
 from tss_ray.storage.lease import Lease
 from tss_ray.training import train
@@ -134,7 +132,7 @@ def test_a_model_is_trained_into_the_bucket_and_a_study_is_kept_there(bucket, jo
 
     search = ["tune={noise: {pixel: [0.1, 0.2]}, train: true, images: 2}", "data={source: '" + training["data"] + "'}"]
     other = write_job(tmp_path / "more", images=20).parent / "images"
-    study = tune(read_job(settings, [*search, f"train.data={other}"]), Observer())
+    study = tss.tune(settings, [*search, f"train.data={other}"])
     assert tss.load(f"{bucket}/runs/trained/tune").summary["winner"] == study.summary["winner"] is not None
     winner = yaml.safe_load((study.out / "winner.yaml").read_bytes())
     assert winner["model"]["weights"].startswith(f"{study.out}/trial-") and len(tss.load(winner["out"]).table) == 8
