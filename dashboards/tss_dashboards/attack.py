@@ -10,7 +10,7 @@ from tss_dashboards.charts import named_axis, share_axis, share_bars
 from tss_dashboards.images import image_blocks
 from tss_dashboards.phrases import ABSENT, INTERVALS, counted, interval_in_words, percent, whole
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import printable, threat_in_words
+from tss_dashboards.wording import attacked_models, printable, threat_in_words
 
 _VERDICTS = ("held", "broken", "not attacked", "error")
 _MEANING = (
@@ -39,7 +39,7 @@ def section(title: str, run: RunData) -> Section:
 
 
 def _models(run: RunData) -> list[str]:
-    return run.manifest["fingerprint"]["attack"]["models"]
+    return attacked_models(run.description, run.manifest)
 
 
 def _measure(run: RunData) -> str:

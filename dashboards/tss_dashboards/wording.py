@@ -89,9 +89,15 @@ def deploying(summary: dict[str, Any]) -> str:
     )
 
 
+def attacked_models(description: dict[str, Any], manifest: dict[str, Any]) -> list[str]:
+    """Without noise the smoothed model is the plain one, and is not shown a second time."""
+    models = manifest["fingerprint"]["attack"]["models"]
+    return models if description["smoothed"] else models[-1:]
+
+
 def unmet(summary: dict[str, Any]) -> str:
     return "; ".join(
-        f"{key} is {summary[key] or 0:.6g}, under the {least:g} required"
+        f"{key} is {summary[key] or 0:,.8g}, under the {least:,.8g} required"
         for key, least in (summary.get("unmet") or {}).items()
     )
 

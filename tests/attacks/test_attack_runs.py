@@ -165,8 +165,12 @@ def test_without_labels_the_predicted_class_is_attacked(tmp_path, capsys):
     assert "100.0% kept their answer" in capsys.readouterr().out
 
 
-def test_without_noise_the_two_models_are_one(tmp_path):
-    run = attacked(write_job(tmp_path, 2, threat={"translation": 6, "padding": "black"}, noise={}))
+def test_without_noise_the_two_models_are_one(tmp_path, capsys):
+    job = write_job(tmp_path, 2, threat={"translation": 6, "padding": "black"}, noise={})
+    run = attacked(job)
+    attack_and_report(Words(job, []))
+    printed = capsys.readouterr().out
+    assert "  plain " in printed and "smoothed" not in printed
     assert run.table["verdict"].to_pylist() == run.table["plain_verdict"].to_pylist() == ["held", "broken"]
     assert json.loads(run.table["witness"][1].as_py())["padding"] == "black"
 

@@ -105,7 +105,9 @@ def test_require_sets_the_status_and_json_stands_alone(tmp_path, capsys):
     summary = json.loads(printed)
     assert (status, summary["certified_accuracy"], summary["unmet"]) == (3, 0.5, {"certified_accuracy": 0.6})
     assert summary["limits"] and summary["alpha"] == 0.001 and "under the 0.6 required" in said
-    assert certify(capsys, job, *HERE, "require.certified_accuracy=0.5")[0] == 0
+    assert certify(capsys, job, *HERE, "require={certified_accuracy: 0.5, images: 4}")[0] == 0
+    status, printed, _ = certify(capsys, job, *HERE, "require={certified_accuracy: 0.5, images: 1500}")
+    assert status == 3 and "images is 4, under the 1,500 required" in printed
     with pytest.raises(tss.InputError, match="needs labels"):
         tss.run(job, ["data=images/0", "out=other", "require.certified_accuracy=0.5"])
 

@@ -4,7 +4,7 @@ from collections import Counter
 from statistics import fmean
 from typing import Any
 
-from tss_dashboards.wording import duration, of_finished, threat_in_words
+from tss_dashboards.wording import attacked_models, duration, of_finished, threat_in_words
 from tss_ray.attacks.comparison import contradiction_in_words
 from tss_ray.attacks.rows import ALL_METHODS, BROKEN
 from tss_ray.attacks.task import Attack
@@ -29,7 +29,7 @@ def attack_and_report(words: Words) -> int:
 
 
 def _report(run: Run, terminal: Terminal) -> int:
-    summary, models = run.summary, run.manifest["fingerprint"]["attack"]["models"]
+    summary, models = run.summary, attacked_models(run.description, run.manifest)
     contradictions = (summary["certification"] or {}).get("contradictions", [])
     terminal.table(
         _accuracies(run, models)
