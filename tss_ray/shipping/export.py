@@ -95,7 +95,8 @@ def _format(name: str) -> Format:
             from tss_ray.shipping.onnx_file import Onnx
     except ImportError as error:
         raise InputError(
-            f"ONNX needs an extra ({one_line(error, 80)}): pip install 'tss-ray[onnx]', or export as .pt2"
+            f"ONNX needs tss-ray[onnx]: pip install onnx onnxruntime onnxscript ({one_line(error, 80)}), "
+            "or export as .pt2"
         ) from error
     return Onnx()
 
