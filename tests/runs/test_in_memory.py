@@ -1,10 +1,13 @@
 """Modules and images that are handed over as objects."""
 
+import cmath
 import importlib
+import math
 import sys
 import threading
 from enum import IntEnum
 from functools import cache, partial
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -84,8 +87,8 @@ def test_a_change_that_shows_only_under_noise_is_refused(run):
         run(model=clipping)
 
 
-def marked(value, mark):
-    value.mark = mark
+def marked(value, mark, name="mark"):
+    setattr(value, name, mark)
     return value
 
 
@@ -107,6 +110,15 @@ def marked(value, mark):
         lambda n: marked(torch.zeros(1), n),
         lambda n: (lambda first, second: first, lambda second, first: second)[n],
         lambda n: marked(IntEnum("Level", "LOW"), n).LOW,
+        lambda n: torch.no_grad()(nn.Hardtanh(-1, n).forward),
+        lambda n: torch.vmap(nn.functional.normalize, in_dims=n),
+        lambda n: FunctionType(marked.__code__, {}, f"number{n}"),
+        lambda n: type(f"Number{n}", (), {}),
+        lambda n: marked(cache(lambda: 0), n),
+        lambda n: marked(type("Own", (float,), {})(1), n),
+        lambda n: marked(type("Own", (frozenset,), {})(), n),
+        lambda n: (math.sqrt, cmath.sqrt)[n],
+        lambda n: marked(nn.Identity(), {n: 0}, "_own_hooks"),
     ],
 )
 def test_all_that_a_module_holds_is_its_identity(held):

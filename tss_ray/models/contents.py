@@ -6,9 +6,8 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterator
-from enum import Enum
-from functools import cache
-from types import CellType, CodeType, FunctionType, ModuleType
+from functools import cache, reduce
+from types import CellType, CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import cloudpickle
@@ -17,6 +16,7 @@ from torch import nn
 
 _OWN_PACKAGES = ("builtins", "torch", "tss_ray", "tss_kernels")
 _CACHED = type(cache(int))
+_HOOKS = {name for name in vars(nn.Module()) if "_hooks" in name}
 _BOOKKEEPING = re.compile(r"__(doc|module|dict|weakref|annotations|slotnames|firstlineno)__|_abc_impl")
 
 
@@ -36,7 +36,7 @@ class Contents:
         self.digest = self._digest(module)
 
     def _digest(self, value: Any) -> str:
-        if (isinstance(value, int | float | complex | str | None) and not isinstance(value, Enum)) or value is ...:
+        if type(value) in (bool, int, float, complex, str, NoneType) or value is ...:
             return repr(value)
         if isinstance(value, bytes | bytearray):
             return hashlib.sha256(value).hexdigest()
@@ -53,7 +53,7 @@ class Contents:
         if type(value) is dict:
             return value.items()
         if isinstance(value, set | frozenset):
-            return sorted(value, key=repr)
+            return type(value), getattr(value, "__dict__", None), *sorted(value, key=repr)
         if isinstance(value, torch.Tensor):
             dense = value.dequantize() if value.is_quantized else value.detach().to_dense()
             raw = dense.cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
@@ -66,31 +66,42 @@ class Contents:
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, _CACHED):
-            return [value.__wrapped__]
+            return [vars(value)]
         if isinstance(value, type):
             own = [each for each in vars(value).items() if not _BOOKKEEPING.fullmatch(each[0])]
-            return (*value.__bases__, *own) if self._takes(value.__module__) else (value.__module__, value.__qualname__)
+            return value.__qualname__, *(
+                (*value.__bases__, *own) if self._takes(value.__module__) else [value.__module__]
+            )
         if isinstance(value, ModuleType):
             own = [each for each in vars(value).items() if not each[0].startswith("__")]
             return own if self._takes(value.__name__) else [value.__name__]
         reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+        if isinstance(reduced, str):  # a global's name
+            return getattr(value, "__module__", None), reduced
         return [list(each) if isinstance(each, Iterator) else each for each in reduced]
 
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
         """A library's decorator keeps the user's function in its closure."""
         closure = [_held(cell) for cell in function.__closure__ or ()]
         if not self._takes(function.__globals__.get("__name__", "__main__")):
-            made_for_user = "<locals>" in function.__qualname__ or _is_users(function.__module__)
+            made_for_user = _is_users(function.__module__) or not _is_found_by_name(function)
             return function.__module__, function.__qualname__, *(closure if made_for_user else ())
         scope = function.__globals__
         used = [(name, scope[name]) for name in _global_names(function.__code__) if name in scope]
-        return function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), *closure, *used
+        defaults = function.__defaults__, function.__kwdefaults__
+        return function.__name__, function.__code__, *defaults, vars(function), *closure, *used
 
     def _takes(self, module: str) -> bool:
         if users := _is_users(module):
             self.users_modules.add(module)
         return users
+
+
+def _is_found_by_name(function: FunctionType) -> bool:
+    """A wrapper carries the name of what it wraps, so the name alone proves nothing."""
+    module: object = sys.modules.get(function.__module__)
+    return reduce(lambda owner, name: getattr(owner, name, None), function.__qualname__.split("."), module) is function
 
 
 def _held(cell: CellType) -> Any:
@@ -104,4 +115,4 @@ def _global_names(code: CodeType) -> list[str]:
 
 def _unnumbered(name: str, value: Any) -> Any:
     """torch files hooks under a counter of the whole process."""
-    return list(value.values()) if isinstance(value, dict) and re.match(r"_\w*_hooks", name) else value
+    return list(value.values()) if isinstance(value, dict) and name in _HOOKS else value
