@@ -92,6 +92,10 @@ def marked(value, mark, name="mark"):
     return value
 
 
+def made_by_torch(function):
+    return FunctionType(function.__code__, {"__name__": "torch"}, argdefs=function.__defaults__)
+
+
 @pytest.mark.parametrize(
     "held",
     [
@@ -119,6 +123,9 @@ def marked(value, mark, name="mark"):
         lambda n: marked(type("Own", (frozenset,), {})(), n),
         lambda n: (math.sqrt, cmath.sqrt)[n],
         lambda n: marked(nn.Identity(), {n: 0}, "_own_hooks"),
+        lambda n: made_by_torch((lambda x: x, lambda x: -x)[n]),
+        lambda n: made_by_torch(lambda x, most=n: x),
+        lambda n: marked(torch.no_grad()(torch.relu), n),
     ],
 )
 def test_all_that_a_module_holds_is_its_identity(held):

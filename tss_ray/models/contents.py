@@ -82,13 +82,16 @@ class Contents:
         return [list(each) if isinstance(each, Iterator) else each for each in reduced]
 
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
-        """A library's decorator keeps the user's function in its closure."""
-        closure = [_held(cell) for cell in function.__closure__ or ()]
-        if not self._takes(function.__globals__.get("__name__", "__main__")):
-            made_for_user = _is_users(function.__module__) or not _is_found_by_name(function)
-            return function.__module__, function.__qualname__, *(closure if made_for_user else ())
+        """A library's function counts by its name, unless it was made for the user, as a decorator's wrapper is."""
         scope = function.__globals__
-        used = [(name, scope[name]) for name in _global_names(function.__code__) if name in scope]
+        home = scope.get("__name__", "__main__")
+        if self._takes(home):
+            used = [(name, scope[name]) for name in _global_names(function.__code__) if name in scope]
+        elif _is_users(function.__module__) or not _is_found_by_name(function):
+            used = [home]
+        else:
+            return function.__module__, function.__qualname__
+        closure = [_held(cell) for cell in function.__closure__ or ()]
         defaults = function.__defaults__, function.__kwdefaults__
         return function.__name__, function.__code__, *defaults, vars(function), *closure, *used
 
