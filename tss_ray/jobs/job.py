@@ -47,7 +47,7 @@ class Job(Options):
     threats: dict[str, Threat] | None = None
     threat: Threat  # beside `threats` it is the first, which stands for the classifier that they share
     noise: Noise = Noise()  # `auto` is read as none, which each command then fills in
-    precision: Literal["float32", "float16", "bfloat16"] = "float32"
+    precision: Literal["float32", "tf32", "float16", "bfloat16"] = "float32"
     out: Location
     require: Requirements | None = None
     train: TrainSpec | None = None
