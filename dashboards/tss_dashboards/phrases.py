@@ -11,6 +11,13 @@ from tss_dashboards.wording import level, level_note, printable, threat_in_words
 ABSENT = "–"
 INTERVALS = "Intervals are 95% Clopper–Pearson, and treat the images as a random sample."
 
+_CHECKED_WITH_A_LEAD = (
+    "every shift was checked, with a lead that rounding differences between back ends within our tolerance cannot "
+    "overturn, so no chance is involved."
+)
+_CHECKED_WITHOUT_A_LEAD = (
+    "every shift was checked on the run's own back end, and another precision or back end may change a near tie."
+)
 _FOUR_DIGITS_DOWN = Context(prec=4, rounding=ROUND_DOWN)
 _FOLDERS = re.compile(r"^(/|[A-Za-z]:\\|\w+://)(.*[/\\])?(?=.)")
 
@@ -80,7 +87,8 @@ def guarantee(description: dict[str, Any], manifest: dict[str, Any]) -> str:
     answer = "the image's label" if manifest.get("labelled", True) else "one and the same class"
     claim = f"{classifier} gives {answer} under every change within {threat_in_words(description)}"
     if description["exact"]:
-        return f"For each image marked certified, {claim}; every shift was checked, so there is no failure probability."
+        checked = _CHECKED_WITH_A_LEAD if description.get("lead") else _CHECKED_WITHOUT_A_LEAD
+        return f"For each image marked certified, {claim}; {checked}"
     bound = f"{level(manifest):g}. {why}" if (why := level_note(manifest)) else f"α = {level(manifest):g}."
     risk = f"an image for which this is untrue gets that mark with probability at most {bound}"
     return f"For each image marked certified, {claim}; {risk}"

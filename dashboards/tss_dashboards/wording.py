@@ -10,6 +10,7 @@ LIMITERS = {
     "model": "the model is wrong anyway",
     "noise": "it fails under the noise",
     "threat": "it fails under the threat",
+    "margin": "its majority is too thin to prove within the budget",
     "budget": "the budget ran out",
 }
 
@@ -96,10 +97,15 @@ def attacked_models(description: dict[str, Any], manifest: dict[str, Any]) -> li
 
 
 def unmet(summary: dict[str, Any]) -> str:
-    return "; ".join(
-        f"{key} is {summary[key] or 0:,.8g}, under the {least:,.8g} required"
-        for key, least in (summary.get("unmet") or {}).items()
-    )
+    """Each requirement that a certification or an attack has missed."""
+    missed = summary.get("unmet") or {}
+    return "; ".join(_shortfall(key, summary.get(key) or 0, bound) for key, bound in missed.items())
+
+
+def _shortfall(key: str, figure: float, bound: float) -> str:
+    if key == "broken_certificates":  # the one bound that is a maximum
+        return f"{key} is {figure:,}, and at most {bound:,} are allowed"
+    return f"{key} is {figure:,.8g}, under the {bound:,.8g} required"
 
 
 def why_it_won(summary: dict[str, Any]) -> str:
@@ -138,6 +144,8 @@ def summary_lines(
         lines.append(("Clean accuracy", both + of_finished(summary)))
     others = [f"{summary[key]:,} {key}" for key in ("refuted", "undecided", "errors", "unfinished") if summary[key]]
     lines.append(("Not certified", ", ".join(others) or "none"))
+    if broken := summary.get("broken_certificates"):
+        lines.append(("Broken certificates", f"{broken:,}, by an attack; the certified figure still counts them"))
     lines.append(("Guarantee", f"an image gets a false certificate with probability at most {level(manifest):g}"))
     lines += [("", level_note(manifest))] if level_note(manifest) else []
     lines += [("" if place else "Its limits", text) for place, text in enumerate(left_out)]

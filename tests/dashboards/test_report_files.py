@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from tss_dashboards import fitting, phrases
+from tss_dashboards import fitting, phrases, wording
 from tss_dashboards.blocks import Images, Table
 from tss_dashboards.markup import MARKUPS
 from tss_dashboards.radii import radius_chart
@@ -67,9 +67,21 @@ def test_a_run_without_labels_claims_no_accuracy(stored):
 )
 def test_the_guarantee_is_without_risk_only_where_every_shift_was_checked(changes, exact, about):
     job = {"threat": SHIFTS, "noise": {"translation": 2}, "method": "auto", "alpha": 0.01} | changes
-    sentence = phrases.guarantee(describe({"job": job, "fingerprint": {}}), {"job": job})
-    assert about in sentence
-    assert ("no failure probability" in sentence, "at most α = 0.01" in sentence) == (exact, not exact)
+    new, old = (
+        phrases.guarantee(describe({"job": job, "fingerprint": fingerprint}), {"job": job})
+        for fingerprint in ({"noise_key": "k"}, {})
+    )
+    assert about in new
+    assert ("no chance is involved" in new, "at most α = 0.01" in new) == (exact, not exact)
+    assert ("may change a near tie" in old, "no chance" in old) == (exact, False)
+
+
+def test_broken_certificates_and_thin_majorities_are_put_in_words(stored):
+    run = load(stored.copy("certify", "run"))
+    summary = run.summary | {"broken_certificates": 2, "unmet": {"broken_certificates": 0}, "limited_by": {"margin": 3}}
+    assert wording.unmet(summary) == "broken_certificates is 2, and at most 0 are allowed"
+    assert dict(wording.summary_lines(run.manifest, summary, run.description))["Broken certificates"].startswith("2,")
+    assert wording.limiting(summary).endswith("too thin to prove within the budget on 3.")
 
 
 def test_rounding_never_overstates():

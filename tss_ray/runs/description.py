@@ -33,13 +33,15 @@ def describe(manifest: dict[str, Any]) -> dict[str, Any]:
         limits.append(f"{steps[0].upper()}{steps[1:]} {'are' if left[1:] else 'is'} not covered{beyond}.")
     # Under `max_samples` it depends on each image's size; the bound of alpha holds either way.
     counted = job["method"] == "auto" and not job.get("max_samples")
+    exact = smoothing.only_shifts and (counted or not smoothing.noise.keys)
     return {
         "threats": [
             {"threat": each, "words": Threat.parse(each, "threat").in_words()} for each in threats_named(manifest)
         ],
         "limits": list(dict.fromkeys(filter(None, limits))),
         "smoothed": bool(smoothing.noise.keys),
-        "exact": smoothing.only_shifts and (counted or not smoothing.noise.keys),
+        "exact": exact,
+        "lead": exact and _requires_a_lead(manifest),
         "size": threat.domains[first].size_within(threat[first]),
         "plotted": threat.plotted,
         "keys": {key: _names(each) for key, each in members.items()},
@@ -54,15 +56,22 @@ def _of_a_list(manifest: dict[str, Any]) -> dict[str, Any]:
     }
     words = "; ".join(f"{name} ({each['threats'][0]['words']})" for name, each in own.items())
     texts = dict.fromkeys(text for each in own.values() for text in each["limits"])
+    exact = all(each["exact"] for each in own.values())
     return {
         "threats": [{"threat": manifest["job"]["threats"], "words": f"any one of {words}"}],
         "limits": [_ONE_AT_A_TIME, *(_for_some(text, own) for text in texts)],
         "smoothed": bool(job.get("noise")),
-        "exact": all(each["exact"] for each in own.values()),
+        "exact": exact,
+        "lead": exact and _requires_a_lead(manifest),
         "size": 0.0,
         "plotted": None,
         "keys": {key: names for each in own.values() for key, names in each["keys"].items()},
     }
+
+
+def _requires_a_lead(manifest: dict[str, Any]) -> bool:
+    """Whether an exact certificate asks for a lead beyond rounding. Runs without a noise key predate that."""
+    return "noise_key" in manifest["fingerprint"]
 
 
 def _for_some(limit: str, descriptions: dict[str, dict[str, Any]]) -> str:
