@@ -192,3 +192,52 @@ def test_a_bad_extension_gets_one_line(own, message, tmp_path):
     with pytest.raises(InputError, match=message) as caught:
         read_job(write(tmp_path / "job.yaml", own))
     assert "\n" not in str(caught.value)
+
+
+GATED = BASE + "require: {certified_accuracy: 0.6, images: 50}\n"
+UNSET = "has no value, most likely because a variable is unset"
+EMPTY_REQUIREMENTS = [
+    ("", "require"),
+    ("''", "require"),
+    ("{certified_accuracy: }", "require.certified_accuracy"),
+    ("{certified_accuracy:, images: 100}", "require.certified_accuracy"),
+    ("{certified_accuracy: , images: 100}", "require.certified_accuracy"),
+    ('{certified_accuracy: 0.5, images: ""}', "require.images"),
+]
+
+
+@pytest.mark.parametrize(("value", "key"), EMPTY_REQUIREMENTS)
+def test_an_empty_value_never_turns_a_requirement_off(value, key, tmp_path):
+    gated = write(tmp_path / "gated.yaml", GATED)
+    own = write(tmp_path / "own.yaml", f"{BASE}require: {value}\n")
+    heir = write(tmp_path / "heir.yaml", f"extends: gated.yaml\nrequire: {value}\n")
+    for job, overrides in [(own, []), (heir, []), (gated, [f"require={value}"])]:
+        with pytest.raises(InputError, match=f"{key} {UNSET}"):
+            read_job(job, overrides)
+
+
+def test_nor_does_an_empty_override_or_none_or_a_null_that_removes_nothing(tmp_path):
+    gated = write(tmp_path / "gated.yaml", GATED)
+    for job, overrides in [
+        (gated, ["require.certified_accuracy="]),
+        (gated, ["require.certified_accuracy=''"]),
+        (gated, ["require={certified_accuracy: null, images: 1}"]),
+        (write(tmp_path / "own.yaml", BASE + "require: {certified_accuracy: null, images: 1}"), []),
+        ({"extends": gated, "require": None}, []),
+        ({"extends": gated, "require": {"certified_accuracy": None}}, []),
+        (yaml.safe_load(BASE) | {"require": {"certified_accuracy": None, "images": 1}}, []),
+    ]:
+        with pytest.raises(InputError, match=rf"require(\.certified_accuracy)? {UNSET}"):
+            read_job(job, overrides)
+
+
+def test_a_requirement_can_be_removed_on_purpose(tmp_path):
+    gated = write(tmp_path / "gated.yaml", GATED)
+    assert read_job(gated, ["require=null"]).require is None
+    assert read_job({"extends": gated, "replace": "require"}).require is None
+    for job in (
+        read_job(gated, ["require.images=null"]),
+        read_job({"extends": gated, "replace": "require.images"}),
+        read_job(write(tmp_path / "heir.yaml", "extends: gated.yaml\nrequire: {images: null}")),
+    ):
+        assert job.as_json()["require"] == {"certified_accuracy": 0.6}

@@ -76,6 +76,7 @@ def _extended(own: dict[str, Any], folder: Path, files: list[Path], folders: Fol
     """`own` over all that it inherits."""
     extends, replaced = own.pop("extends", None), own.pop("replace", None) or []
     where, inherited = f"{files[-1]}: " if files else "", {}
+    in_a_file = bool(files)
     if extends is not None:
         if not isinstance(extends, str | os.PathLike):
             raise InputError(f"{where}extends: needs the path of one job file")
@@ -90,7 +91,23 @@ def _extended(own: dict[str, Any], folder: Path, files: list[Path], folders: Fol
             hint = suggest(name, map(str, inherited)) if inherited else "it goes with extends"
             raise InputError(f"{where}replace: the job inherits no {name!r}; {hint}")
         put_setting(inherited, keys, None)
+    if "require" in own:  # a dict's None is what os.environ.get gives, so only a file's null removes anything
+        _refuse_empty(("require",), own["require"], removable=inherited if in_a_file else {}, where=where)
     return _merged(inherited, own, (), folder, folders)
+
+
+def _refuse_empty(keys: Keys, value: Any, removable: dict[str, Any], where: str = "") -> None:
+    """An empty value must never turn a requirement off. A null may remove a setting that `removable` holds."""
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            _refuse_empty((*keys, str(key)), inner, removable, where)
+        return
+    is_blank = isinstance(value, str) and not value.strip()
+    if is_blank or (value is None and setting_at(removable, keys) is None):
+        name = ".".join(keys)
+        raise InputError(
+            f"{where}{name} has no value, most likely because a variable is unset. Give it one, or leave the key out"
+        )
 
 
 def _merged(under: Any, over: Any, keys: Keys, folder: Path, folders: Folders) -> Any:
@@ -120,9 +137,12 @@ def _override(settings: dict[str, Any], text: str) -> Keys:
     if keys[0] in ("extends", "replace"):
         raise InputError(f"{keys[0]} cannot be overridden; write it in the job file")
     is_path = name.strip() in _PATHS and not (name.strip() in ("data", "model", "model.denoiser") and value[:1] == "{")
+    parsed = value if is_path and value != "null" else parse_yaml(value, f"the value of {name}")
+    if keys[0] == "require" and value.strip().lower() not in ("null", "~"):
+        _refuse_empty(keys, parsed, removable={})
     if not value.strip():
         raise InputError(f"{name} has no value; write {name}=null to remove it")
-    put_setting(settings, keys, value if is_path and value != "null" else parse_yaml(value, f"the value of {name}"))
+    put_setting(settings, keys, parsed)
     return keys
 
 

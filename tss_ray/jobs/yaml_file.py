@@ -82,6 +82,14 @@ def _check_keys(mapping: MappingNode) -> None:
         if key.value in seen:  # the library looks for these only where there is no `<<`
             raise MarkedYAMLError(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
         seen.add(key.value)
-        for _, size in value.value if key.value == "threat" and isinstance(value, MappingNode) else ():
-            if size.value == "":  # forgotten, so unlike a written null it must not remove an inherited attack
-                size.tag = _Resolver.DEFAULT_SCALAR_TAG
+        if key.value == "require":
+            _keep_empty(value)
+        if key.value in ("threat", "require") and isinstance(value, MappingNode):
+            for _, inner in value.value:
+                _keep_empty(inner)
+
+
+def _keep_empty(node: Node) -> None:
+    """A forgotten value becomes empty text, so that unlike a written null it removes nothing that is inherited."""
+    if node.value == "":
+        node.tag = _Resolver.DEFAULT_SCALAR_TAG
