@@ -46,6 +46,7 @@ def first_description(manifest: dict[str, Any]) -> dict[str, Any]:
         "smoothed": padding == "wrap",
         "exact": padding != "wrap"
         or (keys == noise == ["translation"] and job["method"] == "auto" and not job.get("max_samples")),
+        "lead": False,
         "size": _size(keys[0], threat[keys[0]]),
         "plotted": "rotation" if "rotation" in keys else "scaling",
         "keys": {key: _names(key) for key in keys},
