@@ -20,10 +20,7 @@ Apply = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 class GivenDraws(Draws):
-    """Every law, from one vector of standard normal numbers.
-
-    One, because onnxruntime gives its random nodes neighbouring seeds, which make their first numbers nearly equal.
-    """
+    """Every law, from one vector of standard normal numbers, which each format makes in its own way."""
 
     def __init__(self, normals: torch.Tensor | None) -> None:
         """None only counts what is used."""

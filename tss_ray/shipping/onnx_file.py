@@ -1,4 +1,4 @@
-"""The ONNX model. Its loops and its one random node are added after torch's exporter and optimiser have run."""
+"""The ONNX model. Its loops and its random numbers are added after torch's exporter and optimiser have run."""
 
 import numpy as np
 import onnx
@@ -10,13 +10,16 @@ from torch.export import ExportedProgram
 
 from tss_ray.errors import InputError
 from tss_ray.shipping.formats import METADATA, Format, Runner
+from tss_ray.shipping.onnx_noise import key_graph, normals_graph, reference_normals
 from tss_ray.shipping.rounds import Round
 
 _OPSET = 20
 _MOST_BYTES = 2**31 - 2**24  # of weights, in one protobuf message
+_TRIAL_KEY, _TRIAL_ROUND = -(2**62) - 12345, 3
+_NORMAL_ERROR = 1e-3  # float32 rounds a uniform number near 1, whose radius is then near 0
 _FATAL = 4  # onnxruntime would print the errors that it raises
 
-# The nodes named INTAKE and ROUND stand for those parts.
+# The nodes with names in capitals stand for graphs of their own.
 _SHARES = """
 shares (float[batch, channels, height, width] images) => (float[batch, {classes}] shares) {{
     ready = INTAKE(images)
@@ -31,10 +34,11 @@ shares (float[batch, channels, height, width] images) => (float[batch, {classes}
         again = Identity(more)
         rows = Unsqueeze(row, first)
         image = Gather(ready, rows)
+        key = KEY()
         total = Loop(rounds, always, nothing) <body = each_round (int64 number, bool going, double[{classes}] before)
             => (bool onwards, double[{classes}] after) {{
             onwards = Identity(going)
-            normals = {draw}
+            normals = NORMALS(key, number)
             tally = ROUND(image, number, normals)
             after = Add(before, tally)
         }}>
@@ -62,10 +66,10 @@ class Onnx(Format):
         return part.SerializeToString()
 
     def joined(self, intake: onnx.ModelProto, step: onnx.ModelProto, plan: Round, classes: int, metadata: str) -> bytes:
-        # Without a seed, so that each runtime takes its own.
-        draw = f"RandomNormal<shape = [{plan.normals}]>()" if plan.normals else "Constant<value = float[1] {0}>()"
-        graph = parser.parse_graph(_SHARES.format(classes=classes, rounds=plan.rounds, draw=draw))
+        graph = parser.parse_graph(_SHARES.format(classes=classes, rounds=plan.rounds))
         _splice(_loop_body(_loop_body(graph)), "ROUND", step.graph)
+        _splice(_loop_body(_loop_body(graph)), "NORMALS", self._checked_normals(max(plan.normals, 1), step))
+        _splice(_loop_body(graph), "KEY", key_graph())
         _splice(graph, "INTAKE", intake.graph)
         model = helper.make_model(
             graph, opset_imports=step.opset_import, functions=step.functions, ir_version=step.ir_version
@@ -73,6 +77,14 @@ class Onnx(Format):
         model.producer_name = "tss-ray"
         helper.set_model_props(model, {METADATA: metadata})
         return self.saved(model)
+
+    def _checked_normals(self, count: int, step: onnx.ModelProto) -> onnx.GraphProto:
+        graph = normals_graph(count)
+        model = helper.make_model(graph, opset_imports=step.opset_import, ir_version=step.ir_version)
+        (drawn,) = self.loaded(self.saved(model))(torch.tensor(_TRIAL_KEY), torch.tensor(_TRIAL_ROUND))
+        if not np.allclose(drawn, reference_normals(_TRIAL_KEY, _TRIAL_ROUND, count), rtol=0, atol=_NORMAL_ERROR):
+            raise InputError("this ONNX Runtime does not compute the export's random numbers correctly")
+        return graph
 
     def loaded(self, file: bytes) -> Runner:
         options = onnxruntime.SessionOptions()
