@@ -11,11 +11,14 @@ import pyarrow.compute as pc
 from tss_dashboards.phrases import guarantee
 from tss_dashboards.wording import limits
 from tss_ray.attacks import rows as attack_rows
+from tss_ray.attacks.broken import Breaks, broken_certificates
 from tss_ray.certification import export
 from tss_ray.certification import rows as certify_rows
 from tss_ray.errors import InputError
 from tss_ray.files import MEMBERS
 from tss_ray.runs.migration import first_description
+from tss_ray.runs.overwriting import refuse_to_overwrite
+from tss_ray.runs.requirements import with_broken_certificates
 from tss_ray.runs.stored import MANIFEST, NoRun, StoredRun, read_manifest, read_rows
 from tss_ray.runs.threat_rows import list_kind, member_folder, worst_rows
 from tss_ray.storage import Place, S3Path, as_place, save
@@ -49,7 +52,24 @@ class Run(StoredRun):
         Example:
             >>> tss.load("runs/demo").summary["certified_accuracy"]
         """
-        return KINDS[self.manifest["kind"]].summarise(self.table, len(self.indexes), self.manifest)
+        figures = KINDS[self.manifest["kind"]].summarise(self.table, len(self.indexes), self.manifest)
+        if self.manifest["kind"] == "tune":
+            return figures
+        return with_broken_certificates(figures, len(self.broken_certificates), self.manifest["job"])
+
+    @cached_property
+    def broken_certificates(self) -> Breaks:
+        """By index, the images whose certificate an attack has broken: each one's `name`, `method` and `witness`.
+
+        A certification knows of the attacks on it, and an attack of the certification that it checked.
+
+        Example:
+            >>> [each["name"] for each in tss.load("runs/demo").broken_certificates.values()]
+        """
+        if self.manifest["kind"] == "certify":
+            return broken_certificates(self)
+        compared = self.manifest.get("certification") or {}
+        return {each["index"]: each for each in compared.get("contradictions", [])}
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -88,21 +108,27 @@ class Run(StoredRun):
         unlabelled = reached["label"].null_count if self.manifest.get("labelled", True) else 0
         return (len(reached) - unlabelled) / len(self.indexes)
 
-    def export(self, path: str | os.PathLike[str], format: str | None = None, *, votes: int | None = None) -> None:
+    def export(
+        self, path: str | os.PathLike[str], format: str | None = None, *, votes: int | None = None, force: bool = False
+    ) -> None:
         """Write the rows to one file, or the smoothed classifier (docs/shipping.md).
 
         Args:
-            path: The file, on a disk or on S3. One that exists is replaced.
+            path: The file, on a disk or on S3. One that exists is replaced, unless it is one of the job's inputs.
             format: `csv`, or `tsv` for the table that randomised-smoothing scripts read; `pt2` or `onnx` for the
                 classifier. By default the file's ending.
             votes: The classifier's, for each image. By default those that `summary["deployment"]` advises.
+            force: Write the classifier even if the run is unfinished, has errors, misses `require` or has a broken
+                certificate. The file's metadata then says which.
 
         Example:
             >>> tss.load("runs/demo").export("rows.csv")
         """
         target = as_place(path)
-        if (kind := export.format_of(target, format)) in ("pt2", "onnx"):
-            return save(target, self._exported_classifier(kind, votes))
+        kind = export.format_of(target, format)
+        refuse_to_overwrite(target, self.manifest["job"], self.out)
+        if kind in ("pt2", "onnx"):
+            return save(target, self._exported_classifier(kind, votes, force))
         if votes is not None:
             raise InputError("votes belongs to the export of a classifier, as .pt2 or .onnx")
         if kind == "csv":
@@ -136,18 +162,34 @@ class Run(StoredRun):
         largest_radius = pc.max(self.table["radius"]).as_py()
         return smoothed_classifier(self.manifest | {"job": job | {"model": model}}, largest_radius, **sampling)
 
-    def _exported_classifier(self, kind: Any, votes: int | None) -> bytes:
+    def _exported_classifier(self, kind: Any, votes: int | None, force: bool) -> bytes:
+        if self.manifest["kind"] not in ("certify", list_kind("certify")):
+            raise InputError(f"{self.out} is a run of tss {self.manifest['kind']}, which has no certified classifier")
+        faults = export.faults(self.manifest["job"], self.summary, self._attack_summary())
+        if faults and not force:
+            raise InputError(
+                f"{self.out} is not fit to ship: {'; '.join(faults.values())}. --force exports it all the same"
+            )
         from tss_ray.shipping import export_classifier  # it imports torch
 
         votes = votes if votes is not None else (self.summary.get("deployment") or {}).get("votes", _USUAL_VOTES)
         classifier, first = self.classifier(samples=votes), next(iter(self.threats.values()), self).manifest
-        left_out = limits(self.description, self.manifest["fingerprint"]["preprocessing"])
-        claim = guarantee(self.description, self.manifest)
         if not first.get("behaviour"):
             raise InputError(f"{self.out} does not record its images' shape; run its job again, which adds that")
         shape = tuple(first["behaviour"]["shape"])
-        found = f"Its run certified {self.summary['certified']:,} of {len(self.indexes):,} images, and no others."
-        return export_classifier(classifier, shape, kind, votes, " ".join([claim, found, *left_out]))
+        sentences = [
+            *(f"Exported by force, although {fault}." for fault in faults.values()),
+            guarantee(self.description, self.manifest),
+            f"Its run certified {self.summary['certified']:,} of {len(self.indexes):,} images, and no others.",
+            *limits(self.description, self.manifest["fingerprint"]["preprocessing"]),
+        ]
+        return export_classifier(classifier, shape, kind, votes, {"statement": " ".join(sentences), "forced": faults})
+
+    def _attack_summary(self) -> dict[str, Any] | None:
+        try:
+            return load(self.out / "attack").summary
+        except NoRun:
+            return None
 
     def _need_certificates(self, wanted: str) -> None:
         if self.manifest["kind"] != "certify":
@@ -183,10 +225,15 @@ class ThreatList(Run):
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        own = {"state": self.manifest["state"], "images": len(self.indexes)}
-        if self.manifest["kind"] == list_kind("certify"):
-            own = certify_rows.summarise(self.table, len(self.indexes), self.manifest)
+        is_attack = self.manifest["kind"] == list_kind("attack")
+        summarise = attack_rows.summarise_list if is_attack else certify_rows.summarise
+        figures = summarise(self.table, len(self.indexes), self.manifest)
+        own = with_broken_certificates(figures, len(self.broken_certificates), self.manifest["job"])
         return own | {"threats": {name: each.summary for name, each in self.threats.items()}}
+
+    @cached_property
+    def broken_certificates(self) -> Breaks:
+        return {index: found for each in self.threats.values() for index, found in each.broken_certificates.items()}
 
     def classifier(self, **sampling: Any) -> "SmoothedClassifier":
         """The one that all the threats share. It takes the pixel values that any of them can reach."""

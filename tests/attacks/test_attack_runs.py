@@ -3,13 +3,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 import tss_ray as tss
-from support.jobs import write_job
+from support.jobs import forge, write_job
 from tss_ray.cli.attack import attack_and_report
 from tss_ray.cli.words import Words
 from tss_ray.jobs.job_file import read_job
@@ -26,12 +24,6 @@ def attacked(job, *overrides, observer=None):
 
 def rows(run):
     return run.table.drop_columns(["seconds"]).to_pylist()
-
-
-def forge(out, **columns):
-    for part in (out / "results").iterdir():
-        table = pq.read_table(part)
-        pq.write_table(pa.Table.from_pylist([row | columns for row in table.to_pylist()], table.schema), part)
 
 
 def test_certified_and_empirical_accuracy_stand_side_by_side(tmp_path, capsys):

@@ -87,7 +87,9 @@ def folder(tmp_path_factory):
         with contextlib.redirect_stdout(said), warnings.catch_warnings(record=True, action="always") as warned:
             for file in FILES:
                 patch.setattr(rounds, "_MOST_VOTES", 700 if file in SAMPLED else 40)
-                made = export_classifier(classifier(file), SHAPE, file.split(".")[1], VOTES, "Within ±10°.")
+                made = export_classifier(
+                    classifier(file), SHAPE, file.split(".")[1], VOTES, {"statement": "Within ±10°."}
+                )
                 (folder / file).write_bytes(made)
     assert (said.getvalue(), warned) == ("", [])
     return folder
@@ -147,7 +149,7 @@ def test_a_file_says_what_it_is_and_not_where_it_was_made(folder, results, file)
 def refusal(model, format="pt2", key="brightness", votes=4):
     smoothed = SmoothedClassifier(model, {key: 0.1}, {key: 0.1})
     with pytest.raises(InputError) as caught:
-        export_classifier(smoothed, SHAPE, format, votes, "")
+        export_classifier(smoothed, SHAPE, format, votes, {})
     assert "\n" not in str(caught.value)
     return str(caught.value)
 

@@ -5,6 +5,7 @@ import sys
 import time
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 from PIL import Image
@@ -42,6 +43,13 @@ def write_job(folder, images=8, extra="", **settings):
 
 def results(run):
     return run.table.drop_columns(TIMINGS).to_pylist()
+
+
+def forge(out, **columns):
+    """Gives every stored row these values."""
+    for part in (out / "results").iterdir():
+        table = pq.read_table(part)
+        pq.write_table(pa.Table.from_pylist([row | columns for row in table.to_pylist()], table.schema), part)
 
 
 def start_tss(*arguments, prefix=(), **options):

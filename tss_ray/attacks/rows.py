@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tss_ray.runs.requirements import required_of, unmet
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.stats.confidence import rate_interval
 
@@ -79,7 +80,7 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
         return right / len(table) if labelled and len(table) and model in models else None
 
     accuracy = empirical("smoothed")
-    return {
+    figures = {
         "state": manifest["state"],
         "images": selected,
         "broken": verdicts[BROKEN],
@@ -103,6 +104,37 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
         "mean_samples": fmean(samples) if samples else None,
         "seconds": manifest.get("seconds"),
     }
+    return figures | {"unmet": _unmet(figures, manifest["job"])}
+
+
+def summarise_list(worst_rows: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[str, Any]:
+    """For a job's `threats`, from each image's worst row. An image counts if it held against every one of them."""
+    verdicts = Counter(worst_rows["verdict"].to_pylist())
+    rows = worst_rows.select(["verdict", "label"]).to_pylist()
+    right = sum(row["verdict"] == HELD and row["label"] is not None for row in rows)
+    figures = {
+        "state": manifest["state"],
+        "images": selected,
+        "broken": verdicts[BROKEN],
+        "held": verdicts[HELD],
+        "errors": verdicts[ERROR],
+        "unfinished": selected - len(worst_rows),
+        _headline_key(manifest["job"]): right / selected if manifest["labelled"] else None,
+    }
+    return figures | {"unmet": _unmet(figures, manifest["job"])}
+
+
+def _headline_key(job: dict[str, Any]) -> str:
+    """The accuracy of the model that the verdicts are about."""
+    only_plain = job.get("attack", {}).get("models") == ["plain"]
+    return "plain_empirical_accuracy" if only_plain else "empirical_accuracy"
+
+
+def _unmet(figures: dict[str, Any], job: dict[str, Any]) -> dict[str, float]:
+    required = required_of("attack", job)
+    if "empirical_accuracy" in required:
+        required[_headline_key(job)] = required.pop("empirical_accuracy")
+    return unmet(required, figures)
 
 
 def _held(rows: list[Row], model: str, method: str, number: int) -> int:

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tss_ray.attacks.broken import record_breaks
 from tss_ray.attacks.comparison import Claims, contradiction_in_words
 from tss_ray.attacks.methods import usual_passes
 from tss_ray.attacks.rows import SCHEMA
@@ -22,7 +23,7 @@ from tss_ray.runs.store import Store
 from tss_ray.runs.stored import StoredRun, read_run
 from tss_ray.runs.task import Assignment, Pilot, Plan, Task
 from tss_ray.runs.worker import one_torch_thread
-from tss_ray.storage import Place
+from tss_ray.storage import Place, as_place
 from tss_ray.voting.descent import slope
 from tss_ray.voting.loop import alone
 
@@ -97,6 +98,11 @@ def checked_task(job: Job) -> tuple[Attack, dict[str, Any]]:
     spec = job.attack or AttackSpec()
     spec.sets(job.threat)
     plan, corruptions = prepare(job, Attack()), None
+    if job.require and job.require.empirical_accuracy:
+        if set(plan.labels.values()) == {None}:
+            raise InputError("require.empirical_accuracy needs labels, and these images have none")
+        if not spec.methods:
+            raise InputError("require.empirical_accuracy needs an attack, and attack.methods is empty")
     if spec.corruptions:
         found = find_corruptions(spec.corruptions, spec.corruption_names, spec.severities)
         corruptions = Corruptions.open(
@@ -116,4 +122,6 @@ def _compared(run: StoredRun, claims: Claims | None, observer: Observer) -> Stor
         store.write_manifest(manifest)
     for contradiction in comparison["contradictions"][:_WARNINGS]:
         observer.warn(f"BROKEN CERTIFICATE: {contradiction_in_words(contradiction, manifest['description'])}")
-    return replace(run, manifest=manifest)
+    compared = replace(run, manifest=manifest)
+    record_breaks(compared, as_place(claims.out))
+    return compared

@@ -1,4 +1,4 @@
-"""A run's rows as CSV, or as the table that this field's analysis scripts read."""
+"""What `tss export` writes: a run's rows as a table, or its classifier if the run is fit to ship."""
 
 import csv
 import io
@@ -6,7 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from tss_dashboards.wording import unmet
 from tss_ray.errors import InputError
+from tss_ray.runs.requirements import BROKEN_CERTIFICATES
 from tss_ray.runs.rows import Row
 from tss_ray.storage import Place
 
@@ -20,6 +22,29 @@ def format_of(path: Place, named: str | None) -> str:
             f"cannot tell how to write {path.name}; end it in .csv, .tsv, .pt2 or .onnx, or give the format"
         )
     return kind
+
+
+def faults(job: dict[str, Any], summary: dict[str, Any], attack_summary: dict[str, Any] | None) -> dict[str, str]:
+    """Why a certification's classifier should not be shipped, given the attack in its folder, if it has one."""
+    found = {}
+    if summary["unfinished"]:
+        found["unfinished"] = f"{summary['unfinished']:,} of its {summary['images']:,} images are unfinished"
+    if summary["errors"]:
+        found["errors"] = f"{summary['errors']:,} of its images ended in an error"
+    missed = _missed(summary) + (_missed(attack_summary) if attack_summary else [])
+    if "empirical_accuracy" in job.get("require", {}) and not attack_summary:
+        missed.append("tss attack has yet to test empirical_accuracy")
+    if missed:
+        found["require"] = f"it misses require ({'; '.join(missed)})"
+    if summary[BROKEN_CERTIFICATES]:
+        found[BROKEN_CERTIFICATES] = f"an attack has broken {summary[BROKEN_CERTIFICATES]:,} of its certificates"
+    return found
+
+
+def _missed(summary: dict[str, Any]) -> list[str]:
+    """Broken certificates are a fault of their own."""
+    figures = {key: least for key, least in summary["unmet"].items() if key != BROKEN_CERTIFICATES}
+    return [unmet(summary | {"unmet": figures})] if figures else []
 
 
 def as_csv(table: pa.Table) -> bytes:

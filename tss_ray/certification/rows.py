@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from tss_dashboards.wording import level
 from tss_ray.certification.diagnosis import deployment_needs, limited_by
+from tss_ray.runs.requirements import required_of, unmet
 from tss_ray.runs.rows import ERROR, count_verdicts, later
 from tss_ray.stats.confidence import rate_interval
 
@@ -69,8 +70,7 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
         "limited_by": limited_by(table),
         "deployment": deployment_needs(table),
     }
-    required = manifest["job"].get("require", {})
-    return figures | {"unmet": {key: least for key, least in required.items() if not (figures[key] or 0) >= least}}
+    return figures | {"unmet": unmet(required_of("certify", manifest["job"]), figures)}
 
 
 def _count(truths: pa.ChunkedArray) -> int:

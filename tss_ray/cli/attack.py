@@ -1,5 +1,6 @@
 """`tss attack`: run the attacks in view, then print how the model and its certificates stood up."""
 
+import json
 from collections import Counter
 from statistics import fmean
 from typing import Any
@@ -8,6 +9,7 @@ from tss_dashboards.wording import attacked_models, duration, of_finished, threa
 from tss_ray.attacks.comparison import contradiction_in_words
 from tss_ray.attacks.rows import ALL_METHODS, BROKEN
 from tss_ray.attacks.task import Attack
+from tss_ray.cli.gate import exit_status, requirement_lines
 from tss_ray.cli.terminal import Terminal, first_error
 from tss_ray.cli.words import Words
 from tss_ray.jobs.job_file import read_job
@@ -19,16 +21,27 @@ Lines = list[tuple[str, str]]
 _LISTED_CONTRADICTIONS = 5
 
 
-def attack_and_report(words: Words) -> int:
-    """Returns the exit status, which is 1 also when a certificate is broken."""
-    job, terminal = read_job(words.file, words.overrides, certifying=False), _AttackTerminal()
-    if not (run := terminal.run(lambda: attack(job, observer=terminal), Attack().folder(job))):
-        return 1
-    statuses = [_report(each, terminal) for each in (run.threats.values() if job.threats else [run])]
-    return max(int(run.manifest["state"] != "finished"), *statuses, 0)
+def attack_and_report(words: Words, as_json: bool = False) -> int:
+    """Returns the exit status."""
+    with _AttackTerminal.beside_json(as_json) as (terminal, output):
+        job = read_job(words.file, words.overrides, certifying=False)
+        if not (run := terminal.run(lambda: attack(job, observer=terminal), Attack().folder(job))):
+            return 1
+        for each in run.threats.values() if job.threats else [run]:
+            _report(each, terminal)
+        if lines := _against_all(run) + requirement_lines(run, "attack"):
+            terminal.table(lines)
+        if as_json:
+            print(json.dumps(run.summary | {"out": str(run.out)}), file=output)
+    return exit_status(run.summary)
 
 
-def _report(run: Run, terminal: Terminal) -> int:
+def _against_all(run: Run) -> Lines:
+    held = f"{run.summary['held']:,} of {run.summary['images']:,} images held against every one"
+    return [("All threats", held)] if run.summary["held"] and run.threats else []
+
+
+def _report(run: Run, terminal: Terminal) -> None:
     summary, models = run.summary, attacked_models(run.description, run.manifest)
     contradictions = (summary["certification"] or {}).get("contradictions", [])
     terminal.table(
@@ -38,7 +51,6 @@ def _report(run: Run, terminal: Terminal) -> int:
         + _details(run)
         + _alarm(contradictions, run)
     )
-    return int(bool(summary["errors"] or summary["unfinished"] or contradictions))
 
 
 class _AttackTerminal(Terminal):

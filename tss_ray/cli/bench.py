@@ -18,6 +18,7 @@ from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
 from tss_ray.jobs.job_file import read_job
 from tss_ray.models.devices import choose_device
+from tss_ray.runs.overwriting import refuse_to_overwrite
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.worker import one_torch_thread
 from tss_ray.spec import suggest
@@ -47,6 +48,9 @@ def bench(words: list[str], parts: list[str], effort: Effort, device: str | None
     if where.type not in ("cpu", "cuda"):
         raise InputError(f"--device must be cpu or cuda, not {where.type}")
     job = job and job.model_copy(update={"device": where.type})
+    if words and Path(words[0]).is_file() and output.is_file() and output.samefile(words[0]):
+        raise InputError(f"--output: {output} is the job file, and will not be overwritten")
+    refuse_to_overwrite(output, job.as_json() if job else {}, job.out if job else None)
     hardware, figures = machine.hardware(where), list[dict[str, Any]]()
     result = {"hardware": hardware, "versions": package_versions(), "job": job and job.as_json(), "figures": figures}
     _write(output, result)

@@ -3,9 +3,10 @@
 import json
 from typing import Any
 
-from tss_dashboards.wording import deploying, limiting, limits, summary_lines, threat_in_words, unmet
+from tss_dashboards.wording import deploying, limiting, limits, summary_lines, threat_in_words
+from tss_ray.cli.gate import exit_status, requirement_lines
 from tss_ray.cli.next_step import next_steps
-from tss_ray.cli.terminal import UNMET, Terminal, first_error
+from tss_ray.cli.terminal import Terminal, first_error
 from tss_ray.cli.words import Words
 from tss_ray.jobs.job_file import read_job
 from tss_ray.launch import run
@@ -31,20 +32,13 @@ def certify_and_report(words: Words, as_json: bool = False) -> int:
 
             lines.append(("Report", str(write_report([str(result.out)]))))
         lines += [("To deploy", deploying(summary)), ("Limited by", limiting(summary))]
-        lines += [("" if place else "Next", text) for place, text in enumerate(next_steps(words, job, result))]
-        lines.append(("REQUIREMENT MISSED", "" if summary["unfinished"] else unmet(summary)))
+        steps = [] if summary["broken_certificates"] else next_steps(words, job, result)
+        lines += [("" if place else "Next", text) for place, text in enumerate(steps)]
+        lines += requirement_lines(result, "certify")
         terminal.table([line for line in lines if line[1]])
         if as_json:
             print(json.dumps(summary | _scope(result)), file=output)
     return exit_status(summary)
-
-
-def exit_status(summary: dict[str, Any]) -> int:
-    return (
-        UNMET
-        if summary.get("unmet") and not summary["unfinished"]
-        else int(bool(summary["errors"] or summary["unfinished"]))
-    )
 
 
 def _scope(run: Run) -> dict[str, Any]:

@@ -61,12 +61,12 @@ def tune(words: JobWords = None) -> None:
 
 
 @app.command()
-def attack(words: JobWords = None) -> None:
+def attack(words: JobWords = None, as_json: AsJson = False) -> None:
     """Attack the job's images, and set the result beside what was certified."""
     job = _read(words)
     from tss_ray.cli.attack import attack_and_report
 
-    raise typer.Exit(attack_and_report(job))
+    raise typer.Exit(attack_and_report(job, as_json))
 
 
 @app.command()
@@ -132,11 +132,14 @@ def export(
     votes: Annotated[
         int | None, typer.Option(min=1, help="The classifier's, an image; by default the run's advice.")
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also if the run is unfinished, in error, under require or broken.")
+    ] = False,
 ) -> None:
     """Write a run's smoothed classifier as a file that runs without this package, or its rows as a table."""
     from tss_ray.results import load
 
-    load(out).export(file, format, votes=votes)
+    load(out).export(file, format, votes=votes, force=force)
 
 
 @app.command()
@@ -144,11 +147,12 @@ def compare(
     old: Annotated[str, typer.Argument(help="The earlier run's folder.")],
     new: Annotated[str, typer.Argument(help="The later run's folder.")],
     as_json: AsJson = False,
+    common: Annotated[bool, typer.Option("--common", help="Compare only the images that both runs hold.")] = False,
 ) -> None:
-    """Pair two runs by image, list those that got worse, and exit with 3 on a drop that is not chance."""
+    """Pair two runs by image, list those that got worse, and exit with 3 on a drop or on missing images."""
     from tss_ray.cli.compare import compare_and_report
 
-    raise typer.Exit(compare_and_report(old, new, as_json))
+    raise typer.Exit(compare_and_report(old, new, as_json, common))
 
 
 @app.command()

@@ -16,7 +16,6 @@ from tss_ray.runs.engine import Observer
 from tss_ray.runs.rows import ERROR
 from tss_ray.storage import Place
 
-UNMET = 3  # the exit status of a run that is sound, and not good enough
 _DRAW_SECONDS, _LOG_SECONDS = 0.1, 15
 _TELLING_ROWS = 8  # after which the run's own rate says more than the pilot's
 _Result = TypeVar("_Result")

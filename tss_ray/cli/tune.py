@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tss_dashboards.wording import limiting, summary_lines, unmet, why_it_won
-from tss_ray.cli.certify import exit_status
+from tss_dashboards.wording import limiting, summary_lines, why_it_won
+from tss_ray.cli.gate import exit_status, requirement_lines
 from tss_ray.cli.terminal import Terminal
 from tss_ray.cli.words import Words
 from tss_ray.jobs.job_file import read_job
@@ -19,17 +19,26 @@ def tune_and_report(words: Words) -> int:
     job, terminal = read_job(words.file, words.overrides), Terminal()
     if not (study := terminal.run(lambda: tune(job, observer=terminal), study_folder(job))):
         return 1
-    summary, test = study.summary, study.summary["test"]
+    summary = study.summary
     trials = sorted(summary["trials"], key=_by_noise)
     terminal.table([("Noise", _columns("Images", "Certified", "Clean", "Votes", "State")), *map(_trial_line, trials)])
     terminal.table(_study_lines(study))
-    if test:
-        won = load(study.out / study.manifest["winner"]["out"])
-        lines = summary_lines(won.manifest, test, won.description)
-        lines += [line for line in (("Limited by", limiting(test)), ("REQUIREMENT MISSED", unmet(test))) if line[1]]
-        terminal.table([("Winner's run", "on the job's own images, with fresh noise"), *lines])
     done = summary["state"] == "finished" and summary["winner"] and not summary[FAILED]
-    return max(int(not done), exit_status(test) if test else 0)
+    winner_status = _report_winner(study, terminal) if summary["test"] else 0
+    return max(int(not done), winner_status)
+
+
+def _report_winner(study: Run, terminal: Terminal) -> int:
+    """Returns the exit status of its run."""
+    won = load(study.out / study.manifest["winner"]["out"])
+    lines = [
+        ("Winner's run", "on the job's own images, with fresh noise"),
+        *summary_lines(won.manifest, won.summary, won.description),
+        ("Limited by", limiting(won.summary)),
+        *requirement_lines(won, "certify"),
+    ]
+    terminal.table([line for line in lines if line[1]])
+    return exit_status(won.summary)
 
 
 def _by_noise(trial: dict[str, Any]) -> list[tuple[str, float]]:

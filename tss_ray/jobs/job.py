@@ -31,6 +31,7 @@ class Requirements(Spec):
     certified_share: Share | None = None
     smoothed_accuracy: Share | None = None
     plain_accuracy: Share | None = None
+    empirical_accuracy: Share | None = None  # of an attack
     images: Whole | None = Field(default=None, ge=1)  # a share cannot tell that some have gone missing
 
     @model_validator(mode="after")

@@ -34,9 +34,12 @@ def export_classifier(
     shape: tuple[int, int, int],
     format: Literal["pt2", "onnx"],
     votes: int,
-    statement: str,
+    about_the_run: dict[str, Any],
 ) -> bytes:
-    """A file that maps images [B, C, H, W] to vote shares [B, classes]. `shape` is after the resize and crop."""
+    """A file that maps images [B, C, H, W] to vote shares [B, classes].
+
+    `shape` is after the resize and crop. `about_the_run` starts the file's metadata.
+    """
     if isinstance(votes, bool) or not isinstance(votes, int) or not 1 <= votes <= MAX_VOTES:
         raise InputError(f"votes must be a whole number from 1 to {MAX_VOTES:,}, not {votes!r}")
     shape, intake = (shape[0], shape[1], shape[2]), classifier.intake
@@ -49,7 +52,7 @@ def export_classifier(
         # The checks draw from torch's generator, which is the caller's.
         with _quietly(), fixed_seeds(), voter.evaluating():
             plan = round_of(classifier, voter, shape, votes)
-            return _checked_file(kind, plan, voter, intake, shape, statement)
+            return _checked_file(kind, plan, voter, intake, shape, about_the_run)
     except Exception as error:
         parts = " or ".join(["model", *(f"plug-in {key}" for key in classifier.smoothing.noise.plugins)])
         precision = "" if voter.dtype == torch.float32 else f" in {str(voter.dtype).removeprefix('torch.')}"
@@ -59,14 +62,18 @@ def export_classifier(
 
 
 def _checked_file(
-    kind: Format, plan: Round, voter: Classifier, intake: Intake, shape: tuple[int, int, int], statement: str
+    kind: Format,
+    plan: Round,
+    voter: Classifier,
+    intake: Intake,
+    shape: tuple[int, int, int],
+    about_the_run: dict[str, Any],
 ) -> bytes:
     arguments = checks.trial(plan, shape)
     voter.logits(plan.own_inputs(*arguments))  # what a model sets up at its first call must not be traced
     step = kind.part(torch.export.export(plan, arguments, strict=False))
     checks.check_round(kind.loaded(kind.saved(step)), plan, voter, arguments)
-    metadata: dict[str, Any] = {
-        "statement": statement,
+    metadata = about_the_run | {
         "method": plan.method,
         "votes": plan.votes,
         "classes": voter.classes,

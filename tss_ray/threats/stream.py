@@ -1,4 +1,7 @@
-"""Random numbers that depend on a seed and an image's pixels, and on nothing else."""
+"""Each image's random numbers. They depend on a seed, its pixels and the device, and on no other image.
+
+On CUDA, torch lays a large draw out by the card's number of multiprocessors, so each model of card has its own noise.
+"""
 
 import hashlib
 from abc import ABC, abstractmethod

@@ -1,0 +1,27 @@
+"""How a run ends a command: what it says of `require`, and its exit status."""
+
+from typing import Any
+
+from tss_dashboards.wording import unmet
+from tss_ray.results import Run
+from tss_ray.runs.requirements import BROKEN_CERTIFICATES, TESTED_KEYS
+
+UNMET = 3  # the exit status of a finished run that is not good enough
+
+
+def exit_status(summary: dict[str, Any]) -> int:
+    if summary["unmet"] and not summary["unfinished"]:
+        return UNMET
+    return 1 if summary["errors"] or summary["unfinished"] or summary[BROKEN_CERTIFICATES] else 0
+
+
+def requirement_lines(run: Run, command: str) -> list[tuple[str, str]]:
+    """The keys that this command leaves to the other one, and those that a finished run misses."""
+    lines = []
+    other_command = "attack" if command == "certify" else "certify"
+    if untested := [key for key in run.manifest["job"].get("require", {}) if key not in TESTED_KEYS[command]]:
+        keys = ", ".join(f"require.{key}" for key in untested)
+        lines.append(("Not tested", f"{keys}: that is for tss {other_command}"))
+    if run.summary["unmet"] and not run.summary["unfinished"]:
+        lines.append(("REQUIREMENT MISSED", unmet(run.summary)))
+    return lines

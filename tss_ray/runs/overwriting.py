@@ -1,0 +1,83 @@
+"""Keeping a command's output off the files that a job reads. This needs neither torch nor Ray."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tss_ray.errors import InputError
+from tss_ray.runs.stored import MANIFEST, RESULTS, SPARE_MANIFEST
+from tss_ray.storage import Place, S3Path, as_place
+
+# The settings, in any section of a job, that may name a file or a folder to read.
+_PATH_KEYS = ("source", "weights", "classes", "root", "image_folder", "architecture", "plugins", "corruptions")
+# A stored run does not know its job file, nor all the code that its model imports.
+_JOB_AND_CODE_ENDINGS = (".yaml", ".yml", ".py")
+_ROW_EXPORT_STARTS = (b"index,", b"\xef\xbb\xbfindex,", b"idx\tlabel\tpredict\t")
+_ROW_EXPORT_COLUMNS = (b",verdict,", b",state,", b"\tradius\t")
+_OUTPUT_ENDINGS = (".pt2", ".onnx", ".html", ".htm", ".md", ".tex")  # no data source reads these
+
+
+def refuse_to_overwrite(target: Place, job: dict[str, Any], out: Place | None = None) -> None:
+    """InputError if `target` exists, and is one of the job's inputs or a file of its run in `out`."""
+    if isinstance(target, Path):
+        target = target.expanduser().absolute()
+    if _exists(target) and (role := _role(target, job, out)):
+        raise InputError(f"{target} is {role}, and will not be overwritten; choose another name")
+
+
+def _role(target: Place, job: dict[str, Any], out: Place | None) -> str | None:
+    for setting, place in _named_places(job):
+        if _is_same(target, place):
+            return f"the job's {setting}"
+        if target.name == place.name and not _exists(place):
+            return f"named like the job's {setting}, which has moved from {place}"
+        if _is_inside(target, place) and not _is_earlier_output(target, setting):
+            return f"in the job's {setting}"
+    own_files = [out / name for name in (MANIFEST, SPARE_MANIFEST, RESULTS)] if out else []
+    if any(_is_same(target, place) or _is_inside(target, place) for place in own_files):
+        return "one of the run's own files"
+    return "a job file or code, by its ending" if target.suffix.lower() in _JOB_AND_CODE_ENDINGS else None
+
+
+def _named_places(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Place]]:
+    """A stored job's paths are absolute, which tells them from names such as `mnist`."""
+    for key, value in section.items():
+        if isinstance(value, dict):
+            yield from _named_places(value, f"{prefix}{key}.")
+        elif key in _PATH_KEYS:
+            for text in map(str, value if isinstance(value, list) else [value]):
+                code_file, colon, _ = text.rpartition(".py:")
+                path = f"{code_file}.py" if colon else text
+                if path.startswith("s3://") or Path(path).is_absolute():
+                    yield f"{prefix}{key}", as_place(path)
+
+
+def _exists(place: Place) -> bool:
+    return place.exists() if isinstance(place, S3Path) else os.path.exists(place)  # noqa: PTH110 (never raises)
+
+
+def _is_same(one: Place, other: Place) -> bool:
+    """Through links too, and on a disk that ignores case."""
+    if isinstance(one, Path) and isinstance(other, Path):
+        with contextlib.suppress(OSError):
+            return one.samefile(other)
+    return one == other
+
+
+def _is_inside(target: Place, folder: Place) -> bool:
+    if isinstance(target, S3Path):
+        return str(target).startswith(f"{str(folder).rstrip('/')}/")
+    return any(_is_same(parent, folder) for parent in (*target.parents, *target.resolve().parents))
+
+
+def _is_earlier_output(target: Place, setting: str) -> bool:
+    """With `data: .`, the working folder is an input, and what was exported into it may be exported again."""
+    if "model." not in setting and target.suffix.lower() in _OUTPUT_ENDINGS:
+        return True
+    if not target.is_file():
+        return False
+    with target.open("rb") as file:
+        header = file.readline(1000)
+    return header.startswith(_ROW_EXPORT_STARTS) and any(column in header for column in _ROW_EXPORT_COLUMNS)
