@@ -62,3 +62,36 @@ def test_a_bare_majority_that_is_certified_exactly_is_deployed_exactly():
     deployed = tss.SmoothedClassifier(model, *setting)
     assert deployed.predict(attacked) == [0] * 13 and deployed(attacked)[:, 0].tolist() == pytest.approx([41 / 81] * 13)
     assert None in tss.SmoothedClassifier(model, *setting, seed=0, exact=False).predict(attacked)
+
+
+class Offset(torch.nn.Module):
+    """Class 0 leads by `lead` on a logit of 4, wherever the first pixel is bright, and by far elsewhere."""
+
+    def __init__(self, lead, dtype):
+        super().__init__()
+        self.lead = torch.nn.Parameter(torch.tensor(lead, dtype=dtype))
+
+    def forward(self, images):
+        margin = torch.where(images[:, 0, 0, 0] > 0.5, self.lead, 4)
+        return torch.stack([torch.full_like(margin, 4), 4 - margin, torch.full_like(margin, -torch.inf)], dim=1)
+
+
+@pytest.mark.parametrize(
+    ("lead", "dtype", "verdict"),
+    [
+        (0.01, torch.float32, "undecided"),
+        (0.5, torch.float32, "certified"),
+        (0.5, torch.bfloat16, "undecided"),
+        (2.0, torch.bfloat16, "certified"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("threat", "noise"), [({"translation": 1, "padding": "reflect"}, None), ({"translation": 1}, {"translation": 0.3})]
+)
+def test_a_lead_that_another_back_end_could_undo_certifies_nothing(lead, dtype, verdict, threat, noise):
+    image = torch.zeros(1, 6, 6)
+    image[0, 0, 1] = 1  # one shift brings it to the first pixel
+    certificate = tss.certify(Offset(lead, dtype), image, 0, threat, noise, radius="translation")
+    assert certificate.verdict == verdict
+    if verdict == "undecided":
+        assert certificate.reason.startswith("near tie") and certificate.radius == 0

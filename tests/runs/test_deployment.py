@@ -13,6 +13,7 @@ from support.toys import speckle
 from tss_ray.certification.deployment import _reach
 from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
+from tss_ray.shipping.intake import GraphIntake
 from tss_ray.threats.threat import Threat
 
 QUICK = {"batch_size": 64, "channels_last": True}
@@ -64,3 +65,21 @@ def test_the_worst_images_under_the_worst_attacks_are_within_reach():
 def test_it_is_exact_where_the_certificates_were(tmp_path, changes, exact):
     job = write_job(tmp_path, 2, threat={"translation": 1}, noise={"translation": 2}, **QUICK)
     assert tss.run(job, changes).classifier().exact == exact
+
+
+@pytest.mark.parametrize("stored_as", [np.uint8, np.float32])
+@pytest.mark.parametrize("recorded", [True, False])
+def test_the_export_rounds_as_the_run_did_whatever_the_pixels_values(tmp_path, stored_as, recorded):
+    levels = (speckle(2, 15, 15) * 255).byte().numpy()
+    whole_255ths = (levels / 255).astype(np.float32)
+    np.savez(tmp_path / "set.npz", images=levels if stored_as == np.uint8 else whole_255ths, labels=[0, 1])
+    job = write_job(tmp_path, 2, data={"source": "set.npz", "resize": 10}, **QUICK)
+    run = tss.run(job)
+    if not recorded:
+        del run.manifest["eight_bit"]
+    intake = run.classifier().intake
+
+    voted_on = open_source(DataSpec(source=str(tmp_path / "set.npz"))).read(0, intake.form)
+    given = torch.from_numpy(whole_255ths[:1])
+    assert torch.equal(intake(given), voted_on)
+    torch.testing.assert_close(GraphIntake(intake, (1, 10, 10))(given[None])[0], voted_on, atol=1e-6, rtol=0)

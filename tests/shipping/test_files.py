@@ -28,7 +28,7 @@ pytestmark = pytest.mark.xdist_group("shipping")  # the files are made once
 
 SHAPE, VOTES = (3, 12, 14), 10_001
 GAP = 0.05  # between two estimates of a share; exceeded with a chance under 2 exp(−VOTES · GAP²) = 3e-11
-INTAKE = Intake(InputForm(3, SHAPE[1:], 16, "bicubic"), SHAPE[1:], -0.5, 200)
+INTAKE = Intake(InputForm(3, SHAPE[1:], 16, "bicubic"), SHAPE[1:], -0.5, 200, eight_bit=True)
 LAPLACE = {"distribution": "laplace", "scale": 0.1}
 SMOOTHINGS = {
     "mixed": (

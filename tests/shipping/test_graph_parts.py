@@ -114,6 +114,7 @@ def test_logits_that_are_no_vote_give_nan(logits, expected):
     np.testing.assert_array_equal(tally, expected or [np.nan, np.nan])
 
 
+@pytest.mark.parametrize("eight_bit", [True, False])
 @pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic"])
 @pytest.mark.parametrize(
     ("channels", "size", "resize"),
@@ -126,8 +127,9 @@ def test_logits_that_are_no_vote_give_nan(logits, expected):
         (3, (12, 14), (15, 19)),
     ],
 )
-def test_images_are_prepared_or_refused_as_by_the_run(channels, size, resize, interpolation):
-    intake, shape = Intake(InputForm(channels, size, resize, interpolation), size, -0.2, 1.2), (channels or 3, 12, 14)
+def test_images_are_prepared_or_refused_as_by_the_run(channels, size, resize, interpolation, eight_bit):
+    intake = Intake(InputForm(channels, size, resize, interpolation), size, -0.2, 1.2, eight_bit)
+    shape = (channels or 3, 12, 14)
     graph, answered = GraphIntake(intake, shape), 0
     for given in [shape, (4 - shape[0], 12, 14), (3, 24, 28), (1, 7, 9), (3, 71, 34), (3, 17, 50), (2, 12, 14)]:
         image, levels = speckle(*given), (256 * speckle(*given)).byte()
@@ -145,6 +147,13 @@ def test_images_are_prepared_or_refused_as_by_the_run(channels, size, resize, in
     assert answered >= 3
 
 
+def test_a_run_on_images_of_both_depths_exports_only_what_needs_no_rounding():
+    graph = GraphIntake(Intake(InputForm(3, (12, 14), 16), (12, 14), 0, 1, eight_bit=None), SHAPE)
+    gray = speckle(1, 1, 12, 14)
+    assert torch.equal(graph(gray), gray.expand(1, *SHAPE))
+    assert graph(speckle(1, 3, 24, 28)).isnan().all()
+
+
 @pytest.mark.parametrize(("output", "words"), [(0, "counts votes wrongly"), (1, "noise differs"), (2, "logits differ")])
 def test_a_round_that_is_off_by_a_hundredth_is_refused(output, words):
     classifier = SmoothedClassifier(linear(), *NOISES["disk"])
@@ -160,6 +169,7 @@ def test_a_round_that_is_off_by_a_hundredth_is_refused(output, words):
 
 
 def test_another_resize_is_refused():
-    bilinear, bicubic = (Intake(InputForm(3, (12, 14), 16, each), None, 0, 1) for each in ("bilinear", "bicubic"))
+    forms = [InputForm(3, (12, 14), 16, each) for each in ("bilinear", "bicubic")]
+    bilinear, bicubic = (Intake(form, None, 0, 1, eight_bit=True) for form in forms)
     with pytest.raises(InputError, match="prepares an image"):
         checks.check_intake(lambda images: [GraphIntake(bicubic, SHAPE)(images)], bilinear, SHAPE)

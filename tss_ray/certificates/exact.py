@@ -9,7 +9,7 @@ from scipy.special import ndtr
 
 from tss_ray.certificates.method import Method
 from tss_ray.certificates.options import MAX_VOTES
-from tss_ray.certificates.result import NO_MAJORITY, Finding, Verdict
+from tss_ray.certificates.result import NEAR_TIE, NO_MAJORITY, Finding, Verdict
 from tss_ray.certificates.witness import Challenger, refuted
 from tss_ray.stats.lattice import Counts, Floats
 from tss_ray.transformations.domains import shifts_within
@@ -25,6 +25,7 @@ class Exact(Method):
 
     exact = True
     _answers: Counts
+    _near_ties: np.ndarray
     _classes: int
 
     def applies(self) -> bool:
@@ -39,18 +40,19 @@ class Exact(Method):
         return MAX_VOTES
 
     async def predict(self, voter: ModelVoter) -> tuple[int | None, np.ndarray]:
-        self._answers, self._classes = await voter.answers({self._key: self._shifts}), voter.classifier.classes
+        self._answers, self._near_ties = await voter.answers_and_near_ties({self._key: self._shifts})
+        self._classes = voter.classifier.classes
         shares = self.shares(0)
         second, first = np.sort(shares)[-2:]
         return int(shares.argmax()) if first > second + _MARGIN else None, shares
 
     async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
-        wins, threat = (self._answers == label).astype(np.float64), self.smoothing.threat
-        if self._chances:
-            rows, columns = self._chances
-            wins = (rows @ wins.reshape(len(rows), len(columns)) @ columns.T).ravel()
+        threat = self.smoothing.threat
+        wins = self._smoothed(self._answers == label)
+        # Another back end, or the exported file, may decide a near tie the other way. So it counts as a loss.
+        clear_wins = self._smoothed((self._answers == label) & ~self._near_ties)
         norms = np.sqrt((self._shifts**2).sum(axis=1))
-        failing = ~(wins > 0.5 + _MARGIN)
+        failing = ~(clear_wins > 0.5 + _MARGIN)
         radius = self._radius(norms, failing) if self.options.radius else None
         suspects = np.flatnonzero(failing & (norms <= threat[self._key]))
         if not len(suspects):
@@ -60,7 +62,8 @@ class Exact(Method):
             if shares.max() > shares[label] + _MARGIN:
                 found = refuted(threat, {self._key: self._shifts[index : index + 1]}, int(shares.argmax()))
                 return replace(found, radius=radius)
-        return replace(NO_MAJORITY, radius=radius, win_rate=float(wins[suspects].min()))
+        win_rate = float(wins[suspects].min())
+        return replace(NEAR_TIE if win_rate > 0.5 + _MARGIN else NO_MAJORITY, radius=radius, win_rate=win_rate)
 
     def shares(self, index: int) -> Floats:
         """After `predict`: each class's probability at one shift. The first is no shift."""
@@ -70,6 +73,14 @@ class Exact(Method):
         row, column = divmod(int(index), len(columns))
         chances = np.outer(rows[row], columns[column]).ravel()
         return np.bincount(self._answers, chances, self._classes).astype(np.float64)
+
+    def _smoothed(self, won: np.ndarray) -> Floats:
+        """At each shift, the chance that the noise lands on a shift that is won."""
+        wins = won.astype(np.float64)
+        if not self._chances:
+            return wins
+        rows, columns = self._chances
+        return (rows @ wins.reshape(len(rows), len(columns)) @ columns.T).ravel()
 
     @property
     def _key(self) -> str:

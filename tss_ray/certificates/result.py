@@ -57,4 +57,5 @@ class Certificate:
 OUT_OF_VOTES = Finding(Verdict.UNDECIDED, "max_samples is too small to settle it")
 TOO_CLOSE = Finding(Verdict.UNDECIDED, "the win rate is too low to certify within max_samples")
 NO_MAJORITY = Finding(Verdict.UNDECIDED, "no majority: somewhere in the set the class wins at most half the votes")
+NEAR_TIE = Finding(Verdict.UNDECIDED, "near tie: at some shift the class leads by less than rounding could change")
 TOO_LITTLE_NOISE = Finding(Verdict.UNDECIDED, "the noise is too small to certify this threat within max_samples")

@@ -9,7 +9,8 @@ import torch
 from tss_ray.certificates.exact import Exact
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.smoothed import SmoothedClassifier
-from tss_ray.data.fitting import fit
+from tss_ray.data import DataSpec, open_source
+from tss_ray.data.fitting import fit, mixes_pixels
 from tss_ray.errors import InputError
 from tss_ray.jobs.plugin_files import read_plugins
 from tss_ray.models import InputForm, ModelSpec, load_model
@@ -22,6 +23,7 @@ from tss_ray.threats.threat import Threat
 from tss_ray.transformations.registry import preferring
 
 _SLACK = 0.01  # resampling filters and half precision overshoot a little
+_IMAGES_ASKED = 64
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Intake:
     size: tuple[int, ...] | None  # of all the run's images, where they had but one
     low: float
     high: float
+    # Whether the run's images had 8 bits, and so were rounded as they were resized. None where they were of both kinds.
+    eight_bit: bool | None = None
 
     def __call__(self, image: torch.Tensor) -> torch.Tensor:
         if not self._is_ready(image):
@@ -57,9 +61,11 @@ class Intake:
         return sized and form.channels in (None, len(image))
 
     def _fitted(self, image: torch.Tensor) -> torch.Tensor:
-        checked = as_image(image, "an image that has yet to be resized or converted")
-        given = image if image.dtype == torch.uint8 else checked  # 8-bit images are resized at 8 bits, as the run's
-        return torch.from_numpy(np.array(fit(given.cpu().numpy().transpose(1, 2, 0), self.form, "an image")))
+        pixels = as_image(image, "an image that has yet to be resized or converted").cpu()
+        eight_bit = image.dtype == torch.uint8 if self.eight_bit is None else self.eight_bit
+        if eight_bit and mixes_pixels(pixels.shape, self.form):
+            pixels = (pixels.double() * 255).round().clamp(0, 255).byte()
+        return torch.from_numpy(np.array(fit(pixels.numpy().transpose(1, 2, 0), self.form, "an image")))
 
 
 def smoothed_classifier(manifest: dict[str, Any], largest_radius: float | None, **sampling: Any) -> SmoothedClassifier:
@@ -89,7 +95,7 @@ def smoothed_classifier(manifest: dict[str, Any], largest_radius: float | None, 
     deployed = SmoothedClassifier(
         at_precision(model.module, job["precision"]), smoothing.threat, smoothing.noise, **sampling
     )
-    deployed.intake = Intake(form, size, min(lows), max(highs))
+    deployed.intake = Intake(form, size, min(lows), max(highs), _eight_bit(manifest, form))
     return deployed
 
 
@@ -99,6 +105,23 @@ def shared_classifier(members: list[SmoothedClassifier]) -> SmoothedClassifier:
     shared = max(members, key=lambda each: each.exact)
     shared.intake = replace(intakes[0], low=min(each.low for each in intakes), high=max(each.high for each in intakes))
     return shared
+
+
+def _eight_bit(manifest: dict[str, Any], form: InputForm) -> bool | None:
+    """Whether the run's images had 8 bits; None unless all agree. Where the run does not say, its data is asked."""
+    depths = manifest.get("eight_bit")
+    if depths is None:
+        depths = _depths_in_the_data(manifest, form)
+    return depths[0] if len(set(depths)) == 1 else None
+
+
+def _depths_in_the_data(manifest: dict[str, Any], form: InputForm) -> list[bool]:
+    indexes = range(*(manifest["selection"][key] for key in ("start", "stop", "step")))
+    try:
+        source = open_source(DataSpec.parse(manifest["job"]["data"], "data"))
+        return [source.read_with_depth(index, form)[1] for index in indexes[:: len(indexes) // _IMAGES_ASKED + 1]]
+    except InputError:  # the classifier is often deployed far from the data
+        return []
 
 
 def _reach(threat: Threat) -> tuple[float, float]:

@@ -24,6 +24,13 @@ def fit(pixels: np.ndarray, form: InputForm, name: str) -> np.ndarray:
     return np.broadcast_to(pixels.transpose(2, 0, 1), (wanted, *pixels.shape[:2]))
 
 
+def mixes_pixels(shape: tuple[int, ...], form: InputForm) -> bool:
+    """Whether `fit` computes new values for an image of this `[C, H, W]`, and does not only copy and crop."""
+    channels, height, width = shape
+    resized = (height, width) != form.size and _resized_shape(height, width, form) != (height, width)
+    return resized or (form.channels or channels) < channels
+
+
 def _gray(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]

@@ -59,9 +59,14 @@ class Source(ABC):
 
     def read(self, index: int, form: InputForm) -> torch.Tensor:
         """One float32 `[C, H, W]` image in [0, 1], in the given form."""
+        return self.read_with_depth(index, form)[0]
+
+    def read_with_depth(self, index: int, form: InputForm) -> tuple[torch.Tensor, bool]:
+        """The same, and whether it was an 8-bit image, which is rounded as it is resized."""
         name = self.name(index)
         with reading(name):
-            return as_image(fit(self._pixels(index, form), form, name), name)
+            pixels = self._pixels(index, form)
+            return as_image(fit(pixels, form, name), name), pixels.dtype == np.uint8
 
     def labels(self, indexes: Iterable[int], class_names: tuple[str, ...] | None, class_count: int) -> list[int | None]:
         """The labels of these images as the model's class numbers; None where an image has no label."""

@@ -105,13 +105,17 @@ class Classifier:
 
         Both are [groups, inputs, classes], and the answer is by group.
         """
-        # The order of a sum depends on the batch size, and GPUs round products to 10 bits (TF32).
-        precise = self.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled(self.device.type)
-        share = (1e-3 if self.device.type == "cpu" else 2e-2) if precise else 1e-1
         scale = np.abs(np.where(earlier > MASKED_LOGIT, earlier, 0)).max(axis=(1, 2), keepdims=True)
         with np.errstate(invalid="ignore"):
-            close = np.abs(again - earlier) <= share * (np.abs(earlier) + scale) + 1e-4
+            close = np.abs(again - earlier) <= self.tolerance(earlier, scale)
         return ((close & np.isfinite(earlier)) | (again == earlier)).all(axis=(1, 2))
+
+    def tolerance(self, logits: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
+        """How far another batch or back end may move these logits, where `scale` is the largest in magnitude."""
+        # The order of a sum depends on the batch size, and a GPU may round products to 10 bits (TF32).
+        precise = self.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled(self.device.type)
+        share = (1e-3 if self.device.type == "cpu" else 2e-2) if precise else 1e-1
+        return share * (np.abs(logits) + scale) + 1e-4
 
     def unsteady(self) -> InputError:
         return InputError(

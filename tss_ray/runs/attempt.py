@@ -16,6 +16,7 @@ from tss_ray.runs.folder import describe_changes
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import FORMAT, StoredRun
 from tss_ray.storage.upload import as_given
+from tss_ray.threats.stream import seed_for_model
 from tss_ray.versions import package_versions
 
 
@@ -30,6 +31,8 @@ class Attempt:
             "state": "running",
             "job": as_given(job.as_json()),
             "fingerprint": fingerprint,
+            "noise_seed": str(seed_for_model(job.seed, fingerprint["model"])),  # too long for a JSON number
+            "lead_required": True,  # of the exact certificate, at every shift
             "behaviour": behaviour and asdict(behaviour),
             "versions": package_versions(),
             "seconds": 0.0,
@@ -41,8 +44,9 @@ class Attempt:
         return changes or ([] if model is None or behaves_as_stored(earlier.manifest, model) else [CHANGED])
 
     def resume(self, earlier: StoredRun) -> None:
-        """Keep its seconds, the behaviour that its rows were made with, and whatever its command added."""
+        """Keep its seconds, what its rows were made with, and whatever its command added."""
         kept = {key: earlier.manifest[key] for key in ("behaviour", "seconds") if earlier.manifest.get(key)}
+        kept |= {key: earlier.manifest[key] for key in ("noise_seed", "lead_required")}
         self.manifest = earlier.manifest | self.manifest | kept
 
     def select(self, indexes: range) -> None:

@@ -41,7 +41,7 @@ def describe(manifest: dict[str, Any]) -> dict[str, Any]:
         "limits": list(dict.fromkeys(filter(None, limits))),
         "smoothed": bool(smoothing.noise.keys),
         "exact": exact,
-        "lead": exact and _requires_a_lead(manifest),
+        "lead": exact and manifest.get("lead_required", False),
         "size": threat.domains[first].size_within(threat[first]),
         "plotted": threat.plotted,
         "keys": {key: _names(each) for key, each in members.items()},
@@ -62,16 +62,11 @@ def _of_a_list(manifest: dict[str, Any]) -> dict[str, Any]:
         "limits": [_ONE_AT_A_TIME, *(_for_some(text, own) for text in texts)],
         "smoothed": bool(job.get("noise")),
         "exact": exact,
-        "lead": exact and _requires_a_lead(manifest),
+        "lead": exact and manifest.get("lead_required", False),
         "size": 0.0,
         "plotted": None,
         "keys": {key: names for each in own.values() for key, names in each["keys"].items()},
     }
-
-
-def _requires_a_lead(manifest: dict[str, Any]) -> bool:
-    """Whether an exact certificate asks for a lead beyond rounding. Runs without a noise key predate that."""
-    return "noise_key" in manifest["fingerprint"]
 
 
 def _for_some(limit: str, descriptions: dict[str, dict[str, Any]]) -> str:

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,8 @@ from tss_ray.runs.store import Store
 from tss_ray.runs.stored import StoredRun, read_run
 from tss_ray.runs.task import Forecast, Plan, Task
 
-_SIZES_KEPT = 2  # enough to tell that images vary
+_ABOUT_THE_IMAGES = {"sizes": "size", "eight_bit": "eight_bit"}  # the manifest's lists, and each one's key in a row
+_VALUES_KEPT = 2  # in each: enough to tell that images vary
 
 
 def drive(job: Job, task: Task, engine: Engine, observer: Observer) -> StoredRun:
@@ -34,9 +36,10 @@ def drive(job: Job, task: Task, engine: Engine, observer: Observer) -> StoredRun
                 "max_samples is larger, so the undecided images are tried again. That raises an image's chance of a "
                 f"false certificate to at most {level(attempt.manifest):g}"
             )
+        plan = plan.with_seed(int(attempt.manifest["noise_seed"]))
         attempt.select(plan.indexes)
         attempt.manifest |= task.entries() | {
-            "sizes": attempt.manifest.get("sizes") if len(done) else [],
+            **{entry: attempt.manifest.get(entry) if len(done) else [] for entry in _ABOUT_THE_IMAGES},
             "labelled": any(label is not None for label in plan.labels.values()),
             "class_names": plan.model.class_names,
             "model_notes": plan.model.notes,
@@ -81,7 +84,7 @@ def _make_rows(plan: Plan, done: pa.Table, attempt: Attempt, engine: Engine, obs
                 verdicts[row["verdict"]] += 1
                 if row["verdict"] == ERROR and verdicts[ERROR] == 1:  # its cause may spoil the rest of a long run too
                     observer.warn(f"the first error, on {row['name']}: {row['reason']}")
-            if _learn_sizes(attempt.manifest["sizes"], rows):
+            if _record_image_facts(attempt.manifest, rows):
                 attempt.write()
             attempt.store.add(rows)
             attempt.finished = not waiting
@@ -111,12 +114,13 @@ def _preprocessing_in_words(plan: Plan) -> str:
     return f"Preprocessing: {', '.join(filter(None, steps))}"
 
 
-def _learn_sizes(sizes: list[list[int]] | None, rows: list[Row]) -> bool:
-    """Whether `sizes` grew. None stands for earlier rows of unknown size."""
-    if sizes is None:
-        return False
-    known = len(sizes)
-    for size in filter(None, (row.get("size") for row in rows)):
-        if len(sizes) < _SIZES_KEPT and size not in sizes:
-            sizes.append(size)
-    return len(sizes) > known
+def _record_image_facts(manifest: dict[str, Any], rows: list[Row]) -> bool:
+    """Adds the sizes and bit depths that are new, and says whether any were. None stands for unknown earlier rows."""
+    changed = False
+    for entry, key in _ABOUT_THE_IMAGES.items():
+        known = manifest[entry]
+        for value in (row.get(key) for row in rows):
+            if known is not None and value is not None and value not in known and len(known) < _VALUES_KEPT:
+                known.append(value)
+                changed = True
+    return changed

@@ -130,7 +130,8 @@ def _manifest_at(out: Place, name: str) -> dict[str, Any]:
         raise InputError(f"{path} has format {version}, from a newer tss_ray; upgrade to open it")
     if version != FORMAT or not {"kind", "job", "fingerprint", "selection", "state"} <= manifest.keys():
         raise _Damaged(f"{path} was not written by tss_ray, or is damaged")
-    return manifest
+    # Runs that were stored without these entries drew their noise from the job's own seed, and asked for no lead.
+    return {"noise_seed": str(manifest["job"].get("seed", 0)), "lead_required": False} | manifest
 
 
 def part_files(out: Place) -> list[Place]:

@@ -141,6 +141,10 @@ class Plan:
     def at(self, pace: Pace | None, forecast: Forecast | None = None) -> "Plan":
         return replace(self, assignment=replace(self.assignment, pace=pace, forecast=forecast))
 
+    def with_seed(self, seed: int) -> "Plan":
+        job = self.assignment.job.model_copy(update={"seed": seed})
+        return replace(self, assignment=replace(self.assignment, job=job))
+
     @property
     def fingerprint(self) -> dict[str, Any]:
         """What a certificate depends on, apart from its own image and label, which each row records."""

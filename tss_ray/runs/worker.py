@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,7 +16,11 @@ from tss_ray.runs.rows import Row, error_row
 from tss_ray.runs.task import Assignment
 from tss_ray.voting.loop import spent
 
-Decoded = tuple[str, torch.Tensor]  # an image's digest and pixels
+
+class Decoded(NamedTuple):
+    digest: str
+    image: torch.Tensor
+    eight_bit: bool
 
 
 class Worker(ABC):
@@ -34,18 +38,19 @@ class Worker(ABC):
         return self.assignment.lanes(self.classifier.device.type != "cpu", self.classifier.batch_size)
 
     def decode(self, index: int) -> Decoded:
-        return self.assignment.source.digest(index), self.assignment.source.read(index, self.assignment.form)
+        source = self.assignment.source
+        return Decoded(source.digest(index), *source.read_with_depth(index, self.assignment.form))
 
     async def row(self, index: int, label: int | None, ahead: Future[Decoded] | None = None) -> Row:
         """A failure is an error row, unless it is DeviceFailed."""
         name, (started, _) = self.assignment.source.name(index), await spent()
         try:
-            digest, image = ahead.result() if ahead else self.decode(index)
+            digest, image, eight_bit = ahead.result() if ahead else self.decode(index)
             columns = await self.columns(index, image, label)
         except (Exception, SystemExit) as error:
             check_alive(self.classifier.device)
             return error_row(index, name, label, one_line(error))
-        row = {"index": index, "name": name, "label": label, "digest": digest}
+        row = {"index": index, "name": name, "label": label, "digest": digest, "eight_bit": eight_bit}
         return row | columns | {"seconds": (await spent())[0] - started}
 
     def pictures(self, image: torch.Tensor, witness: dict[str, Any]) -> Row:

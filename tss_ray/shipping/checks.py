@@ -3,6 +3,7 @@
 import torch
 
 from tss_ray.certification.deployment import Intake
+from tss_ray.data.fitting import mixes_pixels
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import NOT_FINITE, Classifier
 from tss_ray.shipping.formats import Runner
@@ -24,7 +25,7 @@ def check_intake(run: Runner, intake: Intake, shape: tuple[int, int, int]) -> No
     for size in (shape, (channels, 2 * height + 1, 3 * width), (3, 2 * height + 7, width // 2 + 5)):
         levels = torch.randint(256, size, generator=random, dtype=torch.uint8)
         images = [levels / 255, torch.rand(size, generator=random), levels.float()]
-        for given, ours in zip([levels, *images[1:]], run(torch.stack(images))[0], strict=True):
+        for given, ours in zip(images, run(torch.stack(images))[0], strict=True):
             if not torch.allclose(ours, _taken(intake, given, shape), rtol=0, atol=_PIXEL_ERROR, equal_nan=True):
                 raise InputError(f"the export prepares an image of the shape {list(size)} differently from the run")
 
@@ -50,6 +51,8 @@ def check_file(run: Runner, plan: Round, image: torch.Tensor) -> None:
 
 def _taken(intake: Intake, image: torch.Tensor, shape: tuple[int, int, int]) -> torch.Tensor:
     refused = torch.full(shape, torch.nan)
+    if intake.eight_bit is None and mixes_pixels(image.shape, intake.form):
+        return refused
     try:
         ready = intake(image)
     except InputError:

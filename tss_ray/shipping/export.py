@@ -78,7 +78,8 @@ def _checked_file(
         "votes": plan.votes,
         "classes": voter.classes,
         "noise": plan.smoothing.noise.with_band(shape[1:]).model_dump(),
-        "preprocessing": asdict(intake.form) | {"shape": shape, "range": [intake.low, intake.high]},
+        "preprocessing": asdict(intake.form)
+        | {"shape": shape, "range": [intake.low, intake.high], "eight_bit": intake.eight_bit},
     }
     file = kind.joined(_checked_intake(kind, intake, shape), step, plan, voter.classes, json.dumps(metadata))
     checks.check_file(kind.loaded(file), plan, arguments[0])

@@ -14,7 +14,8 @@ _WEIGHT_UNITS, _LUMA_UNITS = 2**22, 2**16  # Pillow's fixed point, for 8-bit ima
 class GraphIntake(nn.Module):
     """From [B, C, H, W] to [B, *shape]. An image that `intake` would refuse, or give another shape, becomes NaN.
 
-    An image of whole 255ths is taken for an 8-bit one, and rounded wherever Pillow rounded the run's.
+    If the run's images had 8 bits, it rounds wherever Pillow rounded those. If that is not known, an image whose pixels
+    would have to be mixed becomes NaN too. What is done to an image depends on its shape alone, never on its values.
     """
 
     def __init__(self, intake: Intake, shape: tuple[int, int, int]) -> None:
@@ -28,15 +29,15 @@ class GraphIntake(nn.Module):
         kept = (down == height) & (across == width)
         ready = kept & (channels == self.shape[0]) & (height == self.shape[1]) & (width == self.shape[2])
 
+        only_copied = kept & (channels <= self.shape[0])
+        whole = ~only_copied & torch.tensor(self.intake.eight_bit is True)
         pixels = images.double()
-        levels = (pixels * 255).round()
-        whole = _throughout((pixels * 255 - levels).abs() < 1e-4) & ~ready
-        pixels = torch.where(whole, levels, pixels)
+        pixels = torch.where(whole, (pixels * 255).round().clamp(0.0, 255.0), pixels)
 
         def product(weights: torch.Tensor, pixels: torch.Tensor, units: int = _WEIGHT_UNITS) -> torch.Tensor:
             """Along the last axis, which then comes first."""
             fixed = weights.sign() * (weights.abs() * units + 0.5).floor() / units
-            mixed = pixels.flatten(1, 2) @ torch.where(whole[:, 0], fixed.T, weights.T)
+            mixed = pixels.flatten(1, 2) @ torch.where(whole, fixed.T, weights.T)
             mixed = mixed.reshape(*pixels.shape[:3], len(weights))
             return torch.where(whole, (mixed + 0.5).floor().clamp(0.0, 255.0), mixed).permute(0, 3, 1, 2)
 
@@ -51,6 +52,8 @@ class GraphIntake(nn.Module):
         allowed = (ready | _within(images, -RANGE_SLACK, 1 + RANGE_SLACK)) & _within(
             pixels, self.intake.low, self.intake.high
         )
+        if self.intake.eight_bit is None:
+            allowed = allowed & only_copied
         return torch.where(allowed & self._fits(channels, down, across), pixels, torch.nan).contiguous()
 
     def _resized(self, height: torch.Tensor, width: torch.Tensor) -> torch.Tensor:

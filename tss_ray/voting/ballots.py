@@ -31,11 +31,13 @@ class Ballot(NamedTuple):
     stream: NoiseStream | None = None  # None for no noise
     label: int | None = None  # whose cross-entropy is wanted too
     plain: bool = False  # for the model without its denoiser
+    leaders: bool = False  # whether each vote's leading logits are wanted too
 
 
 class Answers(NamedTuple):
     classes: Counts  # by vote
     losses: Floats | None
+    leaders: Floats | None = None  # [votes, 3]: the largest logit, the second largest, and the largest in magnitude
 
 
 def block_size(image: torch.Tensor, device: torch.device) -> int:

@@ -62,17 +62,31 @@ class ModelVoter:
 
     async def answers(self, points: Points) -> Counts:
         """The model's own answer at each point, with no noise."""
-        return np.concatenate([each.classes for each in await self._each_vote(points, 1, False, None)])
+        return np.concatenate([each.classes for each in await self._each_vote(points, 1, noisy=False)])
+
+    async def answers_and_near_ties(self, points: Points) -> tuple[Counts, np.ndarray]:
+        """The same, and where a difference that is tolerated between back ends could change the answer."""
+        replies = await self._each_vote(points, 1, noisy=False, leaders=True)
+        first, second, magnitudes = np.concatenate([each.leaders for each in replies], dtype=np.float64).T
+        second = np.maximum(second, np.finfo(np.float32).min)  # a masked class may be at −∞
+        scale = magnitudes.max()
+        least_first = first - self.classifier.tolerance(first, scale)
+        most_second = second + self.classifier.tolerance(
+            second, scale
+        )  # it grows with the logit, so covers every rival
+        return np.concatenate([each.classes for each in replies]), ~(least_first > most_second)
 
     async def measure(self, points: Points, votes: int, label: int) -> tuple[Counts, Floats]:
         """For that many votes at each point: every answer, and its cross-entropy."""
-        classes, losses = zip(*await self._each_vote(points, votes, self.noisy, label), strict=True)
-        return np.concatenate(classes), np.concatenate(losses)
+        replies = await self._each_vote(points, votes, self.noisy, label)
+        return np.concatenate([each.classes for each in replies]), np.concatenate([each.losses for each in replies])
 
-    async def _each_vote(self, points: Points, votes: int, noisy: bool, label: int | None) -> list[Answers]:
+    async def _each_vote(
+        self, points: Points, votes: int, noisy: bool, label: int | None = None, leaders: bool = False
+    ) -> list[Answers]:
         repeats = np.full(size_of(points), votes)
         ballots = self._ballots(points, repeats, repeats.cumsum(), noisy, check_mixed=False)
-        return [await cast(each._replace(label=label)) for each in ballots]
+        return [await cast(each._replace(label=label, leaders=leaders)) for each in ballots]
 
     def _ballots(
         self, points: Points, repeats: Counts, ends: Counts, noisy: bool, check_mixed: bool

@@ -8,6 +8,7 @@ import torch
 from tss_kernels import sent
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import NOT_FINITE, Classifier
+from tss_ray.models.outputs import MASKED_LOGIT
 from tss_ray.voting.ballots import Answers, Ballot, loads
 
 Reply = Answers | BaseException
@@ -25,6 +26,7 @@ class Round:
         self._picks: list[int] = []  # the first and last vote of each
         self._labels: list[int] = []  # by vote, if any ballot wants losses
         self._with_losses = any(each.label is not None for each in ballots)
+        self._with_leaders = any(each.leaders for each in ballots)
         self._votes = 0
         self._launched: torch.Tensor | BaseException
         try:
@@ -46,9 +48,11 @@ class Round:
             return [Round(self._classifier, [each], self._checkpoint).replies()[0] for each in self._ballots]
 
     def _launch(self) -> torch.Tensor:
-        """Every vote's class, or −1 if its logits are not finite; their losses; the picks' logits; and those again."""
+        """In one vector: each vote's class, or −1 if its logits are not finite; their losses; their leading logits; the
+        picks' logits; and those again.
+        """
         classifier, done = self._classifier, 0
-        tops, classes, losses, picked, earlier = ([] for _ in range(5))
+        tops, classes, losses, leaders, picked, earlier = ([] for _ in range(6))
         for inputs in self._batches():
             logits = classifier.logits(inputs)
             top, answers = logits.max(dim=1)
@@ -56,6 +60,8 @@ class Round:
             classes.append(answers)
             if self._with_losses:
                 losses.append(cross_entropy(logits, sent(np.array(self._labels[done:][: len(inputs)]), logits.device)))
+            if self._with_leaders:
+                leaders.append(leading_logits(logits))
             if picks := [pick - done for pick in self._picks if done <= pick < done + len(inputs)]:
                 places = sent(np.array(picks), inputs.device)
                 picked.append(inputs.index_select(0, places))
@@ -66,7 +72,7 @@ class Round:
         parts = torch.cat(picked).tensor_split([2]) if picked else ()
         again = [classifier.logits(part, plain=True) for part in parts if len(part)]
         answers = torch.cat(classes).where(torch.cat(tops).isfinite(), -1).float()
-        return torch.cat([answers, *losses, *(each.flatten() for each in earlier + again)])
+        return torch.cat([answers, *losses, *(each.flatten() for each in leaders + earlier + again)])
 
     def _batches(self) -> Iterator[torch.Tensor]:
         """Whole batches, and then the rest."""
@@ -93,10 +99,15 @@ class Round:
             yield held[0] if len(held) == 1 else torch.cat(held)
 
     def _shared_out(self, found: np.ndarray) -> list[Reply]:
-        classes, votes = found[: self._votes].astype(np.int64), self._votes
-        losses, logits = found[votes : 2 * votes], found[votes * (1 + self._with_losses) :]
+        lengths = self._votes * np.array([1, self._with_losses, 3 * self._with_leaders])
+        classes, losses, leaders, logits = np.split(found, lengths.cumsum())
+        classes = classes.astype(np.int64)
         replies: list[Reply] = [
-            Answers(_gathered(classes, spans), None if ballot.label is None else _gathered(losses, spans))
+            Answers(
+                _gathered(classes, spans),
+                None if ballot.label is None else _gathered(losses, spans),
+                _gathered(leaders.reshape(-1, 3), spans) if ballot.leaders else None,
+            )
             for ballot, spans in zip(self._ballots, self._spans, strict=True)
         ]
         failed = []
@@ -121,6 +132,12 @@ def cross_entropy(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     scores, own = logits.double(), torch.arange(logits.shape[1], device=logits.device) == labels[:, None]
     odds = scores.masked_fill(own, -torch.inf).logsumexp(dim=1) - scores.where(own, 0).sum(dim=1)
     return torch.nn.functional.softplus(odds.clamp(-700, 1e30))
+
+
+def leading_logits(logits: torch.Tensor) -> torch.Tensor:
+    """[N, 3]: each row's largest logit, its second largest, and its largest magnitude among the unmasked."""
+    magnitudes = logits.where(logits > MASKED_LOGIT, 0).abs().amax(dim=1, keepdim=True)
+    return torch.cat([logits.topk(2, dim=1).values, magnitudes], dim=1)
 
 
 def _gathered(values: np.ndarray, spans: list[slice]) -> np.ndarray:

@@ -1,0 +1,49 @@
+"""A job's noise depends on its model, so that no model can be built to recognise it."""
+
+import json
+
+import numpy as np
+import torch
+
+import tss_ray as tss
+from support.jobs import results, write_job
+from support.toys import Recorder, speckle
+
+THREAT, NOISE = {"brightness": 0.1}, {"brightness": 0.3}
+IMAGE = speckle(1, 10, 10)
+
+
+class Recogniser(torch.nn.Module):
+    """Class 0 on the inputs that it has seen, and class 1 on all others."""
+
+    def __init__(self, seen):
+        super().__init__()
+        self.register_buffer("seen", seen[:, 0, 0, 0].clone())
+
+    def forward(self, images):
+        known = (images[:, 0, 0, 0, None] == self.seen).any(dim=1).float()
+        return torch.stack([known, 1 - known], dim=1)
+
+
+def test_a_model_that_knows_the_default_seeds_noise_is_refuted(tmp_path):
+    tss.certify(recorder := Recorder(), IMAGE, 0, THREAT, NOISE, seed=0)
+    cheat = Recogniser(recorder.inputs)
+    assert tss.certify(cheat, IMAGE, 0, THREAT, NOISE, seed=0).verdict == "certified"
+
+    np.savez(tmp_path / "set.npz", images=IMAGE[None].numpy(), labels=[0])
+    job = {"model": cheat, "data": str(tmp_path / "set.npz"), "threat": THREAT, "noise": NOISE}
+    run = tss.run(job | {"out": str(tmp_path / "out"), "engine": "local"})
+    assert run.table["verdict"].to_pylist() == ["refuted"]
+
+
+def test_the_stored_seed_repeats_a_row_and_is_kept_on_resuming(tmp_path):
+    job = write_job(tmp_path, 4, threat=THREAT, noise=NOISE)
+    whole = tss.run(job, ["out=" + str(tmp_path / "whole")])
+    assert results(tss.run(job, ["data.limit=2"])) == results(whole)[:2]
+
+    manifest = json.loads((tmp_path / "out/run.json").read_text())
+    del manifest["noise_seed"], manifest["lead_required"]
+    (tmp_path / "out/run.json").write_text(json.dumps(manifest))
+    resumed = tss.run(job)
+    assert (resumed.manifest["noise_seed"], resumed.manifest["lead_required"]) == ("0", False)
+    assert results(resumed)[2:] != results(whole)[2:]
