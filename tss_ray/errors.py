@@ -1,9 +1,15 @@
 """The exceptions that users are meant to see."""
 
+import errno
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 _MOST_MISTAKES = 12
+_STORAGE_FAULTS = {
+    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG),  # no room
+    *(errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOLCK),  # the system has run out of something else
+    *(errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN),  # a bad disk, or a lost mount
+}
 
 
 class InputError(ValueError):
@@ -14,8 +20,21 @@ class RunError(RuntimeError):
     """A run was cut short through no fault of the job. Running it again goes on from where it stopped."""
 
 
-class DeviceFailed(RunError):
+class WorkerFailed(RunError):
+    """A worker can do no more work, through no fault of its images."""
+
+
+class DeviceFailed(WorkerFailed):
     """A GPU can do no more work for this process."""
+
+
+class StorageError(RunError, OSError):
+    """A disk is full or faulty, or an S3 server is down."""
+
+
+def is_storage_fault(error: BaseException) -> bool:
+    """As opposed to a mistake, such as a path that is missing or closed to the user."""
+    return isinstance(error, StorageError) or (isinstance(error, OSError) and error.errno in _STORAGE_FAULTS)
 
 
 def mistakes(texts: list[str]) -> InputError:
@@ -45,6 +64,6 @@ def all_mistakes() -> Iterator[Callable[[], AbstractContextManager[None]]]:
 def one_line(error: BaseException, limit: int = 400) -> str:
     """Someone else's exception, short enough to quote inside a message or a table cell."""
     text = " ".join(str(error).split())
-    if not isinstance(error, InputError):
+    if not isinstance(error, InputError | RunError):
         text = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return text if len(text) <= limit else text[: limit - 1] + "…"

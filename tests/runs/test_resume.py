@@ -104,6 +104,6 @@ def test_a_full_disk_is_a_clear_error_and_leaves_the_run_readable(tmp_path):
         pytest.skip("cannot mount a small disk here")
     script = f'{mount} && "$@"; status=$?; cp -r {disk}/out {tmp_path}/out; exit $status'
     status, output = run_tss("certify", job, f"out={disk}/out", prefix=["unshare", "-rm", "sh", "-c", script, "sh"])
-    assert status == 2 and "No space left on device" in output and "Traceback" not in output
+    assert status == 1 and "No space left on device" in output and "Traceback" not in output
     assert len(tss.load(tmp_path / "out").table) < 400
     assert tss.run(job).summary["certified"] == 400

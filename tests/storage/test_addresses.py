@@ -8,7 +8,8 @@ import pytest
 import tss_ray as tss
 from support.jobs import write_job
 from tss_ray.jobs.job_file import read_job
-from tss_ray.storage import S3Path, as_place, s3
+from tss_ray.storage import S3Path, as_place
+from tss_ray.storage import s3_requests as s3
 
 
 def test_an_address_keeps_its_form_through_a_job(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from pathlib import Path
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tss_ray.errors import InputError, one_line
+from tss_ray.errors import InputError, StorageError, one_line
 from tss_ray.storage import Place, write_whole, writing
 from tss_ray.storage.upload import pack, unpack
 
@@ -22,6 +22,8 @@ def first_unseen(places: Mapping[str, Place]) -> str | None:
         try:
             if not place.exists():
                 return f"{setting}: {place} is not there; {ADVICE}"
+        except StorageError:
+            raise
         except OSError as error:
             return f"{setting}: {one_line(error)}"
     return None

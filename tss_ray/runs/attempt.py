@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from tss_ray.errors import InputError
+from tss_ray.errors import InputError, StorageError
 from tss_ray.jobs.job import Job
 from tss_ray.models.behaviour import CHANGED, Behaviour, behaves_as_stored
 from tss_ray.runs.description import describe
@@ -65,7 +65,7 @@ class Attempt:
         try:
             yield
         except BaseException:
-            with contextlib.suppress(InputError):  # a full disk must not hide what went wrong first
+            with contextlib.suppress(InputError, StorageError):  # a full disk must not hide what went wrong first
                 self._close(started)
             raise
         self._close(started)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tss_ray.errors import InputError, one_line
+from tss_ray.errors import InputError, StorageError, is_storage_fault, one_line
 from tss_ray.runs.checksum import verified
 from tss_ray.runs.rows import LATER
 from tss_ray.storage import Place, read_whole
@@ -112,6 +112,8 @@ def read_manifest(out: Place) -> dict[str, Any]:
         try:
             manifest = _manifest_at(out, SPARE_MANIFEST)
         except InputError:
+            if error.__cause__ and is_storage_fault(error.__cause__):
+                raise StorageError(str(error)) from None
             raise InputError(f"{error}. The rows in {out / RESULTS} still open as plain Parquet") from None
         logging.getLogger("tss_ray").warning("%s; its spare copy is used", error)
         return manifest
@@ -123,8 +125,10 @@ def _manifest_at(out: Place, name: str) -> dict[str, Any]:
         manifest = json.loads(read_whole(path))
     except (FileNotFoundError, NotADirectoryError):
         raise NoRun(f"{out} is not a run: it has no {MANIFEST}") from None
+    except StorageError:
+        raise
     except (OSError, ValueError) as error:
-        raise _Damaged(f"{path} cannot be read: {one_line(error)}") from None
+        raise _Damaged(f"{path} cannot be read: {one_line(error)}") from error
     version = manifest.get("format") if isinstance(manifest, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise InputError(f"{path} has format {version}, from a newer tss_ray; upgrade to open it")
@@ -149,11 +153,13 @@ def read_part(path: Place, schema: pa.Schema) -> pa.Table:
             if LATER in (column.metadata or ()) and column.name not in part.column_names:
                 part = part.append_column(column, pa.nulls(len(part), column.type))
         return part.select(schema.names).cast(schema)
-    except InputError:  # S3 did not answer, which says nothing about the file
+    except (InputError, StorageError):  # S3 refused or did not answer, which says nothing about the file
         raise
     except FileNotFoundError:
         raise _Gone(f"{path} is gone") from None
     except (OSError, KeyError, ValueError, pa.ArrowException) as error:
+        if is_storage_fault(error):
+            raise StorageError(f"{path} cannot be read: {one_line(error, 120)}") from None
         raise InputError(
             f"{path} is damaged ({one_line(error, 120)}); delete it, and the job redoes its images"
         ) from None

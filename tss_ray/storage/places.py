@@ -1,22 +1,22 @@
 """Reading and writing whole files, wherever they are."""
 
+import functools
 import hashlib
 import os
 import re
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tss_ray import files
-from tss_ray.errors import InputError
-from tss_ray.storage.s3 import S3Error, S3Path, endpoint
+from tss_ray.errors import InputError, StorageError, is_storage_fault
+from tss_ray.storage.s3 import S3Path
+from tss_ray.storage.s3_requests import S3Error, endpoint
 
 Place = Path | S3Path
 
 _READS = 8
-_COPY_BYTES = 2**24
 
 
 def as_place(given: str | os.PathLike[str] | S3Path) -> Place:
@@ -48,13 +48,14 @@ def save(place: Place, content: bytes, advice: str = "") -> None:
 
 @contextmanager
 def writing(place: Place, advice: str = "") -> Iterator[None]:
-    """A write that fails in the block becomes an InputError that names the place and the cause."""
+    """A write that fails in the block becomes a StorageError or an InputError that names the place and the cause."""
     try:
         yield
     except OSError as error:
         blocked = isinstance(error, FileExistsError | NotADirectoryError)
         cause = "a file is in the way, where a folder must be" if blocked else error.strerror or error
-        raise InputError(f"cannot write to {place}: {cause}" + (advice and f"; {advice}")) from None
+        kind = StorageError if is_storage_fault(error) else InputError
+        raise kind(f"cannot write to {place}: {cause}" + (advice and f"; {advice}")) from None
 
 
 def read_whole(place: Place) -> bytes:
@@ -71,7 +72,7 @@ def read_whole(place: Place) -> bytes:
         else:
             if place.version() == before:
                 return content
-    raise S3Error(f"{place} changes faster than it can be read; try again")
+    raise StorageError(f"{place} changes faster than it can be read; try again")
 
 
 def local_copy(place: Place) -> Path:
@@ -81,15 +82,21 @@ def local_copy(place: Place) -> Path:
     version = place.version()
     key = hashlib.sha256(f"{endpoint()} {place} {version}".encode()).hexdigest()[:32]
     copy = files.cache_folder() / "s3" / key / place.name
-    if not copy.exists():
+    if copy.exists():
+        return copy
+    in_cache = functools.partial(writing, files.cache_folder(), "TSS_CACHE names another folder")
+    with in_cache():
         copy.parent.mkdir(parents=True, exist_ok=True)
-        partial = copy.with_name(f".{uuid.uuid4().hex}{files.PARTIAL}")
-        try:
-            with place.reader() as source, partial.open("wb") as target:
-                shutil.copyfileobj(source, target, _COPY_BYTES)
-            if place.version() != version:
-                raise S3Error(f"{place} changed while it was being read; try again")
+    partial = copy.with_name(f".{uuid.uuid4().hex}{files.PARTIAL}")
+    try:
+        for chunk in place.chunks():
+            with in_cache(), partial.open("ab") as target:
+                target.write(chunk)
+        if place.version() != version:
+            raise StorageError(f"{place} changed while it was being read; try again")
+        with in_cache():
+            partial.touch()  # an empty object has no chunk
             partial.replace(copy)
-        finally:
-            partial.unlink(missing_ok=True)
+    finally:
+        partial.unlink(missing_ok=True)
     return copy

@@ -1,32 +1,28 @@
 """An `s3://` address that behaves like the part of `pathlib.Path` that runs and data need."""
 
-import errno
 import fnmatch
 import io
-import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import PurePosixPath
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import pyarrow.fs as arrow
 
-from tss_ray.errors import InputError, one_line
+from tss_ray.errors import InputError
+from tss_ray.storage.s3_requests import S3Error, ask
+
+T = TypeVar("T")
 
 _BUCKET = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
-_TIMEOUT_SECONDS = 10
+_CHUNK_BYTES = 2**24
 
 # By prefix, what must pass before this process changes anything under it. A lease puts its check here.
 GUARDS: dict["S3Path", Callable[[], None]] = {}
-
-
-class S3Error(InputError, OSError):
-    """The server refused or did not answer."""
 
 
 @dataclass(frozen=True, order=True)
@@ -86,13 +82,12 @@ class S3Path:
         return self.info().type == arrow.FileType.Directory
 
     def info(self) -> arrow.FileInfo:
-        with self._server() as server:
-            return server.get_file_info(self._location)
+        return self._ask(lambda server: server.get_file_info(self._location))
 
     def listing(self, recursive: bool = False) -> dict[str, arrow.FileInfo]:
         """What lies under this prefix, by relative path."""
-        with self._server() as server:
-            found = server.get_file_info(arrow.FileSelector(self._location, allow_not_found=True, recursive=recursive))
+        selector = arrow.FileSelector(self._location, allow_not_found=True, recursive=recursive)
+        found = self._ask(lambda server: server.get_file_info(selector))
         return {each.path.removeprefix(f"{self._location}/"): each for each in found}
 
     def iterdir(self) -> Iterator[Self]:
@@ -103,8 +98,13 @@ class S3Path:
 
     def reader(self) -> Any:
         """A seekable Arrow file that fetches only the ranges that are read."""
-        with self._server() as server:
-            return server.open_input_file(self._location)
+        return self._ask(lambda server: server.open_input_file(self._location))
+
+    def chunks(self) -> Iterator[bytes]:
+        """The content, for an object that may not fit in memory."""
+        with self.reader() as file:
+            for start in range(0, file.size(), _CHUNK_BYTES):
+                yield self._ask(lambda _, start=start: file.read_at(_CHUNK_BYTES, start))  # type: ignore[misc]
 
     def version(self) -> str:
         """Text that changes when the content does."""
@@ -112,9 +112,13 @@ class S3Path:
             return f"{file.size()} {file.metadata().get('ETag')!r} {file.metadata().get('Last-Modified')!r}"
 
     def read_bytes(self) -> bytes:
+        def read(server: arrow.S3FileSystem) -> bytes:
+            with server.open_input_file(self._location) as file:
+                return file.read()
+
         with suppress(S3Error):  # Arrow tries a request again, but not a transfer that breaks off
-            return self._read_once()
-        return self._read_once()
+            return self._ask(read)
+        return self._ask(read)
 
     def open(self, mode: str = "rb") -> io.BytesIO:
         if mode != "rb":
@@ -122,27 +126,33 @@ class S3Path:
         return io.BytesIO(self.read_bytes())
 
     def write_bytes(self, content: bytes) -> None:
-        self._pass_guards()
         # Off the main thread, since Ctrl-C inside the `with` would close the stream, which stores what it has so far.
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(self.put, content).result()
+            thread.submit(self.put, content, self._pass_guards).result()
 
     def unlink(self, missing_ok: bool = False) -> None:
-        self._pass_guards()
-        self.delete(missing_ok)
+        self.delete(missing_ok, self._pass_guards)
 
     def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
         """A prefix needs no making."""
 
-    def put(self, content: bytes) -> None:
-        """Unguarded, like `delete`: for the lease's own object."""
-        with self._server() as server, server.open_output_stream(self._location, compression=None) as stream:
-            stream.write(content)
+    def put(self, content: bytes, guard: Callable[[], None] = lambda: None) -> None:
+        """`guard` goes before each try, since a lease may lapse during an outage. The lease's own object has none."""
 
-    def delete(self, missing_ok: bool = True) -> None:
+        def write(server: arrow.S3FileSystem) -> None:
+            guard()
+            with server.open_output_stream(self._location, compression=None) as stream:
+                stream.write(content)
+
+        self._ask(write)
+
+    def delete(self, missing_ok: bool = True, guard: Callable[[], None] = lambda: None) -> None:
+        def remove(server: arrow.S3FileSystem) -> None:
+            guard()
+            server.delete_file(self._location)
+
         try:
-            with self._server() as server:
-                server.delete_file(self._location)
+            self._ask(remove)
         except FileNotFoundError:
             if not missing_ok:
                 raise
@@ -151,50 +161,10 @@ class S3Path:
     def _location(self) -> str:
         return f"{self.bucket}/{self.key}".rstrip("/")
 
-    def _read_once(self) -> bytes:
-        with self._server(), self.reader() as file:
-            return file.read()
-
     def _pass_guards(self) -> None:
         for prefix, guard in list(GUARDS.items()):
             if self.parts[: len(prefix.parts)] == prefix.parts:
                 guard()
 
-    @contextmanager
-    def _server(self) -> Iterator[arrow.S3FileSystem]:
-        try:
-            settings = tuple(sorted(each for each in os.environ.items() if each[0].startswith("AWS_")))
-            yield _connect(self.bucket, endpoint(), settings, os.getpid())
-        except S3Error:
-            raise
-        except FileNotFoundError:
-            raise FileNotFoundError(errno.ENOENT, "No such object", str(self)) from None
-        except OSError as error:
-            cause = one_line(error, 300).removeprefix("OSError: ")
-            raise S3Error(f"{self}: {cause} (check the bucket, the AWS credentials and AWS_ENDPOINT_URL)") from None
-
-
-def endpoint() -> str | None:
-    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
-
-
-@lru_cache(maxsize=16)
-def _connect(bucket: str, server: str | None, _settings: object, _process: int) -> arrow.S3FileSystem:
-    """Credentials come from AWS's usual chain. Only AWS itself is asked for a bucket's region."""
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    if server is None:
-        try:
-            region = arrow.resolve_s3_region(bucket)
-        except OSError:
-            if region is None:
-                raise
-    scheme, _, host = (server or "").rpartition("://")
-    return arrow.S3FileSystem(
-        region=region or "us-east-1",
-        scheme=scheme or "https",
-        endpoint_override=host.rstrip("/") or None,
-        connect_timeout=_TIMEOUT_SECONDS,
-        request_timeout=_TIMEOUT_SECONDS,
-        allow_delayed_open=True,  # a small file is then one request
-        background_writes=False,
-    )
+    def _ask(self, request: Callable[[arrow.S3FileSystem], T]) -> T:
+        return ask(self.bucket, str(self), request)
