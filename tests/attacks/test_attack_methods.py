@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from tss_ray.models.classifier import Classifier
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.threats.threat import Threat
+from tss_ray.voting.descent import descend, slope
 from tss_ray.voting.loop import alone
 from tss_ray.voting.model_voter import ModelVoter
 from tss_ray.voting.votes import pick
@@ -111,6 +114,38 @@ def test_a_model_without_gradients_still_gets_a_change_inside_the_ball():
     model = Rule(lambda images: 0.5 - (images - blob()).flatten(1).norm(dim=1).detach())
     hit = searched(model, {"l2": 0.6}, {"pixel": 0.05}, "random", smoothed=False)
     assert 0.59 < np.linalg.norm(hit.finding.witness["l2"]) <= 0.6
+
+
+class Cramped(Rule):
+    """Has memory for the graphs of `room` images, however many batches they come in."""
+
+    def __init__(self, room):
+        super().__init__(lambda images: images.mean(dim=(1, 2, 3)))
+        self.room, self.kept = room, []
+
+    def forward(self, images):
+        if torch.is_grad_enabled():
+            if len(images) + sum(len(each()) for each in self.kept if each() is not None) > self.room:
+                raise torch.OutOfMemoryError("CUDA out of memory")
+            ones = torch.ones_like(images)  # it lives as long as the graph does
+            self.kept.append(weakref.ref(ones))
+            images = images * ones
+        return super().forward(images)
+
+
+def test_gradients_that_do_not_fit_get_a_smaller_batch_and_leave_the_votes_theirs():
+    classifier, smoothing = Classifier(Cramped(5), "cpu", 64), Smoothing.parse({"l2": 1}, {"pixel": 0.05})
+    direction = slope(voter(classifier, blob(), smoothing, 0, True), smoothing.threat.identity, 0, copies=32)
+    assert direction == pytest.approx(np.full((1, 12, 12), -1 / 12))
+    assert (classifier.gradient_batch_size, classifier.batch_size) == (4, 64)
+
+
+def test_a_gradient_that_never_fits_stops_an_attack_but_not_a_certificates_search():
+    with pytest.raises(tss.InputError, match=r"needs gradients, and one image's does not fit"):
+        searched(Cramped(0), {"l2": 0.1}, {"pixel": 0.05}, "pgd", smoothed=False)
+    classifier, smoothing = Classifier(Cramped(0), "cpu"), Smoothing.parse({"l2": 1}, {"pixel": 0.05})
+    subject, threat = voter(classifier, blob(), smoothing, 0, True), smoothing.threat
+    assert threat.holds(alone(classifier, descend(subject, threat.identity, threat, 0, steps=2, copies=4)))
 
 
 def test_a_coin_flip_is_called_broken_no_more_often_than_alpha():

@@ -101,7 +101,7 @@ class Search:
         looks = looks.weakest(count)
         voter, label, threat = self.defender.voter, self.defender.label, self.space.threat
         starts = [pick(looks.points, index) for index in range(len(looks))]
-        ends = [await descend(voter, start, threat, label, steps, _GRADIENT_COPIES) for start in starts]
+        ends = [await descend(voter, start, threat, label, steps, _GRADIENT_COPIES, strict=True) for start in starts]
         points = {key: np.concatenate([end[key] for end in ends]) for key in threat.keys}
         return await self.defender.look(points, self.spec.votes)
 

@@ -7,6 +7,7 @@ from tss_kernels import backend_for, selfcheck
 from tss_ray.cli.terminal import Terminal
 from tss_ray.errors import one_line
 from tss_ray.files import cache_folder
+from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.local import core_count
 from tss_ray.versions import package_versions
 
@@ -16,15 +17,21 @@ def examine() -> int:
     lines = [(name, version or "not installed") for name, version in package_versions().items()]
     lines.append(("cache", str(cache_folder())))
     devices = {"cpu": f"{core_count()} core(s)"}
-    devices |= {f"cuda:{n}": torch.cuda.get_device_name(n) for n in range(torch.cuda.device_count())}
+    cards = torch.cuda.device_count()  # it also counts those whose driver is too old
+    problem = cuda_problem() if cards else None
+    if not problem:
+        devices |= {f"cuda:{n}": torch.cuda.get_device_name(n) for n in range(cards)}
     checks = {device: _check(device) for device in devices}
     for device, name in devices.items():
         lines.append((device, f"{name}; {backend_for(torch.device(device))} kernels"))
         lines += [(f"  {kernel}", f"{'ok' if good else 'FAILED'}: {text}") for kernel, good, text in checks[device]]
-    if len(devices) == 1:
+    if problem:
+        advice = f"This torch needs a driver and a card that support CUDA {torch.version.cuda}; see nvidia-smi"
+        lines.append(("cuda", f"FAILED: {cards} card(s) found, but {problem}. {advice}"))
+    elif not cards:
         lines.append(("cuda", "no device, so the Triton kernels will not run"))
     Terminal().table(lines)
-    return int(not all(good for results in checks.values() for _, good, _ in results))
+    return int(bool(problem) or not all(good for results in checks.values() for _, good, _ in results))
 
 
 def _check(device: str) -> list[tuple[str, bool, str]]:

@@ -14,13 +14,15 @@ from tss_ray.errors import InputError, one_line
 from tss_ray.models.borrowing import eval_mode, turn_of
 from tss_ray.models.compiled import Compiled
 from tss_ray.models.denoiser import without_denoiser
-from tss_ray.models.devices import choose_device, copy_to, device_of
+from tss_ray.models.devices import choose_device, copy_to, device_of, is_out_of_memory
 from tss_ray.models.outputs import MASKED_LOGIT, logits_of
+from tss_ray.models.precision import float32_arithmetic
 from tss_ray.models.seeding import generator_states
 
 _DRAW_TRIALS = 12
 _LARGEST_TRIAL = 8  # times the usual batch
 _HALVINGS = 5  # of the batch, among its fixed sizes
+_TF32_MARK = "_tss_uses_tf32"  # an attribute, since a wrapper would change the module's class and its weights' names
 NOT_FINITE = "the model returned NaN or infinite logits, so its votes mean nothing"
 
 
@@ -42,7 +44,9 @@ class Classifier:
         self.dtype = next(
             (each.dtype for each in tensors if each.is_floating_point() and has_parameters), torch.float32
         )
+        self.tf32 = self.device.type == "cuda" and vars(module).get(_TF32_MARK, False)
         self.batch_size = batch_size
+        self.gradient_batch_size: int | None = None  # once a batch of votes has proved too large for gradients
         self.classes = 0  # known after the first call
         self.seconds = 0.0  # inside the module; on a GPU only the time to queue the work
         self.channels_last = True
@@ -52,6 +56,8 @@ class Classifier:
         self._turn = turn_of(self.module)
         bare = without_denoiser(self.module)
         self._plain = None if bare is self.module else Classifier(bare, self.device, batch_size)
+        if self._plain:
+            self._plain.tf32 = self.tf32
         # The mild form of `tune_process`, for any process: once glibc frees such a block, it keeps smaller ones.
         torch.empty(2**25 - 2**16, dtype=torch.uint8)
 
@@ -65,7 +71,8 @@ class Classifier:
         with self.evaluating():
             self.logits(self.trial_batch(shape)[:2], plain=True)  # settles the layout
             example = self.trial_batch(shape)
-            self._compiled = Compiled(self.module, self._fed(example))
+            with float32_arithmetic(self.device, self.tf32):
+                self._compiled = Compiled(self.module, self._fed(example))
             ours, plain = (self.logits(example, each).double().cpu().numpy()[None] for each in (False, True))
         if not self.alike(plain, ours).all():
             raise self.unsteady() if np.isfinite(plain.max(axis=2)).all() else InputError(NOT_FINITE)
@@ -91,14 +98,18 @@ class Classifier:
             try:
                 batch = inputs[done : done + size]
                 batch = torch.cat([batch, batch[-1:].expand(filled - size, -1, -1, -1)]) if filled > size else batch
-                with self._turn:
-                    parts.append(self._forward_without_draws(batch, plain)[:size].clone())  # its memory may be reused
+                parts.append(self.batch_logits(batch, plain)[:size])
                 done += size
             except torch.OutOfMemoryError as error:
                 if filled == 1:
                     raise InputError(f"one image does not fit in the memory of {self.device}") from error
                 self.batch_size = filled // 2
         return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    def batch_logits(self, batch: torch.Tensor, plain: bool = False) -> torch.Tensor:
+        """From one forward pass. torch.OutOfMemoryError if the batch does not fit."""
+        with self._turn, float32_arithmetic(self.device, self.tf32):
+            return self._forward_without_draws(batch, plain).clone()  # its memory may be reused
 
     def alike(self, again: np.ndarray, earlier: np.ndarray) -> np.ndarray:
         """Votes must be independent, so inputs seen in a larger batch must get the same logits in another.
@@ -155,9 +166,9 @@ class Classifier:
         started = time.perf_counter()
         try:
             output = compiled(fed) if compiled and not plain and compiled.takes(fed) else self.module(fed)
-        except torch.OutOfMemoryError:
-            raise
         except Exception as error:
+            if is_out_of_memory(error):
+                raise torch.OutOfMemoryError(one_line(error)) from error
             if self.channels_last and isinstance(error, RuntimeError) and "contiguous" in str(error):
                 self.channels_last = False  # .view() refuses the faster layout
                 return self._forward(batch, plain)
@@ -183,5 +194,12 @@ def usual_batch(values: int, on_gpu: bool) -> int:
 
 
 def at_precision(module: nn.Module, precision: str) -> nn.Module:
-    """Converts in place. float32 is how models are loaded, and leaves any deliberate mixture alone."""
+    """Converts in place. float32 is how models are loaded, and leaves any deliberate mixture alone.
+
+    tf32 is float32 with a mark that `Classifier` reads.
+    """
+    if precision == "tf32":
+        vars(module)[_TF32_MARK] = True
+        return module
+    vars(module).pop(_TF32_MARK, None)
     return module if precision == "float32" else module.to(getattr(torch, precision))

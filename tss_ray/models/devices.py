@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,8 @@ from torch import nn
 
 from tss_ray.errors import DeviceFailed, InputError, one_line
 from tss_ray.models.digest import all_tensors
+
+_OUT_OF_MEMORY = re.compile(r"CUDA (error: )?out of memory|DefaultCPUAllocator: (can't allocate|not enough) memory")
 
 
 def device_of(module: nn.Module) -> torch.device:
@@ -26,19 +29,42 @@ def cuda_problem() -> str | None:
         torch.ones(1, device="cuda").add(1).item()
     except torch.OutOfMemoryError:
         pass  # busy, and yet sound
-    except RuntimeError as error:
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
         return f"torch {torch.__version__} cannot use this machine's GPU ({one_line(error, 120)})"
     return None
 
 
 def choose_device(wanted: str | torch.device | None, home: torch.device) -> torch.device:
-    """The one asked for; else the model's own accelerator; else CUDA where there is one."""
+    """The one asked for; else the model's own accelerator; else CUDA where there is one.
+
+    The geometry needs float64, which Apple's MPS lacks. For a model that lives there, the CPU stands in.
+    """
     if wanted is None or wanted == "auto":
         wanted = "cuda" if home.type == "cpu" and not cuda_problem() else home
     try:
-        return torch.empty(0, device=wanted).device
+        device = torch.empty(0, device=wanted).device
     except (RuntimeError, AssertionError, TypeError) as error:
         raise InputError(f"device: {wanted} cannot be used here ({one_line(error, 120)})") from None
+    if _has_float64(device):
+        return device
+    if device == home:
+        return torch.device("cpu")
+    raise InputError(f"device: {wanted} has no float64, which the proofs need; use cpu or cuda")
+
+
+def _has_float64(device: torch.device) -> bool:
+    try:
+        torch.empty(0, dtype=torch.float64, device=device)
+    except (TypeError, RuntimeError):
+        return False
+    return True
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """TorchScript and the CPU's allocator raise a plain RuntimeError, which only its text tells apart."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def move(module: nn.Module, device: torch.device) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from tss_kernels import sent
+from tss_ray.models.precision import float32_arithmetic
 from tss_ray.stats.lattice import Counts, Floats
 from tss_ray.threats.smoothing import Sites, Smoothing
 from tss_ray.threats.stream import JointStream, NoiseStream
@@ -53,6 +54,11 @@ class Load(NamedTuple):
     blocks: list[Block]
 
     def inputs(self, device: torch.device) -> torch.Tensor:
+        """Never at a lower precision, whatever the model's: the proofs are about these very pixels and this noise."""
+        with float32_arithmetic(device), torch.autocast(device.type, enabled=False):
+            return self._inputs(device)
+
+    def _inputs(self, device: torch.device) -> torch.Tensor:
         first, blocks, sizes = self.ballots[0], self.blocks, [block.size for block in self.blocks]
         images = sent(torch.stack([ballot.image for ballot in self.ballots]), device)
         if first.smoothing is None:
