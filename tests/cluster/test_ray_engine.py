@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import tss_ray as tss
-from support.jobs import results, start_tss, stored_indexes, wait_until, write_job
+from support.jobs import results, run_tss, start_tss, stored_indexes, wait_until, write_job
 
 # In an actor: wait while `hold` exists once the images are light, die on a white image, and lose the device once.
 HAZARDS = """
@@ -71,3 +71,28 @@ def test_a_killed_actor_a_failed_device_and_a_deadly_image_cost_one_error_row(tm
     ]
     assert sorted(stored_indexes(out)) == list(range(13))
     assert rows == results(tss.run(job, ["engine=local", f"out={tmp_path}/unbroken"]))[:-1]
+
+
+# The process that holds the lock on `card` stands for one on a bad GPU. So does the next, once that one has ended.
+BAD_CARD = """
+        import fcntl, threading
+        if "RAY_RAYLET_PID" in os.environ and threading.current_thread().name.startswith(("tss-worker", "tss-trial")):
+            if "CARD" not in os.environ:
+                try:
+                    fcntl.flock(os.open({folder!r} + "/card", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    os.environ["CARD"] = "bad"
+                except BlockingIOError:
+                    os.environ["CARD"] = "good"
+            assert os.environ["CARD"] == "good", "a bad card"
+"""
+
+
+@pytest.mark.ray
+def test_an_actor_that_fails_every_image_is_retired_and_a_damaged_file_is_the_only_error(tmp_path):
+    settings = {"engine": "ray", "workers": 2, "batch_size": 64, "channels_last": True}
+    job = write_job(tmp_path, images=12, extra=BAD_CARD.format(folder=str(tmp_path)), **settings)
+    (tmp_path / "images" / "1" / "damaged.png").write_bytes(b"not a picture")
+    status, output = run_tss("certify", job)
+    assert status == 1 and "Traceback" not in output, output
+    assert "fails on every image" in output and "a bad card" in output and "other workers took its images" in output
+    assert tss.load(tmp_path / "out").table["verdict"].to_pylist() == ["certified"] * 12 + ["error"]

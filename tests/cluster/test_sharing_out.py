@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 import pytest
+import torch
 
 from support.jobs import write_job
 from tss_ray.certification.task import Certification
@@ -12,6 +13,7 @@ from tss_ray.cluster.capacity import actor_shares, expected
 from tss_ray.cluster.ledger import Ledger
 from tss_ray.cluster.workers import _cpus
 from tss_ray.jobs.job_file import read_job
+from tss_ray.runs.local import local_devices
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.task import Forecast
 
@@ -79,3 +81,12 @@ def test_blocks_hold_every_image_and_shrink_towards_the_end(images, workers, lan
     sizes = block_sizes(images, workers, lanes, seconds)
     assert sum(sizes) == images and sizes == sorted(sizes, reverse=True) and sizes[-1] > 0
     assert min(images, 2 * workers) <= len(sizes) < 6000 and sizes[-1] <= max(0.2 / (seconds + 0.001), lanes)
+
+
+@pytest.mark.parametrize(("device", "shares", "local"), [("auto", (16, 0), "cpu"), ("cuda", (8, 0.125), "cuda:0")])
+def test_an_onnx_model_gets_a_worker_for_each_core_beside_a_gpu(cuda, tmp_path, monkeypatch, device, shares, local):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    job = read_job(write_job(tmp_path, images=2, model="net.onnx", device=device, workers=None))
+    assert actor_shares(job, {"CPU": 16, "GPU": 1}, images=100) == shares
+    assert local_devices(job) == [local] * shares[0]

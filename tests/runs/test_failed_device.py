@@ -1,9 +1,11 @@
-"""A device that fails for good, as CUDA does. tests/gpu/test_jobs.py has the real fault."""
+"""A worker that fails for good, with its device or without. tests/gpu/test_jobs.py has a real CUDA fault."""
 
 import threading
+import warnings
 
 import pytest
 import torch
+from PIL import Image
 
 import tss_ray as tss
 from support.jobs import results, write_job
@@ -46,3 +48,61 @@ def test_the_other_devices_take_its_images(job, tmp_path):
     with pytest.warns(UserWarning, match="has failed .* the other workers took its images"):
         run = tss.run(job, ["workers=2"])
     assert results(run) == results(tss.run(job, [f"out={tmp_path}/unbroken"]))
+
+
+# The workers whose numbers are in BAD fail once they have met a light image, while their devices still answer.
+SICKNESS = """
+        import threading
+        worker = threading.current_thread()
+        if worker.name.startswith("tss-worker") and shade.mean() > 0.5 and os.environ["BAD"]:
+            worker.sick = worker.name[-1] in os.environ["BAD"]
+            while not any(getattr(each, "sick", False) for each in threading.enumerate()):
+                time.sleep(0.01)  # or a good worker might take every light image
+        if getattr(worker, "sick", False):
+            {symptom}
+"""
+QUICK = {"threat": {"brightness": 0.05}, "noise": {"brightness": 0.1}, "batch_size": 64, "channels_last": True}
+
+
+@pytest.mark.parametrize(
+    ("symptom", "lanes"), [("raise RuntimeError('CUDNN_STATUS_NOT_INITIALIZED')", 1), ("shade = shade * torch.nan", 5)]
+)
+def test_a_worker_that_fails_every_image_is_retired_and_costs_no_row(tmp_path, monkeypatch, symptom, lanes):
+    job = write_job(tmp_path, 60, SICKNESS.format(symptom=symptom), workers=2, images_at_once=lanes, **QUICK)
+    monkeypatch.setenv("BAD", "1")
+    with pytest.warns(UserWarning, match="fails on every image .* the other workers took its images"):
+        run = tss.run(job)
+    monkeypatch.setenv("BAD", "")
+    assert run.summary["certified"] == 60 and results(run) == results(tss.run(job, [f"out={tmp_path}/unbroken"]))
+
+
+def test_a_run_with_no_good_worker_ends_with_one_message_and_resumes(tmp_path, monkeypatch):
+    job = write_job(
+        tmp_path, 60, SICKNESS.format(symptom="raise OSError('bad card')"), workers=2, images_at_once=1, **QUICK
+    )
+    monkeypatch.setenv("BAD", "01")
+    with warnings.catch_warnings(), pytest.raises(RunError, match=r"no worker is left: .*bad card.* goes on from here"):
+        warnings.simplefilter("error", UserWarning)
+        tss.run(job)
+    assert tss.load(tmp_path / "out").table["verdict"].to_pylist() == ["certified"] * 30
+    monkeypatch.setenv("BAD", "")
+    assert tss.run(job).summary["certified"] == 60
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_long_runs_of_bad_images_are_error_rows_and_retire_nobody(tmp_path, workers):
+    job = write_job(
+        tmp_path, 44, "assert (images[:, 0, 0, 0] - images[:, 0, 0, 1]).max() < 0.9", workers=workers, **QUICK
+    )
+    for path in sorted(tmp_path.glob("images/0/*"))[:20]:
+        path.write_bytes(path.read_bytes()[:60])
+    for path in sorted(tmp_path.glob("images/1/*"))[2:]:
+        marked = Image.open(path)
+        marked.putpixel((0, 0), 255)
+        marked.putpixel((1, 0), 0)
+        marked.save(path)
+    for _ in range(2):  # the second attempt has only the bad images left
+        with pytest.warns(UserWarning) as heard:
+            summary = tss.run(job).summary
+        assert (summary["certified"], summary["errors"]) == (4, 40)
+        assert not any("worker" in str(each.message) for each in heard)

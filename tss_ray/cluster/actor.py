@@ -2,6 +2,9 @@
 
 Each call only feeds the one thread that votes, and passes on its rows. Two calls overlap, so that the lanes never
 drain at a block's end.
+
+An actor whose worker has failed ends its process, and Ray starts another, which is checked first. One that fails the
+check is retired: it never finishes starting, so it gets no block, and Ray puts no other actor on its GPU or core.
 """
 
 import logging
@@ -11,6 +14,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -18,9 +22,11 @@ import pyarrow as pa
 import ray
 import torch
 
+from tss_ray.cluster.ledger import Fault
 from tss_ray.cluster.visibility import first_unseen
-from tss_ray.errors import InputError, one_line
+from tss_ray.errors import InputError, RunError, StorageError, one_line
 from tss_ray.models.devices import cuda_problem
+from tss_ray.runs.health import reference_images
 from tss_ray.runs.lanes import Labelled, Lanes
 from tss_ray.runs.rows import Row, error_row
 from tss_ray.runs.task import Cancelled
@@ -50,8 +56,8 @@ class Actor:
             if packed := ray.get(self._ledger.enrol.remote(self._name, [ray.put(context.current_actor)])):
                 self._start(packed, device)
         except Exception as error:  # raising here would reach the user as a dead actor and a long trace
-            message = f"a worker on {ray.util.get_node_ip_address()} cannot start: {one_line(error)}"
-            ray.get(self._ledger.fail.remote(message))
+            with suppress(ray.exceptions.RayError):  # the pass is over
+                self._cannot_start(error)
 
     def outputs(self, block: pa.Table) -> Iterator[pa.Table]:
         images = list(zip(block["index"][0].as_py(), block["label"][0].as_py(), strict=True))
@@ -71,8 +77,26 @@ class Actor:
             device = "cpu"
             ray.get(self._ledger.note.remote(f"A worker on {ray.util.get_node_ip_address()} uses its CPU: {problem}"))
         worker, self._source = assignment.task.worker(assignment, device), assignment.source
-        self._lanes = Lanes(worker, self._waiting, self._deliver, 1 if self._suspects else worker.lanes)
-        threading.Thread(target=self._vote, args=(self._lanes,), name="tss-worker", daemon=True).start()
+        faults = ray.get(self._ledger.faults.remote())
+        blamed = {fault.image for fault in faults}
+        references = sorted(reference_images(assignment), key=lambda index: index in blamed)
+        lanes = Lanes(worker, self._waiting, self._deliver, 1 if self._suspects else worker.lanes, references)
+        checked = Future[None]()
+        threading.Thread(target=self._vote, args=(lanes, bool(faults), checked), name="tss-worker", daemon=True).start()
+        checked.result()
+        self._lanes = lanes
+
+    def _cannot_start(self, error: Exception) -> None:
+        """Where a worker has failed before, this one is retired. Otherwise the cause is one for the user to mend."""
+        node = ray.util.get_node_ip_address()
+        if isinstance(error, StorageError) or not ray.get(self._ledger.faults.remote()):
+            kind = RunError if isinstance(error, RunError) else InputError
+            ray.get(self._ledger.fail.remote(kind(f"a worker on {node} cannot start: {one_line(error)}")))
+            return
+        restarted = ray.get_runtime_context().was_current_actor_reconstructed
+        ray.get(self._ledger.retire.remote(self._name, f"on the node {node}, {one_line(error)}", restarted))
+        while not ray.get(self._ledger.is_stopping.remote()):
+            time.sleep(_REPORT_SECONDS)
 
     def _rows(self, lanes: Lanes, images: list[Labelled]) -> Iterator[list[Row]]:
         """A call ends only when no image is spare. A stalled one stays, so that Ray sends this actor no more."""
@@ -121,8 +145,15 @@ class Actor:
             if not call.left:
                 self._changed.notify_all()
 
-    def _vote(self, lanes: Lanes) -> None:
+    def _vote(self, lanes: Lanes, check_first: bool, checked: Future[None]) -> None:
         torch.set_num_threads(1)  # OpenMP keeps this setting by thread
+        try:
+            if check_first:
+                lanes.health.check(self._checkpoint)
+        except Exception as error:
+            checked.set_exception(error)
+            return
+        checked.set_result(None)
         try:
             while True:
                 with self._changed:
@@ -132,6 +163,8 @@ class Actor:
             pass
         except BaseException as error:  # only a new process mends a failed GPU: Ray starts one
             logging.getLogger("tss_ray").error("%s", one_line(error))
+            with suppress(ray.exceptions.RayError):
+                ray.get(self._ledger.report.remote(Fault(one_line(error), lanes.failed_at)))
             os._exit(1)
 
     def _checkpoint(self) -> None:

@@ -10,6 +10,7 @@ import yaml
 from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
+from tss_ray.runs.local import usual_workers, wants_gpu
 
 _PARTS_A_GPU = 10_000  # Ray counts in ten-thousandths
 _UNBOUNDED = 10**6  # Ray gives a node group without a limit as the largest integer
@@ -54,12 +55,12 @@ def expected(job: Job, now: Mapping[str, float], limits: Mapping[str, float]) ->
 
 def actor_shares(job: Job, resources: Mapping[str, float], images: int) -> tuple[int, float]:
     """How many actors, and each one's share of a GPU. More workers than GPUs share them."""
-    gpus, cpus = 0 if job.device == "cpu" else int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
+    gpus, cpus = int(resources.get("GPU", 0)) if wants_gpu(job) else 0, int(resources.get("CPU", 0))
     if job.device == "cuda" and not gpus:
         raise InputError(f"device: cuda, but {cuda_problem() or 'Ray has no GPU'}")
     if not (gpus or cpus):
         raise InputError("the Ray cluster has no CPU or GPU to give; is a worker node up?")
-    workers = min(job.workers or gpus or cpus, images)
+    workers = min(job.workers or usual_workers(job, gpus, cpus), images)
     if not gpus:
         return min(workers, cpus), 0
     return workers, _PARTS_A_GPU // math.ceil(workers / gpus) / _PARTS_A_GPU

@@ -5,6 +5,7 @@ outputs for the old. What a dead worker leaves undone gets another pass. Once fe
 block, and then a death has one cause.
 """
 
+import time
 import warnings
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -17,13 +18,14 @@ import ray.data
 from tss_ray.cluster.blocks import BLOCKS_AN_ACTOR, block_sizes, image_blocks
 from tss_ray.cluster.capacity import waiting_note
 from tss_ray.cluster.entry import ProcessImages
+from tss_ray.cluster.ledger import Fault, News
 from tss_ray.cluster.metrics import Metrics
 from tss_ray.cluster.stream import Stream
 from tss_ray.cluster.workers import workers_for
 from tss_ray.errors import RunError
 from tss_ray.jobs.inputs import worker_places
 from tss_ray.models.devices import cuda_problem
-from tss_ray.runs.engine import Observer, Started
+from tss_ray.runs.engine import Observer, Started, no_worker_left, retired_warning
 from tss_ray.runs.rows import Row
 from tss_ray.runs.task import Assignment
 from tss_ray.storage import Place
@@ -32,6 +34,7 @@ from tss_ray.storage.upload import pack
 _SUSPECTS_A_WORKER = 32
 _BRIEF_SECONDS = 0.5  # of votes in all; one actor may be done before a second could start, so the pool begins with it
 _LOOKS = 8
+_JOIN_SECONDS = 300  # for another worker to start, once all that have are retired
 _START_SECONDS = 15  # for Ray Data to start, and an actor to import torch
 
 
@@ -50,28 +53,50 @@ class _Passes:
         self._most = workers if private else assignment.job.workers or len(left)
         self._name = f"{assignment.task.kind}_{assignment.job.out.name}"
         self._stream: Stream | None = None
+        self._faults: list[Fault] = []
+        self._warned: set[str] = set()  # these two hold the reasons for retiring workers
+        self._unreported: set[str] = set()
+        self._worked_at = time.monotonic()
 
     def in_hand(self) -> list[int]:
-        return [image for image in self._stream.in_hand if image in self._left] if self._stream else []
+        return [image for image in self._stream.news.in_hand if image in self._left] if self._stream else []
 
     def ticks(self, observer: Observer) -> Generator[list[Row], None, None]:
         assignment, left, metrics = self._assignment, self._left, Metrics(self._name, len(self._left))
         packed = pack((assignment, worker_places(assignment.job, assignment.task.kind) | _one_image(assignment)))
         suspects = False
         while before := len(left):
-            self._stream = Stream(packed, partial(self._dataset, suspects))
+            were_checked = bool(self._faults)
+            self._stream = Stream(packed, partial(self._dataset, suspects), self._faults)
             try:
                 for arrived in self._stream.ticks(observer.warn):
                     rows = [row for row in arrived if left.pop(row["index"], left) is not left]  # each image once
                     metrics.count(rows)
+                    self._follow_retirements(self._stream.news, bool(rows), observer)
                     yield rows
                     if not left:
                         return
             finally:
                 self._stream.close(lambda: not waiting_note(self._gpus), finished=not left)
+            self._faults = self._stream.news.faults
+            if self._faults and not were_checked:
+                continue  # a bad worker may have taken all that is left, which says nothing about the images
             if suspects and len(left) == before:
+                if self._faults:
+                    raise no_worker_left(self._faults[-1].reason)
                 raise RunError(f"Ray gave no row for {before:,} images; the same command goes on from here")
             suspects = len(left) == before or len(left) <= _SUSPECTS_A_WORKER * self._workers
+
+    def _follow_retirements(self, news: News, has_rows: bool, observer: Observer) -> None:
+        """The warning waits for a row, so that a run with no good worker ends with one message."""
+        if news.working or not news.retired:
+            self._worked_at = time.monotonic()
+        elif len(news.retired) >= self._workers or time.monotonic() - self._worked_at > _JOIN_SECONDS:
+            raise no_worker_left(news.retired[0])
+        self._unreported |= set(news.retired) - self._warned
+        while has_rows and self._unreported:
+            self._warned.add(reason := self._unreported.pop())
+            observer.warn(retired_warning(reason))
 
     def _dataset(self, suspects: bool, ledger_name: str) -> Any:
         assignment, count, on_gpu = self._assignment, len(self._left), bool(self._gpus)
@@ -82,9 +107,13 @@ class _Passes:
             sizes = block_sizes(count, self._workers, assignment.lanes(on_gpu, assignment.job.batch_size), seconds)
         at_once, blocks = 1 if suspects else BLOCKS_AN_ACTOR, image_blocks(self._left, sizes)
         blocks.context.max_errored_blocks = 0 if suspects else -1
+        if self._faults:  # however few the images, the first actors may be the bad ones
+            least = self._workers
+        else:
+            least = 1 if count * seconds < _BRIEF_SECONDS else min(self._workers, len(sizes))
         pool = ray.data.ActorPoolStrategy(
-            min_size=1 if count * seconds < _BRIEF_SECONDS else min(self._workers, len(sizes)),
-            max_size=min(self._most, len(sizes)),
+            min_size=least,
+            max_size=max(min(self._most, len(sizes)), least),
             max_tasks_in_flight_per_actor=at_once,
             max_concurrent_calls_per_actor=at_once,
             enable_true_multi_threading=True,

@@ -6,26 +6,42 @@ actor died on, or to move the images that wait behind a hard one.
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 Labelled = tuple[int, int | None]
 
 
+class Fault(NamedTuple):
+    """A worker gave up. From then on, each new one is checked before it takes any image."""
+
+    reason: str
+    image: int | None  # that it was at work on, which may be the cause
+
+
 class News(NamedTuple):
     notes: list[str]  # since the last call
     in_hand: list[int]
-    failure: str | None  # why a worker could not start
+    failure: Exception | None  # why a worker could not start
+    faults: list[Fault]  # these and the rest are of the whole pass
+    retired: list[str]  # why, for each actor that is
+    working: int  # the actors that have started, and are not retired
+    spoilt: bool  # an actor was retired that Ray had sent blocks to, so the pass must be begun again
 
 
 class Ledger:
-    def __init__(self, assignment: bytes) -> None:
+    def __init__(self, assignment: bytes, faults: Sequence[Fault] = ()) -> None:
+        """`faults` are those of earlier passes."""
         self._assignment = assignment
+        self._faults = list(faults)
+        self._retired: dict[str, str] = {}
+        self._spoilt = False
         self._actors: dict[str, Any] = {}
         self._in_hand: dict[str, list[int]] = {}
         self._spare: list[Labelled] = []
         self._attempts: defaultdict[int, list[str]] = defaultdict(list)
         self._notes: list[str] = []
-        self._failure: str | None = None
+        self._failure: Exception | None = None
         self._stopping = False
 
     def enrol(self, name: str, handle: list[Any]) -> bytes | None:
@@ -51,13 +67,28 @@ class Ledger:
 
     def drain(self) -> News:
         notes, self._notes = self._notes, []
-        return News(notes, [image for own in self._in_hand.values() for image in own], self._failure)
+        in_hand = [image for own in self._in_hand.values() for image in own]
+        working = len(self._actors) - len(self._retired)
+        return News(notes, in_hand, self._failure, self._faults, list(self._retired.values()), working, self._spoilt)
+
+    def report(self, fault: Fault) -> None:
+        self._faults.append(fault)
+
+    def faults(self) -> list[Fault]:
+        return self._faults
+
+    def retire(self, name: str, reason: str, restarted: bool) -> None:
+        self._retired[name] = reason
+        self._spoilt = self._spoilt or restarted
+
+    def is_stopping(self) -> bool:
+        return self._stopping
 
     def note(self, text: str) -> None:
         self._notes.append(text)
 
-    def fail(self, message: str) -> None:
-        self._failure, self._stopping = message, True
+    def fail(self, error: Exception) -> None:
+        self._failure, self._stopping = error, True
 
     def stop(self) -> None:
         self._stopping = True

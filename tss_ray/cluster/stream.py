@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
@@ -16,8 +16,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tss_ray.cluster.ledger import Idle, Ledger
-from tss_ray.errors import InputError, RunError, one_line
+from tss_ray.cluster.ledger import Fault, Idle, Ledger, News
+from tss_ray.errors import RunError, one_line
 from tss_ray.runs.engine import TICK
 from tss_ray.runs.rows import Row
 
@@ -56,25 +56,25 @@ class Puller:
 
 
 class Stream:
-    def __init__(self, assignment: bytes, dataset_for: Callable[[str], Any]) -> None:
+    def __init__(self, assignment: bytes, dataset_for: Callable[[str], Any], faults: Sequence[Fault]) -> None:
         """`dataset_for` takes the name of the ledger."""
         name = f"tss-ledger-{uuid.uuid4().hex}"
-        self._ledger = ray.remote(name=name, **beside_driver())(Ledger).remote(assignment)
+        self._ledger = ray.remote(name=name, **beside_driver())(Ledger).remote(assignment, faults)
         self._arrived: deque[Row] = deque()
-        self.in_hand: list[int] = []
+        self.news = News([], [], None, list(faults), [], 0, False)
         dataset = dataset_for(name)
         absorb_false_alarm()
         self._puller = Puller(dataset, self._take)
 
     def ticks(self, warn: Callable[[str], None]) -> Iterator[list[Row]]:
         over, asked = False, 0.0
-        while not over:
+        while not (over or self.news.spoilt):
             over = self._puller.wait(TICK)
             yield [self._arrived.popleft() for _ in range(len(self._arrived))]
             if over or time.monotonic() - asked > _NEWS_SECONDS:
                 asked = time.monotonic()
                 self._read_news(warn)
-        if stopped := self._puller.over.exception():
+        if over and (stopped := self._puller.over.exception()):
             raise RunError(f"Ray stopped the run: {one_line(stopped, 200)}") from stopped
 
     def close(self, has_nodes: Callable[[], bool], finished: bool) -> None:
@@ -96,13 +96,13 @@ class Stream:
 
     def _read_news(self, warn: Callable[[str], None]) -> None:
         try:
-            notes, self.in_hand, failure = ray.get(self._ledger.drain.remote())
+            self.news = ray.get(self._ledger.drain.remote())
         except ray.exceptions.RayError as error:
             raise RunError(f"the Ray cluster was lost: {one_line(error, 200)}") from error
-        for note in notes:
+        for note in self.news.notes:
             warn(note)
-        if failure:
-            raise InputError(failure)
+        if self.news.failure:
+            raise self.news.failure
 
 
 def absorb_false_alarm() -> None:

@@ -8,6 +8,7 @@ import logging
 import tempfile
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -23,6 +24,7 @@ from tss_ray.cluster.tune_trial import NoiseTrial
 from tss_ray.cluster.workers import workers_for
 from tss_ray.environment import environment
 from tss_ray.errors import InputError, RunError, one_line
+from tss_ray.runs.engine import no_worker_left, retired_warning
 from tss_ray.runs.rows import Row
 from tss_ray.storage.upload import pack
 from tss_ray.tuning.study import Study
@@ -46,7 +48,7 @@ def ray_search(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
             with progress_bar(name) as show:
                 _fit(study, _Room(workers, gpus, grows=not fixed), _Reporter(study, name, show), stopping)
         except (ray.exceptions.RayError, ray_tune.TuneError) as error:
-            if isinstance(cause := error.__cause__ or error.__context__, InputError):  # Tune wraps our own
+            if isinstance(cause := error.__cause__ or error.__context__, InputError | RunError):  # Tune wraps our own
                 raise cause from None
             raise RunError(f"Ray Tune stopped the study: {one_line(error, 200)}") from error
         yield  # the winner is certified on the same Ray
@@ -55,25 +57,29 @@ def ray_search(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
 def _fit(study: Study, room: "_Room", reporter: "_Reporter", stopping: Callable[[], bool]) -> None:
     gpus, searcher = room.gpus, _Proposals(study, room)
     trainable = ray_tune.with_parameters(NoiseTrial, work=pack(study.work), device="cuda" if gpus else "cpu")
-    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(study.left)}  # the searcher proposes only what there is room for
+    pending = {
+        "TUNE_MAX_PENDING_TRIALS_PG": str(study.left + room.trials())
+    }  # the searcher proposes only what there is room for
     with tempfile.TemporaryDirectory(prefix="tss-tune-") as scratch, environment(_SWITCHES | pending), _silence():
         ray_tune.Tuner(
             ray_tune.with_resources(trainable, {"cpu": 0 if gpus else 1, "gpu": gpus}),
             tune_config=ray_tune.TuneConfig(
                 search_alg=searcher,
-                scheduler=_Judge(reporter),
+                scheduler=_Judge(reporter, searcher),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=ray_tune.RunConfig(
                 storage_path=scratch,
-                stop=_Stopper(reporter, stopping),
+                stop=_Stopper(reporter, lambda: stopping() or searcher.is_over()),
                 checkpoint_config=ray_tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
             ),
         ).fit()
     reporter.show()
+    if searcher.retired and study.left and not stopping():
+        raise no_worker_left(next(iter(searcher.retired.values())))
 
 
 class _Room:
@@ -126,12 +132,35 @@ class _Proposals(_NotSaved, Searcher):
         super().__init__()
         self._study, self._room = study, room
         self._live: dict[str, int] = {}
+        self.retired: dict[str, str] = {}  # why, by Tune's trial; each keeps its place to the end
+        self._given_back: deque[int] = deque()  # the trials that those had
+        self._unreported: list[str] = []
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        if len(self._live) < self._room.trials() and (trial := self._study.next_trial()):
+        if len(self._live) + len(self.retired) < self._room.trials() and (trial := self._next_trial()):
             self._live[trial_id] = trial["trial"]
             return {"row": trial}
-        return None if self._live else Searcher.FINISHED  # a live trial may yet die, and need another turn
+        # A live trial may yet die, and need another turn.
+        return None if self._live or self.retired else Searcher.FINISHED
+
+    def retire(self, trial_id: str, reason: str) -> None:
+        if trial_id in self._live:
+            self._given_back.append(self._live.pop(trial_id))
+            self.retired[trial_id] = reason
+            self._unreported.append(reason)
+
+    def warn_of_retired(self) -> None:
+        while self._unreported:
+            self._study.observer.warn(retired_warning(self._unreported.pop()))
+
+    def is_over(self) -> bool:
+        """Tune would wait for the retired workers' trials for ever."""
+        if self._live or not self.retired:
+            return False
+        return not self._study.left or len(self.retired) >= self._room.trials()
+
+    def _next_trial(self) -> Row | None:
+        return self._study.trials[self._given_back.popleft()] if self._given_back else self._study.next_trial()
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         number = self._live.pop(trial_id, None)
@@ -140,12 +169,16 @@ class _Proposals(_NotSaved, Searcher):
 
 
 class _Judge(_NotSaved, FIFOScheduler):
-    def __init__(self, reporter: _Reporter) -> None:
+    def __init__(self, reporter: _Reporter, proposals: _Proposals) -> None:
         super().__init__()
-        self._reporter = reporter
+        self._reporter, self._proposals = reporter, proposals
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         report = {key.removeprefix("report/"): value for key, value in result.items() if key.startswith("report/")}
+        if reason := result.get("retired"):
+            self._proposals.retire(trial.trial_id, reason)
+        elif report:  # not before, so that a search with no good worker ends with one message
+            self._proposals.warn_of_retired()
         return self.STOP if report and self._reporter.record(report) else self.CONTINUE
 
 

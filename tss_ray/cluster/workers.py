@@ -13,7 +13,7 @@ from tss_ray.jobs.inputs import worker_places
 from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import Observer
-from tss_ray.runs.local import core_count
+from tss_ray.runs.local import core_count, wants_gpu
 
 
 def _cpus(job: Job) -> int | None:
@@ -31,7 +31,7 @@ def workers_for(job: Job, command: str, pieces: int, observer: Observer) -> Iter
             token = f" (its token is in {session.token_file})" if session.token_file else ""
             observer.note(f"Ray dashboard: {session.dashboard}{token}")
         workers, gpus = actor_shares(job, capacity(job, session.private), pieces)
-        if session.private and job.device == "auto" and not gpus and ray.cluster_resources().get("GPU"):
+        if session.private and wants_gpu(job) and not gpus and ray.cluster_resources().get("GPU"):
             observer.note(f"Using the CPU, though Ray counts a GPU: {cuda_problem()}")
         if gpus or command != "train":  # without a GPU, the driver trains by itself
             workers_write = command == "train" or (command == "tune" and job.tune and job.tune.train)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
+from tss_ray.errors import RunError
 from tss_ray.runs.rows import Row
 from tss_ray.runs.task import Assignment
 
@@ -39,6 +40,14 @@ class Started:
     in_hand: Callable[[], Iterable[int]]  # the images at work
     like_the_pilot: bool = True  # False where the workers have GPUs and the driver has none
     delay: float = 0  # seconds until the workers are ready, roughly
+
+
+def retired_warning(reason: str) -> str:
+    return f"{reason}; the other workers took its images"
+
+
+def no_worker_left(reason: str) -> RunError:
+    return RunError(f"no worker is left: {reason}; the finished rows are kept, and the same command goes on from here")
 
 
 Engine = Callable[[Assignment, Mapping[int, int | None], Observer], AbstractContextManager[Started]]

@@ -9,27 +9,48 @@ from contextlib import contextmanager
 
 import torch
 
-from tss_ray.errors import DeviceFailed, InputError, RunError
+from tss_ray.errors import InputError, RunError
 from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
-from tss_ray.runs.engine import TICK, Observer, Started
+from tss_ray.runs.engine import TICK, Observer, Started, no_worker_left, retired_warning
+from tss_ray.runs.health import reference_images
 from tss_ray.runs.lanes import Lanes
 from tss_ray.runs.rows import Row
 from tss_ray.runs.task import Assignment, Cancelled
 from tss_ray.runs.worker import one_torch_thread
+
+_MOST_WORKERS_A_GPU = 8  # each takes some of its memory
 
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _is_onnx(job: Job) -> bool:
+    return job.model.origin.kind == "file" and job.model.source.lower().endswith(".onnx")
+
+
+def wants_gpu(job: Job) -> bool:
+    """An ONNX model runs on the CPU, so `auto` leaves a GPU alone unless there is a denoiser to put on it."""
+    if job.device == "auto":
+        return not _is_onnx(job) or job.model.denoiser is not None
+    return job.device == "cuda"
+
+
+def usual_workers(job: Job, gpus: int, cores: int) -> int:
+    """One a GPU, else one a core. Each copy of an ONNX model needs a core, so its workers share the GPUs."""
+    if gpus and _is_onnx(job):
+        return max(gpus, min(cores, _MOST_WORKERS_A_GPU * gpus))
+    return gpus or cores
+
+
 def local_devices(job: Job) -> list[str]:
-    """A device for each worker: by default one a GPU, else one a core."""
-    problem = job.device != "cpu" and cuda_problem()
+    """A device for each worker."""
+    problem = wants_gpu(job) and cuda_problem()
     if problem and job.device == "cuda":
         raise InputError(f"device: cuda, but {problem}")
-    gpus = 0 if problem or job.device == "cpu" else torch.cuda.device_count()
-    return [f"cuda:{n % gpus}" if gpus else "cpu" for n in range(job.workers or gpus or core_count())]
+    gpus = torch.cuda.device_count() if wants_gpu(job) and not problem else 0
+    return [f"cuda:{n % gpus}" if gpus else "cpu" for n in range(job.workers or usual_workers(job, gpus, core_count()))]
 
 
 def pilot_device(job: Job) -> str:
@@ -39,7 +60,8 @@ def pilot_device(job: Job) -> str:
 
 @contextmanager
 def local_engine(assignment: Assignment, labels: Mapping[int, int | None], observer: Observer) -> Iterator[Started]:
-    todo, done, stopping, failures = deque(labels.items()), deque[Row](), threading.Event(), list[str]()
+    todo, done, stopping = deque(labels.items()), deque[Row](), threading.Event()
+    retired: dict[Lanes, str] = {}  # with the reason
 
     def checkpoint() -> None:
         if stopping.is_set():
@@ -49,30 +71,37 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
         torch.set_num_threads(1)  # OpenMP keeps this setting by thread
         try:
             own.run(checkpoint)
-        except DeviceFailed as error:
-            failures.append(f"{error} at {assignment.source.name(own.failed_at or 0)}")
+        except RunError as error:
+            where = "" if own.failed_at is None else f" at {assignment.source.name(own.failed_at)}"
+            retired[own] = f"{error}{where}"
 
     def ticks() -> Iterator[list[Row]]:
-        running = True
+        running, warned = True, 0
         while running:
-            running = bool(wait(futures, timeout=TICK).not_done)
-            yield [done.popleft() for _ in range(len(done))]
-        for future in futures:
-            future.result()
+            running = bool(wait(futures.values(), timeout=TICK).not_done)
+            for own in [own for own, future in futures.items() if future.done()]:
+                futures[own].result()
+                if todo and own not in retired:  # it had run out of images before a retired worker gave some back
+                    futures[own], running = pool.submit(work, own), True
+            rows = [done.popleft() for _ in range(len(done))]
+            if rows and len(retired) < len(lanes):
+                for reason in list(retired.values())[warned:]:
+                    observer.warn(retired_warning(reason))
+                    warned += 1
+            yield rows
         if todo:
-            raise RunError(f"{failures[0]}; the finished rows are kept, and the same command goes on from here")
-        if failures:
-            observer.warn(f"{failures[0]}; the other workers took its images")
+            raise no_worker_left(next(iter(retired.values())))
 
     # Each has a model of its own: a user's module need not be thread-safe.
     devices = local_devices(assignment.job)[: len(labels)]
-    if assignment.job.device == "auto" and devices[0] == "cpu" and torch.cuda.is_available():
+    if wants_gpu(assignment.job) and devices[0] == "cpu" and torch.cuda.is_available():
         observer.note(f"Using the CPU: {cuda_problem()}")
     workers = [assignment.task.worker(assignment.shared_out(len(labels), len(devices)), device) for device in devices]
-    lanes = [Lanes(worker, todo, done.append, worker.lanes) for worker in workers]
+    references = reference_images(assignment)
+    lanes = [Lanes(worker, todo, done.append, worker.lanes, references) for worker in workers]
     with one_torch_thread(), ThreadPoolExecutor(len(workers), "tss-worker") as pool:
         try:
-            futures = [pool.submit(work, own) for own in lanes]
+            futures = {own: pool.submit(work, own) for own in lanes}
             yield Started(len(workers), ticks(), lambda: [index for own in lanes for index in own.in_hand.copy()])
         finally:
             stopping.set()

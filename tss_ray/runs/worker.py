@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tss_ray.errors import one_line
+from tss_ray.errors import RunError, one_line
 from tss_ray.models import LoadedModel
 from tss_ray.models.devices import check_alive
 from tss_ray.runs.pictures import thumbnail
@@ -42,11 +42,13 @@ class Worker(ABC):
         return Decoded(source.digest(index), *source.read_with_depth(index, self.assignment.form))
 
     async def row(self, index: int, label: int | None, ahead: Future[Decoded] | None = None) -> Row:
-        """A failure is an error row, unless it is DeviceFailed."""
+        """A failure is an error row, unless it is a RunError, such as a failed device or an S3 outage."""
         name, (started, _) = self.assignment.source.name(index), await spent()
         try:
             digest, image, eight_bit = ahead.result() if ahead else self.decode(index)
             columns = await self.columns(index, image, label)
+        except RunError:
+            raise
         except (Exception, SystemExit) as error:
             check_alive(self.classifier.device)
             return error_row(index, name, label, one_line(error))

@@ -1,0 +1,71 @@
+"""Telling a bad image from a bad worker, whose device may still answer.
+
+An error row is held back until its worker has shown that it can still finish an image. If no image comes along to
+show it, the worker is given one as a check. A worker that fails the check is retired, and has stored no error row.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from tss_ray.errors import WorkerFailed
+from tss_ray.runs.rows import ERROR, Row
+from tss_ray.runs.task import Assignment, RowMaker
+from tss_ray.voting.loop import lock_step
+
+_MOST_HELD = 16  # error rows, so that a long run of bad images costs one extra image in so many
+_REFERENCES = 64  # as many as the pilot tries, which must finish one of them for the run to begin
+
+
+def reference_images(assignment: Assignment) -> list[int]:
+    """Spread over the job's whole selection: what is left of a resumed run may be only its bad images."""
+    indexes = assignment.job.data.select(len(assignment.source))
+    return list(indexes[:: max(len(indexes) // _REFERENCES, 1)][:_REFERENCES])
+
+
+class Health:
+    """One worker's error rows, on their way to `deliver`."""
+
+    def __init__(self, worker: RowMaker, references: Sequence[int], deliver: Callable[[Row], None]) -> None:
+        self._worker, self._references, self._deliver = worker, references, deliver
+        self.held: list[Row] = []
+        self.errors = 0  # so far, whether held or not
+        self._quickest: Row = {"seconds": math.inf}  # of the images that it has finished
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the worker needs a check before it takes another image."""
+        return len(self.held) >= _MOST_HELD
+
+    def record(self, row: Row, errors_before: int) -> None:
+        """A finished image vouches only for the errors that came before it was begun."""
+        if row["verdict"] == ERROR:
+            self.held.append(row)
+            self.errors += 1
+            return
+        self._remember(row)
+        self._release(len(self.held) - (self.errors - errors_before))
+        self._deliver(row)
+
+    def check(self, checkpoint: Callable[[], None]) -> None:
+        """Deliver the held rows, or raise WorkerFailed. The check's own rows are not stored."""
+        failures = list(self.held)
+        candidates = [(self._quickest["index"], self._quickest["label"])] if "index" in self._quickest else []
+        failed = {row["index"] for row in failures}
+        candidates += [(index, None) for index in self._references if index not in failed]
+        for index, label in candidates:
+            (row,) = lock_step(self._worker.classifier, [self._worker.row(index, label)], checkpoint)
+            if row["verdict"] != ERROR:
+                self._remember(row)
+                self._release(len(self.held))
+                return
+            failures.append(row)
+        device, first = self._worker.classifier.device, failures[0]
+        raise WorkerFailed(f"a worker on {device} fails on every image (on {first['name']}: {first['reason']})")
+
+    def _remember(self, row: Row) -> None:
+        if row["seconds"] < self._quickest["seconds"]:
+            self._quickest = row
+
+    def _release(self, count: int) -> None:
+        for _ in range(count):
+            self._deliver(self.held.pop(0))
