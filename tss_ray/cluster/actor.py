@@ -88,13 +88,13 @@ class Actor:
 
     def _cannot_start(self, error: Exception) -> None:
         """Where a worker has failed before, this one is retired. Otherwise the cause is one for the user to mend."""
-        node = ray.util.get_node_ip_address()
         if isinstance(error, StorageError) or not ray.get(self._ledger.faults.remote()):
+            node = ray.util.get_node_ip_address()
             kind = RunError if isinstance(error, RunError) else InputError
             ray.get(self._ledger.fail.remote(kind(f"a worker on {node} cannot start: {one_line(error)}")))
             return
         restarted = ray.get_runtime_context().was_current_actor_reconstructed
-        ray.get(self._ledger.retire.remote(self._name, f"on the node {node}, {one_line(error)}", restarted))
+        ray.get(self._ledger.retire.remote(self._name, _on_this_node(error), restarted))
         while not ray.get(self._ledger.is_stopping.remote()):
             time.sleep(_REPORT_SECONDS)
 
@@ -164,7 +164,7 @@ class Actor:
         except BaseException as error:  # only a new process mends a failed GPU: Ray starts one
             logging.getLogger("tss_ray").error("%s", one_line(error))
             with suppress(ray.exceptions.RayError):
-                ray.get(self._ledger.report.remote(Fault(one_line(error), lanes.failed_at)))
+                ray.get(self._ledger.report.remote(Fault(_on_this_node(error), lanes.failed_at)))
             os._exit(1)
 
     def _checkpoint(self) -> None:
@@ -181,6 +181,10 @@ def on_living_nodes(deaths: list[str]) -> int:
     """A worker that went down with its node says nothing about the image."""
     living = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
     return sum(node in living for node in deaths)
+
+
+def _on_this_node(error: BaseException) -> str:
+    return f"on the node {ray.util.get_node_ip_address()}, {one_line(error)}"
 
 
 def _output(rows: list[Row]) -> pa.Table:

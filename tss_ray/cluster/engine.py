@@ -54,8 +54,7 @@ class _Passes:
         self._name = f"{assignment.task.kind}_{assignment.job.out.name}"
         self._stream: Stream | None = None
         self._faults: list[Fault] = []
-        self._warned: set[str] = set()  # these two hold the reasons for retiring workers
-        self._unreported: set[str] = set()
+        self._warned: set[str] = set()
         self._worked_at = time.monotonic()
 
     def in_hand(self) -> list[int]:
@@ -72,8 +71,8 @@ class _Passes:
                 for arrived in self._stream.ticks(observer.warn):
                     rows = [row for row in arrived if left.pop(row["index"], left) is not left]  # each image once
                     metrics.count(rows)
-                    self._follow_retirements(self._stream.news, bool(rows), observer)
                     yield rows
+                    self._follow_retirements(self._stream.news, bool(rows), observer)
                     if not left:
                         return
             finally:
@@ -93,10 +92,11 @@ class _Passes:
             self._worked_at = time.monotonic()
         elif len(news.retired) >= self._workers or time.monotonic() - self._worked_at > _JOIN_SECONDS:
             raise no_worker_left(news.retired[0])
-        self._unreported |= set(news.retired) - self._warned
-        while has_rows and self._unreported:
-            self._warned.add(reason := self._unreported.pop())
-            observer.warn(retired_warning(reason))
+        for reason in [*(fault.reason for fault in news.faults), *news.retired] if has_rows else ():
+            gist = reason.partition(" (")[0]  # without the image, which differs each time that it fails
+            if gist not in self._warned:
+                self._warned.add(gist)
+                observer.warn(retired_warning(reason))
 
     def _dataset(self, suspects: bool, ledger_name: str) -> Any:
         assignment, count, on_gpu = self._assignment, len(self._left), bool(self._gpus)
