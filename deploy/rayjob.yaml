@@ -1,5 +1,6 @@
 # One job on a cluster of its own, for the KubeRay operator: kubectl apply -f deploy/rayjob.yaml. See docs/cluster.md.
-# It has not been run on Kubernetes. It needs the image of deploy/Dockerfile, and two secrets:
+# It has not been run on Kubernetes. It needs KubeRay 1.6 or later, and NVIDIA's driver 580 or later on the GPU nodes.
+# Push the image of deploy/Dockerfile to a registry, name that in place of my-registry.example, and make two secrets:
 #   kubectl create secret generic tss-token --from-literal=auth_token="$(openssl rand -hex 32)"
 #   kubectl create secret generic tss-s3 --from-env-file=s3.env   # AWS_ACCESS_KEY_ID and so on
 apiVersion: v1
@@ -35,7 +36,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: tss-ray:0.1.0
+              image: my-registry.example/tss-ray:0.1.0
               envFrom: [{secretRef: {name: tss-s3}}]
               resources:
                 limits: {cpu: "4", memory: 16Gi}
@@ -51,7 +52,7 @@ spec:
           spec:
             containers:
               - name: worker
-                image: tss-ray:0.1.0
+                image: my-registry.example/tss-ray:0.1.0
                 envFrom: [{secretRef: {name: tss-s3}}]
                 resources:
                   limits: {cpu: "3", memory: 12Gi, nvidia.com/gpu: 1}

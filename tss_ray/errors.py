@@ -37,6 +37,11 @@ def is_storage_fault(error: BaseException) -> bool:
     return isinstance(error, StorageError) or (isinstance(error, OSError) and error.errno in _STORAGE_FAULTS)
 
 
+def kind_of(error: OSError) -> type[StorageError | InputError]:
+    """What to raise in its place, which decides the exit status."""
+    return StorageError if is_storage_fault(error) else InputError
+
+
 def mistakes(texts: list[str]) -> InputError:
     """One message for all of them."""
     texts = list(dict.fromkeys(texts))

@@ -58,4 +58,4 @@ def test_the_kuberay_example_holds_a_valid_job_and_matching_versions():
     assert cluster["rayVersion"] in ALLOWED["ray"] and cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
     assert f"rayproject/ray:{cluster['rayVersion']}-" in (ROOT / "deploy" / "Dockerfile").read_text()
     images = {group["template"]["spec"]["containers"][0]["image"] for group in (cluster["headGroupSpec"], workers)}
-    assert images == {f"tss-ray:{PROJECT['version']}"}
+    assert images == {f"my-registry.example/tss-ray:{PROJECT['version']}"}

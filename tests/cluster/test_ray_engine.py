@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -76,7 +77,7 @@ def test_a_killed_actor_a_failed_device_and_a_deadly_image_cost_one_error_row(tm
 # The process that holds the lock on `card` stands for one on a bad GPU. So does the next, once that one has ended.
 BAD_CARD = """
         import fcntl, threading
-        if "RAY_RAYLET_PID" in os.environ and threading.current_thread().name.startswith(("tss-worker", "tss-trial")):
+        if "RAY_RAYLET_PID" in os.environ and threading.current_thread().name.startswith({thread!r}):
             if "CARD" not in os.environ:
                 try:
                     fcntl.flock(os.open({folder!r} + "/card", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -90,9 +91,21 @@ BAD_CARD = """
 @pytest.mark.ray
 def test_an_actor_that_fails_every_image_is_retired_and_a_damaged_file_is_the_only_error(tmp_path):
     settings = {"engine": "ray", "workers": 2, "batch_size": 64, "channels_last": True}
-    job = write_job(tmp_path, images=12, extra=BAD_CARD.format(folder=str(tmp_path)), **settings)
+    job = write_job(tmp_path, images=12, extra=BAD_CARD.format(folder=str(tmp_path), thread="tss-worker"), **settings)
     (tmp_path / "images" / "1" / "damaged.png").write_bytes(b"not a picture")
     status, output = run_tss("certify", job)
     assert status == 1 and "Traceback" not in output, output
     assert "fails on every image" in output and "a bad card" in output and "other workers took its images" in output
     assert tss.load(tmp_path / "out").table["verdict"].to_pylist() == ["certified"] * 12 + ["error"]
+
+
+@pytest.mark.ray
+def test_a_search_gives_the_trials_of_a_failing_worker_to_the_others(tmp_path):
+    np.savez(tmp_path / "validation.npz", images=np.full((2, 10, 10), [[[0.2]], [[0.8]]]), labels=[0, 1])
+    search = {"noise": {"brightness": [0.1, 0.12, 0.14]}, "data": "validation.npz"}
+    settings = {"threat": {"brightness": 0.05}, "noise": {"brightness": 0.1}, "engine": "ray", "workers": 2}
+    bad_card = BAD_CARD.format(folder=str(tmp_path), thread="tss-trial")
+    job = write_job(tmp_path, 2, bad_card, tune=search, batch_size=64, channels_last=True, **settings)
+    status, output = run_tss("tune", job)
+    assert status == 0 and "fails on every image" in output and "a bad card" in output, output
+    assert [trial["state"] for trial in tss.load(tmp_path / "out" / "tune").summary["trials"]] == ["finished"] * 3

@@ -10,6 +10,8 @@ import pytest
 
 import tss_ray as tss
 from support.jobs import write_job
+from tss_ray.cli import main
+from tss_ray.demo.setup import set_up
 from tss_ray.errors import RunError
 from tss_ray.storage import S3Path, local_copy, s3, s3_requests, save
 
@@ -89,6 +91,16 @@ def test_a_failed_write_blames_the_right_party_and_keeps_the_old_file(tmp_path, 
     with pytest.raises(kind, match=f"cannot write to .*{os.strerror(number)}"):
         save(tmp_path / "file", b"new")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_full_disk_ends_any_command_with_one_line_and_status_1(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(main, "tune_process", lambda: None)  # it would change this process for good
+    with pytest.raises(SystemExit, match=r"^1$"):
+        main.main(check=failing_with(errno.ENOSPC))
+    assert capsys.readouterr().err == "Error: [Errno 28] No space left on device\n"
+    monkeypatch.setattr(os, "fsync", failing_with(errno.ENOSPC))
+    with pytest.raises(RunError, match="No space left"):
+        set_up(tmp_path, print)
 
 
 def test_a_run_that_the_disk_cannot_read_is_not_called_damaged(tmp_path, monkeypatch):

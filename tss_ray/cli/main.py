@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tss_ray.errors import InputError, RunError
+from tss_ray.errors import InputError, RunError, is_storage_fault
 from tss_ray.process import tune_process
 
 if TYPE_CHECKING:
@@ -195,7 +195,9 @@ def main(check: Callable[[], None] = lambda: None) -> None:
     try:
         check()
         app(prog_name="tss")
-    except (InputError, RunError) as error:
+    except (InputError, RunError, OSError) as error:
+        if not (isinstance(error, InputError | RunError) or is_storage_fault(error)):
+            raise
         from tss_dashboards.wording import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)

@@ -13,7 +13,7 @@ import yaml
 
 from tss_dashboards.wording import printable
 from tss_ray.cluster.jobs import Cluster, Submitted
-from tss_ray.errors import InputError
+from tss_ray.errors import InputError, StorageError
 from tss_ray.files import cache_folder
 from tss_ray.spec import suggest
 from tss_ray.storage import save
@@ -114,7 +114,7 @@ def _remember(name: str, record: dict) -> None:
     """Here and not on the cluster: it outlives the cluster, and says which of this machine's files to upload."""
     try:
         save(_record_file(name), yaml.safe_dump({"format": _RECORD_FORMAT, **record}).encode())
-    except InputError as error:
+    except (InputError, StorageError) as error:
         _say(f"Warning: {error}; to resume, submit the job file again")
 
 

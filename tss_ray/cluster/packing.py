@@ -14,7 +14,7 @@ import yaml
 from tss_ray.data import DataSpec, open_source
 from tss_ray.data.folders import walk_files
 from tss_ray.data.spec import default_root
-from tss_ray.errors import InputError
+from tss_ray.errors import InputError, kind_of
 from tss_ray.jobs.inputs import Input, holder_of, inputs
 from tss_ray.jobs.job import Job
 from tss_ray.storage.s3 import endpoint
@@ -62,7 +62,7 @@ def pack_job(job: Job, command: str, include: Iterable[Path], archive: Path, not
             for name, text in texts.items():
                 packed.writestr(zipfile.ZipInfo(name), text)
     except OSError as error:
-        raise InputError(f"cannot upload {error.filename}: {error.strerror}") from None
+        raise kind_of(error)(f"cannot upload {error.filename or archive}: {error.strerror}") from None
     except UnicodeError as error:
         raise InputError(f"cannot upload a file whose name is not UTF-8 ({error.args[1]!a}); rename it") from None
 

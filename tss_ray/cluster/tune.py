@@ -57,9 +57,8 @@ def ray_search(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
 def _fit(study: Study, room: "_Room", reporter: "_Reporter", stopping: Callable[[], bool]) -> None:
     gpus, searcher = room.gpus, _Proposals(study, room)
     trainable = ray_tune.with_parameters(NoiseTrial, work=pack(study.work), device="cuda" if gpus else "cpu")
-    pending = {
-        "TUNE_MAX_PENDING_TRIALS_PG": str(study.left + room.trials())
-    }  # the searcher proposes only what there is room for
+    # The searcher proposes only what there is room for.
+    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(study.left + room.trials())}
     with tempfile.TemporaryDirectory(prefix="tss-tune-") as scratch, environment(_SWITCHES | pending), _silence():
         ray_tune.Tuner(
             ray_tune.with_resources(trainable, {"cpu": 0 if gpus else 1, "gpu": gpus}),

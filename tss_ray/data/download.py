@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from tss_ray.errors import InputError, one_line
+from tss_ray.errors import InputError, kind_of, one_line
 from tss_ray.storage import Place, S3Path
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def download(target: Place, mirrors: Sequence[str], md5: str) -> Place:
         except ValueError:
             failures.append(f"{url}: wrong checksum")
         except OSError as error:
-            raise InputError(
+            raise kind_of(error)(
                 f"{target} is missing and cannot be downloaded there ({one_line(_first_cause(error), 120)}); "
                 "set data.root or $TSS_DATA to a folder that has it, or to one that can be written"
             ) from None

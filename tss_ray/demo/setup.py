@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tss_ray.errors import InputError, RunError
+from tss_ray.errors import RunError, kind_of
 from tss_ray.files import write_whole
 from tss_ray.jobs.job_file import read_job
 from tss_ray.training import train
@@ -32,7 +32,7 @@ def set_up(folder: Path, note: Callable[[str], None]) -> Path:
         if not job_file.exists():
             write_whole(job_file, Path(__file__).with_name("job.yaml").read_bytes())
     except OSError as error:
-        raise InputError(f"cannot write the demo to {folder}: {error.strerror}; choose another --out") from None
+        raise kind_of(error)(f"cannot write the demo to {folder}: {error.strerror}; choose another --out") from None
     job = read_job(job_file)
     if job.train and not Path(job.model.source).exists():
         try:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tss_ray import files
-from tss_ray.errors import InputError, StorageError, is_storage_fault
+from tss_ray.errors import InputError, StorageError, kind_of
 from tss_ray.storage.s3 import S3Path
 from tss_ray.storage.s3_requests import S3Error, endpoint
 
@@ -54,8 +54,7 @@ def writing(place: Place, advice: str = "") -> Iterator[None]:
     except OSError as error:
         blocked = isinstance(error, FileExistsError | NotADirectoryError)
         cause = "a file is in the way, where a folder must be" if blocked else error.strerror or error
-        kind = StorageError if is_storage_fault(error) else InputError
-        raise kind(f"cannot write to {place}: {cause}" + (advice and f"; {advice}")) from None
+        raise kind_of(error)(f"cannot write to {place}: {cause}" + (advice and f"; {advice}")) from None
 
 
 def read_whole(place: Place) -> bytes:
