@@ -1,4 +1,4 @@
-"""Turns the bytes of an image file into upright gray or RGB pixels, at their full depth."""
+"""Turns the bytes of an image file into upright pixels, at their full depth."""
 
 import io
 import logging
@@ -7,6 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from tss_ray.data.fitting import MAX_DECODED_PIXELS
+from tss_ray.data.tiff_bands import TiffBands
 from tss_ray.errors import InputError
 from tss_ray.models.loaded import InputForm
 from tss_ray.pixels import MAX_PIXELS, as_image
@@ -16,26 +17,49 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 
 
 def decode(content: bytes, name: str, form: InputForm, bit_depth: int | None = None) -> np.ndarray:
-    """`[H, W, 1 or 3]`: uint8 for files of up to 8 bits, float32 in [0, 1] for deeper ones."""
+    """`[H, W, C]`: uint8 for files of up to 8 bits, float32 in [0, 1] for deeper ones."""
     if content.startswith(np.lib.format.MAGIC_PREFIX):  # [C, H, W], from memory
         array = np.load(io.BytesIO(content))
         checked = as_image(array, name).numpy()
         return (array if array.dtype == np.uint8 else checked).transpose(1, 2, 0)
     ImageFile.LOAD_TRUNCATED_IMAGES = False  # training code often turns this on, and gray would fill what is missing
+    if tiff := TiffBands.of(content):
+        return _decode_bands(tiff, name, form, bit_depth)
     image = _open(content, name)
-    if image.width * image.height > MAX_DECODED_PIXELS:
-        raise _too_large(name)
-    if image.width * image.height > MAX_PIXELS and not (form.resize or form.size):
-        raise InputError(
-            f"{name} has {image.height} × {image.width} pixels, over the limit of 4096 × 4096; set data.resize"
-        )
+    _check_size(image.height, image.width, name, form)
     if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO: a camera's JPEG with a preview
-        raise InputError(f"{name} has several frames or pages; save the one to certify as its own file")
+        raise _several_frames(name)
     if image.format == "PNG":
         _open(content, name).verify()  # decoding alone skips the checksums
     in_sixteen_bits = _bits(image) == 16 or (image.mode.startswith("I") and _bits(image) != 12)
     pixels = _without_alpha(_samples(image, content, name), name)
     return at_depth(np.rint(pixels * 65535), bit_depth, name) if bit_depth and in_sixteen_bits else pixels
+
+
+def _decode_bands(tiff: TiffBands, name: str, form: InputForm, bit_depth: int | None) -> np.ndarray:
+    _check_size(tiff.height, tiff.width, name, form)
+    if tiff.height * tiff.width * tiff.count > 4 * MAX_DECODED_PIXELS:
+        raise InputError(f"{name} is over the limit of {4 * MAX_DECODED_PIXELS:,} values in all its bands")
+    if tiff.has_more_pages:
+        raise _several_frames(name)
+    pixels, alpha = tiff.read(name, form.channels)
+    if alpha is not None:
+        _refuse_blank(pixels, alpha, name)
+    pixels = _turned(pixels, tiff.orientation)
+    if pixels.dtype != np.uint8:
+        as_image(np.array([[[pixels.min(), pixels.max()]]]), name)  # before a resize clips floats of another range
+    return at_depth(np.rint(pixels * 65535), bit_depth, name) if bit_depth and tiff.bits == 16 else pixels
+
+
+def _check_size(height: int, width: int, name: str, form: InputForm) -> None:
+    if height * width > MAX_DECODED_PIXELS:
+        raise _too_large(name)
+    if height * width > MAX_PIXELS and not (form.resize or form.size):
+        raise InputError(f"{name} has {height} × {width} pixels, over the limit of 4096 × 4096; set data.resize")
+
+
+def _several_frames(name: str) -> InputError:
+    return InputError(f"{name} has several frames or pages; save the one to certify as its own file")
 
 
 def at_depth(values: np.ndarray, bit_depth: int, name: str) -> np.ndarray:
@@ -100,25 +124,26 @@ def _arguments(given: tuple | str | None) -> tuple:
 
 def _sixteen_bit_colour(image: ImageFile.ImageFile, content: bytes, name: str) -> np.ndarray:
     """Pillow would keep only each sample's high byte."""
-    bands, _, depth = _arguments(image.tile[0].args)[0].partition(";")
-    in_planes = getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2
-    if bands not in ("LA", "RGB", "RGBA", "RGBX") or not depth.startswith("16") or in_planes:
+    if image.format != "PNG":
         raise InputError(f"{name} holds signed, 32-bit or unusually packed samples; save it as an 8- or 16-bit PNG")
-    from imagecodecs import png_decode, tiff_decode
+    from imagecodecs import png_decode
 
     logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # it warns of every interlaced PNG
-    samples = png_decode(content) if image.format == "PNG" else tiff_decode(content)
-    return _turned(samples[..., : len(bands.removesuffix("X"))], image)
+    bands = _arguments(image.tile[0].args)[0].partition(";")[0]
+    return _turned(png_decode(content)[..., : len(bands)], _orientation(image))
 
 
 def _upright(image: Image.Image, mode: str | None = None) -> np.ndarray:
     image.load()  # first, because loading a TIFF already turns it
-    return _turned(np.asarray(image.convert(mode) if mode else image), image)
+    return _turned(np.asarray(image.convert(mode) if mode else image), _orientation(image))
 
 
-def _turned(pixels: np.ndarray, image: Image.Image) -> np.ndarray:
+def _orientation(image: Image.Image) -> int | None:
+    return image.getexif().get(ExifTags.Base.Orientation)
+
+
+def _turned(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
     """Not ImageOps.exif_transpose: it writes the EXIF block again, which fails on some cameras' tags."""
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
     pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
     pixels = pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
     return pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
@@ -128,7 +153,10 @@ def _without_alpha(pixels: np.ndarray, name: str) -> np.ndarray:
     """Alpha is dropped, as by the loaders that models are trained with, unless that would leave a blank."""
     if pixels.shape[2] in (1, 3):
         return pixels
-    colour, alpha = pixels[..., :-1], pixels[..., -1]
+    _refuse_blank(pixels[..., :-1], pixels[..., -1], name)
+    return pixels[..., :-1]
+
+
+def _refuse_blank(colour: np.ndarray, alpha: np.ndarray, name: str) -> None:
     if alpha.min() != alpha.max() and (colour == colour[0, 0]).all():
         raise InputError(f"{name} is one flat colour, drawn only by its transparency; save it on a background")
-    return colour
