@@ -1,11 +1,20 @@
-"""A CSV of paths and labels, in the forms that scripts and spreadsheets save."""
+"""A table of paths and labels, as JSON Lines or in the forms of CSV that scripts and spreadsheets save."""
 
 import csv
 import io
+import json
 import re
 import unicodedata
 
-from tss_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, find_column, find_label_column, plain, refuse_pixel_table
+from tss_ray.data.columns import (
+    IMAGE_COLUMNS,
+    LABEL_COLUMNS,
+    as_labels,
+    find_column,
+    find_label_column,
+    plain,
+    refuse_pixel_table,
+)
 from tss_ray.data.folders import ImageFiles, has_image_suffix
 from tss_ray.data.labels import Label, Labels
 from tss_ray.data.listed_files import ListedFiles
@@ -34,7 +43,7 @@ def open_label_file(file: Place, spec: DataSpec) -> Source:
     folder = spec.image_folder or file.parent
     files = ListedFiles(folder)
     with reading(file):
-        header, rows = _table(file, spec, files)
+        header, rows = _json_lines(file, spec) if file.suffix.lower() == ".jsonl" else _table(file, spec, files)
     columns = [name for name in header if name and not name.startswith("Unnamed: ")]  # not pandas's row numbers
     image_column = find_column("image_column", spec.image_column, columns, _IMAGE_COLUMNS)
     split_column = find_column("split", None, columns, ["split"])
@@ -75,6 +84,28 @@ def open_label_file(file: Place, spec: DataSpec) -> Source:
     if any(isinstance(label, str) for label in labels):
         labels = [None if label is None else str(label) for label in labels]
     return ImageFiles(folder, paths, Labels(labels, first_seen=label_lines))
+
+
+def _json_lines(file: Place, spec: DataSpec) -> tuple[list[str], list[Row]]:
+    """The keys of all lines as a header, and their values as the cells of a CSV file."""
+    label_keys = {plain(spec.label_column)} if spec.label_column else set(_LABEL_COLUMNS)
+    records: dict[int, dict[str, str]] = {}
+    lines = io.StringIO(decode_text(file.read_bytes(), file).replace("\ufeff", ""), newline=None)
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line)
+        except ValueError:
+            record = None
+        if not isinstance(record, dict):
+            raise InputError(f'{file}, line {number}: needs one JSON object, like {{"file_name": "a.png", "label": 3}}')
+        for key, value in record.items():
+            if plain(key) in label_keys:
+                (record[key],) = as_labels([value], f"{file}, line {number}: {key}")
+        records[number] = {key: "" if value is None else str(value).strip() for key, value in record.items()}
+    header = list(dict.fromkeys(key for record in records.values() for key in record))
+    return header, [(number, [record.get(key, "") for key in header]) for number, record in records.items()]
 
 
 def _table(file: Place, spec: DataSpec, files: ListedFiles) -> tuple[list[str], list[Row]]:

@@ -1,18 +1,30 @@
 """Chooses the reader for a `data:` section."""
 
+import re
 from pathlib import Path
 
+from tss_ray.data.arrow import ArrowImages, is_saved_dataset, open_saved_dataset
 from tss_ray.data.cifar import find_cifar10, open_cifar10
 from tss_ray.data.folders import has_image_suffix, images_among, list_files, open_imagenet, open_images, split_folder
 from tss_ray.data.label_file import open_label_file
 from tss_ray.data.mnist import IDX_SETS, open_idx_set, open_mnist_5k
 from tss_ray.data.npz import open_npz
-from tss_ray.data.parquet import ParquetImages, open_shards, shards_among, splits_of
+from tss_ray.data.parquet import ParquetImages, open_shards, shards_among, shards_of_split, splits_of
 from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import NAMED_SETS, DataSpec, default_root
+from tss_ray.data.tables_beside import open_images_with_tables
+from tss_ray.data.tar import TarImages
 from tss_ray.errors import InputError
 from tss_ray.spec import suggest
 from tss_ray.storage import Place, as_place
+
+_FROM_PYTHON = "read it with its own library, and give tss.run a Dataset or (images, labels)"
+_OTHER_LAYOUTS = {  # by a pattern for the ending of a file's name
+    r"zip|tgz|tar\.\w+|7z|rar": ("a compressed archive", "unpack it"),
+    r"tfrecords?(-\d+-of-\d+)?": ("a TFRecord file", _FROM_PYTHON),
+    r"h5|hdf5": ("an HDF5 file", _FROM_PYTHON),
+    r"l?mdb": ("an LMDB database", _FROM_PYTHON),
+}
 
 
 def open_source(spec: DataSpec) -> Source:
@@ -63,7 +75,21 @@ def _open_folder(top: Place, spec: DataSpec) -> Source:
     named_for_split = any(splits_of(shard, spec.split) for shard in shards if Path(shard).parent.name != "results")
     if shards and (not images or named_for_split):
         return open_shards(folder, shards, spec)
-    return open_images(folder, images)
+    if images:
+        return open_images_with_tables(folder, images, paths, spec)
+    if is_saved_dataset(paths):
+        return open_saved_dataset(folder, spec)
+    if tars := [path for path in paths if path.lower().endswith(".tar")]:
+        return TarImages(shards_of_split(folder, tars, spec), spec)
+    _refuse_other_layout(folder, paths)
+    raise InputError(f"data.source: {folder} holds no images")
+
+
+def _refuse_other_layout(folder: Place, paths: list[str]) -> None:
+    for path in paths:
+        for ending, (layout, way_round) in _OTHER_LAYOUTS.items():
+            if re.search(rf"\.({ending})$", path, re.IGNORECASE):
+                raise InputError(f"data.source: {folder / path} is {layout}, which is not read; {way_round}")
 
 
 def _open_file(path: Place, spec: DataSpec) -> Source:
@@ -71,15 +97,20 @@ def _open_file(path: Place, spec: DataSpec) -> Source:
     if not path.exists():
         hint = "" if suffix else f"; if you meant a named set, {suggest(path.name, NAMED_SETS)}"
         raise InputError(f"data.source: {path} does not exist{hint}")
-    if suffix in (".csv", ".tsv", ".txt"):
+    if suffix in (".csv", ".tsv", ".txt", ".jsonl"):
         return open_label_file(path, spec)
     if suffix == ".parquet":
         return ParquetImages([path], spec)
     if suffix == ".npz":
         return open_npz(path, spec)
+    if suffix == ".tar":
+        return TarImages([path], spec)
+    if suffix == ".arrow":
+        return ArrowImages([path], spec)
     if has_image_suffix(path.name):
         return open_images(path.parent, [path.name])
+    _refuse_other_layout(path.parent, [path.name])
     raise InputError(
-        f"data.source: {path} is not a folder, an image, or a .csv, .parquet or .npz file; "
+        f"data.source: {path} is not a folder, an image, or a .csv, .jsonl, .parquet, .arrow, .tar or .npz file; "
         "unpack an archive, and save a workbook as CSV or an array with np.savez"
     )

@@ -28,6 +28,8 @@ from tss_ray.data.streaming import ForwardReader
 from tss_ray.errors import InputError
 from tss_ray.storage import Place, S3Path
 
+STORED_ROWS = b"tss_ray.rows"  # in the metadata of a copy from memory: the range of the rows that have their pixels
+
 _SHARD_NUMBERS = re.compile(r"[0-9a-f-]{16,}|(?<![a-zA-Z\d])\d+|\d+$")
 _BATCH_ROWS = 16
 _BUFFER_BYTES = 1 << 20  # without a buffer, Arrow reads a row group's whole column at once
@@ -43,10 +45,11 @@ class ParquetImages(Source):
         layout = None
         for shard in shards:
             with reading(shard), pq.ParquetFile(_readable(shard)) as file:
-                layout, before = _layout(file.schema_arrow, shard, spec), layout
+                layout, before = table_layout(file.schema_arrow, shard, spec), layout
                 if before not in (None, layout):
                     raise InputError(f"{shard} has other columns or class names than {shards[0]}")
                 self._embedded = not _is_text(file.schema_arrow.field(layout[0]).type)
+                _refuse_rows_not_stored(file, shard, spec)
                 start = len(self._names)
                 check_count(start + file.metadata.num_rows, spec.source)
                 for group in range(file.num_row_groups):
@@ -68,12 +71,27 @@ class ParquetImages(Source):
 
     def _stored(self, index: int) -> bytes:
         group = bisect.bisect_right(self._group_starts, index) - 1
-        cell = self._cells.get(group, index - self._group_starts[group]).as_py()
-        if isinstance(cell, dict):
-            cell = cell.get("bytes") or cell.get("path")
-        if cell is None:
-            raise InputError(f"{self.name(index)} has no image in its row")
-        return (self._folder / cell).read_bytes() if isinstance(cell, str) else cell
+        return cell_content(self._cells.get(group, index - self._group_starts[group]), self._folder, self.name(index))
+
+
+def cell_content(scalar: pa.Scalar, folder: Place, name: str) -> bytes:
+    """The image file that a cell holds, or names."""
+    cell = scalar.as_py()
+    if isinstance(cell, dict):
+        cell = cell.get("bytes") or cell.get("path")
+    if cell is None:
+        raise InputError(f"{name} has no image in its row")
+    return (folder / cell).read_bytes() if isinstance(cell, str) else cell
+
+
+def _refuse_rows_not_stored(file: pq.ParquetFile, shard: Place, spec: DataSpec) -> None:
+    if recorded := (file.schema_arrow.metadata or {}).get(STORED_ROWS):
+        stored = range(*json.loads(recorded))
+        if not all(index in stored for index in spec.select(file.metadata.num_rows)):
+            raise InputError(
+                f"{shard} holds only the {len(stored):,} images that were selected when they were given from Python; "
+                "to use others, give the data again"
+            )
 
 
 def _readable(shard: Place) -> Any:
@@ -104,7 +122,7 @@ def _fields(kind: pa.DataType) -> list[str]:
     return [field.name for field in kind] if pa.types.is_struct(kind) else []
 
 
-def _layout(schema: pa.Schema, shard: Place, spec: DataSpec) -> tuple[str, str | None, tuple[str, ...] | None]:
+def table_layout(schema: pa.Schema, shard: Place, spec: DataSpec) -> tuple[str, str | None, tuple[str, ...] | None]:
     """The image column, the label column and the names of its classes."""
     binary = (pa.binary(), pa.large_binary(), pa.binary_view())
     encoded = [field.name for field in schema if field.type in binary or "bytes" in _fields(field.type)]
@@ -144,7 +162,11 @@ def _labels(
 ) -> list[Label | None]:
     if column is None:
         return [None] * file.metadata.num_rows
-    stored = as_labels(file.read([column]).column(0).to_pylist(), f"{shard}: {column}")
+    return column_labels(file.read([column]), column, names, shard)
+
+
+def column_labels(table: pa.Table, column: str, names: tuple[str, ...] | None, shard: Place) -> list[Label | None]:
+    stored = as_labels(table.column(column).to_pylist(), f"{shard}: {column}")
     labels = [None if label == -1 else label for label in stored]
     for label in set(labels) - {None}:
         if names and label not in range(len(names)):
@@ -163,6 +185,11 @@ def splits_of(shard: str, split: str) -> set[str]:
 
 
 def open_shards(folder: Place, shards: list[str], spec: DataSpec) -> Source:
+    return ParquetImages(shards_of_split(folder, shards, spec), spec)
+
+
+def shards_of_split(folder: Place, shards: list[str], spec: DataSpec) -> list[Place]:
+    """In order, and only if they are one whole set."""
     named = sorted({name for shard in shards for name in splits_of(shard, spec.split)})
     chosen = [shard for shard in shards if not named or spec.split.lower() in splits_of(shard, spec.split)]
     if not chosen:
@@ -179,4 +206,4 @@ def open_shards(folder: Place, shards: list[str], spec: DataSpec) -> Source:
             "fetch the rest, or give one file as data.source"
         )
     chosen.sort(key=lambda shard: re.sub(r"\d+", lambda digits: digits[0].zfill(20), shard))
-    return ParquetImages([folder / shard for shard in chosen], spec)
+    return [folder / shard for shard in chosen]

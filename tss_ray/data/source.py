@@ -24,6 +24,7 @@ class Source(ABC):
 
     bit_depth: int | None = None
     label_offset = 0
+    warnings: tuple[str, ...] = ()  # on files that may hold labels or images, and are not read
 
     def __init__(self, labels: Labels) -> None:
         self.stored_labels = labels

@@ -26,7 +26,7 @@ class DataSpec(SourceSpec):
 
     Args:
         source: A named set (`mnist`, `mnist-5k`, `fashion-mnist`, `cifar10`, `imagenet`), or the path or `s3://`
-            address of a folder, an image, or a .csv, .parquet or .npz file.
+            address of a folder, an image, or a table or archive of them (docs/data.md).
         root: Where named sets are kept. By default `$TSS_DATA`, else the user's cache folder.
         split: The part to read, of a source that is divided.
         every, offset, limit: The images that `select` chooses, as `[offset::every][:limit]`.

@@ -84,7 +84,8 @@ def _data_change(plan: Plan, rows: pa.Table, stored: pa.Table) -> str | None:
                 return f"the data changed: image {index} ({source.name(index)}) has other content"
             if plan.labels[index] != label:
                 changed = f"{source.name(index)} had label {label}, now {plan.labels[index]}"
-                return f"the data or the model's classes changed: {changed}"
+                hint = " (data.label_column=none reads no labels from a table)" if label is None else ""
+                return f"the data or the model's classes changed: {changed}{hint}"
     return None
 
 
