@@ -12,6 +12,7 @@ from tss_ray.attacks import task as attacks
 from tss_ray.certification.noise_search import choose_noise
 from tss_ray.certification.task import Certification
 from tss_ray.errors import InputError
+from tss_ray.jobs.in_memory import InputCopies
 from tss_ray.jobs.job import Job
 from tss_ray.jobs.job_file import JobSource, read_job
 from tss_ray.jobs.settings import read_settings
@@ -48,10 +49,12 @@ def run(job: JobSource = None, overrides: Iterable[str] = (), *, observer: Obser
     Example:
         >>> tss.run("job.yaml", ["data.limit=100"]).summary["certified_accuracy"]
     """
-    settings, told = _with_stored_noise(read_job(_with_keys(job, keys), overrides)), _or_default(observer)
-    settings, search = choose_noise(settings, told) if settings.wants_noise else (settings, None)
-    task = Certification(extremes=bool(settings.threats), noise_search=search)
-    return _each_threat(settings, task, lambda member: drive(member, task, engine_for(member), told), told)
+    told = _or_default(observer)
+    with InputCopies("certify") as copies:
+        settings = _with_stored_noise(read_job(_with_keys(job, keys), overrides, copies=copies))
+        settings, search = choose_noise(settings, told) if settings.wants_noise else (settings, None)
+        task = Certification(extremes=bool(settings.threats), noise_search=search)
+        return _each_threat(settings, task, lambda member: drive(member, task, engine_for(member), told), told)
 
 
 def train(
@@ -71,7 +74,8 @@ def train(
         >>> model = tss.train("job.yaml", ["train.epochs=5"])
         >>> tss.run("job.yaml", [f"model={model}"])
     """
-    return training.train(read_job(_with_keys(job, keys), overrides), observer=observer)
+    with InputCopies("train") as copies:
+        return training.train(read_job(_with_keys(job, keys), overrides, copies=copies), observer=observer)
 
 
 def tune(job: JobSource = None, overrides: Iterable[str] = (), *, observer: Observer | None = None, **keys: Any) -> Run:
@@ -90,8 +94,9 @@ def tune(job: JobSource = None, overrides: Iterable[str] = (), *, observer: Obse
     """
     from tss_ray.tuning.driver import run_study  # it imports Optuna
 
-    settings = read_job(_with_keys(job, keys), overrides)
-    return as_run(run_study(settings, _search_for(settings), engine_for(settings), _or_default(observer)))
+    with InputCopies("tune") as copies:
+        settings = read_job(_with_keys(job, keys), overrides, copies=copies)
+        return as_run(run_study(settings, _search_for(settings), engine_for(settings), _or_default(observer)))
 
 
 def attack(
@@ -110,10 +115,12 @@ def attack(
     Example:
         >>> tss.attack("job.yaml", ["attack.starts=20"]).summary["empirical_accuracy"]
     """
-    settings, told = read_job(_with_keys(job, keys), overrides, certifying=False), _or_default(observer)
-    settings = _with_stored_noise(settings)
-    task = attacks.checked_task(next(iter(settings.members().values())))[0] if settings.threats else attacks.Attack()
-    return _each_threat(settings, task, lambda each: attacks.attack(each, engine_for(each), told), told)
+    told = _or_default(observer)
+    with InputCopies("attack") as copies:
+        settings = _with_stored_noise(read_job(_with_keys(job, keys), overrides, certifying=False, copies=copies))
+        first = next(iter(settings.members().values())) if settings.threats else None
+        task = attacks.checked_task(first)[0] if first else attacks.Attack()
+        return _each_threat(settings, task, lambda each: attacks.attack(each, engine_for(each), told), told)
 
 
 def _with_keys(job: JobSource, keys: dict[str, Any]) -> JobSource:

@@ -15,6 +15,7 @@ from tss_ray.models import probe_model
     [
         ("ConvNextImageProcessor", {"size": {"shortest_edge": 32}, "crop_pct": 0.8}),
         ("ViTImageProcessor", {"size": {"height": 24, "width": 32}, "image_mean": 0.3, "image_std": 0.2}),
+        ("MobileViTImageProcessor", {"size": {"shortest_edge": 36}, "crop_size": {"height": 32, "width": 32}}),
     ],
 )
 def test_a_transformers_folder_brings_its_preprocessing_and_names(load, tmp_path, kind, settings):
@@ -31,6 +32,8 @@ def test_a_transformers_folder_brings_its_preprocessing_and_names(load, tmp_path
     assert loaded.class_names == ("cat", "dog")
     expected = network(**processor(photo, return_tensors="pt")).logits
     torch.testing.assert_close(loaded.module(pixels[None]), expected, atol=0.01, rtol=0)
+    assert loaded.channel_order == ("bgr" if kind.startswith("MobileViT") else "rgb")
+    assert load(str(tmp_path / "saved"), mean=0, std=1, input_size=32).channel_order == loaded.channel_order
 
     network.resnet.save_pretrained(tmp_path / "saved")
     with pytest.raises(InputError, match="is no classifier"):

@@ -64,7 +64,7 @@ CALLS = itertools.count()
 REFUSED = {
     "tuple": (lambda x: (x, x), r"0: a tensor .*, 1: a tensor .*model.output"),
     "one logit": (lambda x: x[:, :1], "model.output to logit or probability"),
-    "feature map": (lambda x: x[..., None], r"gave \[4, 4, 1\]"),
+    "feature map": (lambda x: x.reshape(-1, 2, 2), r"gave \[4, 2, 2\]"),
     "integers": (lambda x: x.long(), "floating-point"),
     "nan": (lambda x: x * torch.nan, "NaN"),
     "nan outside the range": (lambda x: (1 - x).sqrt(), "outside"),

@@ -10,6 +10,7 @@ from functools import cache, partial
 from types import FunctionType
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
@@ -18,7 +19,10 @@ from torch.utils.data import TensorDataset
 
 import tss_ray as tss
 from support.jobs import results
+from tss_ray.jobs.in_memory import InputCopies
+from tss_ray.jobs.job_file import read_job
 from tss_ray.models.contents import Contents
+from tss_ray.runs.engine import Observer
 
 IMAGES, LABELS = torch.tensor([0.2, 0.8, 0.4, 0.6]).view(4, 1, 1, 1).expand(4, 1, 6, 7), torch.tensor([0, 1, 0, 1])
 LEVELS = (IMAGES[:, 0] * 255).round().byte().numpy()
@@ -35,10 +39,19 @@ class Shade(nn.Module):
 
 
 @pytest.fixture
-def run(tmp_path):
+def job(tmp_path):
     usual = {"model": Shade(), "data": (IMAGES, LABELS), "threat": {"brightness": 0.2}, "noise": {"brightness": 0.1}}
     usual |= {"engine": "local", "workers": 1, "device": "cpu", "batch_size": 256, "channels_last": False}
-    return lambda **keys: tss.run(**usual | {"out": tmp_path / "out"} | keys)
+    return usual | {"out": tmp_path / "out"}
+
+
+@pytest.fixture
+def run(job):
+    return lambda **keys: tss.run(**job | keys)
+
+
+def rows_with_pixels(source):
+    return [row for row, image in enumerate(pq.read_table(source)["image"].to_pylist()) if image["bytes"]]
 
 
 @pytest.mark.parametrize(
@@ -65,6 +78,66 @@ def test_the_same_objects_resume_and_others_are_refused(run):
     with pytest.raises(tss.InputError, match="data changed"):
         run(data=(IMAGES + 0.001, LABELS))
     assert results(run()) == results(whole)
+
+
+def test_only_the_selected_images_are_stored(run):
+    first = run(data={"source": (IMAGES, LABELS), "offset": 1, "every": 2, "limit": 1})
+    stored = first.manifest["job"]
+    assert rows_with_pixels(stored["data"]["source"]) == [1]
+    with pytest.raises(tss.InputError, match="holds only the 1 images that were selected"):
+        tss.run(stored, ["data.limit=2"])
+    more = run(data={"source": (IMAGES, LABELS), "offset": 1, "every": 2})
+    assert more.table[:1] == first.table
+    assert more.table.select(["index", "name"]).to_pydict() == {"index": [1, 3], "name": ["memory/1", "memory/3"]}
+
+
+def test_labels_outside_the_selection_are_still_checked(run):
+    with pytest.raises(tss.InputError, match="count from 1"):
+        run(data={"source": TensorDataset(IMAGES, LABELS + 1), "limit": 1})
+
+
+@pytest.mark.parametrize(
+    ("command", "sections", "rows"),
+    [
+        ("attack", {}, [0]),
+        ("train", {}, [0, 1, 2, 3]),
+        ("train", {"train": {"data": "mnist-5k"}}, [0]),
+        ("tune", {}, [0, 1, 2, 3]),
+        ("tune", {"tune": {"data": "mnist-5k"}}, [0]),
+    ],
+)
+def test_all_images_are_stored_for_a_command_that_trains_or_validates_on_them(job, command, sections, rows):
+    read = read_job(job | sections, ["data.limit=1"], copies=InputCopies(command))
+    assert rows_with_pixels(read.data.source) == rows
+
+
+def test_training_on_other_images_needs_only_the_selected_ones(job):
+    train = {"architecture": "mnist_43", "data": (torch.rand(8, 1, 28, 28), LABELS.repeat(2)), "epochs": 1}
+    job["model"] = str(job["out"] / "model.safetensors")
+    assert tss.train(job | {"data": {"source": (torch.rand(4, 1, 28, 28), LABELS), "limit": 1}}, train=train).exists()
+
+
+def test_a_refused_job_leaves_no_copy(run, tmp_path):
+    for keys in ({"data": (IMAGES * 255, LABELS)}, {"data": (IMAGES, LABELS + 5)}, {"model": Shade(math.nan)}):
+        with pytest.raises(tss.InputError):
+            run(**keys, out=tmp_path / "runs" / "refused")
+        assert not list(tmp_path.iterdir())
+    first = run()
+    kept = set((tmp_path / "out" / "inputs").iterdir())
+    with pytest.raises(tss.InputError, match="another job"):
+        run(model=Shade(0.4))
+    assert set((tmp_path / "out" / "inputs").iterdir()) == kept
+    assert first.classifier().predict(IMAGES[:2]) == [0, 1]
+
+
+def test_a_run_that_is_cut_short_keeps_its_copies(job):
+    class Stopper(Observer):
+        def progress(self, *_):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tss.run(job, observer=Stopper())
+    assert tss.run(tss.load(job["out"]).manifest["job"]).summary["certified_accuracy"] == 0.5
 
 
 def test_what_cannot_be_taken_is_named(run):

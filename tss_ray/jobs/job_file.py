@@ -9,7 +9,7 @@ from typing import Any
 
 from tss_ray.data.spec import NAMED_SETS, DataSpec
 from tss_ray.errors import InputError, mistakes
-from tss_ray.jobs.in_memory import IN_MEMORY, set_aside, stored
+from tss_ray.jobs.in_memory import IN_MEMORY, InputCopies, set_aside
 from tss_ray.jobs.job import Job
 from tss_ray.jobs.plugin_files import read_plugins
 from tss_ray.jobs.settings import Folders, Written, put_setting, read_settings, setting_at
@@ -19,8 +19,13 @@ from tss_ray.transformations import registry
 JobSource = str | os.PathLike[str] | Mapping[str, Any] | Job | None
 
 
-def read_job(given: JobSource, overrides: Iterable[str] = (), certifying: bool = True) -> Job:
-    """Paths in a file are relative to that file; those in a dict or an override, to the working directory."""
+def read_job(
+    given: JobSource, overrides: Iterable[str] = (), certifying: bool = True, copies: InputCopies | None = None
+) -> Job:
+    """Paths in a file are relative to that file; those in a dict or an override, to the working directory.
+
+    Modules and images in memory are stored through `copies`, which removes them again if the job is refused.
+    """
     own, held = given.as_json() if isinstance(given, Job) else given, {}
     if isinstance(own, Mapping):
         own, held = dict(own), dict(set_aside(own))
@@ -41,9 +46,10 @@ def read_job(given: JobSource, overrides: Iterable[str] = (), certifying: bool =
         raise InputError(f"{error} (with what the job inherits from {extends})" if extends else str(error)) from None
     job = _with_absolute_paths(job, folder, folders)
     absolute = job.as_json()
+    copies = copies or InputCopies("certify")
     for keys, each in held.items():
         if setting_at(settings, (*keys, "source")) == IN_MEMORY:  # unless an override has replaced it
-            put_setting(absolute, keys, setting_at(absolute, keys) | stored(each, ".".join(keys), job.out))
+            put_setting(absolute, keys, setting_at(absolute, keys) | copies.store(each, keys, job))
     return Job.parse(absolute) if held else job
 
 

@@ -11,15 +11,17 @@ from torch import nn
 from tss_ray.errors import InputError
 from tss_ray.models.architectures import build_architecture
 from tss_ray.models.blueprint import Blueprint
+from tss_ray.models.class_names import names_in
 from tss_ray.models.exported import load_export
 from tss_ray.models.files import file_digest, file_format
-from tss_ray.models.in_memory import IDENTITY
+from tss_ray.models.in_memory import IDENTITY, PREPROCESSING
 from tss_ray.models.libraries import imagenet_names
+from tss_ray.models.library_modules import with_recorded
 from tss_ray.models.loaded import InputForm
 from tss_ray.models.network import Network
 from tss_ray.models.user_code import importing_from
 from tss_ray.models.weight_keys import load_weights
-from tss_ray.models.weights import Checkpoint, find_weights, read_checkpoint, without_wrappers
+from tss_ray.models.weights import Checkpoint, find_weights, names_beside_weights, read_checkpoint, without_wrappers
 
 
 class _Convention(NamedTuple):
@@ -56,11 +58,11 @@ def from_file(path: Path, trust: bool, weights_key: str | None = None) -> Networ
             # The file's bytes, since a pickle's settings and a frozen script's constants are not among its tensors.
             code = file_digest(path) + (folder.code() if folder else b"")
             blueprint = Blueprint(kind="saved", name=path.name, files=folder.files() if folder else {})
+            names = names_in(entries[key]) or names_beside_weights(path, "model.source")
+            network = Network(entries[key], code, blueprint, stored_names=names)
             if IDENTITY in entries:
-                return Network(
-                    entries[key], entries[IDENTITY].encode(), blueprint.model_copy(update={"name": "module.pt"})
-                )
-            return Network(entries[key], code, blueprint).with_checkpoint(find_weights(entries, path, key))
+                return _from_memory(network, entries)
+            return network.with_checkpoint(find_weights(entries, path, key))
     checkpoint = find_weights(held, path, weights_key)
     weights = {without_wrappers(key): value for key, value in checkpoint.weights.items()}
     architecture = entries.get("arch")
@@ -73,6 +75,12 @@ def from_file(path: Path, trust: bool, weights_key: str | None = None) -> Networ
         f"model.source: {path} holds only weights{named}, not a model. Give it as model.weights, "
         "and set model.source to FILE.py:FUNCTION, timm:NAME or torchvision:NAME"
     )
+
+
+def _from_memory(network: Network, entries: Mapping[str, Any]) -> Network:
+    blueprint = network.blueprint.model_copy(update={"name": "module.pt"})
+    network = replace(network, code=entries[IDENTITY].encode(), blueprint=blueprint)
+    return with_recorded(network, entries[PREPROCESSING]) if PREPROCESSING in entries else network
 
 
 def _from_research_code(architecture: str, checkpoint: Checkpoint, path: Path) -> Network:

@@ -10,10 +10,11 @@ from torch import fx, nn
 
 from tss_ray.errors import InputError, one_line
 from tss_ray.models.blueprint import Blueprint
+from tss_ray.models.class_names import names_in_extra_files
 from tss_ray.models.files import file_digest, untrusted
 from tss_ray.models.loaded import InputForm
 from tss_ray.models.network import Network
-from tss_ray.models.outputs import logits_of
+from tss_ray.models.outputs import parts_of
 
 
 class Exported(nn.Module):
@@ -34,19 +35,20 @@ class Exported(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return self
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
+    def forward(self, images: torch.Tensor) -> Any:
         if images.device != self.graph_device:
             self._run_on(images.device)
-        return torch.cat([self._padded(part) for part in images.split(self.largest_batch or len(images))])
+        parts = images.split(self.largest_batch or len(images))
+        output = _joined([self._padded(part) for part in parts], [len(part) for part in parts])
+        if output is None:
+            raise InputError("the exported model must return one tensor of logits, [batch, classes]")
+        return output
 
-    def _padded(self, images: torch.Tensor) -> torch.Tensor:
+    def _padded(self, images: torch.Tensor) -> Any:
         count = len(images)
         if count < self.smallest_batch:
             images = torch.cat([images, images.new_zeros(self.smallest_batch - count, *images.shape[1:])])
-        logits = logits_of(self.graph(images.contiguous()))  # the graph's views assume the layout it was traced with
-        if not isinstance(logits, torch.Tensor) or logits.shape[:1] != images.shape[:1]:
-            raise InputError("the exported model must return one tensor of logits, [batch, classes]")
-        return logits[:count]
+        return _by_image(self.graph(images.contiguous()), len(images))  # its views assume the layout that was traced
 
     def _run_on(self, device: torch.device) -> None:
         """The graph names the device that it was exported on, wherever it makes or moves a tensor."""
@@ -60,6 +62,22 @@ class Exported(nn.Module):
                 node.kwargs = {key: moved(value) for key, value in node.kwargs.items()}
             part.recompile()
         self.graph_device = device
+
+
+def _by_image(output: Any, count: int) -> Any:
+    """The output as a tensor or nested dicts of them. A part that has no row for each image becomes None."""
+    if isinstance(output, torch.Tensor):
+        return output if output.shape[:1] == (count,) else None
+    return {key: _by_image(part, count) for key, part in parts_of(output).items()} or None
+
+
+def _joined(outputs: list[Any], counts: list[int]) -> Any:
+    """The outputs of several calls as those of one, without the padding."""
+    if any(output is None for output in outputs):
+        return None
+    if isinstance(outputs[0], dict):
+        return {key: _joined([output[key] for output in outputs], counts) for key in outputs[0]}
+    return torch.cat([output[:count] for output, count in zip(outputs, counts, strict=True)])
 
 
 def load_export(path: Path, trust: bool) -> Network:
@@ -88,6 +106,7 @@ def load_export(path: Path, trust: bool) -> Network:
         file_digest(path),
         Blueprint(kind="saved", name=path.name),
         form,
+        stored_names=names_in_extra_files(path),
     )
 
 

@@ -1,6 +1,7 @@
 """`timm:NAME` and `torchvision:NAME`. Both libraries are slow to import, so they are imported only when named."""
 
 import difflib
+import json
 import math
 from collections.abc import Callable, Collection
 from functools import partial
@@ -11,6 +12,8 @@ from torch import nn
 
 from tss_ray.errors import InputError, one_line
 from tss_ray.models.blueprint import Blueprint, LibraryOptions
+from tss_ray.models.class_names import names_in
+from tss_ray.models.files import damaged
 from tss_ray.models.loaded import InputForm, Interpolation
 from tss_ray.models.network import Network
 from tss_ray.models.spec import ModelSpec
@@ -56,11 +59,29 @@ def build_from_library(blueprint: Blueprint, channels: int, classes: int) -> nn.
         raise InputError(f"cannot build {blueprint.kind}:{name}: {one_line(error)}") from error
 
 
+def is_timm_folder(path: Path) -> bool:
+    """For a folder with a config.json. transformers writes one too, but names the model in `model_type`."""
+    config = _folder_config(path)
+    return "architecture" in config and "model_type" not in config
+
+
+def _folder_config(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / "config.json").read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise damaged(folder / "config.json", "model.source", error) from error
+
+
 def from_timm(spec: ModelSpec, pretrained: bool = True) -> Network:
     timm, name = _import_timm(spec.source), spec.origin.location
     options = {}
-    on_hub = name.startswith(("hf-hub:", "hf_hub:"))
-    if not on_hub:
+    identity = name
+    if in_folder := spec.origin.kind == "file":
+        config = _folder_config(Path(name))
+        identity = json.dumps([config["architecture"], config.get("model_args")], sort_keys=True)  # a folder may move
+        name = f"local-dir:{name}"
+    has_own_config = in_folder or name.startswith(("hf-hub:", "hf_hub:"))
+    if not has_own_config:
         known = timm.list_models(include_tags="." in name)
         _refuse_unknown(name, known, "timm has no model", "see timm.list_models()")
         if spec.input_size and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
@@ -73,7 +94,7 @@ def from_timm(spec: ModelSpec, pretrained: bool = True) -> Network:
     checkpoint = _checkpoint(spec, pretrained)
     if not pretrained:
         classes, channels = _IMAGENET_CLASSES, spec.channels or 3
-        module = _pretrained(spec, lambda: build(classes, channels)) if on_hub else build(classes, channels)
+        module = _pretrained(spec, lambda: build(classes, channels)) if has_own_config else build(classes, channels)
     elif checkpoint is None:
         module = _pretrained(spec, lambda: timm.create_model(name, pretrained=True, **options))
         classes, channels = module.num_classes, module.pretrained_cfg["input_size"][0]
@@ -81,20 +102,24 @@ def from_timm(spec: ModelSpec, pretrained: bool = True) -> Network:
             raise InputError(f"{spec.source} has no classifier: it gives features, not logits; set model.weights")
     else:
         module, classes, channels, checkpoint = _fitted(spec, build, checkpoint)
-    config = timm.data.resolve_model_data_config(module)
+    form, mean, std = timm_preprocessing(module, channels)
+    names = (names_in(module.pretrained_cfg) if spec.weights is None else None) or imagenet_names(classes)
+    own_name = module.pretrained_cfg["architecture"] if has_own_config else name
+    blueprint = Blueprint(kind="timm", name=own_name, options=LibraryOptions.parse(options))
+    if not pretrained and len(mean) != channels:
+        mean = std = (0.5,)
+    network = Network(module, f"timm:{identity} {options}".encode(), blueprint, form, mean, std, names)
+    return network.with_checkpoint(checkpoint)
+
+
+def timm_preprocessing(module: nn.Module, channels: int) -> tuple[InputForm, tuple[float, ...], tuple[float, ...]]:
+    """The form, mean and deviation that the module's `pretrained_cfg` records."""
+    config = _import_timm("the model").data.resolve_model_data_config(module)
     _, height, width = config["input_size"]
     down, across = (math.floor(side / config["crop_pct"]) for side in (height, width))
     resize = (down, across) if config.get("crop_mode") == "squash" else max(down, across)
     form = InputForm(channels, (height, width), resize, _INTERPOLATIONS.get(config["interpolation"], "bicubic"))
-    names = module.pretrained_cfg.get("label_names") if spec.weights is None else None
-    names = tuple(map(str, names)) if isinstance(names, list) else imagenet_names(classes)
-    own_name = module.pretrained_cfg["architecture"] if on_hub else name
-    blueprint = Blueprint(kind="timm", name=own_name, options=LibraryOptions.parse(options))
-    mean, std = tuple(config["mean"]), tuple(config["std"])
-    if not pretrained and len(mean) != channels:
-        mean = std = (0.5,)
-    network = Network(module, f"timm:{name} {options}".encode(), blueprint, form, mean, std, names)
-    return network.with_checkpoint(checkpoint)
+    return form, tuple(config["mean"]), tuple(config["std"])
 
 
 def from_torchvision(spec: ModelSpec, pretrained: bool = True) -> Network:
@@ -144,6 +169,8 @@ def _pretrained(spec: ModelSpec, download: Callable[[], nn.Module]) -> nn.Module
     try:
         return download()
     except Exception as error:
+        if spec.origin.kind == "file":
+            raise InputError(f"model.source: timm cannot load {spec.source} ({one_line(error, 200)})") from error
         raise InputError(
             f"cannot get the pretrained weights of {spec.source} ({one_line(error, 200)}); "
             "check the connection, or name a file with model.weights"

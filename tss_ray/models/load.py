@@ -11,12 +11,14 @@ from torch import nn
 from tss_ray.errors import InputError
 from tss_ray.models.blueprint import Blueprint, arguments_code
 from tss_ray.models.checkpoints import from_file
+from tss_ray.models.class_names import names_in
 from tss_ray.models.denoiser import Denoised, SmallDenoiser, read_denoiser_card
 from tss_ray.models.devices import move
 from tss_ray.models.digest import all_tensors, model_digest
-from tss_ray.models.libraries import from_timm, from_torchvision
+from tss_ray.models.libraries import from_timm, from_torchvision, is_timm_folder
+from tss_ray.models.library_modules import with_normalisation_warning
 from tss_ray.models.loaded import InputForm, LoadedModel
-from tss_ray.models.network import Network, PixelsToLogits
+from tss_ray.models.network import Network
 from tss_ray.models.onnx_file import from_onnx
 from tss_ray.models.rebuilding import with_new_head, without_data_parallel
 from tss_ray.models.seeding import fixed_seeds
@@ -100,24 +102,47 @@ def with_settings(network: Network, spec: ModelSpec) -> Network:
     form, names = _form(network.form, spec, mean, std), spec.class_names() or network.class_names
     bare = without_data_parallel(network.module)
     _refuse_unusable_tensors(bare)
-    return replace(network, module=bare, form=form, mean=mean, std=std, class_names=names, output=spec.output or ())
+    channel_order = spec.channel_order or network.channel_order
+    if channel_order == "bgr":
+        if form.channels not in (None, 3):
+            raise InputError(f"model.channel_order: bgr is for three channels, but the model takes {form.channels}")
+        form = replace(form, channels=3)
+    return replace(
+        network,
+        module=bare,
+        form=form,
+        mean=mean,
+        std=std,
+        channel_order=channel_order,
+        class_names=names,
+        output=spec.output or (),
+        warnings=() if spec.mean or spec.std else network.warnings,
+    )
 
 
 def as_loaded(network: Network) -> LoadedModel:
-    module = PixelsToLogits(network.module, network.mean, network.std, network.output).float().eval()
+    module = network.taking_pixels().float().eval()
     move(module, torch.device("cpu"))
     code = network.code + (repr(network.output).encode() if network.output else b"")
-    normalisation = (network.mean, network.std) if module.normalises else None
-    digest = model_digest(code, module)
+    if network.channel_order == "bgr":
+        code += b"bgr"
     return LoadedModel(
-        module, network.form, network.class_names, digest, normalisation, network.notes, network.unloaded
+        module,
+        network.form,
+        network.class_names,
+        model_digest(code, module),
+        normalisation=(network.mean, network.std) if module.normalises else None,
+        notes=network.notes,
+        unloaded=network.unloaded,
+        channel_order=network.channel_order,
+        warnings=network.warnings,
     )
 
 
 def _from_source(spec: ModelSpec, pretrained: bool) -> Network:
     kind, location, _ = spec.origin
     if kind == "file" and is_transformers_folder(Path(location)):
-        kind = "hf"
+        kind = "timm" if is_timm_folder(Path(location)) else "hf"
     if kind == "file":
         return _from_path(Path(location), spec)
     card = read_card(Path(spec.weights), "model.weights") if spec.weights else None
@@ -144,7 +169,9 @@ def _from_path(path: Path, spec: ModelSpec) -> Network:
     if path.suffix.lower() == ".onnx":
         return from_onnx(path)
     card = read_card(path)
-    return from_trained(path, card, spec.trust) if card else from_file(path, spec.trust, spec.weights_key)
+    if card:
+        return from_trained(path, card, spec.trust)
+    return with_normalisation_warning(from_file(path, spec.trust, spec.weights_key))
 
 
 def _from_python(spec: ModelSpec, card: ModelCard | None) -> Network:
@@ -161,7 +188,8 @@ def _from_python(spec: ModelSpec, card: ModelCard | None) -> Network:
             checkpoint = load_weights(module, checkpoint, Path(str(spec.weights)))
     name = f"{Path(location).name}:{function}"
     blueprint = Blueprint(kind="python", name=name, args=spec.args, new_head=new_head, files=files)
-    return Network(module, code, blueprint).with_checkpoint(checkpoint)
+    network = Network(module, code, blueprint, stored_names=None if card else names_in(module))
+    return with_normalisation_warning(network.with_checkpoint(checkpoint))
 
 
 def _form(form: InputForm, spec: ModelSpec, mean: tuple[float, ...], std: tuple[float, ...]) -> InputForm:

@@ -6,6 +6,7 @@ from typing import Literal
 from torch import nn
 
 Interpolation = Literal["nearest", "bilinear", "bicubic"]
+ChannelOrder = Literal["rgb", "bgr"]
 
 
 @dataclass(frozen=True)
@@ -38,4 +39,6 @@ class LoadedModel:
     normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None  # mean and deviation
     notes: tuple[str, ...] = ()  # on choices that loading made
     unloaded: tuple[str, ...] = ()  # tensors that have no trained values
-    stored_names: tuple[str, ...] | None = None  # class names in the checkpoint, which count if they fit
+    stored_names: tuple[str, ...] | None = None  # class names in the model's file, which count if they fit
+    channel_order: ChannelOrder = "rgb"  # of the network inside `module`, which itself takes RGB
+    warnings: tuple[str, ...] = ()  # on settings that may be missing

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from tss_ray.models.blueprint import Blueprint
-from tss_ray.models.loaded import InputForm
+from tss_ray.models.loaded import ChannelOrder, InputForm
 from tss_ray.models.outputs import Steps, logits_of
 from tss_ray.models.weights import Checkpoint
 
@@ -25,11 +25,17 @@ class Network:
     notes: tuple[str, ...] = ()  # these three as in its `Checkpoint`
     unloaded: tuple[str, ...] = ()
     stored_names: tuple[str, ...] | None = None
+    channel_order: ChannelOrder = "rgb"
+    warnings: tuple[str, ...] = ()
 
     def with_checkpoint(self, checkpoint: Checkpoint | None) -> Self:
         if checkpoint is None:
             return self
-        return replace(self, notes=checkpoint.notes, unloaded=checkpoint.unloaded, stored_names=checkpoint.class_names)
+        names = checkpoint.class_names or self.stored_names
+        return replace(self, notes=checkpoint.notes, unloaded=checkpoint.unloaded, stored_names=names)
+
+    def taking_pixels(self) -> "PixelsToLogits":
+        return PixelsToLogits(self.module, self.mean, self.std, self.output, self.channel_order)
 
 
 class PixelsToLogits(nn.Module):
@@ -37,14 +43,28 @@ class PixelsToLogits(nn.Module):
 
     mean: torch.Tensor
     std: torch.Tensor
-    output: Steps = ()
+    output: Steps = ()  # these two are for saved classifiers that lack them
+    channel_order: ChannelOrder = "rgb"
 
-    def __init__(self, network: nn.Module, mean: tuple[float, ...], std: tuple[float, ...], output: Steps = ()) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        mean: tuple[float, ...],
+        std: tuple[float, ...],
+        output: Steps = (),
+        channel_order: ChannelOrder = "rgb",
+    ) -> None:
         super().__init__()
-        self.network, self.output = network, output
+        self.network = network
+        self.output = output
+        self.channel_order = channel_order
         self.normalises = any(value != 0 for value in mean) or any(value != 1 for value in std)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return logits_of(self.network((pixels - self.mean) / self.std if self.normalises else pixels), self.output)
+        if self.channel_order == "bgr":
+            pixels = pixels.flip(1)
+        if self.normalises:
+            pixels = (pixels - self.mean) / self.std
+        return logits_of(self.network(pixels), self.output)

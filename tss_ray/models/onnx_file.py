@@ -4,11 +4,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
 from tss_ray.models.blueprint import Blueprint
+from tss_ray.models.class_names import names_in_metadata
 from tss_ray.models.files import damaged, first_bytes
 from tss_ray.models.loaded import InputForm
 from tss_ray.models.network import Network
@@ -33,17 +35,46 @@ class OnnxModel(nn.Module):
         options.intra_op_num_threads, options.log_severity_level = 1, 4  # a worker has one core; errors are raised
         return onnxruntime.InferenceSession(self.content, options, providers=["CPUExecutionProvider"])
 
-    def forward(self, images: torch.Tensor) -> dict[int | str, torch.Tensor]:
+    def forward(self, images: torch.Tensor) -> dict[str, torch.Tensor | None]:
+        """Each output by its name. One that is no tensor of numbers with a row for each image is None."""
         if torch.compiler.is_exporting():
             raise InputError("torch cannot trace an ONNX model")
         fed = (images.permute(0, 2, 3, 1) if self.channels_last else images).detach().float().cpu()
         size, name = self.batch or len(fed), self.session.get_inputs()[0].name
         fed = torch.cat([fed, fed[-1:].expand(-len(fed) % size, -1, -1, -1)])
-        parts = [self.session.run(None, {name: part.contiguous().numpy()}) for part in fed.split(size)]
-        return {
-            output.name: torch.cat(list(map(torch.from_numpy, own)))[: len(images)].to(images.device)
-            for output, own in zip(self.session.get_outputs(), zip(*parts, strict=True), strict=True)
-        }
+        calls = [self.session.run(None, {name: part.contiguous().numpy()}) for part in fed.split(size)]
+        # A model may drop the batch's axis for one image. Beside other outputs, that could as well be a batch's total.
+        may_lack_axis = self.batch == 1 or (size == 1 and len(calls[0]) == 1)
+        outputs: dict[str, torch.Tensor | None] = {}
+        for output, parts in zip(self.session.get_outputs(), zip(*calls, strict=True), strict=True):
+            rows = _rows(parts, size, may_lack_axis)
+            outputs[output.name] = None if rows is None else rows[: len(images)].to(images.device)
+        return outputs
+
+
+def _rows(parts: tuple[Any, ...], batch: int, may_lack_axis: bool) -> torch.Tensor | None:
+    """One output of several calls, each with `batch` images."""
+    if not all(isinstance(part, np.ndarray) and part.dtype.kind in "fiub" for part in parts):
+        return None
+    if all(part.shape[:1] == (batch,) for part in parts):
+        return torch.from_numpy(np.concatenate(parts))
+    if may_lack_axis and len({part.shape for part in parts}) == 1:
+        return torch.from_numpy(np.stack(parts))
+    return None
+
+
+def _unzip_scores(model: Any) -> tuple[str, ...] | None:
+    """Where the scores come only as maps from class to score, their tensor is made an output. Returns the classes."""
+    import onnx
+
+    maps = [node for node in model.graph.node if node.op_type == "ZipMap"]
+    if len(maps) != 1:
+        return None
+    if not any(output.type.tensor_type.elem_type == onnx.TensorProto.FLOAT for output in model.graph.output):
+        model.graph.output.append(onnx.helper.make_tensor_value_info(maps[0].input[0], onnx.TensorProto.FLOAT, None))
+    classes = [each for attribute in maps[0].attribute for each in onnx.helper.get_attribute_value(attribute)]
+    names = tuple(each.decode() if isinstance(each, bytes) else str(each) for each in classes)
+    return None if classes == list(range(len(classes))) else names
 
 
 def from_onnx(path: Path) -> Network:
@@ -54,7 +85,9 @@ def from_onnx(path: Path) -> Network:
     except ImportError as error:
         raise InputError(f"{path} needs tss-ray[onnx]: pip install onnx onnxruntime ({one_line(error)})") from None
     try:
-        content = onnx.load(path).SerializeToString()  # with the weights that lie in a file beside it
+        model = onnx.load(path)  # with the weights that lie in a file beside it
+        map_keys = _unzip_scores(model)
+        content = model.SerializeToString()
         inputs = OnnxModel(content, 0, False).session.get_inputs()
     except Exception as error:
         raise damaged(path, "model.source", error) from error
@@ -65,4 +98,6 @@ def from_onnx(path: Path) -> Network:
     channels_last = sides[2] in _CHANNELS and sides[0] not in _CHANNELS
     channels, height, width = (sides[2], *sides[:2]) if channels_last else sides
     form = InputForm(channels or None, (height, width) if height and width else None)
-    return Network(OnnxModel(content, batch, channels_last), content, Blueprint(kind="saved", name=path.name), form)
+    names = names_in_metadata({entry.key: entry.value for entry in model.metadata_props}) or map_keys
+    blueprint = Blueprint(kind="saved", name=path.name)
+    return Network(OnnxModel(content, batch, channels_last), content, blueprint, form, stored_names=names)

@@ -1,6 +1,6 @@
 """Finding the logits in whatever a model returns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -15,37 +15,51 @@ _SINGLE = ("logit", "probability")
 
 def logits_of(output: Any, steps: Steps = ()) -> Any:
     for step in steps:
+        parts = parts_of(output)
         if step in _SINGLE:
-            return _two_classes(_only_tensor(_parts(output).get(step, output)), step)
-        if step not in (parts := _parts(output)):
+            return _two_classes(_only_tensor(parts.get(step, output)), step)
+        if step in parts:
+            output = parts[step]
+        elif isinstance(step, int) and 0 <= step < len(parts):  # named outputs have places too
+            output = list(parts.values())[step]
+        else:
             raise InputError(f"model.output: the model returns {_in_words(output)}, which has no {step!r}")
-        output = parts[step]
-    if isinstance(output, torch.Tensor):
-        return output
-    parts = _parts(output)
+    parts = parts_of(output)
     if "logits" in parts or not parts:
-        return parts.get("logits", output)
-    fitting = [part for part in parts.values() if _could_be_logits(part)]
-    if len(fitting) != 1:
+        return _without_unit_axes(parts.get("logits", output))
+    fitting = _possible_logits(parts.values())
+    if not fitting:
+        raise InputError(f"the model returns {_in_words(output)}, but must return logits, [batch, classes]")
+    if len(fitting) > 1:
         raise InputError(f"the model returns {_in_words(output)}; say which holds the logits with model.output")
     return fitting[0]
 
 
-def _parts(output: Any) -> Mapping[Any, Any]:
+def parts_of(output: Any) -> Mapping[Any, Any]:
+    """By place or key. A tensor has none."""
     if isinstance(output, Mapping):
         return output
     places = dict(enumerate(output)) if isinstance(output, tuple | list) else {}
     return {**places, "logits": output.logits} if hasattr(output, "logits") else places
 
 
-def _could_be_logits(part: Any) -> bool:
-    """A single column counts: beside it, a wider tensor is likelier to be features."""
-    return isinstance(part, torch.Tensor) and part.is_floating_point() and part.ndim in (1, 2)
+def _without_unit_axes(output: Any) -> Any:
+    """A network that ends in a convolution or a pooling gives [B, C, 1, 1], or [B, 1, 1, C]."""
+    if isinstance(output, torch.Tensor) and output.ndim > 2 and sum(side != 1 for side in output.shape[1:]) <= 1:
+        return output.flatten(1)
+    return output
+
+
+def _possible_logits(parts: Iterable[Any]) -> list[torch.Tensor]:
+    """A single column counts: beside it, a wider tensor is likelier to be features. So is one with more axes."""
+    tensors = [part for part in parts if isinstance(part, torch.Tensor) and part.is_floating_point()]
+    flat = [tensor for tensor in tensors if tensor.ndim in (1, 2)]
+    return flat or [tensor for tensor in map(_without_unit_axes, tensors) if tensor.ndim == 2]
 
 
 def _only_tensor(output: Any) -> torch.Tensor:
-    parts = _parts(output).values() or [output]
-    single = [part for part in parts if _could_be_logits(part) and part.shape[1:] in ((), (1,))]
+    parts = parts_of(output).values() or [output]
+    single = [part for part in _possible_logits(parts) if part.shape[1:] in ((), (1,))]
     if len(single) != 1:
         raise InputError(f"model.output asks for one number an image, but the model returns {_in_words(output)}")
     return single[0].flatten()
@@ -61,4 +75,5 @@ def _two_classes(value: torch.Tensor, meaning: int | str) -> torch.Tensor:
 def _in_words(output: Any) -> str:
     if isinstance(output, torch.Tensor):
         return f"a tensor {list(output.shape)}"
-    return ", ".join(f"{key}: {_in_words(part)}" for key, part in _parts(output).items()) or type(output).__name__
+    parts = [f"{key}: {_in_words(part)}" for key, part in parts_of(output).items() if part is not None]
+    return ", ".join(parts) or type(output).__name__

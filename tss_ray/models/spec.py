@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Self, cast
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.models.loaded import ChannelOrder
 from tss_ray.pixels import MAX_PIXELS
 from tss_ray.spec import Number, SourceSpec, Whole, resolve_path
 from tss_ray.text import decode_text
@@ -22,7 +23,7 @@ class ModelSpec(SourceSpec):
 
     Args:
         source: `FILE.py:FUNCTION`, `timm:NAME`, `torchvision:NAME`, `hf:OWNER/NAME`, or the path of a file or a
-            transformers folder that holds a whole model.
+            transformers or timm folder that holds a whole model.
         args: The function's keyword arguments.
         weights: A checkpoint, for the first four kinds of source.
         weights_key: The entry to use, of a checkpoint with several sets of weights.
@@ -32,6 +33,7 @@ class ModelSpec(SourceSpec):
         mean, std: The normalisation of pixels in [0, 1]: one number, or one a channel.
         input_size: One side, or `(height, width)`.
         channels: How many the model takes.
+        channel_order: `"bgr"` for a network that takes blue first. `mean` and `std` are then in that order too.
         classes: Names in the order of the outputs, or the path of a text file with one a line.
         denoiser: An image-to-image module between the noise and the model: a file from `tss train`, or a section with
             `source` and perhaps `args`, `weights`, `weights_key` and `trust`.
@@ -50,6 +52,7 @@ class ModelSpec(SourceSpec):
     std: tuple[Number, ...] | None = Field(default=None, min_length=1)
     input_size: tuple[Whole, Whole] | None = None
     channels: Whole | None = Field(default=None, ge=1, le=1024)
+    channel_order: ChannelOrder | None = None
     classes: tuple[str, ...] | str | None = None
     denoiser: "ModelSpec | None" = None
 

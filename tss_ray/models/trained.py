@@ -15,7 +15,7 @@ from tss_ray.errors import InputError
 from tss_ray.models.blueprint import Blueprint, arguments_code
 from tss_ray.models.denoiser import DENOISER_CARD, DenoiserCard
 from tss_ray.models.files import damaged, file_format, untrusted
-from tss_ray.models.loaded import InputForm
+from tss_ray.models.loaded import ChannelOrder, InputForm
 from tss_ray.models.network import Network
 from tss_ray.models.rebuilding import rebuild
 from tss_ray.models.weight_keys import load_weights
@@ -35,6 +35,7 @@ class ModelCard(Spec):
     class_names: tuple[str, ...] | None
     mean: tuple[float, ...] = Field(min_length=1)
     std: tuple[Annotated[float, Field(gt=0)], ...] = Field(min_length=1)
+    channel_order: ChannelOrder = "rgb"
     # That it was trained on; as plain settings where it names a plug-in that is not registered here.
     noise: Noise | dict[str, Any] = Field(union_mode="left_to_right")
     holdout: int  # that many of the training source's images were kept out
@@ -43,7 +44,15 @@ class ModelCard(Spec):
 
     def describe(self, network: Network) -> Network:
         """The same network, with this card's preprocessing and names."""
-        return replace(network, form=self.form, mean=self.mean, std=self.std, class_names=self.class_names)
+        return replace(
+            network,
+            form=self.form,
+            mean=self.mean,
+            std=self.std,
+            channel_order=self.channel_order,
+            class_names=self.class_names,
+            warnings=(),
+        )
 
 
 def model_file_content(module: nn.Module, card: ModelCard | DenoiserCard) -> bytes:

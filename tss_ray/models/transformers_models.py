@@ -1,8 +1,10 @@
 """`hf:OWNER/NAME`, or a folder that transformers saved. Code that comes with a model is never run."""
 
+import contextlib
 import json
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from torch import nn
 from tss_ray.errors import InputError, one_line
 from tss_ray.models.blueprint import Blueprint
 from tss_ray.models.libraries import imagenet_names
-from tss_ray.models.loaded import InputForm, Interpolation
+from tss_ray.models.loaded import ChannelOrder, InputForm, Interpolation
 from tss_ray.models.network import Network
 from tss_ray.models.spec import ModelSpec
 from tss_ray.models.weight_keys import load_weights
@@ -24,7 +26,10 @@ _CONFIG = "config.json"
 _INTERPOLATIONS: dict[int, Interpolation] = {0: "nearest", 2: "bilinear"}  # by Pillow's numbers; else bicubic
 _SQUASHED_FROM = 384  # ConvNeXt's processor crops only smaller images
 _TOLERANCE = 0.02  # of a pixel in [0, 1]
-_WAY_ROUND = "set model.mean, model.std and model.input_size, or wrap the model in a FILE.py:FUNCTION"
+_WAY_ROUND = (
+    "wrap the model and those steps in a FILE.py:FUNCTION; or, if model.mean, model.std, model.input_size and "
+    "model.channel_order can say them all, set these"
+)
 
 
 def is_transformers_folder(path: Path) -> bool:
@@ -76,10 +81,13 @@ def from_transformers(spec: ModelSpec, pretrained: bool = True) -> Network:
     elif found["missing_keys"]:
         raise InputError(f"model.source: {spec.source} is no classifier: it has no {min(found['missing_keys'])}")
     network = Network(module, layers, blueprint, form, class_names=names).with_checkpoint(checkpoint)
+    load_processor = partial(transformers.AutoImageProcessor.from_pretrained, place, trust_remote_code=False)
     if spec.mean and spec.std and spec.input_size:
+        with contextlib.suppress(Exception):  # with these three, a model needs no processor
+            return replace(network, channel_order=_channel_order(load_processor()))
         return network
     try:
-        return _preprocessed(network, transformers.AutoImageProcessor.from_pretrained(place, trust_remote_code=False))
+        return _preprocessed(network, load_processor())
     except Exception as error:
         cause = one_line(error, 200)
         raise InputError(
@@ -93,6 +101,10 @@ def _class_names(names: list[str]) -> tuple[str, ...] | None:
     usual = imagenet_names(len(names))
     alike = usual and sum(ours in theirs for ours, theirs in zip(usual, names, strict=True)) > 0.9 * len(names)
     return usual if alike else tuple(names)
+
+
+def _channel_order(processor: Any) -> ChannelOrder:
+    return "bgr" if getattr(processor, "do_flip_channel_order", False) else "rgb"
 
 
 def _preprocessed(network: Network, processor: Any) -> Network:
@@ -110,7 +122,7 @@ def _preprocessed(network: Network, processor: Any) -> Network:
     scale = 255 * settings["rescale_factor"] if settings.get("do_rescale") else 255
     mean, std = (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize") else (0, 1)
     mean, std = (tuple((np.atleast_1d(each) / scale).tolist()) for each in (mean, std))
-    network = replace(network, form=form, mean=mean, std=std)
+    network = replace(network, form=form, mean=mean, std=std, channel_order=_channel_order(processor))
     _check(network, processor)
     return network
 
@@ -124,5 +136,7 @@ def _check(network: Network, processor: Any) -> None:
     ours = functional.center_crop(functional.resize(trial, np.atleast_1d(form.resize or ()).tolist()), form.size)
     theirs = processor(trial, return_tensors="pt")["pixel_values"][0]
     theirs = theirs * torch.tensor(network.std).view(-1, 1, 1) + torch.tensor(network.mean).view(-1, 1, 1)
+    if network.channel_order == "bgr":
+        theirs = theirs.flip(0)
     if not (functional.pil_to_tensor(ours) / 255 - theirs).abs().max() <= _TOLERANCE:
         raise InputError(f"{type(processor).__name__} does more than resize, crop and normalise")

@@ -4,7 +4,7 @@ import pickle
 import re
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.models.class_names import names_in, names_in_extra_files, names_in_metadata
 from tss_ray.models.files import damaged, file_format, untrusted
 
 Weights = dict[str, Any]  # tensors, but for a layer's `_extra_state`
@@ -21,7 +22,6 @@ CARRIED_FILE = "tss_ray.file/"  # starts the key of a file, not a weight, that a
 
 _USUAL_ENTRIES = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "module", "weights")
 _WRAPPERS = ("module", "_orig_mod")  # DataParallel's and torch.compile's
-_NAME_ENTRIES = ("class_to_idx", "label2id", "idx_to_class", "id2label", "class_names", "classes")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,17 @@ class Checkpoint:
 
 
 def read_weights(path: Path, trust: bool, key: str | None) -> Checkpoint:
-    return find_weights(read_checkpoint(path, "model.weights", trust), path, key)
+    checkpoint = find_weights(read_checkpoint(path, "model.weights", trust), path, key)
+    return replace(checkpoint, class_names=checkpoint.class_names or names_beside_weights(path, "model.weights"))
+
+
+def names_beside_weights(path: Path, setting: str) -> tuple[str, ...] | None:
+    """The class names in the metadata of a file that has been read once without fault."""
+    kind = file_format(path, setting)
+    if kind == "safetensors":
+        with safetensors.safe_open(path, "pt") as file:
+            return names_in_metadata(file.metadata() or {})
+    return None if kind == "torch" else names_in_extra_files(path)
 
 
 def read_checkpoint(path: Path, setting: str, trust: bool) -> Any:
@@ -78,7 +88,7 @@ def find_weights(held: Any, path: Path, key: str | None) -> Checkpoint:
     ((name, weights),) = found.items()
     others = [each for each, rival in every.items() if each != name and len(rival) >= len(weights) and not key]
     notes = [f"{path.name}: using {name}; model.weights_key can pick {some(others)}"] if others else []
-    return Checkpoint(weights, _class_names(held), tuple(notes))
+    return Checkpoint(weights, names_in(held), tuple(notes))
 
 
 def _chosen(every: dict[str, Weights], key: str, path: Path) -> dict[str, Weights]:
@@ -98,17 +108,6 @@ def _chosen(every: dict[str, Weights], key: str, path: Path) -> dict[str, Weight
         known = [name for name in every if name] or sorted({each.partition(".")[0] for each in every.get("", ())})
         raise InputError(f"model.weights_key: {path} has no weights under {key!r}; it has {some(known)}")
     return {name: weights for name, weights in parts.items() if weights}
-
-
-def _class_names(held: Any) -> tuple[str, ...] | None:
-    for entry in _NAME_ENTRIES if isinstance(held, Mapping) else ():
-        stored = dict(enumerate(held[entry])) if isinstance(held.get(entry), list | tuple) else held.get(entry)
-        if isinstance(stored, Mapping) and len(stored) > 1:
-            pairs = [pair[::-1] if entry in ("class_to_idx", "label2id") else pair for pair in stored.items()]
-            names = {str(number): name for number, name in pairs if isinstance(name, str | int)}
-            if names.keys() == set(map(str, range(len(stored)))):
-                return tuple(str(names[str(number)]) for number in range(len(stored)))
-    return None
 
 
 def _candidates(held: Any, where: str, usual: tuple[str, ...], depth: int = 0) -> dict[str, Weights]:

@@ -14,7 +14,7 @@ from tss_ray.runs.attempt import Attempt
 from tss_ray.runs.engine import Engine, Observer, Started
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.overdue import Overdue
-from tss_ray.runs.plan import prepare
+from tss_ray.runs.plan import input_warnings, prepare
 from tss_ray.runs.resume import REOPENING, drop_unsettled, finished_rows
 from tss_ray.runs.rows import ERROR, Row, count_verdicts
 from tss_ray.runs.store import Store
@@ -57,9 +57,12 @@ def _run_pilot(plan: Plan, attempt: Attempt, observer: Observer) -> Plan:
     """Returns the plan at the pilot's pace."""
     for note in (*plan.model.notes, _preprocessing_in_words(plan)):
         observer.note(note)
+    doubts = input_warnings(plan)
+    for warning in doubts:  # before the pilot, since they may be why it fails
+        observer.warn(warning)
     stored = (attempt.manifest["pilot"] or {}).get("pace")
     pilot = plan.assignment.task.pilot(plan.at(stored and Pace(**stored)))
-    attempt.manifest["pilot"] = asdict(pilot)
+    attempt.manifest["pilot"] = asdict(pilot) | {"warnings": [*doubts, *pilot.warnings]}
     for warning in pilot.warnings:
         observer.warn(warning)
     return plan.at(pilot.pace, Forecast(pilot.votes_an_image, pilot.seconds_an_image))
@@ -106,6 +109,8 @@ def _preprocessing_in_words(plan: Plan) -> str:
     steps = [f"{form.interpolation} resize to {target}" if form.resize else "" if form.size else "no resize"]
     if form.size and form.size != form.resize:
         steps.append(f"{'' if form.resize else 'resize and '}crop to {form.size[0]} × {form.size[1]}")
+    if plan.model.channel_order == "bgr":
+        steps.append("blue first")
     if normalisation:
         mean, std = (", ".join(f"{value:g}" for value in values) for values in normalisation)
         steps.append(f"mean ({mean}) and std ({std})")

@@ -32,6 +32,11 @@ def prepare(job: Job, task: Task) -> Plan:
     return Plan(assignment, model, classes, indexes, labels)
 
 
+def input_warnings(plan: Plan) -> list[str]:
+    """What opening the model and the data found that may make the figures wrong."""
+    return [*plan.model.warnings, *plan.assignment.source.warnings]
+
+
 def with_stored_names(model: LoadedModel, source: Source, classes: int) -> LoadedModel:
     """A checkpoint's entry may mean something else, or spell the classes its own way. The job never asked for it."""
     if not (names := model.stored_names):

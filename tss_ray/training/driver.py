@@ -52,6 +52,8 @@ def train(
     images = TrainingImages.open(settings, job.data, observer)
     start = open_start(job, settings, images)
     network = start.network
+    for warning in (*images.source.warnings, *network.warnings):
+        observer.warn(warning)
     if job.wants_noise and not settings.noise and settings.augment != "none":
         job = job.with_noise(first_guess(job, images.examples(network.form)[0]))
         observer.note(f"Noise: {noise_phrase(job.as_json()['noise'])}, {FIRST_GUESS}")
@@ -131,6 +133,7 @@ def _card(
         class_names=network.class_names,
         mean=network.mean,
         std=network.std,
+        channel_order=network.channel_order,
         noise=augmentation.noise,
         holdout=settings.holdout,
         source_length=len(images.source),

@@ -116,7 +116,7 @@ class Learner:
         return self._model.network
 
     def _to_train(self, network: Network) -> PixelsToLogits:
-        return PixelsToLogits(network.module, network.mean, network.std, network.output)
+        return network.taking_pixels()
 
     def _labels(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return labels

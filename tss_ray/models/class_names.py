@@ -1,0 +1,78 @@
+"""Class names as model files and modules carry them."""
+
+import ast
+import contextlib
+import json
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+Names = tuple[str, ...]
+
+_NAME_TO_NUMBER = ("class_to_idx", "label2id", "class_indices")
+# Most telling first. `names` is Ultralytics', `CLASSES` OpenMMLab's, and `label_names` timm's.
+_ENTRIES = (
+    *("class_to_idx", "label2id", "idx_to_class", "id2label", "class_names", "classes"),
+    *("CLASSES", "class_indices", "label_names", "names", "categories", "labels"),
+)
+_SECTIONS = ("meta", "dataset_meta", "metadata", "hyper_parameters", "config", "pretrained_cfg")
+_MOST_TEXT_BYTES = 2**22
+
+
+def names_in(held: Any, depth: int = 2) -> Names | None:
+    """The names in the order of the outputs, from a mapping's entries or an object's attributes."""
+    for entry in _ENTRIES:
+        if names := _as_names(_entry(held, entry), entry):
+            return names
+    for section in _SECTIONS if depth else ():
+        if names := names_in(_entry(held, section), depth - 1):
+            return names
+    return None
+
+
+def names_in_metadata(metadata: Mapping[str, str]) -> Names | None:
+    """For formats whose metadata is text. A value may be the names, or a JSON object that holds them."""
+    parsed = {key.lower(): _parsed(text) for key, text in metadata.items()}
+    return next(filter(None, map(names_in, [parsed, *parsed.values()])), None)
+
+
+def names_in_extra_files(archive: Path) -> Names | None:
+    """TorchScript and `.pt2` files keep their metadata as text files in a folder `extra`."""
+    texts = {}
+    with zipfile.ZipFile(archive) as opened:
+        for member in opened.infolist():
+            path = PurePosixPath(member.filename)
+            if path.parent.name == "extra" and member.file_size <= _MOST_TEXT_BYTES:
+                texts[path.stem] = opened.read(member).decode(errors="replace")
+    return names_in_metadata(texts)
+
+
+def _entry(held: Any, key: str) -> Any:
+    return held.get(key) if isinstance(held, Mapping) else getattr(held, key, None)
+
+
+def _as_names(stored: Any, entry: str) -> Names | None:
+    if isinstance(stored, np.ndarray):
+        stored = stored.tolist()
+    if isinstance(stored, list | tuple):
+        stored = dict(enumerate(stored))
+    if not isinstance(stored, Mapping) or len(stored) < 2:
+        return None
+    pairs = [pair[::-1] if entry in _NAME_TO_NUMBER else pair for pair in stored.items()]
+    kinds = (str,) if entry == "labels" else (str, int)  # numbers there are likelier to be some images' labels
+    names = {str(number): str(name) for number, name in pairs if isinstance(name, kinds)}
+    numbers = [str(number) for number in range(len(stored))]
+    return tuple(names[number] for number in numbers) if names.keys() == set(numbers) else None
+
+
+def _parsed(text: str) -> Any:
+    """JSON, a Python literal, or a plain list with one name a line or with commas."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return parse(text[:_MOST_TEXT_BYTES])
+    lines = text.strip().splitlines()
+    return [name.strip() for name in (lines if len(lines) > 1 else re.split("[,;]", text))]
