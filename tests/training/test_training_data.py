@@ -39,6 +39,13 @@ def test_training_on_the_images_to_be_certified_takes_a_setting(make_job, pictur
     ).exists()
 
 
+def test_training_settles_an_order_of_classes_that_is_in_doubt(make_job, pictures):
+    for number in ("10", "2"):
+        (pictures / number).rename(pictures / f"type{number}")
+    card = read_card(train(make_job(data=str(pictures), epochs=1)))
+    assert card.class_names == ("type10", "type2") and not card.blueprint.new_head
+
+
 def test_one_unreadable_image_is_left_out_and_many_are_an_error(make_job, pictures, tmp_path):
     (pictures / "2" / "1.png").write_bytes(b"broken")
     with pytest.warns(UserWarning, match=r"1 unreadable training image.*1\.png"):

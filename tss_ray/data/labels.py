@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.resources import files
 
@@ -16,10 +16,12 @@ _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight
 _DIGIT_NAMES = {name: str(digit) for digit, word in enumerate(_DIGITS) for name in (word, f"{digit}{word}")}
 _OTHER_NAMES = {"plane": "airplane", "aeroplane": "airplane", "car": "automobile", "tshirt": "tshirttop"}
 _IMAGENET_LANDMARKS = {0: "tench", 1: "goldfish", 340: "zebra", 999: "toilet"}
-_ADVICE = "give the model's class names, in the order of its outputs, as the data spells them"
+_ADVICE = "give the model's class names in model.classes, in the order of its outputs, as the data spells them"
+_COUNTING_FROM_ONE = "The labels seem to count from 1; set data.label_offset=-1"
 
 
-COUNTING_FROM_ONE = "The labels seem to count from 1; set data.label_offset=-1"
+class AmbiguousOrder(InputError):
+    """The model has no class names, and the usual ways to sort the data's would number them differently."""
 
 
 class _Misfit(InputError):
@@ -35,12 +37,16 @@ class Labels:
     values: Sequence[Label | None]
     names: tuple[str, ...] | None = None  # what the data calls its class numbers
     first_seen: Mapping[str, str] = field(default_factory=dict)  # where in a table each label is, for messages
+    skipped: int = 0  # the model's first outputs that stand for none of these named classes, such as a background
 
     def shifted(self, offset: int) -> "Labels":
         if not offset:
             return self
-        if self.names or not all(isinstance(value, int | None) or value.isdecimal() for value in set(self.values)):
-            raise InputError("data.label_offset is for labels that are bare numbers, but these have names")
+        numbered = all(isinstance(value, int | None) or value.isdecimal() for value in set(self.values))
+        if not numbered or (self.names and not _only_counts(self.names)):
+            if offset < 0:
+                raise InputError("a data.label_offset below 0 is for bare numbers, but these labels have names")
+            return replace(self, skipped=offset)
         seen = {str(int(label) + offset): place for label, place in self.first_seen.items()}
         return Labels([None if value is None else int(value) + offset for value in self.values], None, seen)
 
@@ -62,6 +68,10 @@ class Labels:
 
     def numbering(self, class_names: tuple[str, ...] | None, class_count: int) -> dict[Label, int]:
         """The model's number for each label. All labels are checked, as a selection could hide a shift."""
+        if self.skipped:
+            other_names = class_names and class_names[self.skipped :]
+            numbering = replace(self, skipped=0).numbering(other_names, class_count - self.skipped)
+            return {label: number + self.skipped for label, number in numbering.items()}
         spellings = self.spellings(for_sorting=class_names is None)
         if class_names is None and len(spellings) == class_count:  # then two spellings may be two classes
             spellings = {value: value for value in spellings}
@@ -89,7 +99,7 @@ class Labels:
             if not 0 <= number < class_count:
                 raise _Misfit(
                     f"the data has the label {value}, but the model's {class_count} classes are numbered "
-                    f"0 to {class_count - 1}. " + (COUNTING_FROM_ONE if from_one else f"If they are names, {_ADVICE}"),
+                    f"0 to {class_count - 1}. " + (_COUNTING_FROM_ONE if from_one else f"If they are names, {_ADVICE}"),
                     value,
                 )
         return dict(zip(used, numbers, strict=True))
@@ -137,9 +147,11 @@ def _from_names(
         return _match(names, class_names)
     classes = sorted({*names, *others})
     if len(classes) != class_count:
+        one_more = class_count == len(classes) + 1 or _imagenet_numbers(names, None, class_count - 1)
         raise _Misfit(
             f"the data has {len(classes)} classes ({_some(classes)}) and the model has {class_count} without "
             f"names, so they cannot be matched; {_ADVICE}"
+            + (". If its output 0 is a background class, set data.label_offset=1" if one_more else "")
         )
     words = [name for name in classes if not name.isdecimal()]
     if len(words) == 1 < len(classes):
@@ -147,8 +159,26 @@ def _from_names(
         raise _Misfit(message, words[0])
     if len({_key(name) for name in classes}) < len(classes):
         raise InputError(f"the data seems to spell one class in two ways ({_some(classes)}); if not, {_ADVICE}")
+    _refuse_ambiguous_order(classes)
     places = {name: place for place, name in enumerate(classes)}
     return [places[name] for name in names]
+
+
+def _refuse_ambiguous_order(classes: list[str]) -> None:
+    """`classes` are sorted by code point, as torchvision and Keras do. timm ignores case, and compares numbers."""
+    for way, key in (("without regard to case", str.lower), ("with numbers by their value", _natural_key)):
+        other = sorted(classes, key=key)
+        if other != classes:
+            first = next(place for place, name in enumerate(classes) if name != other[place])
+            raise AmbiguousOrder(
+                f"the model has no class names, and the order of the data's is in doubt: class {first} is "
+                f"{classes[first]!r} as torchvision and Keras sort them ({_some(classes)}), but {other[first]!r} "
+                f"when they are sorted {way}, as by timm ({_some(other)}); {_ADVICE}"
+            )
+
+
+def _natural_key(name: str) -> list[int | str]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())]
 
 
 def _match(names: list[str], class_names: tuple[str, ...]) -> list[int]:

@@ -61,7 +61,7 @@ class TrainingImages:
         count = len(names) if names else max(numbers) + 1
         if not 2 <= count <= _MOST_CLASSES:
             raise InputError(f"train.data: the labels make {count:,} class(es); 2 to {_MOST_CLASSES:,} are possible")
-        return names, count
+        return (None, labels.skipped + count) if labels.skipped else (names, count)
 
     def examples(self, form: InputForm) -> list[torch.Tensor]:
         """A few readable images from across the set."""

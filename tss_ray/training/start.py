@@ -1,10 +1,10 @@
 """The network that training starts from, fitted to the training images and their classes."""
 
-import contextlib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tss_ray.data.labels import AmbiguousOrder
 from tss_ray.errors import InputError
 from tss_ray.jobs.fetching import fetched
 from tss_ray.jobs.job import Job
@@ -20,7 +20,7 @@ from tss_ray.runs.plan import with_stored_names
 from tss_ray.storage import as_place
 from tss_ray.training.images import TrainingImages
 
-_PREPROCESSING = ("mean", "std", "input_size", "channels", "output")
+_PREPROCESSING = ("mean", "std", "input_size", "channels", "channel_order", "output")
 
 # Places, which may move, and settings that do not decide the weights.
 _NOT_IN_FINGERPRINT = {"architecture", "model", "denoiser", "output", "data", "allow_overlap", *TrainSpec.SPEED_KEYS}
@@ -35,9 +35,12 @@ class Start:
 
     def fingerprint(self, settings: TrainSpec) -> dict[str, Any]:
         """What decides the trained weights, apart from the images, the threat and the noise."""
+        preprocessing = asdict(self.network.form) | {"mean": self.network.mean, "std": self.network.std}
+        if self.network.channel_order == "bgr":
+            preprocessing["channel_order"] = "bgr"
         return {
             "model": self.identity,
-            "preprocessing": asdict(self.network.form) | {"mean": self.network.mean, "std": self.network.std},
+            "preprocessing": preprocessing,
             "train": settings.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT),
         }
 
@@ -113,6 +116,8 @@ def _network(spec: ModelSpec, settings: TrainSpec, images: TrainingImages, class
         if settings.architecture:
             raise InputError(str(error).replace("model.source", "train.architecture")) from error
         raise InputError(f"train.model: {error}") if settings.model else error from None
+    if settings.architecture:
+        network = replace(network, warnings=())  # fresh weights expect no normalisation
     blueprint = network.blueprint
     if blueprint.kind == "saved" and blueprint.name not in blueprint.files:
         files = {**blueprint.files, blueprint.name: Path(spec.source).read_bytes()}
@@ -142,10 +147,11 @@ def _outputs(network: Network) -> int:
 
 
 def _labels_fit(images: TrainingImages, names: tuple[str, ...] | None, classes: int) -> bool:
-    with contextlib.suppress(InputError):
+    try:
         images.source.labels((), names, classes)
-        return True
-    return False
+    except InputError as error:
+        return isinstance(error, AmbiguousOrder)  # training settles the order, and the model file names it
+    return True
 
 
 def _for_classes(network: Network, classes: int, keeps_head: bool) -> Network:
