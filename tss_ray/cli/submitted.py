@@ -9,7 +9,7 @@ from tss_ray.errors import InputError
 from tss_ray.jobs.inputs import inputs
 from tss_ray.jobs.job_file import read_job
 from tss_ray.storage import Place, S3Path
-from tss_ray.storage.s3 import endpoint
+from tss_ray.storage.s3_requests import endpoint
 from tss_ray.storage.upload import JOB_FILE, NOTES
 from tss_ray.training.driver import output_of
 

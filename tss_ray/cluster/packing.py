@@ -17,7 +17,7 @@ from tss_ray.data.spec import default_root
 from tss_ray.errors import InputError, kind_of
 from tss_ray.jobs.inputs import Input, holder_of, inputs
 from tss_ray.jobs.job import Job
-from tss_ray.storage.s3 import endpoint
+from tss_ray.storage.s3_requests import endpoint
 from tss_ray.storage.upload import INPUTS, JOB_FILE, NOTES
 from tss_ray.training.driver import output_of
 from tss_ray.versions import package_versions
