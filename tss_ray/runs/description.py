@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from tss_ray.runs.migration import threats_named
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Transformation
+from tss_ray.transformations.compound_domains import Box
 from tss_ray.transformations.domains import Factor
 
 _ON_TRUST = "{} is a plug-in. What it declares was tried on each image, but is not proved: the certificate rests on it."
@@ -74,7 +77,14 @@ def _for_some(limit: str, descriptions: dict[str, dict[str, Any]]) -> str:
     return limit if len(names) == len(descriptions) else f"({', '.join(names)}) {limit}"
 
 
-def _names(each: Transformation) -> dict[str, str]:
+def _names(each: Transformation) -> dict[str, Any]:
     label = each.label or each.key + (f" ({each.unit})" if each.unit else "")
     radius = f"{each.key} (factor within 1 ± radius)" if isinstance(each.domain, Factor) else label
-    return {"label": label, "radius": radius, "unit": each.unit, "noun": each.noun}
+    return {"label": label, "radius": radius, "unit": each.unit, "noun": each.noun, "identity": _identity(each)}
+
+
+def _identity(each: Transformation) -> Any:
+    """The value that changes nothing. A part that then has no effect, such as a direction, is None."""
+    if isinstance(each.domain, Box):
+        return [None if name in each.domain.defaults else 0.0 for name in each.domain.parts]
+    return np.asarray(each.domain.identity).tolist()

@@ -1,5 +1,9 @@
-"""The description of a run that stored none. Such runs have only the first release's keys, and open without torch."""
+"""The descriptions of earlier runs, as today's would be. This needs no torch.
 
+A run that stored none has only the first release's keys.
+"""
+
+import re
 from typing import Any
 
 _PADDINGS = {"wrap": "wrap around", "reflect": "mirror the border", "black": "leave a black border"}
@@ -21,6 +25,59 @@ _LIMITS = {
     "translation": "Shifts are whole pixels, and {padding}. Other paddings and parts of a pixel are not covered.",
     "contrast": "Contrast scales pixels about black, not about their mean.",
 }
+_REWORDED_LIMITS = {
+    "The geometry is one bilinear resampling about the centre, with black beyond the image, as torchvision's affine "
+    "is with BILINEAR. Its default, nearest-neighbour, is not covered, nor are antialiasing, perspective and a real "
+    "scene coming into view.": (
+        "Warps are bilinear, with a black border: not nearest-neighbour (torchvision's default), antialiased or in "
+        "perspective."
+    ),
+    "Rounding is to the nearest level; truncation and lossy compression are not covered.": (
+        "Truncation and lossy compression are not covered."
+    ),
+    "Defocus is an even disk, the same at every pixel, and the border is mirrored.": (
+        "Defocus is one even disk everywhere, with a mirrored border."
+    ),
+    "Exposure multiplies the stored values, not linear light, and adds no sensor noise.": (
+        "Exposure in linear light and sensor noise are not covered."
+    ),
+    "Gamma is applied first; gamma after a warp or a blur is a slightly different change.": (
+        "Gamma after a warp or a blur is not covered."
+    ),
+    "Haze is white and the same at every pixel; haze that grows with distance is not covered.": (
+        "Uneven or coloured haze is not covered."
+    ),
+    "Motion blur is a straight, even streak, the same at every pixel, and the border is mirrored.": (
+        "Motion blur is one straight, even streak everywhere, with a mirrored border."
+    ),
+}
+_STILL_AXIS = re.compile(r"down from -?0px to 0px and | and right from -?0px to 0px")
+_ONE_ANGLE = re.compile(r"at -?0° to 0°")
+_IDENTITIES = {"translation": [0.0, 0.0], "shift": [0.0, 0.0], "motion_blur": [0.0, None], "clip": 1.0}
+
+
+def up_to_date(description: dict[str, Any]) -> dict[str, Any]:
+    """A stored description in today's words, and with each key's identity."""
+    threats = [each | {"words": _without_empty_ranges(each["words"])} for each in description["threats"]]
+    keys = {key: {"identity": _identity(key, names)} | names for key, names in description["keys"].items()}
+    return description | {"threats": threats, "limits": list(map(_reworded, description["limits"])), "keys": keys}
+
+
+def _without_empty_ranges(words: str) -> str:
+    return _ONE_ANGLE.sub("at 0°", _STILL_AXIS.sub("", words))
+
+
+def _reworded(limit: str) -> str:
+    """In a list of threats, the names of those that it is about may stand before it."""
+    for earlier, today in _REWORDED_LIMITS.items():
+        limit = limit.replace(earlier, today)
+    return limit
+
+
+def _identity(key: str, names: dict[str, Any]) -> Any:
+    """The label of its radius is the one place where an earlier run says that a key, or a plug-in, is a factor."""
+    is_factor = names["radius"].endswith("(factor within 1 ± radius)")
+    return _IDENTITIES.get(key, float(is_factor))
 
 
 def threats_named(manifest: dict[str, Any]) -> list[dict[str, Any]]:
@@ -76,7 +133,8 @@ def _size(key: str, allowed: Any) -> float:
     return max(round(min(below, high - identity), 14), 0.0)
 
 
-def _names(key: str) -> dict[str, str]:
+def _names(key: str) -> dict[str, Any]:
     label = _LABELS.get(key, key)
     radius = f"{key} (factor within 1 ± radius)" if key in _FACTORS else label
-    return {"label": label, "radius": radius, "unit": _UNITS.get(key, ""), "noun": _NOUNS.get(key, "")}
+    names = {"label": label, "radius": radius, "unit": _UNITS.get(key, ""), "noun": _NOUNS.get(key, "")}
+    return names | {"identity": _identity(key, names)}

@@ -17,9 +17,8 @@ from tss_ray.transformations.path import Patch, patch_over, widened
 Spans = tuple[tuple[str, Range], ...]  # by the names of `tss_kernels.affine`, in the order of the axes
 
 LIMITS = (
-    "The geometry is one bilinear resampling about the centre, with black beyond the image, as torchvision's affine "
-    "is with BILINEAR. Its default, nearest-neighbour, is not covered, nor are antialiasing, perspective and a real "
-    "scene coming into view."
+    "Warps are bilinear, with a black border: not nearest-neighbour (torchvision's default), antialiased or in "
+    "perspective."
 )
 _STEP_PIXELS = 0.045  # how far the fastest source point moves in a step, for each axis that there is
 _MOST_WORK, _SMALL_IMAGE = (2**25, 2**30), 3 * 64 * 64  # boxes times values: for small images, and for large ones

@@ -109,7 +109,9 @@ class Transformation(ABC):
 
     def in_words(self, allowed: Any) -> str:
         (low, high), unit = allowed, self.unit
-        return f"{self.key} ±{high:g}{unit}" if low == -high else f"{self.key} from {low:g}{unit} to {high:g}{unit}"
+        if low == -high:
+            return f"{self.key} ±{high:zg}{unit}"
+        return f"{self.key} from {low:zg}{unit} to {high:zg}{unit}"
 
     def limits(self, allowed: Any) -> str:
         """What a reader of its certificate might take for covered, and is not."""

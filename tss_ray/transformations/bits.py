@@ -34,7 +34,7 @@ class Bits(Link):
         return f"rounded to {allowed} bits or not"
 
     def limits(self, allowed: int) -> str:
-        return "Rounding is to the nearest level; truncation and lossy compression are not covered."
+        return "Truncation and lossy compression are not covered."
 
 
 def _half_step(bits: int) -> float:

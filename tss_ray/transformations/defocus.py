@@ -24,7 +24,7 @@ class Defocus(Filter):
         return 1.0
 
     def limits(self, allowed: Range) -> str:
-        return "Defocus is an even disk, the same at every pixel, and the border is mirrored."
+        return "Defocus is one even disk everywhere, with a mirrored border."
 
 
 @cache

@@ -22,4 +22,4 @@ class Exposure(Link):
         return net.largest_norm(net.images * (low * (net.images - net.radius) <= 1)) + net.radius
 
     def limits(self, allowed: Range) -> str:
-        return "Exposure multiplies the stored values, not linear light, and adds no sensor noise."
+        return "Exposure in linear light and sensor noise are not covered."

@@ -32,4 +32,4 @@ class Gamma(Link):
         return net.largest_norm(torch.xlogy(pixels**low, pixels))
 
     def limits(self, allowed: Range) -> str:
-        return "Gamma is applied first; gamma after a warp or a blur is a slightly different change."
+        return "Gamma after a warp or a blur is not covered."

@@ -20,4 +20,4 @@ class Haze(Link):
         return net.largest_norm(1 - net.images) + net.radius
 
     def limits(self, allowed: Range) -> str:
-        return "Haze is white and the same at every pixel; haze that grows with distance is not covered."
+        return "Uneven or coloured haze is not covered."

@@ -33,11 +33,12 @@ class MotionBlur(Filter):
 
     def in_words(self, allowed: Ranges) -> str:
         (shortest, longest), (low, high) = allowed.values()
-        direction = "in any direction" if high - low >= 180 else f"at {low:g}° to {high:g}°"
-        return f"motion blur from {shortest:g}px to {longest:g}px {direction}"
+        angles = f"{low:zg}°" if low == high else f"{low:zg}° to {high:zg}°"
+        direction = "in any direction" if high - low >= 180 else f"at {angles}"
+        return f"motion blur from {shortest:zg}px to {longest:g}px {direction}"
 
     def limits(self, allowed: Ranges) -> str:
-        return "Motion blur is a straight, even streak, the same at every pixel, and the border is mirrored."
+        return "Motion blur is one straight, even streak everywhere, with a mirrored border."
 
 
 @cache

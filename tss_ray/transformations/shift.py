@@ -12,4 +12,6 @@ class Shift(AffinePart):
     def in_words(self, allowed: Ranges) -> str:
         if (size := self.domain.size(allowed)) is not None:
             return f"shift ±{size:g}px on each axis"
-        return "shift " + " and ".join(f"{name} from {low:g}px to {high:g}px" for name, (low, high) in allowed.items())
+        moving = {axis: ends for axis, ends in allowed.items() if any(ends)}
+        parts = [f"{axis} from {low:zg}px to {high:zg}px" for axis, (low, high) in moving.items()]
+        return "shift " + " and ".join(parts)
