@@ -20,7 +20,7 @@ from tss_ray.runs.migration import first_description
 from tss_ray.runs.overwriting import refuse_to_overwrite
 from tss_ray.runs.requirements import with_broken_certificates
 from tss_ray.runs.stored import MANIFEST, NoRun, StoredRun, read_manifest, read_rows
-from tss_ray.runs.threat_rows import list_kind, member_folder, worst_rows
+from tss_ray.runs.threat_rows import list_kind, list_state, member_folder, worst_rows
 from tss_ray.storage import Place, S3Path, as_place, save
 from tss_ray.tuning import rows as tune_rows
 
@@ -211,8 +211,7 @@ class ThreatList(Run):
                 # Anything else is left from an earlier job, and the list's own run has yet to replace it.
                 if (manifest["fingerprint"] | {"threat": threat}).items() <= run.manifest["fingerprint"].items():
                     members[name], tables[name] = run, run.table
-        states = {members[name].manifest["state"] if name in members else "stopped" for name in tables}
-        state = next(each for each in ("running", "stopped", "finished") if each in states)
+        state = list_state(manifest, members)
         totals = {"state": state, "seconds": sum(each.manifest["seconds"] for each in members.values())}
         totals["attempts"] = max((each.manifest.get("attempts", 1) for each in members.values()), default=1)
         whole = cls(folder, manifest | totals, worst_rows(tables, schema))

@@ -91,12 +91,14 @@ def test_a_list_may_grow_but_keeps_its_classifier_and_its_threats(tmp_path):
     class Stopping(Observer):
         def note(self, text):
             if text.startswith("Threat 2"):
+                assert tss.load(tmp_path / "out").manifest["state"] == "running"
                 raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         tss.run(job, ["threats.dusk.exposure=0.1"], observer=Stopping())
     stopped = tss.load(tmp_path / "out")
     assert (stopped.summary["certified"], stopped.summary["unfinished"], list(stopped.threats)) == (0, 4, ["fog"])
+    assert stopped.manifest["state"] == "stopped"
     assert "Not begun: dusk" in write_report([str(stopped.out)]).read_text(encoding="utf-8")
     assert tss.run(job, ["threats.dusk.exposure=0.1"]).summary["certified"] == 2
 

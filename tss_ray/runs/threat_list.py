@@ -1,7 +1,9 @@
 """Running a job's `threats` in turn. Each is a run of its own, and the list's manifest names them."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
@@ -14,7 +16,8 @@ from tss_ray.runs.resume import finished_rows
 from tss_ray.runs.store import Store, write_manifest
 from tss_ray.runs.stored import FORMAT, MANIFEST, StoredRun, read_manifest
 from tss_ray.runs.task import Plan, Task
-from tss_ray.runs.threat_rows import list_kind
+from tss_ray.runs.threat_rows import RECORDS_ITS_END, list_kind
+from tss_ray.storage import Place
 from tss_ray.storage.upload import as_given
 
 _SHARED = ("model", "preprocessing", "noise", "precision", "alpha", "seed")  # of the members' fingerprints
@@ -27,7 +30,8 @@ def drive_each(job: Job, task: Task, run: Callable[[Job], StoredRun], observer: 
     manifest = {
         "format": FORMAT,
         "kind": list_kind(task.kind),
-        "state": "running",  # a reader takes it from the members
+        "state": "running",
+        RECORDS_ITS_END: True,
         "job": as_given(job.as_json()),
         "fingerprint": {key: first.fingerprint[key] for key in _SHARED},
         "selection": {"start": plan.indexes.start, "stop": plan.indexes.stop, "step": plan.indexes.step},
@@ -36,12 +40,25 @@ def drive_each(job: Job, task: Task, run: Callable[[Job], StoredRun], observer: 
     manifest["description"] = describe(manifest)
     with locked(out):
         _refuse_another(plan, manifest["kind"])
-        write_manifest(out, manifest)
-        for number, (name, member) in enumerate(members.items(), 1):
-            observer.next_stage()
-            observer.note(f"Threat {number} of {len(members)}, {name}: {member.threat.in_words()}")
-            runs[name] = run(member)
+        with _running(out, manifest):
+            for number, (name, member) in enumerate(members.items(), 1):
+                observer.next_stage()
+                observer.note(f"Threat {number} of {len(members)}, {name}: {member.threat.in_words()}")
+                runs[name] = run(member)
     return runs
+
+
+@contextlib.contextmanager
+def _running(out: Place, manifest: dict[str, Any]) -> Iterator[None]:
+    """Stores the list's manifest, and again with the way that the block ends."""
+    write_manifest(out, manifest)
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(InputError, OSError):  # a full disk must not hide what went wrong first
+            write_manifest(out, manifest | {"state": "stopped"})
+        raise
+    write_manifest(out, manifest | {"state": "finished"})
 
 
 def _refuse_another(plan: Plan, kind: str) -> None:

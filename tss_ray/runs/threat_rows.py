@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import pyarrow as pa
 
 from tss_ray.files import MEMBERS
 from tss_ray.runs.rows import ERROR, Row
+from tss_ray.runs.stored import StoredRun
 from tss_ray.storage import Place
 
+RECORDS_ITS_END = "records_its_end"  # in a list's manifest; an earlier one says "running" for ever
 _WORST_FIRST = (ERROR, "refuted", "broken", "undecided")
 _SUMMED = ("samples", "seconds", "model_seconds")
 
@@ -20,6 +23,21 @@ def list_kind(kind: str) -> str:
 def member_folder(folder: Place, kind: str, name: str) -> Place:
     """`folder` is the list's. As for one threat, an attack lies inside its certification."""
     return folder / MEMBERS / name if kind == "certify" else folder.parent / MEMBERS / name / kind
+
+
+def list_state(manifest: dict[str, Any], members: Mapping[str, StoredRun]) -> str:
+    """How a list stands, given its own manifest and the runs of the threats that have begun.
+
+    A threat stores nothing until its pilot is over. Between two threats, only the list itself knows if it goes on.
+    """
+    states = [run.manifest["state"] for run in members.values()]
+    if "running" in states:
+        return "running"
+    selected = len(range(*map(manifest["selection"].get, ("start", "stop", "step"))))
+    all_finished = states.count("finished") == len(manifest["job"]["threats"])
+    if all_finished and all(len(run.table) >= selected for run in members.values()):
+        return "finished"
+    return "running" if manifest["state"] == "running" and manifest.get(RECORDS_ITS_END) else "stopped"
 
 
 def worst_rows(tables: Mapping[str, pa.Table], schema: pa.Schema) -> pa.Table:
