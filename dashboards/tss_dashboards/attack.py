@@ -1,10 +1,11 @@
 """The report on an attack."""
 
-from collections import Counter
 from statistics import fmean
 from typing import Any
 
-from tss_dashboards import broken, common
+import pyarrow.compute as pc
+
+from tss_dashboards import broken, common, requirement, unchanged
 from tss_dashboards.blocks import COLOURS, Block, Chart, Headline, Note, Section, Table
 from tss_dashboards.charts import named_axis, share_axis, share_bars
 from tss_dashboards.images import image_blocks
@@ -13,7 +14,7 @@ from tss_dashboards.runs import RunData
 from tss_dashboards.wording import attacked_models, printable, threat_in_words
 
 _VERDICTS = ("held", "broken", "not attacked", "error")
-_MEANING = (
+MEANING = (
     "An attack proves nothing about the images that held: empirical accuracy, the share for which it found no wrong "
     "answer, is an upper bound on robust accuracy, as certified accuracy is a lower one."
 )
@@ -23,10 +24,13 @@ def section(title: str, run: RunData) -> Section:
     compared = run.summary["certification"] or {}
     blocks = [
         *broken.notes(run),
-        Note(_MEANING, "guarantee", "What this shows"),
+        Note(MEANING, "guarantee", "What this shows"),
         *common.warnings(run),
         _headline(run),
+        *requirement.notes(run),
+        *unchanged.notes(run, "broken"),
         *_beside_certificates(run, compared),
+        common.verdicts_table(run, _counts(run), _models(run)),
         *_methods(run),
         *_corruptions(run),
         *common.cost_blocks(run, _VERDICTS),
@@ -38,23 +42,39 @@ def section(title: str, run: RunData) -> Section:
     )
 
 
+def held_count(run: RunData) -> int | None:
+    """Of the smoothed model, unless only the plain one was attacked. None if the attack has no methods.
+
+    Where some images have labels, one without cannot count towards accuracy.
+    """
+    if (run.job.get("attack") or {}).get("methods") == []:
+        return None
+    rows = run.table.select(["verdict", "label"]).filter(pc.field("verdict") == "held")
+    return len(rows) - (rows["label"].null_count if run.labelled else 0)
+
+
 def _models(run: RunData) -> list[str]:
     return attacked_models(run.description, run.manifest)
 
 
-def _measure(run: RunData) -> str:
+def measure(run: RunData) -> str:
     return "Empirical accuracy" if run.labelled else "Kept their answer"
 
 
 def _headline(run: RunData) -> Headline:
     shares = {
-        f"{_measure(run)}, {model}": each[model]["all"] for each in run.summary["sets"][:1] for model in _models(run)
+        f"{measure(run)}, {model}": each[model]["all"] for each in run.summary["sets"][:1] for model in _models(run)
     }
     tiles = [common.share_tile(name, common.count_of(share, run), run.selected) for name, share in shares.items()]
     tiles += common.clean_tiles(run, _models(run))
-    found = Counter(run.table["verdict"].to_pylist())
-    counts = {name: found[name] for name in _VERDICTS if found[name] or name != "not attacked"}
-    return Headline(tiles, counts | {"unfinished": run.summary["unfinished"]})
+    return Headline(tiles, _counts(run))
+
+
+def _counts(run: RunData) -> dict[str, int]:
+    counts = {name: run.count(name) for name in _VERDICTS}
+    if not counts["not attacked"]:
+        del counts["not attacked"]
+    return counts | {"unfinished": run.unfinished}
 
 
 def _beside_certificates(run: RunData, compared: dict[str, Any]) -> list[Block]:
@@ -86,7 +106,7 @@ def _beside_certificates(run: RunData, compared: dict[str, Any]) -> list[Block]:
 
 
 def _bounds_chart(counts: dict[str, int], total: int) -> Chart:
-    colours = {"color": [COLOURS["certified"], "#56b4e9"]}
+    colours = {"color": [COLOURS["certified"], COLOURS["empirical"]]}
     trace = share_bars("accuracy", [(count, total) for count in counts.values()], marker=colours, width=0.5)
     names = [f"{name}: {percent(count / total)}" for name, count in counts.items()]
     layout = {"xaxis": named_axis("", names), "yaxis": share_axis("accuracy")}
@@ -108,7 +128,7 @@ def _methods(run: RunData) -> list[Block]:
     header = ["Attacked set", "Model", *methods[:-1], "All methods", "95% interval"]
     note = f"Shares are of all {run.selected:,} selected images. {INTERVALS}"
     align = "ll".ljust(len(header), "r")
-    return [Table(f"{_measure(run)} by method", header, rows, align, note, wide=True, keys=2)] if rows else []
+    return [Table(f"{measure(run)} by method", header, rows, align, note, wide=True, keys=2)] if rows else []
 
 
 def _corruptions(run: RunData) -> list[Block]:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 COLOURS = {  # from Okabe and Ito's palette, which colour-blind readers can tell apart
     "certified": "#0072b2",
     "held": "#0072b2",
+    "empirical": "#56b4e9",
     "refuted": "#d55e00",
     "broken": "#d55e00",
     "undecided": "#e6b000",
@@ -22,6 +23,18 @@ class Note:
     text: str
     tone: Tone = "plain"
     title: str = ""
+
+
+@dataclass(frozen=True)
+class Item:
+    text: str
+    scope: str = ""  # what it is about, unless that is everything
+
+
+@dataclass(frozen=True)
+class Checklist:
+    title: str
+    items: list[Item]
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,7 @@ class Pair:
     witness: str
     picture: str  # these two are data: addresses
     witness_picture: str | None
+    row_in: str | None  # the key of the section whose table of images has its row, if there is one yet
 
 
 @dataclass(frozen=True)
@@ -87,7 +101,7 @@ class Images:
     title: str = "Images"
 
 
-Block = Note | Headline | Table | Chart | Gallery | Images
+Block = Note | Checklist | Headline | Table | Chart | Gallery | Images
 
 
 @dataclass(frozen=True)

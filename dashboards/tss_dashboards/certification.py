@@ -2,12 +2,11 @@
 
 from collections import Counter, defaultdict
 
-from tss_dashboards import broken, common
+from tss_dashboards import broken, common, unchanged
 from tss_dashboards.blocks import Block, Chart, Headline, Note, Section, Table, Tile
 from tss_dashboards.charts import bars, named_axis, share_axis
 from tss_dashboards.images import image_blocks, seen_blocks
 from tss_dashboards.phrases import (
-    INTERVALS,
     counted,
     guarantee,
     interval_in_words,
@@ -17,7 +16,7 @@ from tss_dashboards.phrases import (
 )
 from tss_dashboards.radii import radius_blocks
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import level, limits, threat_in_words
+from tss_dashboards.wording import level, threat_in_words
 
 VERDICTS = ("certified", "refuted", "undecided", "error")
 _MOST_BARS = 20
@@ -27,17 +26,16 @@ def section(title: str, run: RunData) -> Section:
     blocks = [
         *(broken.notes(run) if run.broken else []),
         Note(guarantee(run.description, run.manifest), "guarantee", "Guarantee"),
-        Note(
-            " ".join(limits(run.description, run.manifest["fingerprint"]["preprocessing"])), "guarantee", "Its limits"
-        ),
+        *common.limits_checklist(run),
         *([] if run.broken else broken.notes(run)),
         *common.warnings(run),
         _headline(run),
         *common.outlook(run),
+        *unchanged.notes(run, "refuted"),
         Note(_small_print(run)),
         *seen_blocks(run),
         *radius_blocks(run),
-        _shares(run),
+        common.verdicts_table(run, _counts(run), _models(run)),
         *_classes(run),
         *common.cost_blocks(run, VERDICTS),
         *image_blocks(run, "refuted"),
@@ -87,14 +85,6 @@ def _small_print(run: RunData) -> str:
         sentences.append(f"The expected number of false certificates in this run is at most {expected:g}.")
     sentences.append("A refuted image has a witness at which another class wins; an undecided one has neither proof.")
     return " ".join(sentences)
-
-
-def _shares(run: RunData) -> Table:
-    rows = [common.share_row(name.capitalize(), count, run.selected) for name, count in _counts(run).items()]
-    for model, count in common.clean_counts(run, _models(run)).items():
-        rows.append(common.share_row(f"Right on the clean image, {model}", count, len(run.table)))
-    note = f"Verdicts are shares of all {run.selected:,} selected images, and the rest of those finished. {INTERVALS}"
-    return Table("Verdicts", ["Outcome", "Images", "Share", "95% interval"], rows, "lrrr", note, wide=True)
 
 
 def _classes(run: RunData) -> list[Block]:

@@ -1,5 +1,6 @@
 """Blocks that more than one kind of run shows."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
@@ -8,13 +9,24 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from tss_dashboards.blocks import Block, Chart, Note, Table, Tile, Tone
+from tss_dashboards import requirement
+from tss_dashboards.blocks import Block, Chart, Checklist, Item, Note, Table, Tile, Tone
 from tss_dashboards.charts import axis, bars, round_ticks
-from tss_dashboards.phrases import counted, file_name, interval_in_words, noise_phrase, percent, sentence, whole
+from tss_dashboards.phrases import (
+    INTERVALS,
+    counted,
+    file_name,
+    interval_in_words,
+    noise_phrase,
+    percent,
+    sentence,
+    whole,
+)
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import deploying, duration, limiting, printable, threat_in_words, unmet
+from tss_dashboards.wording import deploying, duration, limiting, limits, printable, threat_in_words
 
 _BINS = 24
+_SCOPED = re.compile(r"\(([^()]+)\) (.+)", re.DOTALL)  # a list names the threats that a limit is about, if not all
 _SHOWN_VERSIONS = ("tss-ray", "torch", "ray", "python")
 
 
@@ -49,8 +61,34 @@ def said(text: str, title: str, tone: Tone = "plain") -> list[Block]:
     return [Note(sentence(text), tone, title)] if text else []
 
 
+def limits_checklist(run: RunData) -> list[Block]:
+    """What a certificate leaves out. In a list of threats, what is about all of them comes first."""
+    items = []
+    for text in map(printable, limits(run.description, run.manifest["fingerprint"]["preprocessing"])):
+        scoped = _SCOPED.fullmatch(text) if run.is_list else None
+        items.append(Item(scoped[2], scope=_shortened(scoped[1], run)) if scoped else Item(text))
+    return [Checklist("Its limits", sorted(items, key=lambda item: bool(item.scope)))] if items else []
+
+
+def _shortened(scope: str, run: RunData) -> str:
+    """Names the threats that a limit is not about, if that takes fewer words."""
+    named, threats = scope.split(", "), list(map(printable, run.job["threats"]))
+    others = [name for name in threats if name not in named]
+    if not others or not set(named) <= set(threats):
+        return scope
+    return min(scope, f"all but {', '.join(others)}", key=lambda text: len(text.split()))
+
+
+def verdicts_table(run: RunData, counts: dict[str, int], models: Iterable[str]) -> Table:
+    rows = [share_row(name.capitalize(), count, run.selected) for name, count in counts.items()]
+    for model, count in clean_counts(run, models).items():
+        rows.append(share_row(f"Right on the clean image, {model}", count, len(run.table)))
+    note = f"Verdicts are shares of all {run.selected:,} selected images, and the rest of those finished. {INTERVALS}"
+    return Table("Verdicts", ["Outcome", "Images", "Share", "95% interval"], rows, "lrrr", note, wide=True)
+
+
 def unfinished_notes(run: RunData, unit: str, consequence: str) -> list[Block]:
-    if not (unfinished := run.summary["unfinished"]):
+    if not (unfinished := run.unfinished):
         return []
     running = "still running" if run.advancing else "still running, or was killed; it has stored nothing lately"
     state = {"running": running, "stopped": "stopped"}.get(run.manifest["state"], "not complete")
@@ -73,7 +111,7 @@ def warnings(run: RunData) -> list[Block]:
 def outlook(run: RunData) -> list[Block]:
     """What a certification's figures mean for its user."""
     return [
-        *said(unmet(run.summary), "Requirement not met", "warning"),
+        *requirement.notes(run),
         *said(limiting(run.summary), "What limits it"),
         *said(deploying(run.summary), "Deploying"),
     ]

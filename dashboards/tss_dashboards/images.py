@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tss_dashboards import unchanged
 from tss_dashboards.blocks import Block, Gallery, Images, Pair
 from tss_dashboards.charts import label
 from tss_dashboards.phrases import rounded_down
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import printable, witness_phrase
+from tss_dashboards.wording import UNCHANGED, change_phrase, changes_nothing, printable
 
 GALLERY_SIZE = 24
 _PLACES = 2**16 - 1  # a win rate's angle or factor is kept to one part in this many of the range
@@ -70,7 +71,7 @@ def _columns(run: RunData) -> list[dict[str, Any]]:
 
     The page sorts words as text, unless they are `ordered` already.
     """
-    table, columns = _with_breaks(run), []
+    table, columns = _as_shown(run), []
     numbers: dict[str, Callable[[Any], float]] = {
         "index": int,
         "samples": int,
@@ -78,7 +79,7 @@ def _columns(run: RunData) -> list[dict[str, Any]]:
         "win_rate": lambda share: min(round(100 * share, 1), 100 if share == 1 else 99.9),  # only all is 100%
         "seconds": lambda seconds: round(seconds, 2),
     }
-    phrases: dict[str, Callable[[Any], str]] = {"witness": lambda each: witness_phrase(each, run.description)}
+    phrases: dict[str, Callable[[Any], str]] = {"witness": lambda each: _witness_cell(each, run)}
     phrases |= dict.fromkeys(("label", "target", "prediction"), run.class_name)
     for key, title in _TITLES.items():
         if key not in table.column_names or table[key].null_count == len(table) or (key == "target" and run.labelled):
@@ -104,20 +105,27 @@ def _figures(witness: str, run: RunData) -> list[list[float]]:
     return [each.ravel().tolist() if each.ndim <= 1 else [float(np.linalg.norm(each))] for each in arrays]
 
 
-def _with_breaks(run: RunData) -> pa.Table:
-    """A broken certificate's row must not go on saying that it is certified."""
-    if run.kind != "certify" or not run.broken:
+def _witness_cell(witness: str, run: RunData) -> str:
+    return UNCHANGED if changes_nothing(witness, run.description) else change_phrase(witness, run.description)
+
+
+def _as_shown(run: RunData) -> pa.Table:
+    """A broken certificate's row must not go on saying that it is certified, nor a row blame a change that is none."""
+    changes = {index: {"reason": _blame(culprit)} for index, culprit in unchanged.culprits(run).items()}
+    for each in run.broken if run.kind == "certify" else []:
+        reason = f"a {each.method} attack broke its certificate"
+        changes[each.index] = {"verdict": "broken", "witness": each.witness, "reason": reason}
+    if not changes:
         return run.table
-    table, breaks = run.table, [run.broken.get(index) for index in run.table["index"].to_pylist()]
-    changes = {
-        "verdict": [each and "broken" for each in breaks],
-        "witness": [each and each["witness"] for each in breaks],
-        "reason": [each and f"a {each['method']} attack broke its certificate" for each in breaks],
-    }
-    for key, values in changes.items():
-        column = pc.coalesce(pa.array(values, pa.string()), table[key])
-        table = table.set_column(table.column_names.index(key), key, column)
+    table, indexes = run.table, run.table["index"].to_pylist()
+    for key in ("verdict", "witness", "reason"):
+        values = pa.array([changes.get(index, {}).get(key) for index in indexes], pa.string())
+        table = table.set_column(table.column_names.index(key), key, pc.coalesce(values, table[key]))
     return table
+
+
+def _blame(culprit: str) -> str:
+    return f"wrong when clean: {culprit} is at fault"
 
 
 def _text(text: str) -> str:
@@ -161,18 +169,23 @@ def _pair(run: RunData, place: int) -> Pair | None:
         return None
     name = printable(row["name"])
     caption = f"{'label' if row['label'] is not None else 'class'} {run.class_name(row['target'])}"
-    if answer not in (None, row["target"]):
-        return Pair(
-            row["index"], name, f"{caption}; taken for {run.class_name(answer)}", "wrong when clean", clean, None
-        )
+    mistaken = answer not in (None, row["target"])
+    caption += f"; taken for {run.class_name(answer)}" if mistaken else ""
+    if mistaken or changes_nothing(row["witness"], run.description):
+        return Pair(row["index"], name, caption, _blame(unchanged.culprit(row)), clean, None, run.out)
     caption += "; no answer even when clean" if answer is None else ""
     caption += f"; {printable(row['reason'])}" if row["reason"] else ""
-    return Pair(row["index"], name, caption, witness_phrase(row["witness"], run.description), clean, attacked)
+    return Pair(row["index"], name, caption, change_phrase(row["witness"], run.description), clean, attacked, run.out)
+
+
+def row_in(run: RunData, index: int) -> str | None:
+    """The key of the run's section, if it has that image's row yet."""
+    return run.out if pc.index(run.table["index"], index).as_py() >= 0 else None
 
 
 def seen_blocks(run: RunData) -> list[Block]:
     pairs = [
-        Pair(each["index"], printable(each["name"]), "", "one vote", clean, seen)
+        Pair(each["index"], printable(each["name"]), "", "one vote", clean, seen, row_in(run, each["index"]))
         for each in ((run.manifest.get("pilot") or {}).get("figures") or {}).get("seen", ())
         if (clean := picture_address(base64.b64decode(each["picture"])))
         and (seen := picture_address(base64.b64decode(each["input"])))

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
-from tss_dashboards.blocks import Note, Section, Table
+from tss_dashboards.blocks import Checklist, Item, Note, Section, Table
 from tss_dashboards.fitting import Part, parts
 
 _LONGEST_FLOAT = 40  # rows; a longer table has to break across pages
@@ -33,6 +33,12 @@ class Markup(ABC):
     def frames(self, table: Table, run: str) -> list[Frame]:
         """More than one if the table is written in parts."""
 
+    @abstractmethod
+    def checklist(self, checklist: Checklist) -> str: ...
+
+    def item(self, item: Item) -> str:
+        return self.escape(f"{item.scope}: {item.text}" if item.scope else item.text)
+
     def escape(self, text: str) -> str:
         return self._special.sub(lambda found: self.escapes[found[0]], text)
 
@@ -58,6 +64,8 @@ class Markup(ABC):
             for block in section.blocks:
                 if isinstance(block, Note) and block.title:
                     texts.append(self.escape(f"{block.title}: {block.text}") + "\n")
+                elif isinstance(block, Checklist):
+                    texts.append(self.checklist(block))
                 elif isinstance(block, Table):
                     texts.append(self.table(block, section.title))
         return "\n".join(texts)
@@ -66,6 +74,10 @@ class Markup(ABC):
 class Markdown(Markup):
     escapes: ClassVar = {char: f"\\{char}" for char in "\\`*_[]<>|&~$#"}
     row_parts = ("| ", " | ", " |\n")
+
+    def checklist(self, checklist: Checklist) -> str:
+        items = "".join(f"- [ ] {self.item(each)}\n" for each in checklist.items)
+        return f"{self.escape(checklist.title)}:\n\n{items}"
 
     def frames(self, table: Table, run: str) -> list[Frame]:
         rule = self.row(["---:" if side == "r" else "---" for side in table.align])
@@ -95,6 +107,10 @@ class Latex(Markup):
     }
     row_parts = ("", " & ", " \\\\\n")
     preface = "% Needs \\usepackage{array,booktabs,graphicx,longtable}\n"
+
+    def checklist(self, checklist: Checklist) -> str:
+        items = "".join(f"\\item {self.item(each)}\n" for each in checklist.items)
+        return f"{self.escape(checklist.title)}:\n\\begin{{itemize}}\n{items}\\end{{itemize}}\n"
 
     def frames(self, table: Table, run: str) -> list[Frame]:
         caption = f"\\caption{{{self.escape(f'{table.title} ({run}). {table.note}'.strip())}}}"

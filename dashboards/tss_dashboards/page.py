@@ -16,7 +16,7 @@ from tss_dashboards.blocks import COLOURS, Block, Chart, Images, Section, Table
 from tss_dashboards.markup import MARKUPS, Frame
 from tss_dashboards.phrases import percent
 
-_SCRIPTS = ("patch.js", "charts.js", "export.js", "images.js", "page.js")
+_SCRIPTS = ("patch.js", "charts.js", "export.js", "win_rates.js", "images.js", "page.js")
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("tss_dashboards", "assets"),
     autoescape=True,
@@ -39,12 +39,17 @@ class Content:
 def content(sections: list[Section]) -> Content:
     data: dict[str, Any] = {}
     parts = []
+    image_tables = {}  # their ids, by their sections' keys
     for section in sections:
         placed = dict(zip(_ids(section), section.blocks, strict=True))
         data |= {name: drawn for name, block in placed.items() if (drawn := _data(block, section.title))}
+        for name, block in placed.items():
+            if isinstance(block, Images):
+                image_tables[section.key] = name
         parts.append({"id": _id(section.key or section.title), "section": section, "blocks": placed})
     title = ", ".join(section.title for section in sections)
-    return Content(title, _TEMPLATES.get_template("body.html").render(parts=parts), data)
+    body = _TEMPLATES.get_template("body.html").render(parts=parts, image_tables=image_tables)
+    return Content(title, body, data)
 
 
 def page(shown: Content, version: str | None = None, status: str = "") -> str:

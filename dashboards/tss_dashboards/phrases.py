@@ -40,6 +40,11 @@ def interval_in_words(count: int, total: int) -> str:
     return " to ".join(map(percent, interval(count, total)))
 
 
+def share_cells(count: int | None, total: int) -> list[str]:
+    """A share and its interval, for a table."""
+    return [ABSENT, ABSENT] if count is None else [percent(count / total), interval_in_words(count, total)]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -82,10 +87,11 @@ def noise_phrase(noise: dict[str, Any]) -> str:
     return ", ".join(parts) or "none"
 
 
-def guarantee(description: dict[str, Any], manifest: dict[str, Any]) -> str:
+def guarantee(description: dict[str, Any], manifest: dict[str, Any], threat: str = "") -> str:
+    """`threat` has other words for the run's threat."""
     classifier = "the smoothed classifier" if description["smoothed"] else "the model itself, without noise,"
     answer = "the image's label" if manifest.get("labelled", True) else "one and the same class"
-    claim = f"{classifier} gives {answer} under every change within {threat_in_words(description)}"
+    claim = f"{classifier} gives {answer} under every change within {threat or threat_in_words(description)}"
     if description["exact"]:
         checked = _CHECKED_WITH_A_LEAD if description.get("lead") else _CHECKED_WITHOUT_A_LEAD
         return f"For each image marked certified, {claim}; {checked}"

@@ -7,18 +7,20 @@ from tss_dashboards.blocks import Section
 from tss_dashboards.comparison import side_by_side
 from tss_dashboards.runs import RunData, titles
 
-_SECTIONS = {"certify": certification.section, "attack": attack.section, "tune": tuning.section}
-
 
 def sections(runs: list[RunData]) -> list[Section]:
-    named = broken.with_breaks(dict(zip(titles(runs), runs, strict=True)))
+    named = dict(zip(titles(runs), runs, strict=True))
     by_out = {run.out: run for run in named.values()}
-    lists = [
-        replace(threat_list.section(title, run, {name: by_out[out] for name, out in run.members.items()}), key=run.out)
-        for title, run in named.items()
-        if run.kind == "certify with threats"
-    ]
-    own = [
-        replace(_SECTIONS[run.kind](title, run), key=run.out) for title, run in named.items() if run.kind in _SECTIONS
-    ]
-    return broken.alarm(named) + lists + side_by_side(named) + own
+    lists, single = [], []
+    for title, run in named.items():
+        (lists if run.is_list else single).append(replace(_section(title, run, by_out), key=run.out))
+    return broken.alarm(named) + lists + side_by_side(named) + single
+
+
+def _section(title: str, run: RunData, by_out: dict[str, RunData]) -> Section:
+    if run.is_list:
+        overview = threat_list.of_attacks if run.command == "attack" else threat_list.of_certifications
+        return overview(title, run, {name: by_out[out] for name, out in run.members.items()})
+    if run.kind == "tune":
+        return tuning.section(title, run, tuning.winners_run(run, by_out.values()))
+    return attack.section(title, run) if run.kind == "attack" else certification.section(title, run)

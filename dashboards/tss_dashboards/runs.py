@@ -6,10 +6,22 @@ from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tss_dashboards.wording import printable
 
 _INNER_FOLDER = re.compile(r"attack|tune|winner-\d+|threats")
+
+
+@dataclass(frozen=True)
+class Break:
+    """A certificate that an attack has broken. Two are equal if they are of one claim, whichever attack found them."""
+
+    claim: str  # the classifier and the threat
+    index: int
+    name: str
+    method: str = field(compare=False)
+    witness: str = field(compare=False)  # JSON
 
 
 @dataclass(frozen=True)
@@ -21,13 +33,36 @@ class RunData:
     description: dict[str, Any]  # of its threat
     selected: int  # images, or a study's trials; the table lacks those that are unfinished
     members: dict[str, str] = field(default_factory=dict)  # of a list of threats: each one's `out`
+    winner: str | None = None  # of a search: the `out` of its winner's own run, which may not have begun
+    required: dict[str, float] = field(default_factory=dict)  # the keys of `require` that its command tests
     advancing: bool = False  # it is running, and has stored something lately
-    broken: dict[int, dict[str, Any]] = field(default_factory=dict)  # certificates, by index, as `with_breaks` finds
+    broken: list[Break] = field(default_factory=list)  # each certificate once
     tried: int = 0  # certificates that an attack has tried
 
     @property
     def kind(self) -> str:
         return self.manifest["kind"]
+
+    @property
+    def command(self) -> str:
+        """The same for a list of threats as for one threat."""
+        return self.kind.removesuffix(" with threats")
+
+    @property
+    def is_list(self) -> bool:
+        return self.kind != self.command
+
+    @property
+    def unfinished(self) -> int:
+        return self.summary["unfinished"]
+
+    @property
+    def missing(self) -> int:
+        """The images that are unfinished or in error."""
+        return self.unfinished + self.summary["errors"]
+
+    def count(self, verdict: str) -> int:
+        return pc.sum(pc.equal(self.table["verdict"], verdict), min_count=0).as_py()
 
     @property
     def job(self) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """The report on a search for the best noise."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from tss_dashboards import common
+from tss_dashboards import broken, common, requirement
 from tss_dashboards.blocks import COLOURS, Block, Chart, Headline, Note, Section, Table, Tile
+from tss_dashboards.certification import certified_count
 from tss_dashboards.charts import Plotly, axis, label, round_ticks, share_axis
 from tss_dashboards.phrases import counted, noise_family, noise_phrase, noise_scale, percent, whole
 from tss_dashboards.runs import RunData
@@ -19,11 +21,18 @@ _MEANING = (
 )
 
 
-def section(title: str, run: RunData) -> Section:
+def winners_run(search: RunData, runs: Iterable[RunData]) -> RunData | None:
+    """The winner's own certification as it stands. The search's copy of its summary misses all that came later."""
+    return next((run for run in runs if run.out == search.winner), None)
+
+
+def section(title: str, run: RunData, won: RunData | None) -> Section:
     blocks = [
+        *(broken.notes(won) if won and won.broken else []),
         Note(_MEANING, "guarantee", "What this shows"),
         *_warnings(run),
-        _headline(run),
+        _headline(run, won),
+        *(requirement.notes(won) if won else []),
         *common.said(why_it_won(run.summary), "Why it won"),
         *_charts(run.summary["trials"], run.summary["winner"]),
         *_trials(run),
@@ -45,15 +54,26 @@ def _warnings(run: RunData) -> list[Block]:
     return notes + common.said(run.manifest["validation"]["caveat"] or "", "Caution", "warning")
 
 
-def _headline(run: RunData) -> Headline:
+def winners_counts(run: RunData, won: RunData | None) -> tuple[int, int] | None:
+    """Certified and selected images. The search's own copy serves only if the winner's run is gone."""
+    if won:
+        return certified_count(won), won.selected
+    test = run.summary["test"]
+    if not test or test["certified_accuracy"] is None:
+        return None
+    return round(test["certified_accuracy"] * test["images"]), test["images"]
+
+
+def _headline(run: RunData, won: RunData | None) -> Headline:
     summary = run.summary
-    winner, test, saved = summary["winner"], summary["test"], summary["votes_saved_estimate"]
+    winner, saved = summary["winner"], summary["votes_saved_estimate"]
     tiles = [Tile("Winning noise", winning_noise(run), f"trial {winner['trial']}" if winner else "")]
     if winner:
         tiles.append(common.share_tile("Certified, validation images", winner["certified"], winner["images"]))
-    if test and test["certified_accuracy"] is not None:
-        count = round(test["certified_accuracy"] * test["images"])
-        tiles.append(common.share_tile("Certified accuracy, winner's run", count, test["images"]))
+    if counts := winners_counts(run, won):
+        name = "Certified share" if won and not won.labelled else "Certified accuracy"
+        caveat = f" ({won.unfinished:,} unfinished)" if won and won.unfinished else ""
+        tiles.append(common.share_tile(f"{name}, winner's run{caveat}", *counts))
     saving = f"early stopping saved an estimated {saved:,}" if saved else ""
     return Headline([*tiles, Tile("Votes in the search", whole(summary["votes"]), saving)])
 

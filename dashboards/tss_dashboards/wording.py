@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+UNCHANGED = "unchanged image"
 LIMITERS = {
     "model": "the model is wrong anyway",
     "noise": "it fails under the noise",
@@ -32,7 +33,27 @@ def threat_in_words(description: dict[str, Any], threat: dict[str, Any] | None =
     return printable(next(each["words"] for each in description["threats"] if threat in (None, each["threat"])))
 
 
+def changes_nothing(witness: str, description: dict[str, Any]) -> bool:
+    """Whether each key is at its identity. An image that fails there fails through no fault of the threat."""
+    values, keys = json.loads(witness), description["keys"]
+    return all(_is_identity(values[key], names.get("identity")) for key, names in keys.items() if key in values)
+
+
+def _is_identity(value: Any, identity: Any) -> bool:
+    """None stands for a part that may have any value, such as the direction of a streak of no length."""
+    if isinstance(identity, list):
+        return all(own in (None, part) for own, part in zip(identity, value, strict=True))
+    return bool(np.all(np.array(value) == identity))
+
+
 def witness_phrase(witness: str, description: dict[str, Any], digits: str = ".4g") -> str:
+    if changes_nothing(witness, description):
+        return f"the {UNCHANGED} (the model or the noise is at fault)"
+    return change_phrase(witness, description, digits)
+
+
+def change_phrase(witness: str, description: dict[str, Any], digits: str = ".4g") -> str:
+    """The values of the threat's keys."""
     parts, values = [], json.loads(witness)
     for key in filter(values.__contains__, description["keys"]):
         names, value = description["keys"][key], np.array(values[key])

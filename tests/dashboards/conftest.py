@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from tss_ray.results import KINDS
-from tss_ray.runs.store import Store
+from tss_ray.runs.store import Store, write_manifest
+from tss_ray.runs.threat_rows import RECORDS_ITS_END
 
 TESTS = Path(__file__).parents[1]
 QUIET_CHROMIUM = [
@@ -27,6 +28,9 @@ class Stored:
 
     hostile = '</script><img src=x onerror="alert(1)"><b>&amp; |a_b| $x$ \\ 100% [1]*'
 
+    # Written by a release that stored longer limits. Never regenerate it.
+    cameras = json.loads((TESTS / "dashboards/camera-list-format-1.json").read_text(encoding="utf-8"))
+
     def __init__(self, root):
         self.root = root
 
@@ -44,6 +48,42 @@ class Stored:
             store.write_manifest(manifest)
         self.add(self.root / name, rows)
         return self.root / name
+
+    def attacked(self, witness=None, name="run"):
+        """A certified image, and an attack on it that has stored no comparison yet."""
+        out = self.certification(name, [self.row(0, digest="d")])
+        self.attack_on(out, f"{name}/attack", witness)
+        return out
+
+    def attack_on(self, out, name, witness=None):
+        """On the first image of that certification."""
+        manifest, attack = json.loads((out / "run.json").read_text()), self.copy("attack", name)
+        shutil.rmtree(attack / "results")
+        fingerprint = json.loads((attack / "run.json").read_text())["fingerprint"] | manifest["fingerprint"]
+        fingerprint["attack"]["sets"] = [manifest["job"]["threat"]]
+        kept = {key: manifest.get(key) for key in ("job", "selection", "description")}
+        self.edit(attack, **kept, fingerprint=fingerprint, certification=None)
+        breaks = [{"model": "smoothed", "method": "pgd", "sets": [0], "witness": witness}] if witness else []
+        self.add(attack, [self.row(0, "broken" if witness else "held", breaks=breaks, digest="d")], "attack")
+        return attack
+
+    def camera_list(self, name, rows, command="certify", **job):
+        """A list of ten threats on the same images, of which `shift` has begun if there are rows."""
+        manifest = json.loads((TESTS / "runs/format-1/run.json").read_text())
+        threats, fingerprint = self.cameras["threats"], manifest["fingerprint"]
+        job = manifest["job"] | {"radius": None} | job
+        if rows:
+            own = {"job": job | {"threat": threats["shift"]}, "fingerprint": fingerprint | {"threat": threats["shift"]}}
+            self.certification(f"{name}/threats/shift", rows, description=self.cameras["description_of_shift"], **own)
+        manifest |= {"kind": f"{command} with threats", "state": "running", "description": self.cameras["description"]}
+        manifest[RECORDS_ITS_END] = True
+        manifest["job"] = {"threats": threats} | {key: each for key, each in job.items() if key != "threat"}
+        manifest["fingerprint"] = {key: fingerprint[key] for key in ("model", "preprocessing", "noise")}
+        manifest["selection"]["stop"] = max(len(rows), 1)
+        out = self.root / name / ("attack" if command == "attack" else "")
+        out.mkdir(parents=True, exist_ok=True)
+        write_manifest(out, manifest)
+        return out
 
     def add(self, out, rows, kind="certify"):
         with Store.locked(out, KINDS[kind].SCHEMA) as store:

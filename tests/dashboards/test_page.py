@@ -1,5 +1,6 @@
 """The written page, in Chromium."""
 
+import base64
 import json
 import re
 
@@ -102,7 +103,11 @@ def test_a_page_claims_no_more_than_its_runs_show(stored, visit, retried):
     assert page.locator("th button[name=win_rate]").count() == 1
 
     figures = page.locator(".gallery").first.locator("figure")
-    assert figures.locator("b").all_inner_texts() == ["rotation 7.5°", "wrong when clean", "rotation 7.5°"]
+    assert figures.locator("b").all_inner_texts() == [
+        "rotation 7.5°",
+        "wrong when clean: the noise is at fault",
+        "rotation 7.5°",
+    ]
     assert [figure.locator("img").count() for figure in figures.all()] == [2, 1, 2]
     assert "label 2; taken for 0" in figures.nth(1).inner_text() and "no answer" in figures.nth(2).inner_text()
 
@@ -205,7 +210,7 @@ def test_names_stay_text_and_exports_match_the_files(stored, visit, tmp_path):
         with page.expect_download() as download:
             page.get_by_role("link", name="Download").click()
         assert download.value.path().read_text(encoding="utf-8") == source
-        page.get_by_role("button", name="Close").click()
+        page.get_by_role("button", name="Close", exact=True).click()
         page.locator(".images").first.get_by_role("button", name=button).click()
         assert escaped in page.locator("textarea").input_value()
         page.keyboard.press("Escape")
@@ -222,3 +227,105 @@ def test_a_large_run_keeps_the_document_small(stored, visit):
     page.locator("tr[data-index='49987']").click()
     expect(page.locator(".detail h3")).to_contain_text("image 49987")
     assert traces(page.locator(".detail"))[0]["y"] == pytest.approx([1, 0.87])
+
+
+def test_a_search_shows_its_winner_as_it_stands_and_each_broken_certificate_once(stored, visit, tmp_path):
+    study = stored.copy("tune", "job/tune")
+    stale = {"certified_accuracy": 0.25, "images": 4}
+    stored.edit(study, winner={"trial": 1, "job": "winner.yaml", "out": "winner-1", "test": stale})
+    won = stored.attacked('{"rotation":4}', "job/tune/winner-1")
+    second = stored.attack_on(won, "second", '{"rotation":-6}')
+    (tmp_path / "link").symlink_to(tmp_path / "job")
+    page = visit(write_report(list(map(str, [tmp_path / "job", second, tmp_path / "link"])), tmp_path / "page.html"))
+
+    assert page.locator(".tile", has_text="winner's run").locator("b").all_inner_texts() == ["100.0%"]
+    titles = ["Broken certificates", "Side by side", "job/tune", "job/tune/winner-1", "job/tune/winner-1/attack"]
+    assert page.locator("h2").all_inner_texts() == [*titles, "second"]
+    alarms = page.locator(".alarm").all_inner_texts()
+    assert len(alarms) == 5 and all("broke 1 certificate" in each for each in alarms)  # the top, and in each run
+    table = block(page, "Broken certificates")
+    assert column(table, "Certification") == ["job/tune/winner-1"]
+    assert column(table, "Attack") == ["job/tune/winner-1/attack, second"]
+    assert traces(block(page, "Empirical and clean accuracy"))[0]["y"] == [0, 0]
+
+
+def test_an_earlier_camera_list_has_a_short_checklist_its_attack_and_buttons_that_work(stored, visit):
+    rows = [stored.row(n, digest="d", win_rates=None) for n in range(25)]
+    out = stored.camera_list("cameras", rows)
+    member = out / "threats/shift"
+    picture = base64.b64encode(stored.row(0, "refuted")["picture"]).decode()
+    seen = [{"index": n, "name": "a.png", "picture": picture, "input": picture} for n in (21, 99)]  # 99 has no row
+    extremes = [{"index": 0, "witness": '{"shift":[0,1]}', "picture": picture, "changed": picture}]
+    stored.edit(member, pilot={"figures": {"seen": seen, "extremes": extremes}})
+    stored.attack_on(member, "cameras/threats/shift/attack", '{"shift":[0,0.5]}')
+    stored.camera_list("cameras", rows[:0], "attack")
+    page = visit(report(out))
+
+    limits = page.locator(".checklist").first
+    words = [len(each.split()) for each in limits.locator("li span").all_inner_texts()]
+    assert len(words) <= 14 and max(words) <= 22 and sum(words) < 190
+    expect(limits.get_by_label("all but exposure: Clipping the changed image")).to_be_visible()
+    limits.get_by_label("haze: Uneven or coloured haze is not covered.").check()
+    assert page.locator(":checked:not(option)").count() == 1
+    assert page.locator(".checklist").count() == 2 and "-0px" not in page.locator("main").inner_text()
+    assert len(page.locator(".guarantee").first.inner_text().split()) < 50
+
+    certified, attacked = block(page, "Threats").all()
+    assert column(certified, "Allows") == ["shift right from -1px to 1px (affine geometry)"]
+    assert column(certified, "Broken") == column(attacked, "Broken certificates") == ["1"]
+    assert column(attacked, "Empirical accuracy") == ["0.0%"]
+    assert page.locator(".alarm:has(+ .guarantee)").count() == 4  # both lists, and their members
+
+    buttons = page.locator(".gallery button")
+    assert (page.locator(".gallery figure").count(), buttons.count()) == (3, 2)
+    for button, index in zip(buttons.all(), ("0", "21"), strict=True):
+        button.click()
+        row = page.locator("tr:focus")
+        expect(row).to_have_attribute("data-index", index)
+        expect(row).to_be_in_viewport()
+    with page.expect_download() as download:
+        page.locator(".chart").first.hover()
+        page.locator(".chart .modebar-btn").first.click()
+    assert download.value.suggested_filename == "chart.svg"
+
+
+def test_an_image_that_fails_unchanged_is_blamed_on_the_model_or_the_noise(stored, visit):
+    unchanged = {"witness": '{"rotation":0.0}', "win_rates": None}
+    rows = [
+        stored.row(0, "refuted", prediction=2, plain_prediction=2, **unchanged),
+        stored.row(1, "refuted", prediction=None, **unchanged),
+        stored.row(2, "refuted"),
+    ]
+    page = visit(report(stored.certification("run", rows)))
+    model, noise = (f"wrong when clean: the {each} is at fault" for each in ("model", "noise"))
+    assert column(page.locator(".images"), "Witness") == ["unchanged image", "unchanged image", "rotation 7.5°"]
+    assert column(page.locator(".images"), "Reason")[:2] == [model, noise]
+    assert page.locator("figcaption b").all_inner_texts() == ["rotation 7.5°", model, noise]
+    expect(page.locator(".note", has_text="Not the threat")).to_contain_text("2 of the 3 refuted images")
+    page.locator("tr[data-index='1']").click()
+    expect(page.locator(".detail .hint")).to_contain_text(noise)
+    assert "rotation 0" not in page.locator("main").inner_text()
+
+
+def test_the_win_rates_pool_single_votes_spare_the_focused_row_and_close(stored, visit):
+    singles = [{"at": n / 5 - 10, "wins": int(n != 30), "votes": 1} for n in range(65)]
+    rows = [stored.row(n, "refuted" if n % 2 else "certified", win_rates=singles) for n in range(20)]
+    page = visit(report(stored.certification("run", rows)))
+    page.set_viewport_size({"width": 390, "height": 660})
+    detail, focused = page.locator(".detail"), page.locator("tr:focus")
+    page.locator("tr[data-index='0']").click()
+    expect(detail.locator("h3")).to_contain_text("image 0,")
+    (marks,) = traces(detail)
+    assert marks["mode"] == "markers"
+    assert marks["hovertext"] == ["20 of 20 votes", "19 of 20 votes", "25 of 25 votes"]
+
+    for index in range(1, 20):
+        page.keyboard.press("Tab")
+        assert focused.get_attribute("data-index") == str(index) and in_view(focused)
+    page.keyboard.press("Escape")
+    expect(detail).to_be_hidden()
+    page.keyboard.press("Enter")
+    expect(detail.locator("h3")).to_contain_text("image 19,")
+    detail.get_by_role("button", name="Close").click()
+    expect(detail).to_be_hidden()
+    expect(focused).to_have_attribute("data-index", "19")

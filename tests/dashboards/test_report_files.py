@@ -1,8 +1,10 @@
 """What a report says, and where it goes."""
 
 import json
+from itertools import pairwise
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from markdown_it import MarkdownIt
 
@@ -12,10 +14,14 @@ from tss_dashboards.markup import MARKUPS
 from tss_dashboards.radii import radius_chart
 from tss_dashboards.report import sections
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import witness_phrase
+from tss_dashboards.wording import change_phrase, witness_phrase
 from tss_ray import InputError, load
-from tss_ray.cli.report import _find, write_or_serve, write_report
+from tss_ray.cli.report import write_or_serve, write_report
+from tss_ray.cli.report_runs import find_runs
 from tss_ray.runs.description import describe
+from tss_ray.runs.migration import up_to_date
+from tss_ray.runs.stored import StoredRun
+from tss_ray.runs.threat_rows import RECORDS_ITS_END, list_state
 from tss_ray.stats.confidence import rate_interval
 
 SHIFTS = {"translation": 3, "padding": "wrap"}
@@ -28,10 +34,10 @@ def markdown(*outs):
 def cells(text):
     """Each table row's texts, as a Markdown reader shows them."""
     rows = []
-    for token in MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(text):
+    for before, token in pairwise([None, *MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(text)]):
         if token.type == "tr_open":
             rows.append([])
-        elif token.type == "inline" and token.level > 1:
+        elif token.type == "inline" and before.type in ("th_open", "td_open"):
             assert {child.type for child in token.children} <= {"text"}
             rows[-1].append("".join(child.content for child in token.children))
     return rows
@@ -139,7 +145,9 @@ def test_a_broken_certificate_comes_first(stored):
     stored.edit(out, certification=load(out).manifest["certification"] | {"contradictions": [broken]})
     text = markdown(out)
     assert "The attack broke 1 certificate" in text
-    assert cells(text)[1][1:] == ["0", "a.png", "pgd", "brightness 0.25"]
+    certification, index, name, attack, *how = cells(text)[1]
+    assert (certification, index, name, how) == ("not in this report", "0", "a.png", ["pgd", "brightness 0.25"])
+    assert attack.endswith("/attack")
 
 
 def test_runs_are_found_once_and_named_apart_without_their_paths(stored, tmp_path):
@@ -182,32 +190,18 @@ def test_mistakes_are_named(stored, tmp_path, monkeypatch, outs, output, watch, 
         write_or_serve(outs, output and Path(output), watch, port)
 
 
-def attacked(stored, witness=None):
-    """A certified image, and an attack on it that has stored no comparison yet."""
-    image = {"digest": "d", "target": 0}
-    out = stored.certification("run", [stored.row(0, **image)])
-    manifest, attack = load(out).manifest, stored.copy("attack", "run/attack")
-    for part in (attack / "results").iterdir():
-        part.unlink()
-    fingerprint = load(attack).manifest["fingerprint"] | manifest["fingerprint"]
-    stored.edit(attack, job=manifest["job"], fingerprint=fingerprint, certification=None)
-    breaks = [{"model": "smoothed", "method": "pgd", "sets": [0], "witness": witness}] if witness else []
-    stored.add(attack, [stored.row(0, "broken" if witness else "held", breaks=breaks, **image)], "attack")
-    return out
-
-
 def test_a_broken_certificate_stands_above_its_guarantee_in_its_row_and_side_by_side(stored):
-    out = attacked(stored, '{"rotation":4}')
+    out = stored.attacked('{"rotation":4}')
     text = markdown(out, stored.copy("certify", "other"))
     assert text.startswith("Report: Broken certificates") and text.index("is untrue for") < text.index("Guarantee:")
     header, ours, other = cells(text)[2:5]
     assert [row[header.index("Broken")] for row in (ours, other)] == ["1", "–"]
-    (images,) = (block for block in sections(_find([str(out)])[0])[1].blocks if isinstance(block, Images))
+    (images,) = (block for block in sections(find_runs([str(out)])[0])[1].blocks if isinstance(block, Images))
     assert next(each["words"] for each in images.columns if each["key"] == "verdict") == ["broken"]
 
 
 def test_a_break_counts_wherever_it_lies_in_the_certified_set_and_only_against_the_same_model(stored):
-    out = attacked(stored, '{"rotation":4}')
+    out = stored.attacked('{"rotation":4}')
     job = load(out).manifest["job"]
     for size, broken in ((3, False), (5, True)):
         stored.edit(out, job=job | {"threat": job["threat"] | {"rotation": [-size, size]}})
@@ -218,7 +212,7 @@ def test_a_break_counts_wherever_it_lies_in_the_certified_set_and_only_against_t
 
 
 def test_a_clean_attack_says_so(stored):
-    text = markdown(attacked(stored))
+    text = markdown(stored.attacked())
     assert "None was broken, of 1 certificate" in text and "Broken certificates" not in text
 
 
@@ -237,3 +231,81 @@ def test_the_guarantee_comes_with_what_it_leaves_out(stored, threat, words):
     out = stored.certification("run", [row], job={"threat": threat, "radius": None}, fingerprint=fingerprint)
     opening = markdown(out).partition("**")[0]
     assert all(each in opening for each in [*words, "shorter side of 256 and cropped to 224 by 224"]), opening
+
+
+def test_an_earlier_description_reads_as_todays(stored):
+    """The fixture has every limit that was reworded, a shift along one axis and a streak at one angle."""
+    job = {"threats": stored.cameras["threats"], "noise": {"pixel": 0.18}, "method": "auto"}
+    today = describe({"job": job, "fingerprint": {}})
+    assert up_to_date(stored.cameras["description"]) | {"lead": False} == today == up_to_date(today)
+    words = today["threats"][0]["words"]
+    assert "(shift right from -1px to 1px (affine" in words and "to 3px at 0°)" in words
+
+
+@pytest.mark.parametrize(
+    ("threat", "witness", "unchanged"),
+    [
+        ({"rotation": 5}, {"rotation": -0.0}, True),
+        ({"rotation": 5, "scaling": 0.1}, {"rotation": 0, "scaling": 1, "geometry": "affine"}, True),
+        ({"shift": 1, "clip": True, "bits": 8}, {"shift": [0, 0], "clip": True, "bits": 0}, True),
+        ({"l2": 1}, {"l2": [[[0, 0], [0, 0]]]}, True),
+        ({"rotation": 5, "scaling": 0.1}, {"rotation": 0, "scaling": 0.9}, False),
+        ({"exposure": [0, 1]}, {"exposure": 0}, False),
+        ({"shift": 1}, {"shift": [0, 1]}, False),
+        ({"motion_blur": 3}, {"motion_blur": [0, 45]}, True),
+        ({"motion_blur": 3}, {"motion_blur": [2, 0]}, False),
+    ],
+)
+def test_a_witness_that_changes_nothing_does_not_blame_the_threat(threat, witness, unchanged):
+    description = describe({"job": {"threat": threat, "noise": {"pixel": 1}, "method": "auto"}, "fingerprint": {}})
+    phrase = witness_phrase(json.dumps(witness), description)
+    assert ("the model or the noise" in phrase) == unchanged
+    assert (change_phrase(json.dumps(witness), description) in phrase) != unchanged
+
+
+def test_tables_of_attacks_have_their_verdicts_states_and_requirements(stored):
+    met, missed, running = (stored.copy("attack", name) for name in ("met", "missed", "running"))
+    job = load(met).manifest["job"]
+    stored.edit(met, job=job | {"require": {"empirical_accuracy": 0.5, "certified_accuracy": 0.9}})
+    stored.edit(missed, job=job | {"require": {"empirical_accuracy": 0.6}})
+    selection = {"start": 0, "stop": 4, "step": 1}
+    stored.edit(running, job=job | {"require": {"empirical_accuracy": 0.5}}, state="running", selection=selection)
+    text = markdown(met, missed, running)
+    header, *rows = cells(text)[:4]
+    assert [[row[header.index(key)] for key in ("Empirical", "Missing", "State", "Requirement")] for row in rows] == [
+        ["50.0%", "0", "finished", "met"],
+        ["50.0%", "0", "finished", "not met"],
+        ["25.0%", "2", "running", "not settled"],
+    ]
+    assert ["Held", "1", "25.0%", "0.6% to 80.6%"] in cells(text)
+    latex = write_report([str(met), str(missed)], met / "tables.tex").read_text(encoding="utf-8")
+    assert r"Requirement met: The job requires empirical\_accuracy of at least 0.5." in latex
+    assert r"Requirement not met: empirical\_accuracy is 0.5, under the 0.6 required." in latex
+
+
+def test_the_limits_are_a_list_in_markdown_and_latex(stored):
+    out = stored.camera_list("cameras", [])
+    assert "\n- [ ] haze: Uneven or coloured haze is not covered.\n" in markdown(out)
+    latex = write_report([str(out)], out / "tables.tex").read_text(encoding="utf-8")
+    assert "Its limits:\n\\begin{itemize}\n\\item Each threat is certified by itself." in latex
+
+
+@pytest.mark.parametrize(
+    ("own", "members", "state"),
+    [
+        ("running", [("finished", 2)], "running"),  # the next threat's pilot
+        ("running", [("finished", 2), ("running", 1)], "running"),
+        ("running", [("finished", 2), ("stopped", 1)], "running"),  # it is being resumed
+        ("running", [("finished", 2), ("finished", 1)], "running"),  # the job has more images than before
+        ("running", [("finished", 2), ("finished", 2)], "finished"),
+        ("stopped", [("finished", 2)], "stopped"),
+        ("stopped", [("finished", 2), ("stopped", 1)], "stopped"),
+    ],
+)
+def test_a_list_between_two_threats_stands_as_it_says_itself(own, members, state):
+    manifest = {"state": own, "job": {"threats": {"a": {}, "b": {}}}, "selection": {"start": 0, "stop": 2, "step": 1}}
+    runs = [StoredRun(Path(), {"state": each}, pa.table({"index": range(rows)})) for each, rows in members]
+    named = dict(zip("ab", runs, strict=False))
+    assert list_state(manifest | {RECORDS_ITS_END: True}, named) == state
+    if not any(each == "running" for each, _ in members):
+        assert list_state(manifest, named) != "running"  # an earlier list never stored that it had stopped

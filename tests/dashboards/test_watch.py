@@ -111,6 +111,28 @@ def test_news_leaves_the_reader_alone_and_says_how_the_runs_stand(stored, serve,
     expect(status).to_have_text("Stopped before the end")
 
 
+def test_a_live_list_is_followed_and_its_requirement_waits_for_the_end(stored, serve, visit):
+    required = {"require": {"certified_accuracy": 0.9}}
+    out = stored.camera_list("cameras", [stored.row(0, win_rates=None)], **required)  # between two threats
+    run = stored.certification("run", [stored.row(0)], selected=2, job=required)
+    page = visit(serve(out).url)
+    expect(page.get_by_role("status")).to_have_text("Following the runs")
+    expect(page.locator(".note", has_text="Unfinished")).to_contain_text("still running: 1 of 1 image")
+    expect(page.locator(".note", has_text="Requirement").first).to_contain_text("Requirement not settled")
+
+    page = visit(serve(run).url)
+    requirement, header = page.locator(".note", has_text="Requirement"), page.locator("th button[name=samples]")
+    expect(requirement).to_contain_text("Requirement not settled")
+    page.locator(".checklist input").first.check()
+    page.get_by_role("button", name="Close the win rates").click()
+    header.focus()
+    stored.add(run, [stored.row(1, "refuted")])  # its witness is a new column, before the focused one
+    stored.edit(run, state="finished")
+    expect(requirement).to_contain_text("Requirement not met")
+    assert page.locator("th button[name=witness]").count() == 1 and header.evaluate("each => each.matches(':focus')")
+    assert page.locator(".checklist input").first.is_checked() and page.locator(".detail").is_hidden()
+
+
 def test_the_page_follows_a_search(stored, serve, visit, tmp_path):
     out = stored.copy("tune", "job/tune")
     finished = load(out)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from tss_dashboards.identity import BEHAVIOUR_TOLERANCE, CLASSIFIER
 from tss_ray.attacks.rows import SCHEMA
 from tss_ray.errors import InputError, one_line
+from tss_ray.identity import BEHAVIOUR_TOLERANCE, CLASSIFIER
 from tss_ray.runs.rows import Row
 from tss_ray.runs.stored import MANIFEST, StoredRun, read_manifest, read_rows
 from tss_ray.storage import Place, read_whole, save

@@ -4,11 +4,11 @@ import json
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tss_dashboards.identity import CLASSIFIER
 from tss_dashboards.wording import witness_phrase
 from tss_ray.attacks.rows import HELD
 from tss_ray.certification import rows as certificate_rows
 from tss_ray.errors import InputError
+from tss_ray.identity import CLASSIFIER
 from tss_ray.jobs.attack_section import NO_CERTIFICATION, AttackSpec
 from tss_ray.models.behaviour import CHANGED, behaves_as_stored
 from tss_ray.runs.rows import ERROR, Row

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from tss_dashboards.identity import BEHAVIOUR_TOLERANCE
 from tss_ray.errors import InputError, one_line
+from tss_ray.identity import BEHAVIOUR_TOLERANCE
 from tss_ray.models.devices import placements
 from tss_ray.models.outputs import MASKED_LOGIT, logits_of
 

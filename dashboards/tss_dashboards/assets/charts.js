@@ -7,8 +7,9 @@ const CHART_OPTIONS = {
 };
 
 function fitChart(plot) {
-  if (plot.data && plot.clientWidth && plot.layout.width !== plot.clientWidth) {
-    Plotly.relayout(plot, { width: plot.clientWidth });
+  const { clientWidth: width, clientHeight: height } = plot;
+  if (plot.data && width && (plot.layout.width !== width || plot.layout.height !== height)) {
+    Plotly.relayout(plot, { width, height });
   }
 }
 

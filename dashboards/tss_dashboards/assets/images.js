@@ -1,15 +1,7 @@
-// The table of images, and one image's win rates. Only one page of rows is ever in the document.
+// The table of images. Only one page of rows is ever in the document.
 
 const PAGE_ROWS = 20;
 const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
-
-async function unpack({ width, content }) {
-  const text = atob(content);
-  const bytes = new Uint8Array(text.length);
-  for (let n = 0; n < text.length; n++) bytes[n] = text.charCodeAt(n);
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  return new { 1: Uint8Array, 2: Uint16Array, 4: Uint32Array }[width](await new Response(stream).arrayBuffer());
-}
 
 function cellText({ key, values, words }, row) {
   const value = values[row];
@@ -17,6 +9,13 @@ function cellText({ key, values, words }, row) {
   if (words) return words[value];
   if (key === "win_rate") return `${value.toFixed(1)}%`;
   return key === "samples" ? value.toLocaleString("en") : key === "seconds" ? value.toFixed(2) : String(value);
+}
+
+// Its key keeps the focus on its own column when others appear.
+function cellOf(tag, { key, words }, content) {
+  const cell = element(tag, { className: words ? "l" : "r" }, content);
+  cell.dataset.key = key;
+  return cell;
 }
 
 function sortKeys({ values, words, ordered }) {
@@ -45,6 +44,7 @@ class ImageTable {
   direction = 1;
   page = 0;
   chosen = null; // an image's index, which stays the same while rows arrive
+  closed = false; // the reader has closed the win rates, and chosen no row since
 
   constructor(block) {
     this.block = block;
@@ -57,11 +57,20 @@ class ImageTable {
       });
     }
     block.addEventListener("click", ({ target }) => this.press(target));
-    block.addEventListener("keydown", ({ key, target }) => key === "Enter" && target.matches("tr") && this.press(target));
+    block.addEventListener("keydown", ({ key, target }) => {
+      if (key === "Enter" && target.matches("tr")) this.press(target);
+      if (key === "Escape" && !target.matches("input, select")) this.close();
+    });
+    // Not under a mouse's press, where nothing may move.
+    block.addEventListener("focusin", ({ target }) => target.matches(":focus-visible") && this.uncover(target));
   }
 
   column(key) {
     return this.data.columns.find((column) => column.key === key);
+  }
+
+  get focused() {
+    return this.find("tbody tr:focus");
   }
 
   get classes() {
@@ -70,16 +79,16 @@ class ImageTable {
 
   update(data) {
     this.data = data;
-    this.arrays = null;
     offer(this.find("[name=verdicts]"), "all verdicts", this.column("verdict").words);
     offer(this.find("[name=classes]"), "all classes", this.classes?.words ?? []);
-    const headers = data.columns.map(({ key, title, words }) =>
-      element("th", { className: words ? "l" : "r" }, element("button", { name: key }, title)),
-    );
+    const headers = data.columns.map((column) => cellOf("th", column, element("button", { name: column.key }, column.title)));
+    const focusWasInView = this.focused && this.overlap(this.focused) <= 0;
     patchChildren(this.find("thead tr"), headers);
     patchChildren(this.find(".hint"), [new Text(data.note)]);
     this.chosen ??= data.example;
     this.sort();
+    // Once page.js has put the block back in its place.
+    if (focusWasInView) queueMicrotask(() => this.focused && this.uncover(this.focused));
     return this.drawWinRates();
   }
 
@@ -93,6 +102,8 @@ class ImageTable {
     } else if (target.dataset.turn) {
       this.page += Number(target.dataset.turn);
       this.drawRows();
+    } else if (target.matches(".detail .top button")) {
+      this.close();
     } else if (row) {
       this.chosen = Number(row.dataset.index);
       this.markChosen();
@@ -106,16 +117,39 @@ class ImageTable {
     this.page = Math.floor(this.sorted.indexOf(this.column("index").values.indexOf(index)) / PAGE_ROWS);
     this.filter();
     this.find(".top").scrollIntoView();
+    this.find("tr[aria-current]").focus({ preventScroll: true });
     this.open();
   }
 
-  // The chart stays at the foot of the window from now on, and the chosen row is brought out from under it.
+  // The chart stays at the foot of the window until it is closed.
   async open() {
-    const detail = this.find(".detail");
-    detail.classList.add("pinned");
+    this.closed = false;
+    this.find(".detail").classList.add("pinned");
     await this.drawWinRates();
-    this.block.style.setProperty("--covered", `${detail.offsetHeight}px`);
-    this.find("tr[aria-current]")?.scrollIntoView({ block: "nearest" });
+    const row = this.find("tr[aria-current]");
+    if (!row) return;
+    row.scrollIntoView({ block: "nearest" });
+    this.uncover(row);
+  }
+
+  close() {
+    const detail = this.find(".detail");
+    const hadFocus = detail.contains(document.activeElement);
+    this.closed = detail.hidden = true;
+    if (hadFocus) (this.find("tr[aria-current]") ?? this.find("tbody tr"))?.focus({ preventScroll: true });
+  }
+
+  // How far an element reaches down past the top of the pinned chart.
+  overlap(shown) {
+    const detail = this.find(".detail.pinned:not([hidden])");
+    if (!detail || detail.contains(shown)) return 0;
+    return shown.getBoundingClientRect().bottom - detail.getBoundingClientRect().top;
+  }
+
+  // The browser scrolls to what has the focus, but takes no notice of what covers it.
+  uncover(shown) {
+    const foot = innerHeight - this.find(".detail").offsetHeight; // the chart never sticks higher than this
+    if (this.overlap(shown) > 0) scrollBy(0, Math.ceil(shown.getBoundingClientRect().bottom - foot));
   }
 
   sort() {
@@ -150,7 +184,7 @@ class ImageTable {
     const first = this.page * PAGE_ROWS;
     const rows = this.shown.slice(first, first + PAGE_ROWS).map((row) => {
       const cells = this.data.columns.map((column) => {
-        const cell = element("td", { className: column.words ? "l" : "r" }, cellText(column, row));
+        const cell = cellOf("td", column, cellText(column, row));
         if (column.key.endsWith("verdict")) cell.dataset.verdict = cell.textContent;
         return cell;
       });
@@ -177,34 +211,15 @@ class ImageTable {
   async drawWinRates() {
     const { data, chosen } = this;
     const row = this.column("index").values.indexOf(chosen);
-    if ((this.find(".detail").hidden = !data.winRates || row < 0)) return;
-    const { axis, range, low, step, arrays } = data.winRates;
-    this.arrays ??= Promise.all([arrays.lengths, arrays.places, arrays.losses, arrays.votes].map(unpack));
-    const [lengths, places, losses, votes] = await this.arrays;
-    if (data !== this.data || chosen !== this.chosen) return;
-    const start = lengths.subarray(0, row).reduce((sum, length) => sum + length, 0);
-    const bins = Array.from({ length: lengths[row] }, (_, n) => start + n);
-    const [name, verdict] = ["name", "verdict"].map((key) => cellText(this.column(key), row));
+    if ((this.find(".detail").hidden = this.closed || !data.winRates || row < 0)) return;
+    const bins = await binsOf(data.winRates, row);
+    if (data !== this.data || chosen !== this.chosen || this.closed) return;
+    const [name, verdict, reason] = ["name", "verdict", "reason"].map((key) => this.column(key) && cellText(this.column(key), row));
+    const withoutVotes = `This image was settled without votes along the path${reason ? ` (${reason})` : ""}. Choose another row.`;
     this.find(".detail h3").textContent = `Win rate of image ${chosen}, ${name} (${verdict})`;
-    this.find(".detail .hint").textContent = bins.length
-      ? "The share of votes for the image's class; larger marks hold more votes. A certificate needs the true rate " +
-        "above the dashed half. Votes were placed adaptively, so this illustrates and proves nothing. " +
-        "Choose a row to see another image."
-      : "This image was settled without votes along the path. Choose another row.";
-    const trace = {
-      x: bins.map((bin) => low + step * places[bin]),
-      y: bins.map((bin) => 1 - losses[bin] / votes[bin]),
-      hovertext: bins.map((bin) => `${votes[bin] - losses[bin]} of ${votes[bin]} votes`),
-      mode: "lines+markers",
-      line: { width: 1 },
-      marker: { size: bins.map((bin) => 3 + 3 * Math.log10(votes[bin])), opacity: 1 },
-    };
-    const half = { type: "line", xref: "paper", x0: 0, x1: 1, y0: 0.5, y1: 0.5, line: { dash: "dash", width: 1 } };
-    const layout = {
-      xaxis: { title: { text: axis }, range: range && [...range], hoverformat: ".3~r" },
-      yaxis: { title: { text: "win rate" }, range: [-0.05, 1.05], tickformat: ".0%" },
-      shapes: [half],
-    };
-    await drawChart(this.find(".detail .plot"), { traces: [trace], layout });
+    this.find(".detail .hint").textContent = bins.length ? WIN_RATES_HINT : withoutVotes;
+    const plot = this.find(".detail .plot");
+    plot.hidden = !bins.length;
+    if (bins.length) await drawChart(plot, winRateChart(data.winRates, bins));
   }
 }

@@ -62,7 +62,7 @@ main.addEventListener("click", ({ target }) => {
     const frames = report.blocks[block.id].frames[ending];
     showExport(tableSource(block.querySelector("table"), frames, report.markups[ending]), ending);
   } else if (button?.dataset.image) {
-    imageTables.get(block.nextElementSibling.id)?.reveal(Number(button.dataset.image));
+    imageTables.get(button.dataset.table).reveal(Number(button.dataset.image));
   }
 });
 

@@ -10,8 +10,8 @@ function element(tag, properties, ...children) {
 function byKey(nodes) {
   const seen = new Map();
   const key = (node) => {
-    const { index, image } = node.dataset ?? {};
-    const name = [node.nodeName, node.id, index, image, node.getAttribute?.("value")].join();
+    const { index, key: own } = node.dataset ?? {};
+    const name = [node.nodeName, node.id, index, own, node.getAttribute?.("value")].join();
     seen.set(name, (seen.get(name) ?? 0) + 1);
     return `${name},${seen.get(name)}`;
   };

@@ -1,0 +1,38 @@
+"""Whether a certification or an attack meets its job's `require`."""
+
+from typing import Any
+
+from tss_dashboards.blocks import Block, Note
+from tss_dashboards.phrases import ABSENT, sentence
+from tss_dashboards.runs import RunData
+from tss_dashboards.wording import unmet
+
+_MET, _NOT_MET, _NOT_SETTLED = "met", "not met", "not settled"
+
+
+def outcome(run: RunData) -> str:
+    """A figure that is short may yet grow, so only a run that is complete can miss its requirement."""
+    if not (run.required or _summary(run)["unmet"]):
+        return ABSENT
+    if run.unfinished or run.manifest["state"] == "running":
+        return _NOT_SETTLED
+    return _NOT_MET if _summary(run)["unmet"] else _MET
+
+
+def notes(run: RunData) -> list[Block]:
+    if (found := outcome(run)) == ABSENT:
+        return []
+    title = f"Requirement {found}"
+    if found == _NOT_MET:
+        return [Note(sentence(unmet(_summary(run))), "warning", title)]
+    bounds = [f"{key} of at least {least:,.8g}" for key, least in run.required.items()]
+    text = f"The job requires {' and '.join(bounds) or 'that no certificate is broken'}."
+    return [Note(text if found == _MET else f"{text} That is judged when the run is complete.", title=title)]
+
+
+def _summary(run: RunData) -> dict[str, Any]:
+    """With the broken certificates that only the report knows of, since it has both them and the attack."""
+    if not (run.broken and run.job.get("require")):
+        return run.summary
+    missed = run.summary["unmet"] | {"broken_certificates": 0}
+    return run.summary | {"unmet": missed, "broken_certificates": len(run.broken)}
