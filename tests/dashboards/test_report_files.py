@@ -309,3 +309,20 @@ def test_a_list_between_two_threats_stands_as_it_says_itself(own, members, state
     assert list_state(manifest | {RECORDS_ITS_END: True}, named) == state
     if not any(each == "running" for each, _ in members):
         assert list_state(manifest, named) != "running"  # an earlier list never stored that it had stopped
+
+
+def test_a_report_overwrites_none_of_the_inputs_of_any_of_its_jobs(stored, tmp_path):
+    first, second = stored.copy("certify", "first"), stored.copy("certify", "second")
+    (model := tmp_path / "model").mkdir()
+    classes, card = tmp_path / "classes.md", model / "README.md"
+    for path in (classes, card):
+        path.write_text("mine")
+    (link := tmp_path / "link.html").symlink_to(classes)
+    job = load(second).manifest["job"]
+    stored.edit(second, job=job | {"model": {"source": str(model), "classes": str(classes)}})
+    for path, role in ((classes, "model.classes"), (link, "model.classes"), (card, "model.source")):
+        with pytest.raises(InputError, match=f"the job's {role}, and will not be overwritten"):
+            write_report([str(first), str(second)], path)
+        assert path.read_text() == "mine"
+    for _ in range(2):  # but it does replace an earlier report
+        assert write_report([str(second)], second / "tables.md").read_text(encoding="utf-8").startswith("Report:")

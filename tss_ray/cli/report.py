@@ -11,8 +11,9 @@ from tss_dashboards.server import HOST, Reading, ReportServer
 from tss_dashboards.wording import printable
 from tss_ray.cli.report_runs import find_runs
 from tss_ray.errors import InputError
+from tss_ray.runs.overwriting import refuse_to_overwrite
 from tss_ray.runs.stored import MANIFEST
-from tss_ray.storage import save
+from tss_ray.storage import as_place, save
 
 DEFAULT_NAME = "report.html"
 
@@ -43,6 +44,9 @@ def write_report(outs: list[str], output: Path | None = None) -> Path:
     runs, absent = find_runs(outs)
     if absent:
         raise InputError(f"{absent[0]} is not a run: it has no {MANIFEST}, nor has its attack or tune folder")
+    if output:
+        for run in runs:
+            refuse_to_overwrite(output, run.job, as_place(run.out))
     report = sections(runs)
     text = MARKUPS[ending].document(report) if ending in MARKUPS else page(content(report))
     path = (output or _default_folder(runs[0].out) / DEFAULT_NAME).absolute()
