@@ -12,6 +12,7 @@ from PIL import Image
 
 import tss_ray as tss
 from support.jobs import results, run_tss, start_tss, stored_indexes, wait_until, write_job
+from support.watching import live_report
 
 # In an actor: wait while `hold` exists once the images are light, die on a white image, and lose the device once.
 HAZARDS = """
@@ -48,23 +49,33 @@ def test_ray_gives_the_local_rows_and_touches_nothing_but_loopback(tmp_path):
     assert results(tss.load(tmp_path / "out")) == results(tss.run(job, ["images_at_once=1", f"out={tmp_path}/local"]))
 
 
+@pytest.fixture
+def report(tmp_path):
+    with live_report(tmp_path / "out") as served:
+        yield served
+
+
 @pytest.mark.ray
-def test_a_killed_actor_a_failed_device_and_a_deadly_image_cost_one_error_row(tmp_path):
-    job = write_job(
-        tmp_path, images=12, extra=HAZARDS.format(folder=str(tmp_path)), engine="ray", workers=2, images_at_once=2
-    )
+def test_a_killed_actor_a_failed_device_and_a_deadly_image_cost_one_error_row_in_the_live_report(tmp_path, report):
+    settings = {"engine": "ray", "workers": 2, "images_at_once": 2, "require": {"certified_accuracy": 0.9}}
+    job = write_job(tmp_path, images=12, extra=HAZARDS.format(folder=str(tmp_path)), **settings)
     Image.new("L", (10, 10), 255).save(tmp_path / "images" / "1" / "white.png")
     out, hold = tmp_path / "out", tmp_path / "hold"
     hold.touch()
     (tmp_path / "fault").touch()
 
+    report.wait_for("Following the runs", "No run has begun")
     process = start_tss("certify", job)
     wait_until(lambda: any(tmp_path.glob("actor-*")), process)
+    text = report.wait_for("Following the runs", "still running", "of 13 images unfinished", "Requirement not settled")
+    assert "Requirement not met" not in text
     os.kill(int(next(tmp_path.glob("actor-*")).name.removeprefix("actor-")), signal.SIGKILL)
     hold.unlink()
     output, _ = process.communicate(timeout=600)
     assert process.returncode == 1 and "Traceback" not in output and "logging.cc" not in output, output
 
+    text = report.wait_for("Finished", "certified 12 (92.3%)", "error 1 (7.7%)", "Requirement met")
+    assert "Unfinished." not in text
     assert not (tmp_path / "fault").exists()
     *rows, deadly = results(tss.load(out))
     assert (deadly["name"], deadly["label"], deadly["verdict"]) == ("1/white.png", 1, "error") and "died" in deadly[

@@ -14,6 +14,7 @@ from PIL import Image
 
 import tss_ray as tss
 from support.jobs import results, start_tss, wait_until, write_job
+from support.watching import live_report
 from tss_ray.data import DataSpec, open_source
 from tss_ray.jobs.job_file import read_job
 from tss_ray.models import InputForm
@@ -51,10 +52,18 @@ def held_halfway(job, out, hold, monkeypatch):
     return process
 
 
-def test_a_killed_run_is_resumed_attacked_and_exported(bucket, job, tmp_path, monkeypatch):
+@pytest.fixture
+def report(bucket):
+    with live_report(f"{bucket}/runs/killed") as served:
+        yield served
+
+
+def test_a_killed_run_is_watched_resumed_attacked_and_exported(bucket, job, report, tmp_path, monkeypatch):
     out = f"{bucket}/runs/killed"
+    report.wait_for("Following the runs", "No run has begun")
     first = held_halfway(job, out, tmp_path / "hold", monkeypatch)
     try:
+        report.wait_for("Following the runs", "still running: 4 of 8 images unfinished", "certified 4 (50.0%)")
         with pytest.raises(tss.InputError, match="another run is writing"):
             tss.run(job, [f"out={out}"])
     finally:
@@ -69,6 +78,8 @@ def test_a_killed_run_is_resumed_attacked_and_exported(bucket, job, tmp_path, mo
     assert len((run.out / "rows.csv").read_bytes().splitlines()) == 9
     attacked = tss.attack(job, [f"out={out}", "attack={methods: random, starts: 2}"])
     assert tss.load(f"{out}/attack").summary["certification"]["certified"] == len(attacked.table) == 8
+    text = report.wait_for("Finished", "certified 8 (100.0%)", "None was broken, of 8 certificates")
+    assert "out of date" not in text and "Unfinished." not in text
 
 
 def test_a_run_that_stalled_while_another_took_over_writes_no_more(bucket, job, tmp_path, monkeypatch):
