@@ -74,8 +74,8 @@ def test_a_run_without_labels_claims_no_accuracy(stored):
 def test_the_guarantee_is_without_risk_only_where_every_shift_was_checked(changes, exact, about):
     job = {"threat": SHIFTS, "noise": {"translation": 2}, "method": "auto", "alpha": 0.01} | changes
     new, old = (
-        phrases.guarantee(describe({"job": job, "fingerprint": fingerprint}), {"job": job})
-        for fingerprint in ({"noise_key": "k"}, {})
+        phrases.guarantee(describe({"job": job, "fingerprint": {}} | entries), {"job": job})
+        for entries in ({"lead_required": True}, {})
     )
     assert about in new
     assert ("no chance is involved" in new, "at most α = 0.01" in new) == (exact, not exact)
