@@ -114,7 +114,8 @@ def _names_by_row(dataset: Any, rows: Sequence[int]) -> list[Names | None]:
     if (names := _own_names(dataset)) or getattr(dataset, "target_transform", None):
         return [names] * len(rows)
     if type(dataset) is Subset:
-        return _names_by_row(dataset.dataset, [int(dataset.indices[row]) % len(dataset.dataset) for row in rows])
+        whole: Any = dataset.dataset
+        return _names_by_row(whole, [int(dataset.indices[row]) % len(whole) for row in rows])
     if type(dataset) is not ConcatDataset:
         return _names_through_wrapper(dataset, rows)
     starts = [0, *dataset.cumulative_sizes]

@@ -93,6 +93,7 @@ def _label(archive: tarfile.TarFile, sample: _Sample, wanted: str | None, where:
 
     if wanted and wanted.lower() == "none":
         return None
+    value: object
     if (ending := (wanted or "cls").lower()) in sample:
         label = text(ending)
         value = int(label) if re.fullmatch(r"-?\d+", label) else label
