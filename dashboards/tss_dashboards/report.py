@@ -11,7 +11,8 @@ from tss_dashboards.runs import RunData, titles
 def sections(runs: list[RunData]) -> list[Section]:
     named = dict(zip(titles(runs), runs, strict=True))
     by_out = {run.out: run for run in named.values()}
-    lists, single = [], []
+    lists: list[Section] = []
+    single: list[Section] = []
     for title, run in named.items():
         (lists if run.is_list else single).append(replace(_section(title, run, by_out), key=run.out))
     return broken.alarm(named) + lists + side_by_side(named) + single
