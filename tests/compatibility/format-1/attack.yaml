@@ -1,0 +1,16 @@
+model: toy_net.py:build
+data: images.npz
+max_samples: 2000
+engine: local
+device: cpu
+workers: 1
+batch_size: 256
+channels_last: false
+images_at_once: 1
+threat:
+  rotation: 10
+noise:
+  pixel: 0.1
+attack:
+  starts: 4
+  steps: 2

@@ -1,0 +1,20 @@
+model: toy_net.py:build
+data: images.npz
+max_samples: 2000
+engine: local
+device: cpu
+workers: 1
+batch_size: 256
+channels_last: false
+images_at_once: 1
+threat:
+  brightness: 0.03
+noise:
+  brightness: 0.08
+tune:
+  data: validation.npz
+  noise:
+    brightness:
+    - 0.04
+    - 0.08
+    - 0.16

@@ -1,0 +1,15 @@
+model: toy_net.py:build
+data: images.npz
+max_samples: 2000
+engine: local
+device: cpu
+workers: 1
+batch_size: 256
+channels_last: false
+images_at_once: 1
+plugins:
+- toy_threats.py
+threat:
+  dim: 0.07
+noise:
+  pixel: 0.1
