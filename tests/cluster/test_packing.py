@@ -1,5 +1,8 @@
 import json
+import os
 import pickle
+import shlex
+import socket
 import zipfile
 from pathlib import Path
 
@@ -8,8 +11,10 @@ import yaml
 
 import tss_ray as tss
 from support.jobs import results, run_tss, write_job
+from tss_ray.cli import submit, train
 from tss_ray.cli.submit import Request, _recall, submit_or_manage
 from tss_ray.cli.submitted import check
+from tss_ray.cli.words import Words
 from tss_ray.cluster import packing
 from tss_ray.jobs.job_file import read_job
 from tss_ray.storage import upload
@@ -18,7 +23,8 @@ from tss_ray.storage import upload
 def unpacked(job, folder, *overrides, include=(), command="certify"):
     """As Ray lays it out."""
     target = folder / "session" / "runtime_resources" / "working_dir_files" / "upload"
-    packing.pack_job(read_job(job, overrides), command, include, folder / "upload.zip", print)
+    words = {"file": str(job), "overrides": list(overrides), "options": []}
+    packing.pack_job(read_job(job, overrides), command, include, folder / "upload.zip", print, words)
     with zipfile.ZipFile(folder / "upload.zip") as archive:
         archive.extractall(target)
     return target
@@ -47,6 +53,7 @@ def test_an_upload_alone_resumes_a_run_that_began_elsewhere(tmp_path):
     assert status == 0 and "2 of 4 images are already finished" in output, output
     assert results(tss.load(out)) == results(whole)
     assert tss.load(out).manifest["job"]["model"]["source"] == f"{desk}/net.py:build"  # so the shipped package ran
+    assert f"tss export {out} classifier.pt2" in output
 
 
 def test_paths_into_the_upload_follow_it_to_another_node(monkeypatch):
@@ -98,3 +105,51 @@ def test_a_record_of_format_1_is_still_resumed(monkeypatch):
     monkeypatch.setenv("TSS_CACHE", str(Path(__file__).with_name("format-1")))
     record = _recall("tune-digits-0a1b2c")
     assert record["command"] == "tune" and str(read_job(record["job"]).out) == "s3://bucket/runs/digits"
+
+
+def test_status_without_a_cluster_says_so_and_asks_for_no_token(tmp_path):
+    env = {key: value for key, value in os.environ.items() if not key.startswith("RAY_AUTH")}
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        status, output = run_tss("submit", "--status", "--address", address, env=env | {"HOME": str(tmp_path)})
+    assert status == 2 and "no cluster is running" in output and "token" not in output
+
+
+def test_next_commands_of_a_submitted_job_work_on_the_users_machine(tmp_path, monkeypatch):
+    class Unpacking:
+        """In place of a cluster. From then on, this process is the submitted job."""
+
+        def __init__(self, address):
+            self.address = address
+
+        def jobs(self):
+            return []
+
+        def submit(self, name, command, archive, out):
+            with zipfile.ZipFile(archive) as packed:
+                packed.extractall(tmp_path / name)
+            monkeypatch.setattr(upload, "ROOT", tmp_path / name)
+
+    monkeypatch.setattr(submit, "Cluster", Unpacking)
+    monkeypatch.chdir(write_job(tmp_path / "my desk").rename(tmp_path / "my desk/digits.yaml").parent)
+    request = Request(address="http://127.0.0.1:9", name="first", include=[Path("net.py")], detach=True)
+    options = ["--address", request.address, "--include", str(Path("net.py").absolute())]
+    on_cluster = Words(Path(upload.JOB_FILE), [])
+
+    submit_or_manage(["digits.yaml", "data.limit=4", "max_samples=9"], [], request)
+    words = ["tss", "submit", "digits.yaml", "data.limit=4", "max_samples=36", *options]
+    assert shlex.split(on_cluster.again("certify", "max_samples=36")) == words
+    assert shlex.split(on_cluster.again("train"))[-2:] == ["--command", "train"]
+
+    job = read_job(upload.ROOT / upload.JOB_FILE)
+    trained = job.model.model_copy(update={"source": job.model.source + "_larger", "weights": str(job.out / "m.pt")})
+    monkeypatch.setattr(train, "trained_model", lambda job, path: trained)
+    _, _, file, *overrides = shlex.split(train._next_step(on_cluster, job, job.out / "m.pt"))[: -len(options)]
+    assert read_job(file, overrides).model.source == f"{Path.cwd()}/net.py:build_larger"
+
+    monkeypatch.chdir(tmp_path)
+    submit_or_manage(["first", "seed=3"], ["resume"], Request(address=request.address, name="second", detach=True))
+    _, _, file, *rest = shlex.split(on_cluster.again("certify"))
+    assert rest == options
+    assert read_job(file) == read_job("my desk/digits.yaml", ["data.limit=4", "max_samples=9", "seed=3"])

@@ -1,15 +1,22 @@
 """Mistakes that the pilot can see in a few images."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
 
 import tss_ray as tss
 from support.jobs import write_job
+from tss_ray.certification import noise_search
 from tss_ray.certification.advice import Sighting, _on_accuracy
+from tss_ray.certification.task import Certification
 from tss_ray.jobs.job_file import read_job
 from tss_ray.runs.engine import Observer
+from tss_ray.runs.plan import prepare
+from tss_ray.transformations.affine import Affine
 
+FIXED_PACE = ["batch_size=64", "channels_last=true"]
 THREE_SHADES = "return torch.stack([-(shade - each).abs() for each in (0.2, 0.8, 5)], dim=1)"
 
 
@@ -25,7 +32,7 @@ class Listener(Observer):
 
 def heard(job, *overrides):
     listener = Listener()
-    tss.run(job, ["batch_size=64", "channels_last=true", *overrides], observer=listener)
+    tss.run(job, [*FIXED_PACE, *overrides], observer=listener)
     return listener.heard
 
 
@@ -86,3 +93,48 @@ def test_a_deleted_file_is_named_when_it_blocks_resuming(tmp_path):
 def test_the_warning_on_accuracy_that_the_noise_takes(noisy_right, warned):
     seen = [Sighting(1, 1, int(number < noisy_right), 1) for number in range(16)]
     assert bool(_on_accuracy(seen, 10)) == warned
+
+
+@pytest.mark.parametrize("noise", [{"pixel": 0.002}, "auto"])
+def test_forecasts_measure_a_threat_once_and_say_what_they_do(tmp_path, monkeypatch, noise):
+    measured, measure = [], Affine.measure
+
+    def counted(self, net, allowed):
+        measured.append(allowed)
+        return measure(self, net, allowed)
+
+    monkeypatch.setattr(Affine, "measure", counted)
+    monkeypatch.setattr(noise_search, "_SECONDS", 0)
+    np.savez(tmp_path / "a.npz", images=np.random.default_rng(0).uniform(0.1, 0.3, (1, 112, 112)))
+    job = read_job(write_job(tmp_path, data="a.npz", threat={"shift": 0.05}, noise=noise, max_samples=2000), FIXED_PACE)
+    listener = Listener()
+    if job.wants_noise:
+        noise_search.choose_noise(job, listener)
+    else:
+        Certification().pilot(prepare(job, Certification()), listener)
+        assert "looking for a noise" in listener.heard
+    assert "measuring how far the threat moves an image" in listener.heard
+    assert measured.count({"shift": job.threat["shift"]}) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Triton cannot run")
+@pytest.mark.parametrize("noise", [{"pixel": 0.1, "rotation": 4}, "auto"])
+def test_the_driver_gives_back_the_gpu_memory_of_its_trials(tmp_path, monkeypatch, cuda, noise):
+    def on_the_gpu():
+        return [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor) and each.is_cuda]
+
+    monkeypatch.setattr(noise_search, "_SECONDS", 0)
+    job = read_job(write_job(tmp_path, 2, noise=noise, device="cuda"), FIXED_PACE)
+    weights = "model = Shade(); model.register_buffer('weights', torch.ones(3)); return model"
+    (tmp_path / "net.py").write_text((tmp_path / "net.py").read_text().replace("return Shade()", weights))
+    before, left = on_the_gpu(), []
+    monkeypatch.setattr(
+        torch.cuda, "empty_cache", lambda: left.append(set(map(id, on_the_gpu())) - set(map(id, before)))
+    )
+    if job.wants_noise:
+        noise_search.choose_noise(job, Listener())
+    else:
+        Certification().pilot(plan := prepare(job, Certification()), Listener())
+        assert not plan.model.module.state_dict().popitem()[1].is_cuda
+    assert left == [set()]

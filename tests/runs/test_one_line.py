@@ -6,12 +6,15 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import tss_ray as tss
 from support.jobs import results, write_job
 from tss_ray.certification import noise_search
+from tss_ray.certification.diagnosis import limited_by
 from tss_ray.cli.certify import certify_and_report
+from tss_ray.cli.next_step import steps_without_a_run
 from tss_ray.cli.words import Words
 from tss_ray.jobs.job_file import read_job
 from tss_ray.training.driver import output_of
@@ -20,6 +23,10 @@ HERE = ["engine=local", "workers=1", "device=cpu", "batch_size=256", "channels_l
 LINE = ["model=net.py:build", "data=images", "threat.brightness=0.1", *HERE]
 # It answers wrongly for an image whose corners differ, as they do under strong pixel noise.
 DELICATE = "shade = torch.where(images.flatten(1).std(dim=1) > 0.09, 1 - shade, shade)"
+# It answers wrongly on about a third of the noisy images, wherever they are.
+FICKLE = "shade = torch.where((shade * 1e4) % 1 < 0.3, 1 - shade, shade)"
+# Any pixel noise at all takes the image off the 8-bit levels, and changes the answer.
+ALLERGIC = "shade = torch.where((images * 255 - (images * 255).round()).abs().amax((1, 2, 3)) > 0.01, 1 - shade, shade)"
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +78,8 @@ def test_a_threat_that_no_noise_covers_within_the_budget(tmp_path):
         (DELICATE, ["noise.pixel=0.3"], "noise", "train"),
         ("", ["threat.brightness=0.5"], "threat", "train"),
         ("", ["max_samples=40", "threat.brightness=0.2"], "budget", "certify"),
+        (FICKLE, ["max_samples=2000", "threat.brightness=0.2"], "margin", "certify"),
+        (FICKLE, ["max_samples=2000", "threat={l2: 0.1}", "noise={pixel: 0.05}"], "margin", "certify"),
     ],
 )
 def test_a_run_says_what_limits_it_and_the_next_command(tmp_path, capsys, extra, changes, cause, command):
@@ -81,6 +90,10 @@ def test_a_run_says_what_limits_it_and_the_next_command(tmp_path, capsys, extra,
     words = shlex.split(next(line for line in text.splitlines() if line.lstrip().startswith("tss ")))
     assert words[1] == command and Words.read(words[2:]).file == job
     assert ("train.denoiser=true" in words) == (cause in ("noise", "threat"))
+    assert ("the budget ran out" in text) <= (cause == "budget")
+    if cause == "noise":
+        assert all("on the unchanged image" in each for each in tss.load("out").table["reason"].to_pylist())
+        assert "threat" not in text.partition("Limited by")[2].replace(str(tmp_path), "")
 
 
 def test_the_command_for_a_denoiser_is_taken_by_a_job_that_fine_tunes(tmp_path, capsys):
@@ -122,3 +135,70 @@ def test_mistakes_of_form_come_before_torch():
     code = "import sys; sys.modules['torch'] = None; from tss_ray.cli.main import main; main()"
     done = subprocess.run([sys.executable, "-c", code, "certify", "data=a", "seed", "alpha="], capture_output=True)
     assert done.returncode == 2 and b"2 mistakes" in done.stderr, done.stderr
+
+
+def test_stored_rows_are_put_under_their_cause():
+    reasons = {
+        "the win rate is too low to certify within max_samples": "margin",
+        "the win rate was not shown to be above the threshold 0.9": "margin",
+        "an anchor's win rate was not shown to be above 0.9": "margin",
+        "max_samples is too small to settle it": "budget",
+        "the noise is too small to certify this threat within max_samples, or the anchors are too few": "budget",
+        "no majority: somewhere in the set the class wins at most half the votes": "threat",
+    }
+    row = {"verdict": "undecided", "label": 1, "prediction": 1, "plain_prediction": 1, "win_rate": 0.8, "samples": 628}
+    for reason, cause in reasons.items():
+        counts = limited_by(pa.Table.from_pylist([row | {"reason": reason}]))
+        assert counts == dict.fromkeys(["model", "noise", "threat", "margin", "budget"], 0) | {cause: 1}
+
+
+@pytest.mark.parametrize(
+    ("extra", "threat", "cause", "message"),
+    [
+        (ALLERGIC, "threat.l2=0.01", "noise", "cannot stand the noise: without it, the answer holds on 2"),
+        ("", "threat.brightness=0.5", "threat", "Even without noise, the threat changes the model's answer on 2"),
+    ],
+)
+def test_a_search_that_finds_nothing_stops_and_its_commands_run(tmp_path, capsys, extra, threat, cause, message):
+    write_job(tmp_path, 2, extra).unlink()
+    words = Words.read(["model=net.py:build", "data=images", threat, "max_samples=300", *HERE])
+    with pytest.raises(noise_search.NothingCertifiable, match=message) as caught:
+        tss.run(None, words.overrides)
+    assert caught.value.cause == cause and not (tmp_path / "runs").exists()
+
+    steps = steps_without_a_run(words, read_job(None, words.overrides), caught.value)
+    fit, other, anyway = (shlex.split(line)[2:] for line in steps[1::2])
+    assert tss.run(None, anyway).summary["certified"] == 0
+    if cause == "threat":
+        assert tss.run(None, [*other, "max_samples=2000"]).summary["certified"] == 2
+    else:
+        assert read_job(None, other).max_samples == 3000
+        own = ["train.data=images", "train.allow_overlap=true", "train.epochs=1"]
+        assert tss.train(None, [*fit, *own]).name == "denoiser.safetensors"
+
+
+def out_of(*changes):
+    return read_job(None, [*LINE, *changes]).out
+
+
+def test_lines_share_a_folder_only_if_they_are_one_job():
+    others = ["noise.brightness=0.1", "noise.brightness=0.2", "model.args={width: 2}", "model.args={width: 3}"]
+    others += ["model.weights=w.pt", "model=other/net.py:build", "data=other/images", "data.offset=2", "seed=1"]
+    others += ["alpha=0.01", "precision=bfloat16", "data.resize=8", "threat.brightness=[-0.1, 0.2]"]
+    others += ["threat.brightness=[0.1, 0.2]"]
+    assert len({out_of(), *map(out_of, others)}) == len(others) + 1
+    same = ["noise=auto", "data.limit=5", "max_samples=99", "workers=3", "engine=ray", "data=./images/"]
+    same += ["train.epochs=2", "attack.starts=3", "require.images=2", "model.trust=true"]
+    assert set(map(out_of, same)) == {out_of()}
+
+
+@pytest.mark.parametrize("noise", ["noise.brightness=0.1", "noise=auto"])
+def test_a_run_whose_folder_has_no_digest_is_resumed_by_its_line_alone(tmp_path, monkeypatch, noise):
+    write_job(tmp_path / "first", 4).unlink()
+    monkeypatch.chdir(tmp_path / "first")
+    tss.run(None, [*LINE, noise, "data.limit=2", "out=runs/build-images-brightness-0.1"])
+    monkeypatch.chdir((tmp_path / "first").rename(tmp_path / "moved"))
+    old = tmp_path / "moved/runs/build-images-brightness-0.1"
+    assert out_of(noise) == old
+    assert old not in (out_of("noise.brightness=0.123"), out_of(noise, "model.args={width: 2}"))
+    assert len(tss.run(None, [*LINE, noise]).table) == 4 and list(old.parent.iterdir()) == [old]

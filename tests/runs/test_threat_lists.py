@@ -179,3 +179,35 @@ def test_a_limit_names_the_threats_that_it_is_about():
     limits = describe({"job": job, "fingerprint": {}})["limits"]
     assert "(a) The changes apply in the order hue, l2, bits; another order is not covered." in limits
     assert "(b) Clipping the changed image to [0, 1] and rounding it to 8 bits are not covered." in limits
+
+
+def test_a_list_under_other_names_cannot_bring_another_classifier(tmp_path):
+    job = list_job(tmp_path, {"fog": {"haze": 0.1}})
+    tss.run(job)
+    tss.run(job, ["threats={mist: {haze: 0.05}}"])
+    before = (tmp_path / "out" / "run.json").read_bytes()
+    write_job(tmp_path / "other", 6, "shade = 1 - shade")
+    refused = {
+        f"model={tmp_path}/other/net.py:build": "model changed",
+        "noise.pixel=0.2": "noise.pixel was 0.3",
+        f"data={tmp_path}/other/images": "data changed",
+        "threats={tilt: {rotation: 5}}": "another classifier .* inscribed disk",
+    }
+    for change, message in refused.items():
+        with pytest.raises(tss.InputError, match=f"fog holds .*{message}"):
+            tss.run(job, ["threats={dusk: {exposure: 0.1}}", change])
+    assert (tmp_path / "out" / "run.json").read_bytes() == before
+    assert sorted(each.name for each in (tmp_path / "out" / "threats").iterdir()) == ["fog", "mist"]
+
+
+@pytest.mark.parametrize(
+    ("threat", "settings"),
+    [
+        ({"l2": 50, "haze": 0.1}, {"noise": "auto", "max_samples": 2000}),
+        ({"exposure": 0.5, "gamma": 0.5, "haze": 0.5, "contrast": 0.5}, {"noise": {"pixel": 0.02}}),
+    ],
+)
+def test_the_member_that_is_out_of_reach_is_named(tmp_path, threat, settings):
+    with pytest.raises(tss.InputError, match=r"threats\.storm.* split it into threats") as caught:
+        tss.run(list_job(tmp_path, {"mist": {"haze": 0.01}, "storm": threat}, **settings))
+    assert "mist" not in str(caught.value) and "as a list" not in str(caught.value)

@@ -58,4 +58,6 @@ OUT_OF_VOTES = Finding(Verdict.UNDECIDED, "max_samples is too small to settle it
 TOO_CLOSE = Finding(Verdict.UNDECIDED, "the win rate is too low to certify within max_samples")
 NO_MAJORITY = Finding(Verdict.UNDECIDED, "no majority: somewhere in the set the class wins at most half the votes")
 NEAR_TIE = Finding(Verdict.UNDECIDED, "near tie: at some shift the class leads by less than rounding could change")
+NOT_THE_THREAT = "on the unchanged image, so the model or the noise is at fault"  # it ends a reason
+NO_CLEAN_MAJORITY = Finding(Verdict.UNDECIDED, f"no majority: the class wins at most half the votes {NOT_THE_THREAT}")
 TOO_LITTLE_NOISE = Finding(Verdict.UNDECIDED, "the noise is too small to certify this threat within max_samples")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tss_ray.certificates.result import NO_MAJORITY, Finding, Verdict
+from tss_ray.certificates.result import NO_CLEAN_MAJORITY, NO_MAJORITY, NOT_THE_THREAT, Finding, Verdict
 from tss_ray.stats.evidence import SequentialTest
 from tss_ray.stats.lattice import Counts
 from tss_ray.threats.threat import Threat
@@ -51,7 +51,8 @@ class Challenger:
             if duel is None or counts[leader] > _NEW_RIVAL * counts[rival]:
                 self._tests += 1
                 rival, duel = leader, SequentialTest(0.5, self._alpha / (self._tests * (self._tests + 1)))
-        return Challenge(NO_MAJORITY if minority.passed else None, wins, total - wins)
+        no_majority = NO_CLEAN_MAJORITY if _changes_nothing(self._threat, point) else NO_MAJORITY
+        return Challenge(no_majority if minority.passed else None, wins, total - wins)
 
     def _refutation(self, point: Points, rival: int) -> Finding:
         if not self._threat.holds(point):  # a sliver across a jump, or a cell on the rim of a disk
@@ -60,7 +61,12 @@ class Challenger:
 
 
 def refuted(threat: Threat, point: Points, rival: int) -> Finding:
-    return Finding(Verdict.REFUTED, f"class {rival} beats it at the witness", threat.witness(point))
+    where = NOT_THE_THREAT if _changes_nothing(threat, point) else "at the witness"
+    return Finding(Verdict.REFUTED, f"class {rival} beats it {where}", threat.witness(point))
+
+
+def _changes_nothing(threat: Threat, point: Points) -> bool:
+    return all(np.all(point[key] == identity) for key, identity in threat.identity.items())
 
 
 def _strongest_rival(counts: Counts, label: int) -> int:

@@ -6,12 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tss_ray.certificates.result import NO_MAJORITY
+from tss_ray.certificates.result import NO_CLEAN_MAJORITY, NO_MAJORITY, NOT_THE_THREAT, OUT_OF_VOTES, TOO_LITTLE_NOISE
 
 _FEW_MORE_ABSTENTIONS = 0.01  # than with the most votes that were tried
 
+_REASON = pc.coalesce(pc.field("reason"), "")
+
 # It is shown that no budget would certify these rows.
-BEATEN = (pc.field("verdict") == "refuted") | pc.coalesce(pc.field("reason") == NO_MAJORITY.reason, False)
+BEATEN = (pc.field("verdict") == "refuted") | _REASON.isin([NO_MAJORITY.reason, NO_CLEAN_MAJORITY.reason])
 
 
 def limited_by(table: pa.Table) -> dict[str, int]:
@@ -19,11 +21,13 @@ def limited_by(table: pa.Table) -> dict[str, int]:
     columns = ["verdict", "reason", "label", "prediction", "plain_prediction", "win_rate", "samples"]
     left = table.select(columns).filter(pc.field("verdict").isin(["refuted", "undecided"]))
     wanted = pc.coalesce(pc.field("label"), pc.field("plain_prediction"))
-    wrong = pc.coalesce(pc.field("prediction") != wanted, True)
+    wrong = pc.coalesce(pc.field("prediction") != wanted, True) | pc.ends_with(_REASON, NOT_THE_THREAT)
+    too_few_votes = (OUT_OF_VOTES.reason == _REASON) | pc.starts_with(_REASON, TOO_LITTLE_NOISE.reason)
     causes = {
         "model": wrong & (pc.field("plain_prediction") != wanted),
         "noise": wrong & (pc.field("samples") > 0),
         "threat": BEATEN | (pc.field("win_rate") <= 0.5),
+        "margin": ~too_few_votes,
     }
     counts = {}
     for cause, fits in causes.items():

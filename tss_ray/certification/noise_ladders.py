@@ -11,8 +11,10 @@ import torch
 
 from tss_ray.certificates.certifier import least_votes
 from tss_ray.certificates.method import DEFAULT_VOTES
+from tss_ray.certification.remedies import keys_apart
 from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
+from tss_ray.threats.chain import remembering_chains
 from tss_ray.threats.noise import PIXEL
 
 Settings = dict[str, Any]  # a `noise` section
@@ -64,16 +66,20 @@ class Costs:
     """The votes that one image takes for the costliest of the job's threats, if all win."""
 
     def __init__(self, job: Job, image: torch.Tensor) -> None:
-        self._job, self._image, self._known = job, image, dict[str, float]()
+        self._job, self._image = job, image
+        self._known: dict[str, dict[str, float]] = {}
 
     def __call__(self, noise: Settings) -> float:
-        if (name := repr(noise)) not in self._known:
-            try:
-                members = self._job.with_noise(noise).members().values()
-                self._known[name] = max(least_votes(self._image, each.smoothing, each) for each in members)
-            except InputError:  # too many cells, or no certificate
-                self._known[name] = math.inf
-        return self._known[name]
+        return max(self._by_threat(noise).values())
+
+    def _by_threat(self, noise: Settings) -> dict[str, float]:
+        if repr(noise) not in self._known:
+            votes = self._known[repr(noise)] = dict.fromkeys(self._job.members(), math.inf)
+            with contextlib.suppress(InputError):  # no certificate
+                for name, member in self._job.with_noise(noise).members().items():
+                    with contextlib.suppress(InputError):  # too many cells
+                        votes[name] = least_votes(self._image, member.smoothing, member)
+        return self._known[repr(noise)]
 
     def within(self, ladder: list[Settings], votes: float) -> list[Settings]:
         """The rungs that cost no more. The last is tried first: it is the quickest to plan."""
@@ -81,14 +87,21 @@ class Costs:
             return []
         return ladder[bisect.bisect(ladder, False, key=lambda noise: self(noise) <= votes) :]
 
+    def out_of_reach(self, all_ladders: list[list[Settings]]) -> InputError:
+        """In a list it names the fewest threats without which some ladder would be within the budget."""
+        job, budget = self._job, self._job.max_samples or DEFAULT_VOTES
+        strongest = [self._by_threat(ladder[-1]) for ladder in all_ladders]
+        names = min(([name for name, votes in each.items() if votes > budget] for each in strongest), key=len)
+        against = " against " + " and ".join(f"threats.{name}" for name in names) if job.threats else ""
+        has_several_keys = any(len(job.members()[name].threat.keys) > 1 for name in names)
+        apart = f", or {keys_apart(bool(job.threats))}" if has_several_keys else ""
+        return InputError(
+            f"noise: none lets even a perfect model be certified{against} within {budget:,} votes an image; "
+            f"raise max_samples, or narrow the threat{apart}"
+        )
 
-def out_of_reach(job: Job) -> InputError:
-    return InputError(
-        f"noise: none lets even a perfect model be certified within {job.max_samples or DEFAULT_VOTES:,} votes an "
-        "image; raise max_samples, narrow the threat, or certify its keys apart, as a list of threats"
-    )
 
-
+@remembering_chains()
 def first_guess(job: Job, image: torch.Tensor) -> Settings:
     """For a model that is yet to be trained: a mild noise that is cheap, or else the least that fits the budget."""
     costs, all_ladders, budget = Costs(job, image), ladders(job), job.max_samples or DEFAULT_VOTES
@@ -96,4 +109,4 @@ def first_guess(job: Job, image: torch.Tensor) -> Settings:
         for ladder in all_ladders:
             if (rungs := costs.within(ladder, votes)) and rungs[0].get(PIXEL, 0) <= most:
                 return rungs[0]
-    raise out_of_reach(job)
+    raise costs.out_of_reach(all_ladders)

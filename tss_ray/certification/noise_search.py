@@ -4,7 +4,7 @@ It reads no label: an image counts if it keeps the plain model's answer. Its vot
 certificate, so whatever it chooses, the certificates' level is alpha.
 """
 
-import contextlib
+import json
 import math
 import os
 import time
@@ -17,7 +17,9 @@ import torch
 from tss_dashboards.phrases import noise_phrase
 from tss_ray.certificates.method import DEFAULT_VOTES
 from tss_ray.certificates.search import grid
-from tss_ray.certification.noise_ladders import Costs, Settings, ladders, out_of_reach, rounded
+from tss_ray.certification.gpu_memory import release_gpu_memory
+from tss_ray.certification.noise_ladders import Costs, Settings, ladders, rounded
+from tss_ray.certification.pilot import MEASURING
 from tss_ray.certification.task import Certification
 from tss_ray.errors import InputError
 from tss_ray.jobs.fetching import fetched
@@ -30,9 +32,11 @@ from tss_ray.runs.local import pilot_device
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.task import Plan
 from tss_ray.runs.worker import one_torch_thread
+from tss_ray.threats.chain import remembering_chains
 from tss_ray.threats.noise import BAND
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream, search_seed
+from tss_ray.transformations.base import Points
 from tss_ray.voting.loop import alone, lock_step
 from tss_ray.voting.model_voter import ModelVoter, plain_answer
 from tss_ray.voting.votes import pick, size_of, votes_at
@@ -49,6 +53,23 @@ _HEADROOM = 4  # the budget over the cost when all votes win
 _PRICE = 0.01  # the share of images that twice the votes must gain
 _PAST_THE_PEAK = 0.05
 _DOUBT = 0.2  # the span of win rates over which an image goes from lost to certified
+_LEAST_IMAGES = 0.5  # that look certifiable, for a noise to be worth a run
+
+
+class NothingCertifiable(InputError):
+    """No noise that was tried is worth a run."""
+
+    def __init__(self, finding: str, cause: str, noise: Settings, budget: int) -> None:
+        super().__init__(finding, cause, noise, budget)
+        self.finding, self.cause = finding, cause  # the cause is "noise" or "threat"
+        self.noise, self.budget = noise, budget  # the best that was tried, and the votes that it was judged by
+
+    def __str__(self) -> str:
+        other = "narrow the threat" if self.cause == "threat" else "raise max_samples, which allows a weaker noise"
+        return (
+            f"{self.finding} Fit a denoiser with `tss train` and train.denoiser=true, or {other}. "
+            f"To run anyway, set noise={json.dumps(self.noise)}"
+        )
 
 
 @dataclass(frozen=True)
@@ -64,19 +85,30 @@ class Trial:
 
 def choose_noise(job: Job, observer: Observer) -> tuple[Job, dict[str, Any]]:
     """The job with a noise, perhaps with a budget too, and the record of the search."""
+    device = pilot_device(job)
+    chosen = _choose(job, device, observer)
+    release_gpu_memory(device)
+    return chosen
+
+
+def _choose(job: Job, device: str, observer: Observer) -> tuple[Job, dict[str, Any]]:
     all_ladders, plan = ladders(job), prepare(job, Certification())
-    with one_torch_thread():
-        classifier = plan.assignment.classifier(pilot_device(job), plan.model)
+    with one_torch_thread(), remembering_chains():
+        classifier = plan.assignment.classifier(device, plan.model)
         shape = plan.assignment.shape or ()
         seconds = seconds_a_pass(classifier, shape, find_pace(classifier, shape, job.batch_size, job.channels_last))
         search = _Search(job, plan, classifier, seconds)
         observer.note(f"Choosing the noise on {len(search.answers)} of the images, without their labels")
+        if not all(each.composes for own in job.smoothings for each in own.threat.transformations.values()):
+            observer.note(f"  First {MEASURING}")
         trained = trained_noise(fetched(job.model))
         for budget in dict.fromkeys([_budget(job, seconds, classifier), job.max_samples]):
             if best := search.run(budget, all_ladders, trained, observer):
                 break
         else:
-            raise out_of_reach(job)
+            raise search.costs.out_of_reach(all_ladders)
+        if not search.is_promising(best):
+            raise search.nothing_certifiable(best)
     why = (
         f"Of {len(search.trials)} noises tried, it is the best trade of images for votes: about {best.share:.0%} of "
         f"{len(search.answers)} images look certifiable as the plain model's answer, from {best.votes:,.0f} votes each"
@@ -103,6 +135,7 @@ class _Search:
         count = min(int(np.clip(passes / _VOTES[0], *_IMAGES)), len(plan.indexes))
         self._votes = int(np.clip(passes / count, *_VOTES))
         self.answers: list[tuple[torch.Tensor, int]] = []
+        self._failures: list[InputError] = []  # of votes
         errors = []
         for place in np.linspace(0, len(plan.indexes) - 1, count).round().astype(int).tolist():
             try:
@@ -118,15 +151,13 @@ class _Search:
     ) -> Trial | None:
         """Up each ladder from the least noise that the budget allows, then around the best, one key at a time."""
         self.job, self._observer = self.job.model_copy(update={"max_samples": budget}), observer
-        self._budget, self._costs = budget or DEFAULT_VOTES, Costs(self.job, self._typical_image())
+        self._budget, self.costs = budget or DEFAULT_VOTES, Costs(self.job, self._typical_image())
         deadline = time.monotonic() + _SECONDS
-        if trained and self._costs(trained) <= self._budget:
+        if trained and self.costs(trained) <= self._budget:
             self._try(trained)
         for ladder in all_ladders:
             peak, votes = -math.inf, math.inf
-            for noise in self._costs.within(ladder, self._budget / _HEADROOM) or self._costs.within(
-                ladder, self._budget
-            ):
+            for noise in self.costs.within(ladder, self._budget / _HEADROOM) or self.costs.within(ladder, self._budget):
                 trial = self._try(noise)
                 levelled = trial.votes > 0.9 * votes and trial.worth <= peak + _PRICE
                 if trial.worth < peak - _PAST_THE_PEAK or levelled or time.monotonic() > deadline:
@@ -135,13 +166,36 @@ class _Search:
         for key in self._best.noise if self.trials else ():
             for factor in (2, 0.5) if key != BAND and isinstance(self._best.noise[key], int | float) else ():
                 noise = self._best.noise | {key: rounded(factor * self._best.noise[key])}
-                if time.monotonic() < deadline and self._costs(noise) <= self._budget / _HEADROOM:
+                if time.monotonic() < deadline and self.costs(noise) <= self._budget / _HEADROOM:
                     self._try(noise)
         return self._best if self.trials else None
 
     @property
     def _best(self) -> Trial:
-        return max(self.trials, key=lambda trial: trial.worth)
+        return max(self.trials, key=lambda trial: (self.is_promising(trial), trial.worth))
+
+    def is_promising(self, trial: Trial) -> bool:
+        return trial.share * len(self.answers) >= _LEAST_IMAGES
+
+    def nothing_certifiable(self, best: Trial) -> InputError:
+        """It blames the threat only if that changes the plain model's answer on most of the images."""
+        if len(self._failures) >= len(self.trials) * len(self.answers):
+            return self._failures[0]
+        kept = {
+            name: sum(lock_step(self._classifier, [self._keeps(member.smoothing, *each) for each in self.answers]))
+            for name, member in self.job.members().items()
+        }
+        worst, count = min(kept, key=kept.__getitem__), len(self.answers)
+        threat = f"threats.{worst}" if worst else "the threat"
+        if 2 * kept[worst] < count:
+            cause, why = "threat", f"Even without noise, {threat} changes the model's answer on {count - kept[worst]}"
+        else:
+            cause, why = "noise", f"The model cannot stand the noise: without it, the answer holds on {kept[worst]}"
+        finding = (
+            f"noise: auto tried {len(self.trials)} noises on {count} images, and none looks certifiable within "
+            f"{self._budget:,} votes, so the run was not started. {why} of them."
+        )
+        return NothingCertifiable(finding, cause, best.noise, self._budget)
 
     def _typical_image(self) -> torch.Tensor:
         """Paths are longer where there is more detail."""
@@ -151,7 +205,7 @@ class _Search:
     def _try(self, noise: Settings) -> Trial:
         if earlier := [trial for trial in self.trials if trial.noise == noise]:
             return earlier[0]
-        smoothings, votes = self.job.with_noise(noise).smoothings, self._costs(noise)
+        smoothings, votes = self.job.with_noise(noise).smoothings, self.costs(noise)
         rates = np.min(
             [lock_step(self._classifier, [self._weakest(own, *each) for each in self.answers]) for own in smoothings],
             axis=0,
@@ -164,15 +218,29 @@ class _Search:
 
     async def _weakest(self, smoothing: Smoothing, image: torch.Tensor, answer: int) -> float:
         """The answer's win rate at the worst of the threat's corners."""
-        stream = NoiseStream.for_image(image, search_seed(self.job.seed), self._classifier.device, "noise")
-        voter = ModelVoter(self._classifier, image, smoothing, stream, DEFAULT_VOTES)
-        points = grid(smoothing.threat, levels=2)
-        chosen = np.random.default_rng(0).permutation(size_of(points))[:_MOST_POINTS]
-        points, repeats = {key: values[chosen] for key, values in points.items()}, self._votes // len(chosen)
-        with contextlib.suppress(InputError):  # for that image's own row to report
-            wins = (await voter.take(points, np.full(len(chosen), repeats), answer)).wins
+        voter, points = self._voter(smoothing, image, smoothed=True), _corners(smoothing)
+        repeats = self._votes // size_of(points)
+        try:
+            wins = (await voter.take(points, np.full(size_of(points), repeats), answer)).wins
             if wins.min() == repeats:
                 return 1.0
             more = (await votes_at(voter, pick(points, int(wins.argmin())), self._votes, answer)).wins[0]
             return float((wins.min() + more) / (repeats + self._votes))
-        return 0.0
+        except InputError as error:  # for that image's own row to report
+            self._failures.append(error)
+            return 0.0
+
+    async def _keeps(self, smoothing: Smoothing, image: torch.Tensor, answer: int) -> bool:
+        """Whether the plain model gives its answer at all the threat's corners."""
+        answers = await self._voter(smoothing, image, smoothed=False).answers(_corners(smoothing))
+        return bool((answers == answer).all())
+
+    def _voter(self, smoothing: Smoothing, image: torch.Tensor, smoothed: bool) -> ModelVoter:
+        stream = NoiseStream.for_image(image, search_seed(self.job.seed), self._classifier.device, "noise")
+        return ModelVoter(self._classifier, image, smoothing, stream, DEFAULT_VOTES, smoothed)
+
+
+def _corners(smoothing: Smoothing) -> Points:
+    points = grid(smoothing.threat, levels=2)
+    chosen = np.random.default_rng(0).permutation(size_of(points))[:_MOST_POINTS]
+    return {key: values[chosen] for key, values in points.items()}

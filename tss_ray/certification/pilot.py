@@ -14,15 +14,18 @@ from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.pooled.cells import TooManyCells
 from tss_ray.certificates.search import grid
 from tss_ray.certification.advice import LEAST_IMAGES, Sighting, advice, scores
+from tss_ray.certification.gpu_memory import release_gpu_memory
 from tss_ray.certification.remedies import remedies, within_budget
 from tss_ray.certification.timing import seconds_an_image
 from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.errors import InputError
 from tss_ray.models.pace import Pace, find_pace
+from tss_ray.runs.engine import Observer
 from tss_ray.runs.local import pilot_device
 from tss_ray.runs.pictures import thumbnail
 from tss_ray.runs.task import Forecast, Pilot, Plan
 from tss_ray.runs.worker import one_torch_thread
+from tss_ray.threats.chain import remembering_chains
 from tss_ray.threats.declarations import FalseDeclaration, check_plugins
 from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
@@ -30,14 +33,24 @@ from tss_ray.voting.loop import alone
 from tss_ray.voting.model_voter import CHECK_PASSES, ModelVoter, plain_answer
 from tss_ray.voting.votes import pick, votes_at
 
+MEASURING = "measuring how far the threat moves an image, which on a CPU can take many seconds for each image"
+
 _SECONDS, _MOST_IMAGES, _VOTES = 3.0, 64, 8
 _FORECASTS = 4
 _EXTREMES, _MOST_CORNERS = 4, 64
 
 
-def run_pilot(plan: Plan, extremes: bool) -> Pilot:
+def run_pilot(plan: Plan, in_a_list: bool, observer: Observer) -> Pilot:
     """Its votes come from a stream of their own and reach no certificate."""
-    worker = CertifyingWorker(plan.assignment, pilot_device(plan.assignment.job), plan.model)
+    device = pilot_device(plan.assignment.job)
+    pilot = _trial(plan, device, in_a_list, observer)
+    release_gpu_memory(device)
+    return pilot
+
+
+def _trial(plan: Plan, device: str, in_a_list: bool, observer: Observer) -> Pilot:
+    observer.note("Pilot: trying the model on a few images")
+    worker = CertifyingWorker(plan.assignment, device, plan.model)
     spread = plan.indexes[:: max(len(plan.indexes) // _MOST_IMAGES, 1)][:_MOST_IMAGES]
     images: dict[int, torch.Tensor] = {}  # the first few, by index
     seen, errors = dict[int, Sighting](), []
@@ -64,16 +77,18 @@ def run_pilot(plan: Plan, extremes: bool) -> Pilot:
         first = next(iter(images.values()))
         pace = _pace(worker, first)
         if worker.job.compile:  # a model that cannot be compiled is refused here, and the workers find a warm cache
+            observer.note("Pilot: compiling the model, which can take minutes")
             worker.classifier.compile(plan.assignment.shape or ())
-        votes, seconds, warnings = _forecast(worker, list(images.values()))
+        with remembering_chains():
+            votes, seconds, warnings = _forecast(worker, list(images.values()), in_a_list, observer)
+            budget = 0 if warnings else choose(first, worker.smoothing, worker.job).most_votes()
         mean_seconds = None
         if not warnings:
-            budget = choose(first, worker.smoothing, worker.job).most_votes()
-            mean_seconds = seconds_an_image(worker, plan, list(seen), Forecast(votes, seconds), budget)
+            mean_seconds = seconds_an_image(worker, plan, list(seen), Forecast(votes, seconds), budget, observer)
     if errors:
         warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
     views = {"seen": [_view(worker, *each) for each in images.items()]} if worker.job.noise.steering else {}
-    if extremes:
+    if in_a_list:
         views["extremes"] = _extremes(worker.smoothing, *next(iter(images.items())))
     sightings = list(seen.values())
     return Pilot(seconds, advice(plan, sightings) + warnings, scores(sightings) | views, pace, votes, mean_seconds)
@@ -126,15 +141,26 @@ def _votes(worker: CertifyingWorker, image: torch.Tensor, count: int) -> np.ndar
     return alone(classifier, votes_at(voter, {}, count, label=0)).classes
 
 
-def _forecast(worker: CertifyingWorker, images: list[torch.Tensor]) -> tuple[float, float, list[str]]:
+def _forecast(
+    worker: CertifyingWorker, images: list[torch.Tensor], in_a_list: bool, observer: Observer
+) -> tuple[float, float, list[str]]:
     """An easy image's votes and seconds, and warnings."""
     job, large = worker.job, images[0].numel() > 3 * 64 * 64
+    member = f"threats.{job.out.name}: " if in_a_list else ""
+    if large and job.smoothing.paths:
+        observer.note(f"Pilot: {MEASURING}")
+
+    def what_would_do(more_votes_help: bool) -> str:
+        observer.note("Pilot: the threat is out of reach; looking for a noise and for ranges that would do")
+        return remedies(images[0], job, in_a_list, more_votes_help)
+
     try:
         votes = float(np.mean([least_votes(image, job.smoothing, job) for image in images[: 1 if large else None]]))
     except TooManyCells as error:
         if job.noise.steering:
-            raise
-        raise InputError(f"{str(error).partition(';')[0]}; {remedies(images[0], job)}") from None
+            raise InputError(f"{member}{error}") from None
+        cause = str(error).partition(";")[0]
+        raise InputError(f"{member}{cause}; {what_would_do(more_votes_help=False)}") from None
     count = 2 * len(worker.classifier.trial_batch(tuple(images[0].shape)))
     started = time.perf_counter()
     with contextlib.suppress(InputError):  # a rare failure is for that image's own row to report
@@ -143,4 +169,5 @@ def _forecast(worker: CertifyingWorker, images: list[torch.Tensor]) -> tuple[flo
     if within_budget(votes, job):
         return votes, votes * rate, []
     need = f"about {votes:,.0f} votes an image, over max_samples" if votes < np.inf else "more votes than the budget"
-    return min(votes, MAX_VOTES), 1000 * rate, [f"Even a perfect model needs {need}; {remedies(images[0], job)}."]
+    warning = f"{member}Even a perfect model needs {need}; {what_would_do(more_votes_help=True)}."
+    return min(votes, MAX_VOTES), 1000 * rate, [warning]

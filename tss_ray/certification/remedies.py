@@ -19,7 +19,11 @@ def within_budget(votes: float, job: Job) -> bool:
     return votes <= (job.max_samples or MAX_VOTES)
 
 
-def remedies(image: torch.Tensor, job: Job) -> str:
+def keys_apart(in_a_list: bool) -> str:
+    return "split it into threats with fewer keys" if in_a_list else "certify its keys apart, as a list of threats"
+
+
+def remedies(image: torch.Tensor, job: Job, in_a_list: bool, more_votes_help: bool) -> str:
     noisier = [Smoothing(job.threat, job.noise.times(factor)) for factor in _MORE_NOISE]
     narrower = [Smoothing(job.threat.times(share), job.noise) for share in _SHARES]
     first_noise, first_threat = (
@@ -28,8 +32,9 @@ def remedies(image: torch.Tensor, job: Job) -> str:
     )
     noise = f" ({_MORE_NOISE[first_noise]:g} times as much would do)" if first_noise < len(noisier) else ""
     ranges = f" ({narrower[first_threat].threat.in_words()} would do)" if first_threat < len(narrower) else ""
-    apart = ", or certify its keys apart, as a list of threats" if len(job.smoothing.paths) > 1 else ""
-    return f"raise the noise{noise} or max_samples, or narrow the threat{ranges}{apart}"
+    apart = f", or {keys_apart(in_a_list)}" if len(job.smoothing.paths) > 1 else ""
+    budget = " or max_samples" if more_votes_help else ""
+    return f"raise the noise{noise}{budget}, or narrow the threat{ranges}{apart}"
 
 
 def _would_do(image: torch.Tensor, smoothing: Smoothing, job: Job) -> bool:

@@ -8,13 +8,14 @@ from tss_ray.certification.rows import SCHEMA
 from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
+from tss_ray.runs.engine import Observer
 from tss_ray.runs.task import Assignment, Pilot, Plan, Task
 from tss_ray.storage import Place
 
 
 @dataclass(frozen=True)
 class Certification(Task):
-    extremes: bool = False  # whether the pilot stores pictures of them
+    extremes: bool = False  # for a member of a list: the pilot names it, and stores pictures of its extremes
     noise_search: dict[str, Any] | None = None  # how the noise was chosen
 
     kind = "certify"
@@ -29,11 +30,11 @@ class Certification(Task):
     def entries(self) -> dict[str, Any]:
         return {"noise_search": self.noise_search} if self.noise_search else {}
 
-    def pilot(self, plan: Plan) -> Pilot:
+    def pilot(self, plan: Plan, observer: Observer | None = None) -> Pilot:
         required = plan.assignment.job.as_json().get("require", {})
         if set(plan.labels.values()) == {None} and (keys := [key for key in required if key.endswith("accuracy")]):
             raise InputError(f"require.{keys[0]} needs labels, and these images have none; use certified_share")
-        return run_pilot(plan, self.extremes)
+        return run_pilot(plan, self.extremes, observer or Observer())
 
     def worker(self, assignment: Assignment, device: str) -> CertifyingWorker:
         worker = CertifyingWorker(assignment, device)

@@ -1,14 +1,19 @@
 """The command that would do most against what limits a run."""
 
+import json
+import shlex
+
 from tss_ray.certificates.method import DEFAULT_VOTES
 from tss_ray.certificates.options import MAX_VOTES
+from tss_ray.certification.noise_search import NothingCertifiable
 from tss_ray.cli.words import Words
 from tss_ray.data.spec import NAMED_SETS
 from tss_ray.jobs.job import Job
 from tss_ray.results import Run
 from tss_ray.storage import as_place
+from tss_ray.storage.upload import submitted_words
 
-_MORE_VOTES = 4
+_MORE_VOTES, _FOR_WEAKER_NOISE = 4, 10  # times the budget
 
 
 def next_steps(words: Words, job: Job, run: Run) -> list[str]:
@@ -17,14 +22,41 @@ def next_steps(words: Words, job: Job, run: Run) -> list[str]:
     if summary["unfinished"] or summary["errors"]:
         return ["To do the images that are left:", words.again("certify")]
     if not any((limited_by := summary["limited_by"]).values()):
-        return ["To ship the classifier:", _export(run)]
+        where = ", on a machine that sees the results" if submitted_words() else ""
+        return [f"To ship the classifier{where}:", _export(run)]
     cause = max(limited_by, key=limited_by.__getitem__)
-    if cause == "budget":
+    if cause in ("budget", "margin"):
         return _more_votes(words, run)
+    return _training(words, job, cause)
+
+
+def steps_without_a_run(words: Words, job: Job, stop: NothingCertifiable) -> list[str]:
+    """As `next_steps`, where `noise: auto` found nothing to certify."""
+    steps = _training(words, job, stop.cause)
+    if stop.cause == "threat":
+        steps += ["Or to try half the threat:", words.again("certify", _half_the_threat(job))]
+    else:
+        more = f"max_samples={min(_FOR_WEAKER_NOISE * stop.budget, MAX_VOTES)}"
+        steps += ["Or to try weaker noises, which take more votes:", words.again("certify", more)]
+    anyway = words.again("certify", f"noise={json.dumps(stop.noise)}", f"max_samples={stop.budget}")
+    return [*steps, "Or to run anyway:", anyway]
+
+
+def _half_the_threat(job: Job) -> str:
+    halves = {
+        name: each.threat.times(0.5).model_dump(mode="json", exclude_defaults=True)
+        for name, each in job.members().items()
+    }
+    return f"threats={json.dumps(halves, ensure_ascii=False)}" if job.threats else f"threat={json.dumps(halves[''])}"
+
+
+def _training(words: Words, job: Job, cause: str) -> list[str]:
+    """For a model that is wrong, or that fails under the noise or the threat."""
     own_images = [] if (job.train and job.train.data) or _has_splits(job) else ["train.data=TRAINING_IMAGES"]
     fit_denoiser = words.again("train", "train.denoiser=true", *_not_for_a_denoiser(job), *own_images)
+    against = "the noise" if cause == "noise" else "this threat and noise"
     if job.model.denoiser and not job.model.denoiser.names_trained_file:
-        reason = "To fit a denoiser to this threat and noise, in place of your own:"
+        reason = f"To fit a denoiser to {against}, in place of your own:"
         return [reason, fit_denoiser, *_other_noise(words, job)]
     if job.model.denoiser or (job.train and job.train.architecture):  # it is trained for this already
         longer = f"train.epochs={3 * (job.train.epochs if job.train else 10)}"
@@ -40,7 +72,7 @@ def next_steps(words: Words, job: Job, run: Run) -> list[str]:
             "To fine-tune the model:",
             words.again("train", f"train.output={job.out / 'tuned.safetensors'}", *own_images),
         ]
-    reason = "To fit a denoiser to this threat and noise, leaving the model as it is:"
+    reason = f"To fit a denoiser to {against}, leaving the model as it is:"
     return [reason, fit_denoiser, *(_other_noise(words, job) if cause == "noise" else [])]
 
 
@@ -58,7 +90,7 @@ def _has_splits(job: Job) -> bool:
 
 
 def _export(run: Run) -> str:
-    return Words(None, [str(run.out)]).again("export", "classifier.pt2")
+    return shlex.join(["tss", "export", str(run.out), "classifier.pt2"])
 
 
 def _more_votes(words: Words, run: Run) -> list[str]:

@@ -83,8 +83,14 @@ def _send(given: Path | dict, overrides: list[str], request: Request) -> int:
             raise InputError(f"{other.name} is still writing to {job.out}; use --follow or --stop, or another out")
     title = re.sub(r"[^A-Za-z0-9_.]+", "-", job.out.name).strip("-")[:60] or "job"
     name = name or f"{command}-{title}-{secrets.token_hex(3)}"
+    options = ["--address", cluster.address] if request.address else []
+    options += [word for path in include for word in ("--include", str(path))]
+    if isinstance(given, Path):
+        words = {"file": str(given), "overrides": overrides, "options": options}
+    else:  # a resumed job may be far from its file, in settings and in folder
+        words = {"file": str(_job_file(name)), "overrides": [], "options": options}
     with tempfile.TemporaryDirectory(prefix="tss-submit-") as scratch:
-        pack_job(job, command, include, Path(scratch) / "upload.zip", _say)
+        pack_job(job, command, include, Path(scratch) / "upload.zip", _say, words)
         cluster.submit(name, command, Path(scratch) / "upload.zip", str(job.out))
     _say(f"Submitted {name}: {cluster.address}/#/jobs/{name}")
     _remember(name, {"command": command, "job": job.as_json(), "include": [str(path) for path in include]})
@@ -110,10 +116,15 @@ def _record_file(name: str) -> Path:
     return cache_folder() / "submitted" / f"{name}.yaml"
 
 
+def _job_file(name: str) -> Path:
+    return cache_folder() / "submitted" / "jobs" / f"{name}.yaml"
+
+
 def _remember(name: str, record: dict) -> None:
     """Here and not on the cluster: it outlives the cluster, and says which of this machine's files to upload."""
     try:
         save(_record_file(name), yaml.safe_dump({"format": _RECORD_FORMAT, **record}).encode())
+        save(_job_file(name), yaml.safe_dump(record["job"], sort_keys=False).encode())
     except (InputError, StorageError) as error:
         _say(f"Warning: {error}; to resume, submit the job file again")
 

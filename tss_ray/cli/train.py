@@ -10,6 +10,7 @@ from tss_ray.jobs.job_file import read_job
 from tss_ray.models import ModelSpec
 from tss_ray.runs.stored import MANIFEST
 from tss_ray.storage import Place
+from tss_ray.storage.upload import as_given
 from tss_ray.training import train, trained_model
 from tss_ray.training.loop import Progress, TrainingObserver
 
@@ -49,7 +50,7 @@ def _next_step(words: Words, job: Job, path: Place) -> str:
         changes += [] if model.weights == str(path) else [f"model.weights={path}"]
         changes += ["model.weights_key=null"] if model.weights_key else []
     elif model.source != str(path) or not (model.trust or wanted == ModelSpec(source=str(path))):
-        section = wanted.model_dump(exclude_defaults=True)
+        section = as_given(wanted.model_dump(mode="json", exclude_defaults=True))
         changes.append(f"model={json.dumps(section, ensure_ascii=False) if len(section) > 1 else path}")
     if changes and (words.file is None or (job.out / MANIFEST).exists()):
         changes.append(f"out={job.out}-{path.stem}")

@@ -8,6 +8,7 @@ from typing import Self
 
 from tss_ray.errors import InputError
 from tss_ray.jobs.settings import read_settings
+from tss_ray.storage.upload import submitted_words
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,16 @@ class Words:
         return read
 
     def again(self, command: str, *changes: str) -> str:
-        """For a shell: the same job with these overrides, in place of any that they would undo."""
+        """For a shell: the same job with these overrides, in place of any that they would undo.
+
+        On a cluster, it is the `tss submit` that does so from the user's own machine.
+        """
         undone = tuple(change.partition("=")[0] + end for change in changes for end in "=.")
         undone += ("train.", "train=") if command == "certify" else ()
-        kept = [each for each in self.overrides if not each.startswith(undone)]
-        return shlex.join(["tss", command, *([str(self.file)] if self.file else []), *kept, *changes])
+        sent = submitted_words()
+        file, overrides = (sent["file"], sent["overrides"]) if sent else (self.file, self.overrides)
+        job = [*([str(file)] if file else []), *(each for each in overrides if not each.startswith(undone)), *changes]
+        if not sent:
+            return shlex.join(["tss", command, *job])
+        options = sent["options"] + ([] if command == "certify" else ["--command", command])
+        return shlex.join(["tss", "submit", *job, *options])

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import ray
+import requests
 from ray.job_submission import JobSubmissionClient
 
 from tss_ray.environment import environment
@@ -20,7 +21,7 @@ from tss_ray.errors import InputError, RunError, one_line
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 _STOP_SECONDS = 60  # for a stopped job to store its rows; Ray's own allowance is 3
-_POLL_SECONDS = 0.5
+_POLL_SECONDS, _ANSWER_SECONDS = 0.5, 30
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Cluster:
         self.address = _dashboard_address(address)
         for module in ("dashboard_sdk", "job.sdk"):
             logging.getLogger(f"ray.dashboard.modules.{module}").setLevel(logging.ERROR)
+        with self._asking():  # Ray's client asks for a token before it looks for the cluster
+            requests.head(self.address, timeout=_ANSWER_SECONDS)
         # Ray's client would let the environment overrule the address that it is given.
         with self._asking(), environment({"RAY_API_SERVER_ADDRESS": self.address}):
             self._client = JobSubmissionClient(self.address)
@@ -116,8 +119,8 @@ class Cluster:
             ) from None
         except OSError:
             raise InputError(
-                f"no Ray dashboard answers at {self.address}; open the tunnel with `ray dashboard ray_cluster.yaml`, "
-                "or give --address"
+                f"no cluster is running at {self.address}: no Ray dashboard answers there. Start one, open the tunnel "
+                "to yours with `ray dashboard ray_cluster.yaml`, or give --address"
             ) from None
         except RuntimeError as error:
             raise RunError(f"the cluster at {self.address} refused: {one_line(error, 300)}") from None

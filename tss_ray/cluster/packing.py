@@ -8,6 +8,7 @@ import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -27,8 +28,13 @@ _PACKAGES = ("tss_ray", "tss_kernels", "tss_dashboards")
 _ENTRY_BYTES = 80  # what the archive adds to a file, beside its name twice
 
 
-def pack_job(job: Job, command: str, include: Iterable[Path], archive: Path, note: Callable[[str], None]) -> None:
-    """Files that do not fit, or are not on this machine, keep their paths, and the cluster must have them."""
+def pack_job(
+    job: Job, command: str, include: Iterable[Path], archive: Path, note: Callable[[str], None], words: dict[str, Any]
+) -> None:
+    """Files that do not fit, or are not on this machine, keep their paths, and the cluster must have them.
+
+    `words` are for `upload.submitted_words`.
+    """
     settings = job.as_json() | {"engine": "ray"}
     settings.pop("address", None)
     upload, left_out = _Upload(), {}
@@ -51,7 +57,7 @@ def pack_job(job: Job, command: str, include: Iterable[Path], archive: Path, not
             left_out[each.setting] = str(each.place)
     texts = {
         JOB_FILE: yaml.safe_dump(settings),
-        NOTES: json.dumps({"too_large": left_out, "names_endpoint": endpoint() is not None}),
+        NOTES: json.dumps({"too_large": left_out, "names_endpoint": endpoint() is not None, "words": words}),
     }
     if version := package_versions()["tss-ray"]:  # for run.json, on a cluster where the package is not installed
         texts[f"tss_ray-{version}.dist-info/METADATA"] = f"Metadata-Version: 2.1\nName: tss-ray\nVersion: {version}\n"

@@ -4,19 +4,18 @@ This needs no torch, so that a command finds these mistakes at once.
 """
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tss_ray.errors import InputError, all_mistakes
+from tss_ray.jobs.default_out import default_out
 from tss_ray.jobs.yaml_file import parse_yaml, read_yaml
 from tss_ray.spec import resolve_path, suggest
 
 MAX_CHAIN = 16  # files that extend one another
 _SOURCE_SECTIONS = ("model", "data", "denoiser")
 _PATHS = ("out", "data", "data.source", "data.root", "model", "model.source", "model.weights", "model.denoiser")
-_LONGEST_NAME = 100
 
 Keys = tuple[str, ...]  # a setting's place, such as ("train", "data", "source")
 Folders = dict[Keys, Path]  # where each setting's relative paths start
@@ -47,16 +46,8 @@ def read_settings(given: str | os.PathLike[str] | Mapping[str, Any] | None, over
             with checked():
                 folders[_override(settings, text)] = Path.cwd()
     if settings.get("out") is None:
-        settings["out"] = f"runs/{_name_for(settings) if given is None else name}"
+        settings["out"] = default_out(settings) if given is None else f"runs/{name}"
     return Written(settings, folder, folders, extends)
-
-
-def _name_for(settings: dict[str, Any]) -> str:
-    sources = [setting_at(settings, (key, "source")) or settings.get(key) for key in ("model", "data")]
-    words = [Path(str(each).split(":")[-1]).name for each in sources] + [
-        settings.get("threat") or settings.get("threats")
-    ]
-    return re.sub(r"[^\w.]+", "-", " ".join(map(str, words)))[:_LONGEST_NAME].strip("-.")
 
 
 def _read_file(path: Path, files: list[Path]) -> dict[str, Any]:

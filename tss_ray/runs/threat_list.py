@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from tss_ray.errors import InputError
+from tss_ray.files import MEMBERS
 from tss_ray.jobs.job import Job
+from tss_ray.jobs.threats_section import check_one_classifier
 from tss_ray.runs.attempt import Attempt
 from tss_ray.runs.description import describe
 from tss_ray.runs.engine import Observer
@@ -19,6 +21,8 @@ from tss_ray.runs.task import Plan, Task
 from tss_ray.runs.threat_rows import RECORDS_ITS_END, list_kind
 from tss_ray.storage import Place
 from tss_ray.storage.upload import as_given
+from tss_ray.threats.threat import Threat
+from tss_ray.transformations.registry import BUILT_IN
 
 _SHARED = ("model", "preprocessing", "noise", "precision", "alpha", "seed")  # of the members' fingerprints
 
@@ -66,10 +70,44 @@ def _refuse_another(plan: Plan, kind: str) -> None:
     task, out = plan.assignment.task, plan.assignment.folder
     if (out / MANIFEST).exists() and (earlier := read_manifest(out)["kind"]) != kind:
         raise InputError(f"{out} holds the results of tss {earlier}, for one threat; choose another out")
+    finished = 0
     for member in plan.assignment.job.members().values():
         own = _for_member(plan, member)
         store = Store(own.assignment.folder, task.schema)
-        finished_rows(own, Attempt(store, task.kind, member, own.fingerprint, own.assignment.behaviour))
+        attempt = Attempt(store, task.kind, member, own.fingerprint, own.assignment.behaviour)
+        finished += len(finished_rows(own, attempt))
+    if not finished:  # so no member has shown that the folder's classifier is this one
+        for name in _left_out(plan):
+            _refuse_another_classifier(plan, name)
+
+
+def _left_out(plan: Plan) -> list[str]:
+    """The threats that have a folder in `out`, and that the list no longer names."""
+    job = plan.assignment.job
+    folders = (job.out / MEMBERS).iterdir() if (job.out / MEMBERS).is_dir() else ()
+    return sorted({folder.name for folder in folders} - set(job.members()))
+
+
+def _refuse_another_classifier(plan: Plan, name: str) -> None:
+    """That threat's run must be able to resume under all that the list's members share."""
+    job, task = plan.assignment.job, plan.assignment.task
+    first_name, first = next(iter(job.members().items()))
+    own = _for_member(plan, first.model_copy(update={"out": job.out / MEMBERS / name}))
+    folder = own.assignment.folder
+    if not (folder / MANIFEST).is_file():
+        return
+    stored = read_manifest(folder)
+    fingerprint = stored["fingerprint"] | {key: own.fingerprint[key] for key in _SHARED}
+    attempt = Attempt(Store(folder, task.schema), task.kind, first, fingerprint, own.assignment.behaviour)
+    if not len(finished_rows(own, attempt)):
+        return
+    # Only built-in keys decide what the classifier sees, and that run's plug-ins may not be loaded.
+    built_in = {key: each for key, each in stored["job"]["threat"].items() if key in (*BUILT_IN, *Threat.model_fields)}
+    if built_in.keys() & BUILT_IN.keys():
+        try:
+            check_one_classifier({name: Threat.parse(built_in), first_name: first.threat}, job.noise)
+        except InputError as error:
+            raise InputError(f"{folder} holds results of another classifier ({error}); choose another out") from None
 
 
 def _for_member(plan: Plan, member: Job) -> Plan:

@@ -4,6 +4,7 @@ Each node unpacks it in a place of its own, and imports this package from there.
 """
 
 import io
+import json
 import pickle
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,11 @@ def as_given(settings: Any) -> Any:
     if ROOT and isinstance(settings, str) and settings.startswith(f"{ROOT / INPUTS}/"):
         return settings.removeprefix(str(ROOT / INPUTS))
     return settings
+
+
+def submitted_words() -> dict[str, Any] | None:
+    """In a submitted job: the `file`, `overrides` and `options` with which its user can submit it again."""
+    return json.loads((ROOT / NOTES).read_bytes())["words"] if ROOT else None
 
 
 def pack(value: Any) -> bytes:

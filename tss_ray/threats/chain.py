@@ -5,6 +5,9 @@ multiply a distance by their gains at most.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -38,6 +41,15 @@ class Chain:
 
     @classmethod
     def of(cls, image: torch.Tensor, threat: Threat, keys: list[str]) -> "Chain":
+        if (known := _REMEMBERED.get()) is None:
+            return cls._measured(image, threat, keys)
+        name = (image, threat.model_dump_json(), tuple(keys))  # a tensor is hashed by its identity
+        if name not in known:
+            known[name] = cls._measured(image, threat, keys)
+        return known[name]
+
+    @classmethod
+    def _measured(cls, image: torch.Tensor, threat: Threat, keys: list[str]) -> "Chain":
         net, found, (low, high), peak = Net(image[None].double()), list[Stage](), (0.0, 1.0), 0.0
         groups = stages({key: threat.transformations[key] for key in keys}, threat.borders)
         for place, (own, each) in enumerate(groups):
@@ -66,6 +78,19 @@ class Chain:
             distance = distance + patch.distance(sizes)
         own = {key for stage in self.stages for key in stage.keys}
         return [Gap(PIXEL, 0, distance / sigma), *(Gap(gap.key, 0, 0) if gap.key in own else gap for gap in gaps)]
+
+
+_REMEMBERED: ContextVar[dict[Any, Chain] | None] = ContextVar("chains", default=None)
+
+
+@contextmanager
+def remembering_chains() -> Iterator[None]:
+    """For forecasts that try many noises on one image. A chain can take seconds, and does not depend on the noise."""
+    token = _REMEMBERED.set({})
+    try:
+        yield
+    finally:
+        _REMEMBERED.reset(token)
 
 
 def _link(each: Transformation) -> Link:

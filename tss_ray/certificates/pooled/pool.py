@@ -86,7 +86,7 @@ class Pool(ABC):
             if not self._affordable(outlook, weakest):
                 if (last := self._suspect(weakest, lead=0)) is not None and (finding := await self._challenge(last)):
                     return finding
-                return TOO_CLOSE if len(hard.cells) else OUT_OF_VOTES
+                return self._unaffordable(cells, outlook)
             await self._advance(weakest)
         return Finding(Verdict.CERTIFIED) if reachable else TOO_LITTLE_NOISE
 
@@ -111,7 +111,7 @@ class Pool(ABC):
             lost[order] |= np.cumsum(shares[order]) * (1.1 if finding else 1) > self._voter.remaining
             if lost.any():
                 frontier = own[lost].min()
-                finding = finding or (TOO_CLOSE if self._hard(outlook).any() else OUT_OF_VOTES)
+                finding = finding or self._unaffordable(self._cells, outlook)
                 continue
             # A hard cell may fail, and then votes on any cell beyond it were wasted.
             reach = own[self._hard(outlook)].min(initial=np.inf)
@@ -169,6 +169,16 @@ class Pool(ABC):
         whole = shares.clip(max=_MOST_A_SIGMA / cells_a_sigma).sum() * stride
         alone = self._schedule.costs_alone(weakest.cells, weakest.hopeful(_DOUBT)).max()
         return bool(max(whole, alone) <= self._voter.remaining)
+
+    def _unaffordable(self, cells: Cells, outlook: Outlook) -> Finding:
+        """Why the rest would cost too much: the votes that were lost, or a budget too small even without them."""
+        if not self._voter.remaining:
+            return OUT_OF_VOTES
+        losses = self._record.losses.sum()
+        budget = self._record.wins.sum() + losses + self._voter.remaining
+        if self._hard(outlook).any() or (losses and cells.least_votes(self._alpha) <= budget):
+            return TOO_CLOSE
+        return OUT_OF_VOTES
 
     def _suspect(self, outlook: Outlook, lead: float = _SUSPECT_LEAD) -> int | None:
         """The cell where losses outnumber wins most clearly, if there is one; a possible witness if there is one."""
