@@ -1,14 +1,16 @@
 """Mistakes that the pilot can see in a few images."""
 
 import gc
+import resource
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import tss_ray as tss
 from support.jobs import write_job
-from tss_ray.certification import noise_search
+from tss_ray.certification import noise_search, pilot
 from tss_ray.certification.advice import Sighting, _on_accuracy
 from tss_ray.certification.task import Certification
 from tss_ray.jobs.job_file import read_job
@@ -138,3 +140,24 @@ def test_the_driver_gives_back_the_gpu_memory_of_its_trials(tmp_path, monkeypatc
         Certification().pilot(plan := prepare(job, Certification()), Listener())
         assert not plan.model.module.state_dict().popitem()[1].is_cuda
     assert left == [set()]
+
+
+@pytest.mark.parametrize(
+    ("side", "settings", "message"),
+    [
+        (4096, {}, "4096 × 4096 pixels, .* about 21.1 GB of memory, over the limit of 2.7 GB here; .* at most 1190"),
+        (640, {"threat": {"blur": 1}, "noise": "auto"}, "to blur has 640 × 640 pixels, .* at most 614"),
+    ],
+)
+def test_an_image_that_the_memory_cannot_hold_is_refused(tmp_path, monkeypatch, side, settings, message):
+    Image.new("RGB", (side, side)).save(tmp_path / "large.jpg")
+    job = write_job(tmp_path, 2, data="large.jpg", **settings)
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: (2_700_000_000, resource.RLIM_INFINITY))
+    with pytest.raises(tss.InputError, match=message):
+        tss.run(job)
+
+
+def test_memory_that_runs_out_in_the_pilot_gets_one_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(pilot, "_votes", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(tss.InputError, match="memory of cpu ran out on an image of 10 × 10 pixels"):
+        tss.run(write_job(tmp_path, 2))

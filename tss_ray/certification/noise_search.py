@@ -17,10 +17,10 @@ import torch
 from tss_dashboards.phrases import noise_phrase
 from tss_ray.certificates.method import DEFAULT_VOTES
 from tss_ray.certificates.search import grid
-from tss_ray.certification.gpu_memory import release_gpu_memory
 from tss_ray.certification.noise_ladders import Costs, Settings, ladders, rounded
 from tss_ray.certification.pilot import MEASURING
 from tss_ray.certification.task import Certification
+from tss_ray.certification.trial_memory import trial_memory
 from tss_ray.errors import InputError
 from tss_ray.jobs.fetching import fetched
 from tss_ray.jobs.job import Job
@@ -85,14 +85,14 @@ class Trial:
 
 def choose_noise(job: Job, observer: Observer) -> tuple[Job, dict[str, Any]]:
     """The job with a noise, perhaps with a budget too, and the record of the search."""
-    device = pilot_device(job)
-    chosen = _choose(job, device, observer)
-    release_gpu_memory(device)
-    return chosen
+    all_ladders, plan, device = ladders(job), prepare(job, Certification()), pilot_device(job)
+    with trial_memory(plan, device):
+        return _choose(job, plan, all_ladders, device, observer)
 
 
-def _choose(job: Job, device: str, observer: Observer) -> tuple[Job, dict[str, Any]]:
-    all_ladders, plan = ladders(job), prepare(job, Certification())
+def _choose(
+    job: Job, plan: Plan, all_ladders: list[list[Settings]], device: str, observer: Observer
+) -> tuple[Job, dict[str, Any]]:
     with one_torch_thread(), remembering_chains():
         classifier = plan.assignment.classifier(device, plan.model)
         shape = plan.assignment.shape or ()

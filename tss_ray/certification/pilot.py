@@ -14,9 +14,9 @@ from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.pooled.cells import TooManyCells
 from tss_ray.certificates.search import grid
 from tss_ray.certification.advice import LEAST_IMAGES, Sighting, advice, scores
-from tss_ray.certification.gpu_memory import release_gpu_memory
 from tss_ray.certification.remedies import remedies, within_budget
 from tss_ray.certification.timing import seconds_an_image
+from tss_ray.certification.trial_memory import trial_memory
 from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.errors import InputError
 from tss_ray.models.pace import Pace, find_pace
@@ -43,9 +43,8 @@ _EXTREMES, _MOST_CORNERS = 4, 64
 def run_pilot(plan: Plan, in_a_list: bool, observer: Observer) -> Pilot:
     """Its votes come from a stream of their own and reach no certificate."""
     device = pilot_device(plan.assignment.job)
-    pilot = _trial(plan, device, in_a_list, observer)
-    release_gpu_memory(device)
-    return pilot
+    with trial_memory(plan, device):
+        return _trial(plan, device, in_a_list, observer)
 
 
 def _trial(plan: Plan, device: str, in_a_list: bool, observer: Observer) -> Pilot:

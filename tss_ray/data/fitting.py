@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image
 
 from tss_ray.errors import InputError
+from tss_ray.memory import check_memory
 from tss_ray.models.loaded import InputForm
 
 MAX_DECODED_PIXELS = 128_000_000  # before cropping; above a phone's 108-megapixel photo
@@ -21,6 +22,7 @@ def fit(pixels: np.ndarray, form: InputForm, name: str) -> np.ndarray:
         pixels = _gray(pixels)
     if pixels.shape[:2] != form.size:
         pixels = _crop(_resize(pixels, form, name), form)
+    check_memory((wanted, *pixels.shape[:2]), name)
     return np.broadcast_to(pixels.transpose(2, 0, 1), (wanted, *pixels.shape[:2]))
 
 

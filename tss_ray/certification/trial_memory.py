@@ -1,0 +1,38 @@
+"""The memory of the driver's trials before a run: the noise search and the pilot."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from tss_ray.errors import InputError
+from tss_ray.memory import BYTES_A_BLURRED_VALUE, check_memory
+from tss_ray.runs.task import Plan
+from tss_ray.threats.rings import rings_for
+from tss_ray.transformations.rotation import disk_mask
+
+
+@contextmanager
+def trial_memory(plan: Plan, device: str) -> Iterator[None]:
+    """Refuses images that do not fit, and afterwards frees the GPU memory, which a worker on that card would lack.
+
+    The block must leave no reference to the model's copy on the device.
+    """
+    job, shape = plan.assignment.job, plan.assignment.shape or ()
+    if device == "cpu" and any("blur" in (*each.threat.keys, *each.noise.keys) for each in job.smoothings):
+        check_memory(shape, "the image to blur", BYTES_A_BLURRED_VALUE)
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On a CPU, torch's error has no class of its own.
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+            raise
+        raise InputError(
+            f"the memory of {device} ran out on an image of {shape[1]} × {shape[2]} pixels; set a smaller data.resize"
+        ) from None
+    if device != "cpu":
+        rings_for.cache_clear()
+        disk_mask.cache_clear()
+        gc.collect()  # modules and coroutines hold tensors in reference cycles
+        torch.cuda.empty_cache()

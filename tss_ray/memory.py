@@ -1,0 +1,39 @@
+"""Refusing an image whose votes would not fit in memory (docs/jobs.md, "Limits")."""
+
+import math
+import resource
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from tss_ray.errors import InputError
+
+# Votes are drawn at least 16 at a time, in a few copies. A blur also mirrors each to four times its size.
+BYTES_A_VALUE, BYTES_A_BLURRED_VALUE = 400, 1500
+_PROGRAM_BYTES = 10**9
+_ALWAYS_TAKEN = 512 * 512  # pixels
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def check_memory(shape: Sequence[int], name: str, bytes_a_value: int = BYTES_A_VALUE) -> None:
+    """`shape` is [C, H, W]."""
+    channels, height, width = shape
+    if height * width <= _ALWAYS_TAKEN:
+        return
+    needed, limit = _PROGRAM_BYTES + bytes_a_value * math.prod(shape), _memory_limit()
+    if needed > limit:
+        pixels = max((limit - _PROGRAM_BYTES) // (bytes_a_value * channels), _ALWAYS_TAKEN)
+        side = math.isqrt(pixels)
+        raise InputError(
+            f"{name} has {height} × {width} pixels, for which a worker needs about {needed / 1e9:.1f} GB of memory, "
+            f"over the limit of {limit / 1e9:.1f} GB here; set data.resize and data.crop to at most {side}"
+        )
+
+
+def _memory_limit() -> int:
+    """The least of the machine's memory, the container's and `ulimit`'s."""
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    if _CONTAINER_LIMIT.is_file() and (text := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        limits.append(int(text))
+    return min([psutil.virtual_memory().total, *(each for each in limits if each != resource.RLIM_INFINITY)])
