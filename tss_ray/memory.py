@@ -3,6 +3,7 @@
 import math
 import resource
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -27,13 +28,23 @@ def check_memory(shape: Sequence[int], name: str, bytes_a_value: int = BYTES_A_V
         side = math.isqrt(pixels)
         raise InputError(
             f"{name} has {height} × {width} pixels, for which a worker needs about {needed / 1e9:.1f} GB of memory, "
-            f"over the limit of {limit / 1e9:.1f} GB here; set data.resize and data.crop to at most {side}"
+            f"over the {limit / 1e9:.1f} GB that it may use here; set data.resize and data.crop to at most {side}"
         )
 
 
 def _memory_limit() -> int:
     """The least of the machine's memory, the container's and `ulimit`'s."""
-    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    limits = [psutil.virtual_memory().total]
     if _CONTAINER_LIMIT.is_file() and (text := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         limits.append(int(text))
-    return min([psutil.virtual_memory().total, *(each for each in limits if each != resource.RLIM_INFINITY)])
+    for kind, measure in ((resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            limits.append(limit - _reserved(measure))
+    return min(limits)
+
+
+@cache
+def _reserved(measure: str) -> int:
+    """What libraries have reserved and do not use, which `ulimit` counts too. Read once, so that the limit stays."""
+    use = psutil.Process().memory_info()
+    return max(getattr(use, measure, use.vms) - use.rss, 0)

@@ -1,7 +1,6 @@
 """Mistakes that the pilot can see in a few images."""
 
 import gc
-import resource
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from PIL import Image
 
 import tss_ray as tss
 from support.jobs import write_job
+from tss_ray import memory
 from tss_ray.certification import noise_search, pilot
 from tss_ray.certification.advice import Sighting, _on_accuracy
 from tss_ray.certification.task import Certification
@@ -145,14 +145,15 @@ def test_the_driver_gives_back_the_gpu_memory_of_its_trials(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("side", "settings", "message"),
     [
-        (4096, {}, "4096 × 4096 pixels, .* about 21.1 GB of memory, over the limit of 2.7 GB here; .* at most 1190"),
+        (4096, {}, "4096 × 4096 pixels, .* about 21.1 GB of memory, over the 2.7 GB that it may use here; .* at most 1190"),
         (640, {"threat": {"blur": 1}, "noise": "auto"}, "to blur has 640 × 640 pixels, .* at most 614"),
     ],
 )
 def test_an_image_that_the_memory_cannot_hold_is_refused(tmp_path, monkeypatch, side, settings, message):
     Image.new("RGB", (side, side)).save(tmp_path / "large.jpg")
     job = write_job(tmp_path, 2, data="large.jpg", **settings)
-    monkeypatch.setattr(resource, "getrlimit", lambda kind: (2_700_000_000, resource.RLIM_INFINITY))
+    (tmp_path / "memory.max").write_text("2700000000\n")
+    monkeypatch.setattr(memory, "_CONTAINER_LIMIT", tmp_path / "memory.max")
     with pytest.raises(tss.InputError, match=message):
         tss.run(job)
 
