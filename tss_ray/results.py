@@ -162,10 +162,14 @@ class Run(StoredRun):
         largest_radius = pc.max(self.table["radius"]).as_py()
         return smoothed_classifier(self.manifest | {"job": job | {"model": model}}, largest_radius, **sampling)
 
+    def shipping_faults(self) -> dict[str, str]:
+        """Why `export` would refuse this certification's classifier, by cause."""
+        return export.faults(self.manifest["job"], self.summary, self._attack_summary())
+
     def _exported_classifier(self, kind: Any, votes: int | None, force: bool) -> bytes:
         if self.manifest["kind"] not in ("certify", list_kind("certify")):
             raise InputError(f"{self.out} is a run of tss {self.manifest['kind']}, which has no certified classifier")
-        faults = export.faults(self.manifest["job"], self.summary, self._attack_summary())
+        faults = self.shipping_faults()
         if faults and not force:
             raise InputError(
                 f"{self.out} is not fit to ship: {'; '.join(faults.values())}. --force exports it all the same"

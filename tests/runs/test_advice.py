@@ -10,6 +10,7 @@ from PIL import Image
 import tss_ray as tss
 from support.jobs import write_job
 from tss_ray import memory
+from tss_ray.attacks.task import Attack
 from tss_ray.certification import noise_search, pilot
 from tss_ray.certification.advice import Sighting, _on_accuracy
 from tss_ray.certification.task import Certification
@@ -113,7 +114,7 @@ def test_forecasts_measure_a_threat_once_and_say_what_they_do(tmp_path, monkeypa
     if job.wants_noise:
         noise_search.choose_noise(job, listener)
     else:
-        Certification().pilot(prepare(job, Certification()), listener)
+        Certification().pilot(prepare(job, Certification()), listener.note)
         assert "looking for a noise" in listener.heard
     assert "measuring how far the threat moves an image" in listener.heard
     assert measured.count({"shift": job.threat["shift"]}) == 1
@@ -121,8 +122,10 @@ def test_forecasts_measure_a_threat_once_and_say_what_they_do(tmp_path, monkeypa
 
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore:Triton cannot run")
-@pytest.mark.parametrize("noise", [{"pixel": 0.1, "rotation": 4}, "auto"])
-def test_the_driver_gives_back_the_gpu_memory_of_its_trials(tmp_path, monkeypatch, cuda, noise):
+@pytest.mark.parametrize(
+    ("task", "noise"), [(Certification(), {"pixel": 0.1, "rotation": 4}), (None, "auto"), (Attack(), {"pixel": 0.1})]
+)
+def test_the_driver_gives_back_the_gpu_memory_of_its_trials(tmp_path, monkeypatch, cuda, task, noise):
     def on_the_gpu():
         return [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor) and each.is_cuda]
 
@@ -137,7 +140,7 @@ def test_the_driver_gives_back_the_gpu_memory_of_its_trials(tmp_path, monkeypatc
     if job.wants_noise:
         noise_search.choose_noise(job, Listener())
     else:
-        Certification().pilot(plan := prepare(job, Certification()), Listener())
+        task.pilot(plan := prepare(job, task), print)
         assert not plan.model.module.state_dict().popitem()[1].is_cuda
     assert left == [set()]
 
@@ -145,7 +148,7 @@ def test_the_driver_gives_back_the_gpu_memory_of_its_trials(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("side", "settings", "message"),
     [
-        (4096, {}, "4096 × 4096 pixels, .* about 21.1 GB of memory, over the 2.7 GB that it may use here; .* at most 1190"),
+        (4096, {}, "4096 × 4096 pixels, .* about 21.1 GB of memory, over the 2.7 GB .* at most 1190"),
         (640, {"threat": {"blur": 1}, "noise": "auto"}, "to blur has 640 × 640 pixels, .* at most 614"),
     ],
 )
@@ -156,6 +159,10 @@ def test_an_image_that_the_memory_cannot_hold_is_refused(tmp_path, monkeypatch, 
     monkeypatch.setattr(memory, "_CONTAINER_LIMIT", tmp_path / "memory.max")
     with pytest.raises(tss.InputError, match=message):
         tss.run(job)
+
+
+def test_a_run_hears_from_its_pilot(tmp_path):
+    assert "Pilot: trying the model" in heard(write_job(tmp_path, 2))
 
 
 def test_memory_that_runs_out_in_the_pilot_gets_one_line(tmp_path, monkeypatch):

@@ -14,7 +14,6 @@ from support.jobs import results, write_job
 from tss_ray.certification import noise_search
 from tss_ray.certification.diagnosis import limited_by
 from tss_ray.cli.certify import certify_and_report
-from tss_ray.cli.next_step import steps_without_a_run
 from tss_ray.cli.words import Words
 from tss_ray.jobs.job_file import read_job
 from tss_ray.training.driver import output_of
@@ -166,8 +165,10 @@ def test_a_search_that_finds_nothing_stops_and_its_commands_run(tmp_path, capsys
         tss.run(None, words.overrides)
     assert caught.value.cause == cause and not (tmp_path / "runs").exists()
 
-    steps = steps_without_a_run(words, read_job(None, words.overrides), caught.value)
-    fit, other, anyway = (shlex.split(line)[2:] for line in steps[1::2])
+    assert certify_and_report(words) == 2
+    text = capsys.readouterr().out
+    assert message in text and "best trade" not in text
+    fit, other, anyway = (shlex.split(line)[2:] for line in text.splitlines() if line.lstrip().startswith("tss "))
     assert tss.run(None, anyway).summary["certified"] == 0
     if cause == "threat":
         assert tss.run(None, [*other, "max_samples=2000"]).summary["certified"] == 2
@@ -175,6 +176,24 @@ def test_a_search_that_finds_nothing_stops_and_its_commands_run(tmp_path, capsys
         assert read_job(None, other).max_samples == 3000
         own = ["train.data=images", "train.allow_overlap=true", "train.epochs=1"]
         assert tss.train(None, [*fit, *own]).name == "denoiser.safetensors"
+
+
+def test_next_offers_an_export_only_if_require_is_met(tmp_path, capsys):
+    def certified_with(require):
+        status = certify_and_report(Words(job, [*HERE, f"require={require}"]))
+        return status, capsys.readouterr().out
+
+    job = write_job(tmp_path, 2, threat={"brightness": 0.05}, noise={"brightness": 0.1}, attack={"starts": 2})
+    status, text = certified_with("{images: 3}")
+    assert status == 3 and "REQUIREMENT MISSED" in text and "tss export" not in text and "ship the" not in text
+    status, text = certified_with("{empirical_accuracy: 1}")
+    assert status == 0 and "tss attack " in text and "tss export" not in text
+    tss.attack(job, [*HERE, "require={empirical_accuracy: 1, images: 3}"])
+    status, text = certified_with("{empirical_accuracy: 1}")
+    assert "it misses require" in text and "tss export" not in text
+    tss.attack(job, [*HERE, "require={empirical_accuracy: 1}"])
+    status, text = certified_with("{empirical_accuracy: 1}")
+    assert status == 0 and "tss export" in text
 
 
 def out_of(*changes):

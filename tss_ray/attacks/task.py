@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from tss_ray.attacks.comparison import Claims, contradiction_in_words
 from tss_ray.attacks.methods import usual_passes
 from tss_ray.attacks.rows import SCHEMA
 from tss_ray.attacks.worker import Attacker
+from tss_ray.certification.trial_memory import trial_memory
 from tss_ray.data.corruptions import Corruptions, find_corruptions
 from tss_ray.errors import InputError
 from tss_ray.jobs.attack_section import AttackSpec
@@ -49,14 +51,19 @@ class Attack(Task):
         settings["sets"] = [each.model_dump(mode="json", exclude_none=True) for each in spec.sets(job.threat)]
         return {"attack": settings | {"corruptions": self.corruptions and self.corruptions.digests}}
 
-    def pilot(self, plan: Plan) -> Pilot:
+    def pilot(self, plan: Plan, note: Callable[[str], None]) -> Pilot:
+        device = pilot_device(plan.assignment.job)
+        with trial_memory(plan, device):
+            return self._trial(plan, device)
+
+    def _trial(self, plan: Plan, device: str) -> Pilot:
         """Times one batch of votes: a whole attack on a large model would take minutes."""
         job, warnings = plan.assignment.job, []
         for index in plan.indexes:  # `prepare` has found that one can be read
             with contextlib.suppress(InputError):
                 image = plan.assignment.source.read(index, plan.assignment.form)
                 break
-        voter = Attacker(plan.assignment, pilot_device(job), plan.model).voter(image, "smoothed")
+        voter = Attacker(plan.assignment, device, plan.model).voter(image, "smoothed")
         classifier, identity = voter.classifier, job.threat.identity
         count = classifier.batch_for(image.numel())
         with one_torch_thread(), classifier.evaluating():

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,6 @@ from tss_ray.certification.trial_memory import trial_memory
 from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.errors import InputError
 from tss_ray.models.pace import Pace, find_pace
-from tss_ray.runs.engine import Observer
 from tss_ray.runs.local import pilot_device
 from tss_ray.runs.pictures import thumbnail
 from tss_ray.runs.task import Forecast, Pilot, Plan
@@ -40,15 +40,15 @@ _FORECASTS = 4
 _EXTREMES, _MOST_CORNERS = 4, 64
 
 
-def run_pilot(plan: Plan, in_a_list: bool, observer: Observer) -> Pilot:
+def run_pilot(plan: Plan, in_a_list: bool, note: Callable[[str], None]) -> Pilot:
     """Its votes come from a stream of their own and reach no certificate."""
     device = pilot_device(plan.assignment.job)
     with trial_memory(plan, device):
-        return _trial(plan, device, in_a_list, observer)
+        return _trial(plan, device, in_a_list, note)
 
 
-def _trial(plan: Plan, device: str, in_a_list: bool, observer: Observer) -> Pilot:
-    observer.note("Pilot: trying the model on a few images")
+def _trial(plan: Plan, device: str, in_a_list: bool, note: Callable[[str], None]) -> Pilot:
+    note("Pilot: trying the model on a few images")
     worker = CertifyingWorker(plan.assignment, device, plan.model)
     spread = plan.indexes[:: max(len(plan.indexes) // _MOST_IMAGES, 1)][:_MOST_IMAGES]
     images: dict[int, torch.Tensor] = {}  # the first few, by index
@@ -76,14 +76,14 @@ def _trial(plan: Plan, device: str, in_a_list: bool, observer: Observer) -> Pilo
         first = next(iter(images.values()))
         pace = _pace(worker, first)
         if worker.job.compile:  # a model that cannot be compiled is refused here, and the workers find a warm cache
-            observer.note("Pilot: compiling the model, which can take minutes")
+            note("Pilot: compiling the model, which can take minutes")
             worker.classifier.compile(plan.assignment.shape or ())
         with remembering_chains():
-            votes, seconds, warnings = _forecast(worker, list(images.values()), in_a_list, observer)
+            votes, seconds, warnings = _forecast(worker, list(images.values()), in_a_list, note)
             budget = 0 if warnings else choose(first, worker.smoothing, worker.job).most_votes()
         mean_seconds = None
         if not warnings:
-            mean_seconds = seconds_an_image(worker, plan, list(seen), Forecast(votes, seconds), budget, observer)
+            mean_seconds = seconds_an_image(worker, plan, list(seen), Forecast(votes, seconds), budget, note)
     if errors:
         warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
     views = {"seen": [_view(worker, *each) for each in images.items()]} if worker.job.noise.steering else {}
@@ -141,16 +141,16 @@ def _votes(worker: CertifyingWorker, image: torch.Tensor, count: int) -> np.ndar
 
 
 def _forecast(
-    worker: CertifyingWorker, images: list[torch.Tensor], in_a_list: bool, observer: Observer
+    worker: CertifyingWorker, images: list[torch.Tensor], in_a_list: bool, note: Callable[[str], None]
 ) -> tuple[float, float, list[str]]:
     """An easy image's votes and seconds, and warnings."""
     job, large = worker.job, images[0].numel() > 3 * 64 * 64
     member = f"threats.{job.out.name}: " if in_a_list else ""
     if large and job.smoothing.paths:
-        observer.note(f"Pilot: {MEASURING}")
+        note(f"Pilot: {MEASURING}")
 
     def what_would_do(more_votes_help: bool) -> str:
-        observer.note("Pilot: the threat is out of reach; looking for a noise and for ranges that would do")
+        note("Pilot: the threat is out of reach; looking for a noise and for ranges that would do")
         return remedies(images[0], job, in_a_list, more_votes_help)
 
     try:

@@ -1,5 +1,6 @@
 """The task of `tss certify`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,6 @@ from tss_ray.certification.rows import SCHEMA
 from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
-from tss_ray.runs.engine import Observer
 from tss_ray.runs.task import Assignment, Pilot, Plan, Task
 from tss_ray.storage import Place
 
@@ -30,11 +30,11 @@ class Certification(Task):
     def entries(self) -> dict[str, Any]:
         return {"noise_search": self.noise_search} if self.noise_search else {}
 
-    def pilot(self, plan: Plan, observer: Observer | None = None) -> Pilot:
+    def pilot(self, plan: Plan, note: Callable[[str], None]) -> Pilot:
         required = plan.assignment.job.as_json().get("require", {})
         if set(plan.labels.values()) == {None} and (keys := [key for key in required if key.endswith("accuracy")]):
             raise InputError(f"require.{keys[0]} needs labels, and these images have none; use certified_share")
-        return run_pilot(plan, self.extremes, observer or Observer())
+        return run_pilot(plan, self.extremes, note)
 
     def worker(self, assignment: Assignment, device: str) -> CertifyingWorker:
         worker = CertifyingWorker(assignment, device)

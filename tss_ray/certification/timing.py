@@ -5,11 +5,10 @@ import math
 import statistics
 import time
 import types
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from tss_ray.certification.worker import CertifyingWorker
-from tss_ray.runs.engine import Observer
 from tss_ray.runs.task import Cancelled, Forecast, Plan
 from tss_ray.threats.stream import search_seed
 from tss_ray.voting.ballots import Ballot
@@ -21,7 +20,12 @@ _HARD, _HARD_SECONDS = 3, 1.0  # a hard image takes over that many times an easy
 
 
 def seconds_an_image(
-    worker: CertifyingWorker, plan: Plan, indexes: Sequence[int], easy: Forecast, budget: int, observer: Observer
+    worker: CertifyingWorker,
+    plan: Plan,
+    indexes: Sequence[int],
+    easy: Forecast,
+    budget: int,
+    note: Callable[[str], None],
 ) -> float:
     """A few hard images take much of a run, and one would take all of this trial. So theirs is extrapolated."""
     votes, seconds = easy
@@ -41,7 +45,7 @@ def seconds_an_image(
 
     if not (tried := indexes[: int(_SHARE * total)]):
         return seconds
-    observer.note(f"Pilot: timing a few certificates, for up to about {allowed:.0f} s")
+    note(f"Pilot: timing a few certificates, for up to about {allowed:.0f} s")
     works = map(timed, tried)
     lanes = min(plan.at(None, easy).assignment.lanes(trial.classifier.device.type != "cpu"), len(tried))
     with contextlib.suppress(Cancelled):

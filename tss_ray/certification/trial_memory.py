@@ -8,6 +8,7 @@ import torch
 
 from tss_ray.errors import InputError
 from tss_ray.memory import BYTES_A_BLURRED_VALUE, check_memory
+from tss_ray.models.devices import is_out_of_memory
 from tss_ray.runs.task import Plan
 from tss_ray.threats.rings import rings_for
 from tss_ray.transformations.rotation import disk_mask
@@ -25,8 +26,7 @@ def trial_memory(plan: Plan, device: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        # On a CPU, torch's error has no class of its own.
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+        if not (isinstance(error, MemoryError) or is_out_of_memory(error)):
             raise
         raise InputError(
             f"the memory of {device} ran out on an image of {shape[1]} × {shape[2]} pixels; set a smaller data.resize"

@@ -4,8 +4,9 @@ import json
 from typing import Any
 
 from tss_dashboards.wording import deploying, limiting, limits, summary_lines, threat_in_words
+from tss_ray.certification.noise_search import NothingCertifiable
 from tss_ray.cli.gate import exit_status, requirement_lines
-from tss_ray.cli.next_step import next_steps
+from tss_ray.cli.next_step import next_steps, steps_without_a_run
 from tss_ray.cli.terminal import Terminal, first_error
 from tss_ray.cli.words import Words
 from tss_ray.jobs.job_file import read_job
@@ -19,7 +20,12 @@ def certify_and_report(words: Words, as_json: bool = False) -> int:
     """Returns the exit status."""
     with Terminal.beside_json(as_json) as (terminal, output):
         job = read_job(words.file, words.overrides)
-        if not (result := terminal.run(lambda: run(job, observer=terminal), job.out)):
+        try:
+            result = terminal.run(lambda: run(job, observer=terminal), job.out)
+        except NothingCertifiable as stop:
+            terminal.table([("Error", stop.finding), *_next_lines(steps_without_a_run(words, job, stop))])
+            return 2
+        if not result:
             return 1
         summary = result.summary
         lines = (
@@ -32,13 +38,17 @@ def certify_and_report(words: Words, as_json: bool = False) -> int:
 
             lines.append(("Report", str(write_report([str(result.out)]))))
         lines += [("To deploy", deploying(summary)), ("Limited by", limiting(summary))]
-        steps = [] if summary["broken_certificates"] else next_steps(words, job, result)
-        lines += [("" if place else "Next", text) for place, text in enumerate(steps)]
+        if not summary["broken_certificates"]:
+            lines += _next_lines(next_steps(words, job, result))
         lines += requirement_lines(result, "certify")
         terminal.table([line for line in lines if line[1]])
         if as_json:
             print(json.dumps(summary | _scope(result)), file=output)
     return exit_status(summary)
+
+
+def _next_lines(steps: list[str]) -> list[tuple[str, str]]:
+    return [("" if place else "Next", text) for place, text in enumerate(steps)]
 
 
 def _scope(run: Run) -> dict[str, Any]:

@@ -22,8 +22,7 @@ def next_steps(words: Words, job: Job, run: Run) -> list[str]:
     if summary["unfinished"] or summary["errors"]:
         return ["To do the images that are left:", words.again("certify")]
     if not any((limited_by := summary["limited_by"]).values()):
-        where = ", on a machine that sees the results" if submitted_words() else ""
-        return [f"To ship the classifier{where}:", _export(run)]
+        return _shipping(words, run)
     cause = max(limited_by, key=limited_by.__getitem__)
     if cause in ("budget", "margin"):
         return _more_votes(words, run)
@@ -89,8 +88,16 @@ def _has_splits(job: Job) -> bool:
     return job.data.source in NAMED_SETS or any(as_place(job.data.source).glob("train*"))
 
 
-def _export(run: Run) -> str:
-    return shlex.join(["tss", "export", str(run.out), "classifier.pt2"])
+def _shipping(words: Words, run: Run) -> list[str]:
+    """For a run whose images are all certified. It offers no export that would be refused."""
+    if run.summary["unmet"]:  # the line on `require` says why
+        return []
+    if not (faults := run.shipping_faults()):
+        where = ", on a machine that sees the results" if submitted_words() else ""
+        return [f"To ship the classifier{where}:", shlex.join(["tss", "export", str(run.out), "classifier.pt2"])]
+    if (run.out / "attack").is_dir():
+        return [f"None yet, since {'; '.join(faults.values())}."]
+    return ["To test require.empirical_accuracy:", words.again("attack")]
 
 
 def _more_votes(words: Words, run: Run) -> list[str]:

@@ -61,7 +61,7 @@ def _run_pilot(plan: Plan, attempt: Attempt, observer: Observer) -> Plan:
     for warning in doubts:  # before the pilot, since they may be why it fails
         observer.warn(warning)
     stored = (attempt.manifest["pilot"] or {}).get("pace")
-    pilot = plan.assignment.task.pilot(plan.at(stored and Pace(**stored)))
+    pilot = plan.assignment.task.pilot(plan.at(stored and Pace(**stored)), observer.note)
     attempt.manifest["pilot"] = asdict(pilot) | {"warnings": [*doubts, *pilot.warnings]}
     for warning in pilot.warnings:
         observer.warn(warning)

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Protocol
@@ -75,7 +76,8 @@ class Task(ABC):
         return {}
 
     @abstractmethod
-    def pilot(self, plan: "Plan") -> Pilot: ...
+    def pilot(self, plan: "Plan", note: Callable[[str], None]) -> Pilot:
+        """`note` tells the user of each slow step as it begins."""
 
     @abstractmethod
     def worker(self, assignment: "Assignment", device: str) -> RowMaker: ...
