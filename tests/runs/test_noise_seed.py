@@ -47,3 +47,13 @@ def test_the_stored_seed_repeats_a_row_and_is_kept_on_resuming(tmp_path):
     resumed = tss.run(job)
     assert (resumed.manifest["noise_seed"], resumed.manifest["lead_required"]) == ("0", False)
     assert results(resumed)[2:] != results(whole)[2:]
+
+
+def test_a_list_promises_a_lead_only_if_all_its_rows_were_asked_for_one(tmp_path):
+    threats = {name: {"translation": size, "padding": "reflect"} for name, size in (("near", 1), ("far", 2))}
+    job = write_job(tmp_path, 2, threat=None, threats=threats, noise={})
+    assert tss.run(job).description["lead"]
+
+    member = tmp_path / "out/threats/far/run.json"
+    member.write_text(json.dumps(json.loads(member.read_text()) | {"lead_required": False}))
+    assert not tss.run(job).description["lead"]

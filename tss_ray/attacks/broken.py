@@ -92,7 +92,7 @@ def _recorded(run: StoredRun) -> Breaks:
             if about != (_classifier_of(run.manifest), run.manifest["job"]["threat"]):
                 continue
             claims = _claims(run)
-            broken |= {each["index"]: each for each in record["contradictions"] if _image_of(each) in claims}
+            broken.update({each["index"]: each for each in record["contradictions"] if _image_of(each) in claims})
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{path} lists broken certificates, and is damaged ({one_line(error, 120)}); "

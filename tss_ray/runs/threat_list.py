@@ -41,9 +41,10 @@ def drive_each(job: Job, task: Task, run: Callable[[Job], StoredRun], observer: 
         "selection": {"start": plan.indexes.start, "stop": plan.indexes.stop, "step": plan.indexes.step},
         "labelled": any(label is not None for label in plan.labels.values()),
     }
-    manifest["description"] = describe(manifest)
     with locked(out):
-        _refuse_another(plan, manifest["kind"])
+        attempts = _members_attempts(plan, manifest["kind"])
+        manifest["lead_required"] = all(each.manifest["lead_required"] for each in attempts)
+        manifest["description"] = describe(manifest)
         with _running(out, manifest):
             for number, (name, member) in enumerate(members.items(), 1):
                 observer.next_stage()
@@ -65,20 +66,23 @@ def _running(out: Place, manifest: dict[str, Any]) -> Iterator[None]:
     write_manifest(out, manifest | {"state": "finished"})
 
 
-def _refuse_another(plan: Plan, kind: str) -> None:
+def _members_attempts(plan: Plan, kind: str) -> list[Attempt]:
     """Every member must be able to resume before the list's manifest speaks for its rows. Nothing is written."""
     task, out = plan.assignment.task, plan.assignment.folder
     if (out / MANIFEST).exists() and (earlier := read_manifest(out)["kind"]) != kind:
         raise InputError(f"{out} holds the results of tss {earlier}, for one threat; choose another out")
+    attempts = []
     finished = 0
     for member in plan.assignment.job.members().values():
         own = _for_member(plan, member)
         store = Store(own.assignment.folder, task.schema)
         attempt = Attempt(store, task.kind, member, own.fingerprint, own.assignment.behaviour)
+        attempts.append(attempt)
         finished += len(finished_rows(own, attempt))
     if not finished:  # so no member has shown that the folder's classifier is this one
         for name in _left_out(plan):
             _refuse_another_classifier(plan, name)
+    return attempts
 
 
 def _left_out(plan: Plan) -> list[str]:

@@ -67,7 +67,8 @@ class ModelVoter:
     async def answers_and_near_ties(self, points: Points) -> tuple[Counts, np.ndarray]:
         """The same, and where a difference that is tolerated between back ends could change the answer."""
         replies = await self._each_vote(points, 1, noisy=False, leaders=True)
-        first, second, magnitudes = np.concatenate([each.leaders for each in replies], dtype=np.float64).T
+        leaders = np.concatenate([np.asarray(each.leaders, dtype=np.float64) for each in replies])
+        first, second, magnitudes = leaders.T
         second = np.maximum(second, np.finfo(np.float32).min)  # a masked class may be at −∞
         scale = magnitudes.max()
         least_first = first - self.classifier.tolerance(first, scale)
