@@ -14,6 +14,7 @@ from tss_ray.errors import InputError
 BYTES_A_VALUE, BYTES_A_BLURRED_VALUE = 400, 1500
 _PROGRAM_BYTES = 10**9
 _ALWAYS_TAKEN = 512 * 512  # pixels
+_ADVISED_SHARE = 0.9  # of the room, since what `ulimit` leaves differs a little from one run to the next
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -24,8 +25,8 @@ def check_memory(shape: Sequence[int], name: str, bytes_a_value: int = BYTES_A_V
         return
     needed, limit = _PROGRAM_BYTES + bytes_a_value * math.prod(shape), _memory_limit()
     if needed > limit:
-        pixels = max((limit - _PROGRAM_BYTES) // (bytes_a_value * channels), _ALWAYS_TAKEN)
-        side = math.isqrt(pixels)
+        pixels = _ADVISED_SHARE * (limit - _PROGRAM_BYTES) / (bytes_a_value * channels)
+        side = math.isqrt(max(int(pixels), _ALWAYS_TAKEN))
         raise InputError(
             f"{name} has {height} × {width} pixels, for which a worker needs about {needed / 1e9:.1f} GB of memory, "
             f"over the {limit / 1e9:.1f} GB that it may use here; set data.resize and data.crop to at most {side}"

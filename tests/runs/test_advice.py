@@ -148,8 +148,8 @@ def test_the_driver_gives_back_the_gpu_memory_of_its_trials(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("side", "settings", "message"),
     [
-        (4096, {}, "4096 × 4096 pixels, .* about 21.1 GB of memory, over the 2.7 GB .* at most 1190"),
-        (640, {"threat": {"blur": 1}, "noise": "auto"}, "to blur has 640 × 640 pixels, .* at most 614"),
+        (4096, {}, "4096 × 4096 pixels, .* about 21.1 GB of memory, over the 2.7 GB .* at most 1129"),
+        (640, {"threat": {"blur": 1}, "noise": "auto"}, "to blur has 640 × 640 pixels, .* at most 583"),
     ],
 )
 def test_an_image_that_the_memory_cannot_hold_is_refused(tmp_path, monkeypatch, side, settings, message):
