@@ -20,7 +20,7 @@ from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
 from tss_ray.models.classifier import Classifier
 from tss_ray.process import tune_process
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import parse_smoother
 
 NOISES = {"pooled": {"pixel": 0.5}, "steered": {"rotation": 8, "pixel": 0.15, "band": 0.19}}
 geometry = [0.0]  # seconds in what a GPU would do
@@ -45,7 +45,7 @@ def main(data: str, images: str = "5") -> None:
     for name, noise in NOISES.items():
         classifier, terms = Classifier(AlwaysRight(), "cpu"), []
         classifier.classes = 2
-        certifier = Certifier(classifier, Smoothing.parse({"rotation": 30}, noise), Options())
+        certifier = Certifier(classifier, parse_smoother({"rotation": 30}, noise), Options())
         for index in range(int(images) + 1):
             started, geometry[0] = time.process_time(), 0.0
             image = source.read(index, form)

@@ -21,7 +21,7 @@ def main(out: str, values: str = "9") -> None:
     plan, points = prepare(job, Certification()), grid(job.threat, levels=int(values))
     model, right = without_denoiser(plan.model.module), 0
     for index, label in plan.labels.items():
-        attacked = job.smoothing.attack(plan.assignment.source.read(index, plan.assignment.form)[None], points)
+        attacked = job.smoother.threat.apply(plan.assignment.source.read(index, plan.assignment.form)[None], points)
         with torch.inference_mode():
             right += all((model(batch).argmax(dim=1) == label).all() for batch in attacked.split(8))
     print(f"{right} right at all {len(attacked)} points, {run.summary['certified']} certified, of {len(run.indexes)}")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tss_ray.jobs.job_file import read_job
+from tss_ray.threats.combinations import lone_warp
 from tss_ray.training.augmentation import Augmentation
 
 ROOT = Path(__file__).parents[1]
@@ -70,7 +71,7 @@ def test_the_main_table(jobs, commands):
         train = job.train
         assert (train.architecture, train.epochs, train.batch_size, train.learning_rate) == recipes[job.data.source]
         assert train.consistency == 10
-        if warp := job.smoothing.warp:
+        if warp := lone_warp(job.threat, job.noise):
             assert train.threat.size(warp.key) > job.threat.size(warp.key)
         else:
             assert train.augment == "noise"

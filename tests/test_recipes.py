@@ -22,7 +22,7 @@ def test_each_recipe_has_the_papers_threat_and_images_and_a_job_that_trains_its_
     for name, job in recipes.items():
         papers = read_job(PAPER / "main" / f"{name.removesuffix('-steered')}.yaml")
         assert (job.threat, job.alpha) == (papers.threat, 0.001), name
-        assert bool(job.noise.steering) == name.endswith("-steered")
+        assert (job.smoother.name == "steered") == name.endswith("-steered")
         if name.startswith("imagenet"):
             assert job.data.select(500) == range(200) and job.model.weights in {None, *trained}
         else:

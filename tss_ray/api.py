@@ -13,10 +13,11 @@ from tss_ray.certificates.result import Certificate
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.pixels import as_image, as_pixels
+from tss_ray.smoothers import parse_smoother
 from tss_ray.threats import interpolation
 from tss_ray.threats.bound_cache import cached_bound
 from tss_ray.threats.chain import Chain
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.combinations import path_keys
 from tss_ray.threats.threat import Threat, borders_of, geometry_of
 from tss_ray.transformations import registry
 from tss_ray.transformations.base import Transformation
@@ -68,7 +69,7 @@ def certify(
     """
     settings = {"method": method, "alpha": alpha, "seed": seed, "max_samples": max_samples, "radius": radius}
     options = Options.parse({**settings, "anchors": anchors, "steps": steps})
-    certifier = Certifier(Classifier(model, device), Smoothing.parse(threat, noise), options)
+    certifier = Certifier(Classifier(model, device), parse_smoother(threat, noise), options)
     certifier.classifier.refuses_draws = True
     pixels, label = as_image(image), None if label is None else _class_number(label)
     return alone(certifier.classifier, certifier.certify(pixels, label))
@@ -157,7 +158,7 @@ def _path(given: Any) -> tuple[Threat, str]:
     threat = Threat.parse(given, "threat")
     keys = [
         key
-        for key in threat.paths(threat.keys)
+        for key in path_keys(threat, threat.keys)
         if not (threat.transformations[key].composes or isinstance(threat.domains[key], Switch))
     ]
     if len(keys) != 1 or threat.identity[keys[0]].size > 1:

@@ -12,7 +12,7 @@ from tss_ray.attacks.methods import Search
 from tss_ray.attacks.space import Space
 from tss_ray.jobs.attack_section import METHODS, AttackSpec
 from tss_ray.models.classifier import Classifier
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.threats.threat import Threat
 from tss_ray.voting.descent import descend, slope
@@ -37,16 +37,16 @@ CASES = [
 ]
 
 
-def voter(classifier, image, smoothing, seed, smoothed):
+def voter(classifier, image, smoother, seed, smoothed):
     noise = NoiseStream.for_image(image, seed, classifier.device, purpose="attack")
-    return ModelVoter(classifier, image, smoothing, noise, 10**9, smoothed)
+    return ModelVoter(classifier, image, smoother, noise, 10**9, smoothed)
 
 
 def searched(model, threat, noise, method, smoothed=True, image=None, seed=0, alpha=0.001, **spec):
-    classifier, smoothing = Classifier(model, "cpu"), Smoothing.parse(threat, noise)
-    subject = voter(classifier, blob() if image is None else image, smoothing, seed, smoothed)
-    defender = Defender(subject, 0, smoothing.threat, alpha)
-    return alone(classifier, Search(defender, Space(smoothing.threat), AttackSpec.parse(spec)).run(method))
+    classifier, smoother = Classifier(model, "cpu"), parse_smoother(threat, noise)
+    subject = voter(classifier, blob() if image is None else image, smoother, seed, smoothed)
+    defender = Defender(subject, 0, smoother.threat, alpha)
+    return alone(classifier, Search(defender, Space(smoother.threat), AttackSpec.parse(spec)).run(method))
 
 
 def stream():
@@ -134,8 +134,8 @@ class Cramped(Rule):
 
 
 def test_gradients_that_do_not_fit_get_a_smaller_batch_and_leave_the_votes_theirs():
-    classifier, smoothing = Classifier(Cramped(5), "cpu", 64), Smoothing.parse({"l2": 1}, {"pixel": 0.05})
-    direction = slope(voter(classifier, blob(), smoothing, 0, True), smoothing.threat.identity, 0, copies=32)
+    classifier, smoother = Classifier(Cramped(5), "cpu", 64), parse_smoother({"l2": 1}, {"pixel": 0.05})
+    direction = slope(voter(classifier, blob(), smoother, 0, True), smoother.threat.identity, 0, copies=32)
     assert direction == pytest.approx(np.full((1, 12, 12), -1 / 12))
     assert (classifier.gradient_batch_size, classifier.batch_size) == (4, 64)
 
@@ -143,18 +143,18 @@ def test_gradients_that_do_not_fit_get_a_smaller_batch_and_leave_the_votes_their
 def test_a_gradient_that_never_fits_stops_an_attack_but_not_a_certificates_search():
     with pytest.raises(tss.InputError, match=r"needs gradients, and one image's does not fit"):
         searched(Cramped(0), {"l2": 0.1}, {"pixel": 0.05}, "pgd", smoothed=False)
-    classifier, smoothing = Classifier(Cramped(0), "cpu"), Smoothing.parse({"l2": 1}, {"pixel": 0.05})
-    subject, threat = voter(classifier, blob(), smoothing, 0, True), smoothing.threat
+    classifier, smoother = Classifier(Cramped(0), "cpu"), parse_smoother({"l2": 1}, {"pixel": 0.05})
+    subject, threat = voter(classifier, blob(), smoother, 0, True), smoother.threat
     assert threat.holds(alone(classifier, descend(subject, threat.identity, threat, 0, steps=2, copies=4)))
 
 
 def test_a_coin_flip_is_called_broken_no_more_often_than_alpha():
     """Every point is a tie, so screening always finds some that look lost."""
     coin, image = Rule(lambda images: images[:, 0, 1, 1] - images[:, 0, 2, 2]), torch.full((1, 4, 4), 0.5)
-    smoothing, classifier, broken = Smoothing.parse({"rotation": 5}, {"pixel": 0.5}), Classifier(coin, "cpu"), 0
+    smoother, classifier, broken = parse_smoother({"rotation": 5}, {"pixel": 0.5}), Classifier(coin, "cpu"), 0
     for seed in range(60):
-        defender = Defender(voter(classifier, image, smoothing, seed, True), 0, smoothing.threat, alpha=0.1)
-        search = Search(defender, Space(smoothing.threat), AttackSpec(starts=20))
+        defender = Defender(voter(classifier, image, smoother, seed, True), 0, smoother.threat, alpha=0.1)
+        search = Search(defender, Space(smoother.threat), AttackSpec(starts=20))
         broken += any([alone(classifier, search.run(method)) for method in METHODS])  # noqa: C419 (every method must run)
     assert broken <= 6
 

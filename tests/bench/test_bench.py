@@ -35,7 +35,7 @@ def test_the_command_writes_a_table_and_json_without_ray(tmp_path):
     )
     figures = {each["name"]: each for each in result["figures"]}
     assert figures["method: paper"]["ratio"]["of_totals"] > 10 and figures["certifying"]["count"] == 2
-    assert len(figures) == 18 and not (tmp_path / "out").exists()
+    assert len(figures) == 20 and not (tmp_path / "out").exists()
 
 
 def test_an_unknown_part_is_one_line():

@@ -14,7 +14,7 @@ from support.toys import Recorder, Rule, always_right, blob, half_space, speckle
 from support.voting import certify_with, without_checks
 from tss_kernels.geometry import disk
 from tss_ray.models.classifier import Classifier
-from tss_ray.threats.smoothing import Sites, Smoothing
+from tss_ray.smoothers import VoteSites, parse_smoother
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.voting.loop import alone
 from tss_ray.voting.model_voter import ModelVoter
@@ -87,12 +87,12 @@ def test_the_fused_kernel_feeds_what_attack_and_noise_do_in_two_steps(path):
         def normal(self, count):
             return torch.linspace(-2, 2, count, dtype=torch.float64)
 
-    smoothing = Smoothing.parse(path | {"brightness": 0.3, "l2": 0.1}, {"pixel": 0.2, "brightness": 0.4})
+    smoother = parse_smoother(path | {"brightness": 0.3, "l2": 0.1}, {"pixel": 0.2, "brightness": 0.4})
     ((key, span),), images = path.items(), speckle(2, 3, 9, 14)
     points = {key: np.linspace(*span, 4), "brightness": np.linspace(-0.3, 0.3, 4), "l2": np.zeros(4)}
-    sites = Sites(images, np.array([0, 0, 1, 1]), points, np.array([2, 0, 1, 2]))
-    two_steps = smoothing.add_noise(smoothing.attacked(sites), 5, Known())
-    assert torch.allclose(smoothing.vote_inputs(sites, Known()), two_steps, rtol=0, atol=1e-6)
+    sites = VoteSites(images, np.array([0, 0, 1, 1]), points, np.array([2, 0, 1, 2]))
+    two_steps = smoother.add_noise(sites.attacked(smoother.threat), 5, Known())
+    assert torch.allclose(smoother.vote_inputs(sites, Known()), two_steps, rtol=0, atol=1e-6)
 
 
 def test_pixel_noise_is_numpys_own_and_goes_on_where_it_left_off():
@@ -199,7 +199,7 @@ def test_running_out_of_memory_halves_the_batch_and_keeps_the_votes():
 
     model = Small()
     classifier = Classifier(model, "cpu")
-    certify_with(classifier, Smoothing.parse(**ROTATION), IMAGE)
+    certify_with(classifier, parse_smoother(**ROTATION), IMAGE)
     assert classifier.batch_size == 4 and torch.equal(model.inputs, recorded(**ROTATION))
 
 
@@ -273,9 +273,9 @@ def test_a_gpu_reaches_the_cpus_verdict_and_repeats_itself(cuda, settings):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_round_of_many_blocks_reads_back_once(device, monkeypatch):
     """Kernels aside, which on a CPU work on NumPy's view of a tensor."""
-    smoothing = Smoothing.parse({"rotation": 20, "brightness": 0.1}, {"pixel": 0.1, "brightness": 0.1})
+    smoother = parse_smoother({"rotation": 20, "brightness": 0.1}, {"pixel": 0.1, "brightness": 0.1})
     classifier, points = Classifier(always_right(), device), {"rotation": np.arange(3.0), "brightness": np.zeros(3)}
-    voter = ModelVoter(classifier, IMAGE, smoothing, NoiseStream.for_image(IMAGE, 0, classifier.device), 10**6)
+    voter = ModelVoter(classifier, IMAGE, smoother, NoiseStream.for_image(IMAGE, 0, classifier.device), 10**6)
     alone(classifier, voter.take(points, np.full(3, 4), 0))  # has the checks that an image gets once
     reads = []
 

@@ -16,10 +16,10 @@ from scipy import stats
 import tss_ray as tss
 from support.plugins import Fade, Slope
 from support.toys import Recorder, Rule, blob, half_space, speckle
+from tss_ray.certificates.plugin_checks import check_composition
 from tss_ray.certificates.pooled.cells import Cells
+from tss_ray.smoothers import parse_smoother
 from tss_ray.stats.lattice import centre_of
-from tss_ray.threats.declarations import check_composition
-from tss_ray.threats.smoothing import Smoothing
 from tss_ray.transformations import registry
 from tss_ray.transformations.compound_domains import Box, Switch
 from tss_ray.transformations.domains import Amount, Ball, Disk, Interval
@@ -70,7 +70,7 @@ def smoothing_of(sizes, sigmas, law=None):
             noise[key] = {"scale": scale} | ({"distribution": law} if law in domain.laws else {})
         else:
             noise["pixel"] = PIXEL
-    return Smoothing.parse(sizes, noise)
+    return parse_smoother(sizes, noise)
 
 
 def usual(keys, sigmas, law=None):
@@ -81,8 +81,8 @@ def allowed(keys, law=None):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(registry, "PLUGINS", PLUGINS)
         try:
-            if (smoothing := usual(keys, 4, law)).noise.plugins:
-                check_composition(smoothing, IMAGE)
+            if (smoother := usual(keys, 4, law)).noise.plugins:
+                check_composition(smoother, IMAGE)
         except tss.InputError:
             return False
     return True
@@ -107,8 +107,8 @@ WITH_CELLS = [
 ]
 
 
-def distribution(smoothing, key):
-    domain, setting = MEMBERS[key].domain, smoothing.noise[key]
+def distribution(smoother, key):
+    domain, setting = MEMBERS[key].domain, smoother.noise[key]
     name = setting["distribution"] if isinstance(setting, dict) else "gaussian"
     return (ONE_SIDED if isinstance(domain, Amount) else TWO_SIDED)[name]
 
@@ -130,8 +130,8 @@ def test_every_transformation_stands_alone_and_in_some_pair():
 )
 def test_no_key_is_ignored(keys, key, sigmas):
     """The classifier fails at one key's far end. Without that key's range it is certified, so this can tell."""
-    smoothing = smoothing_of({each: size_of(each) * (1 if each == key else 0.01) for each in keys}, sigmas)
-    threat, noise, size = smoothing.threat, smoothing.noise.model_dump(), size_of(key)
+    smoother = smoothing_of({each: size_of(each) * (1 if each == key else 0.01) for each in keys}, sigmas)
+    threat, noise, size = smoother.threat, smoother.noise.model_dump(), size_of(key)
     edge = tss.transform(IMAGE, **{key: far_end(key, size)})
     plane, recorder = half_space(IMAGE, edge), Recorder()
     tss.SmoothedClassifier(recorder, threat, noise, samples=2000, seed=1, exact=False)(edge[None])
@@ -145,31 +145,34 @@ def test_no_key_is_ignored(keys, key, sigmas):
 
 @pytest.mark.parametrize(("key", "law"), [*LAWS, *((key, None) for key, each in MEMBERS.items() if not each.composes)])
 def test_the_deployed_classifier_draws_the_noise_that_the_floors_assume(key, law):
-    smoothing, domain, model, count = usual([key], 3, law), MEMBERS[key].domain, Recorder(), 4000
-    tss.SmoothedClassifier(model, smoothing.threat, smoothing.noise, samples=count, seed=0, exact=False)(IMAGE[None])
+    smoother, domain, model, count = usual([key], 3, law), MEMBERS[key].domain, Recorder(), 4000
+    tss.SmoothedClassifier(model, smoother.threat, smoother.noise, samples=count, seed=0, exact=False)(IMAGE[None])
     copies = IMAGE.expand(count, -1, -1, -1)
     if law:
-        draws = distribution(smoothing, key).rvs((count, *np.shape(domain.identity)), random_state=0)
-        expected = tss.transform(copies, **{key: domain.value(smoothing.noise.scale(key) * draws)})
+        draws = distribution(smoother, key).rvs((count, *np.shape(domain.identity)), random_state=0)
+        expected = tss.transform(copies, **{key: domain.value(smoother.noise.scale(key) * draws)})
     else:
         noise = PIXEL * torch.randn(copies.shape, generator=torch.Generator().manual_seed(0))
-        expected = smoothing.masked(copies + noise)
+        expected = smoother.masked(copies + noise)
     seen, wanted = (
         (each * speckle(*IMAGE.shape)).sum(dim=(1, 2, 3)).round(decimals=3) for each in (model.inputs, expected)
     )
     assert stats.ks_2samp(seen, wanted).pvalue > 1e-4
 
 
-def true_floor(smoothing, attack, vote):
+def true_floor(smoother, attack, vote):
     """By Neyman and Pearson, on a grid: the least that the vote loses, if the attack loses half."""
-    threat, noise, members = smoothing.threat, smoothing.noise, smoothing.threat.transformations
+    threat, noise, members = smoother.threat, smoother.noise, smoother.threat.transformations
     moved = [
-        smoothing.attack(IMAGE.double()[None], {k: at[k] for k in at if not members[k].composes})
+        smoother.threat.apply(IMAGE.double()[None], {k: at[k] for k in at if not members[k].composes})
         for at in (attack, vote)
     ]
     squares, pairs = float((moved[0] - moved[1]).square().sum()) / PIXEL**2, []
     for key in noise.transformations:
-        law, stretching = distribution(smoothing, key), [other for other in members if members[other].stretches == key]
+        law, stretching = (
+            distribution(smoother, key),
+            ["contrast"] if key == "brightness" and "contrast" in members else [],
+        )
         means = [threat.domains[key].coordinate(at[key][0]) for at in (attack, vote)]
         scales = [noise.scale(key) / math.prod(at[other][0] for other in stretching) for at in (attack, vote)]
         if law is TWO_SIDED["gaussian"] and not stretching:
@@ -187,9 +190,9 @@ def true_floor(smoothing, attack, vote):
     return np.interp(0.5, *(np.append(0, np.cumsum(each[order])) for each in (attacked, clean)))
 
 
-def attack_in(smoothing, chances):
+def attack_in(smoother, chances):
     """Chances of 0 and 1 give the corners. A ball's change is as long as it may be."""
-    threat = smoothing.threat
+    threat = smoother.threat
     point = {
         key: domain.sample(threat[key], np.array([chance]))
         for (key, domain), chance in zip(threat.domains.items(), chances, strict=True)
@@ -224,14 +227,14 @@ def votes_around(cells, cell, random, count):
 
 @pytest.mark.parametrize(("keys", "law"), WITH_CELLS)
 def test_floors_lie_under_neyman_and_pearsons_for_real_attacks(keys, law):
-    smoothing, random, ratios = usual(keys, 4, law), np.random.default_rng(0), []
-    cells = Cells.of(IMAGE, smoothing)
+    smoother, random, ratios = usual(keys, 4, law), np.random.default_rng(0), []
+    cells = Cells.of(IMAGE, smoother)
     for chances in [*itertools.product((0, 1), repeat=len(keys)), *random.random((2, len(keys)))]:
-        attack = attack_in(smoothing, chances)
+        attack = attack_in(smoother, chances)
         cell = cell_of(cells, attack)
         assert cells.needed[cell]
         for vote, floor in votes_around(cells, cell, random, 5).items():
-            truth = true_floor(smoothing, attack, cells.points(np.array([vote])))
+            truth = true_floor(smoother, attack, cells.points(np.array([vote])))
             assert floor <= truth + 1e-9
             ratios.append(floor / max(truth, 1e-9))
     assert max(ratios) > 0.7
@@ -244,12 +247,12 @@ def has_few_cells(keys):
 @pytest.mark.parametrize(("keys", "law"), [each for each in WITH_CELLS if has_few_cells(each.values[0])])
 def test_a_corner_that_wins_half_its_votes_is_seldom_cleared(keys, law):
     """Every vote wins as often as any classifier's could. The cell is counted, since others would hide its error."""
-    smoothing, random, alpha, cleared = usual(keys, 1, law), np.random.default_rng(0), 0.2, []
-    cells = Cells.of(IMAGE, smoothing)
+    smoother, random, alpha, cleared = usual(keys, 1, law), np.random.default_rng(0), 0.2, []
+    cells = Cells.of(IMAGE, smoother)
     for end in (0, 1):
-        cell = cell_of(cells, attack := attack_in(smoothing, [end] * len(keys)))
+        cell = cell_of(cells, attack := attack_in(smoother, [end] * len(keys)))
         votes = np.array(list(votes_around(cells, cell, random, 5)))
-        loss_rates = [true_floor(smoothing, attack, cells.points(vote[None])) for vote in votes]
+        loss_rates = [true_floor(smoother, attack, cells.points(vote[None])) for vote in votes]
         for _ in range(30):
             evidence = cells.evidence(alpha)
             for size in (3, 30, 3000):
@@ -261,11 +264,11 @@ def test_a_corner_that_wins_half_its_votes_is_seldom_cleared(keys, law):
 
 @pytest.mark.parametrize("key", [key for key, each in MEMBERS.items() if isinstance(each.domain, Interval)])
 def test_a_classifier_that_is_wrong_in_a_narrow_band_is_refuted_there(key):
-    smoothing, size = usual([key], 100), size_of(key)
-    noise = smoothing.noise.model_dump() if MEMBERS[key].composes else {"pixel": 0.004}
+    smoother, size = usual([key], 100), size_of(key)
+    noise = smoother.noise.model_dump() if MEMBERS[key].composes else {"pixel": 0.004}
     start, middle, end = (tss.transform(IMAGE, **{key: far_end(key, size * share)}) for share in (0.55, 0.6, 0.65))
     after, before = half_space(middle, start), half_space(middle, end)
     model = Rule(lambda images: -torch.minimum(after.margin(images), before.margin(images)))
-    certificate = tss.certify(model, IMAGE, 0, smoothing.threat, noise)
+    certificate = tss.certify(model, IMAGE, 0, smoother.threat, noise)
     assert certificate.verdict == "refuted"
     assert far_end(key, size * 0.52) < certificate.witness[key] < far_end(key, size * 0.66)

@@ -13,7 +13,7 @@ from tss_ray.certificates.options import Options
 from tss_ray.certificates.pooled.pool import Pool
 from tss_ray.certificates.search import grid
 from tss_ray.models.classifier import Classifier
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.voting.loop import alone, lock_step
 from tss_ray.voting.model_voter import ModelVoter
@@ -24,8 +24,8 @@ DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=p
 PIXEL = {"pixel": 0.1}
 
 
-def voter(classifier, image, smoothing):
-    return ModelVoter(classifier, image, smoothing, NoiseStream.for_image(image, 0, classifier.device), 10**6)
+def voter(classifier, image, smoother):
+    return ModelVoter(classifier, image, smoother, NoiseStream.for_image(image, 0, classifier.device), 10**6)
 
 
 async def outcome(work):
@@ -49,13 +49,13 @@ async def outcome(work):
 )
 def test_each_image_gets_the_inputs_that_it_would_get_alone(cuda, monkeypatch, device, threat, noise):
     without_checks(monkeypatch)
-    smoothing, images = Smoothing.parse(threat, noise), speckle(4, 3, 12, 12)
-    corners = grid(smoothing.threat, 2)
+    smoother, images = parse_smoother(threat, noise), speckle(4, 3, 12, 12)
+    corners = grid(smoother.threat, 2)
 
     def inputs(*numbers):
         classifier = Classifier(Recorder(), device, 7)
         asked = [({key: each[np.arange(n, n + 3) % len(each)] for key, each in corners.items()}, n) for n in numbers]
-        works = [voter(classifier, images[n], smoothing).take(at, np.array([1 + n, 0, 2]), 0) for at, n in asked]
+        works = [voter(classifier, images[n], smoother).take(at, np.array([1 + n, 0, 2]), 0) for at, n in asked]
         lock_step(classifier, works)
         return classifier.module.inputs.cpu()
 
@@ -69,11 +69,11 @@ def test_a_neighbours_failure_draws_no_fresh_noise(cuda, device):
             raise RuntimeError("dazzled")
         return images[:, 0, 0, 0] - 0.5
 
-    smoothing, classifier = Smoothing.parse({"l2": 0.1}, PIXEL), Classifier(Rule(margin), device)
+    smoother, classifier = parse_smoother({"l2": 0.1}, PIXEL), Classifier(Rule(margin), device)
     images = [torch.full((1, 4, 4), shade) for shade in (0.5, 9.0, 0.51, 0.49)]
 
     def wins(*images):
-        works = [outcome(voter(classifier, each, smoothing).take({}, np.ones(50, dtype=int), 0)) for each in images]
+        works = [outcome(voter(classifier, each, smoother).take({}, np.ones(50, dtype=int), 0)) for each in images]
         return [each if isinstance(each, str) else each.wins.tolist() for each in lock_step(classifier, works)]
 
     together = wins(*images)
@@ -87,29 +87,27 @@ def test_batch_statistics_are_found_among_many_like_images():
         def forward(self, images):
             return torch.stack([9 + images.mean(), images.new_zeros(())]).expand(len(images), 2)
 
-    smoothing, classifier = Smoothing.parse({"l2": 0.1}, {"pixel": 0.01}), Classifier(Centred(), "cpu", 4096)
+    smoother, classifier = parse_smoother({"l2": 0.1}, {"pixel": 0.01}), Classifier(Centred(), "cpu", 4096)
     images = [torch.full((1, 8, 8), shade) for shade in np.linspace(0, 1, 60).tolist()]
-    found = lock_step(
-        classifier, [outcome(voter(classifier, x, smoothing).take({}, np.array([16]), 0)) for x in images]
-    )
+    found = lock_step(classifier, [outcome(voter(classifier, x, smoother).take({}, np.array([16]), 0)) for x in images])
     assert all("depends on its batch" in each for each in found)
 
 
 @pytest.mark.parametrize("options", [{}, {"radius": "brightness"}, {"max_samples": 150}])
 def test_a_plan_is_made_once_for_images_that_win_every_vote_and_binds_no_other(monkeypatch, options):
-    model, smoothing = Rule(lambda x: x.mean(dim=(1, 2, 3))), Smoothing.parse({"brightness": 0.3}, {"brightness": 0.05})
+    model, smoother = Rule(lambda x: x.mean(dim=(1, 2, 3))), parse_smoother({"brightness": 0.3}, {"brightness": 0.05})
     images = [torch.full((1, 4, 4), shade) for shade in (0.9, 0.8, 0.42, 0.36, 0.31, 0.29, 0.2, 0.7)]
     classifier, plans, settle = Classifier(model, "cpu"), [], Pool.settle
-    expected = [certify_with(classifier, smoothing, image, **options) for image in images]
+    expected = [certify_with(classifier, smoother, image, **options) for image in images]
     monkeypatch.setattr(Pool, "settle", lambda *arguments: plans.append(None) or settle(*arguments))
-    certifier = Certifier(classifier, smoothing, Options(**options))
+    certifier = Certifier(classifier, smoother, Options(**options))
     assert [alone(classifier, certifier.certify(image, 0)) for image in images] == expected
     assert {each.verdict for each in expected} >= {"certified", "refuted"} and 5 <= len(plans) <= len(images) - 2
 
 
 def test_a_large_batch_size_is_filled_though_noise_comes_in_smaller_blocks():
     classifier = Classifier(Recorder(), "cpu", 48)
-    own = voter(classifier, blob(224, 224), Smoothing.parse({"l2": 0.1}, PIXEL))
+    own = voter(classifier, blob(224, 224), parse_smoother({"l2": 0.1}, PIXEL))
     alone(classifier, own.take({}, np.array([100]), 0))
     assert own._block == 16 and list(map(len, classifier.module.batches)) == [48, 48, 4, 2]
 
@@ -136,7 +134,7 @@ def test_a_filled_up_batch_that_does_not_fit_is_halved():
 
 @pytest.mark.gpu
 def test_half_of_the_images_plan_while_the_others_votes_are_on_the_device(cuda, monkeypatch):
-    classifier, smoothing, events = Classifier(Recorder(), "cuda"), Smoothing.parse({"l2": 0.1}, PIXEL), []
+    classifier, smoother, events = Classifier(Recorder(), "cuda"), parse_smoother({"l2": 0.1}, PIXEL), []
     without_checks(monkeypatch)
     classifier.module.register_forward_pre_hook(lambda *_: events.append("launch"))
     replies = Round.replies
@@ -147,5 +145,5 @@ def test_half_of_the_images_plan_while_the_others_votes_are_on_the_device(cuda, 
             events.append("plan")
             await own.take({}, np.array([5]), 0)
 
-    lock_step(classifier, [work(voter(classifier, image, smoothing)) for image in speckle(4, 1, 4, 4)])
+    lock_step(classifier, [work(voter(classifier, image, smoother)) for image in speckle(4, 1, 4, 4)])
     assert " ".join(events) == "plan plan launch " + "plan plan read launch " * 3 + "read"

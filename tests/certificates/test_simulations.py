@@ -10,7 +10,7 @@ from support.toys import always_right, speckle
 from tss_ray.certificates import anchored, threshold
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.witness import Challenger
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.threat import Threat
 from tss_ray.threats.threshold import loss_floor
 
@@ -112,13 +112,13 @@ def test_false_refutations_stay_under_alpha_however_often_a_tie_is_challenged(ri
 
 @pytest.mark.parametrize("options", [{}, {"method": "paper"}, {"radius": "blur"}])
 def test_threshold_false_certificates_stay_under_alpha(options):
-    smoothing, options = Smoothing.parse({"blur": 10}, {"blur": 10}), Options(alpha=ALPHA, **options)
-    edge, method = 1 - loss_floor(smoothing.threat, smoothing.noise), threshold.OneAnchor(None, smoothing, options)
+    smoother, options = parse_smoother({"blur": 10}, {"blur": 10}), Options(alpha=ALPHA, **options)
+    edge, method = 1 - loss_floor(smoother.threat, smoother.noise), threshold.OneAnchor(None, smoother, options)
 
     def runs(win_rate, count):
         for seed in range(count):
             voter = SimulatedVoter(lambda blur: win_rate, seed, budget=150)
-            yield settled(method.prove(voter, Challenger(voter, smoothing.threat, 0, ALPHA), 0))
+            yield settled(method.prove(voter, Challenger(voter, smoother.threat, 0, ALPHA), 0))
 
     assert 0.02 < share(list(runs(edge, 1000))) <= ALPHA
     assert share(list(runs(0.95, 50))) > 0.9

@@ -15,32 +15,32 @@ from tss_ray.certificates.steered.method import StationPool
 from tss_ray.certificates.steered.stations import SteeredCells
 from tss_ray.certificates.witness import Challenger
 from tss_ray.cli.report import write_report
-from tss_ray.threats.smoothing import STATION, Smoothing
+from tss_ray.smoothers import parse_smoother
 
 NOISE = {"rotation": 8, "pixel": 0.1}
 IMAGE = blob(16, 16)
 
 
-def orbit_at(smoothing, image, degrees):
-    rings, attacked = smoothing.rings(image), tss.transform(image.expand(len(degrees), -1, -1, -1), rotation=degrees)
+def orbit_at(smoother, image, degrees):
+    rings, attacked = smoother.rings(image), tss.transform(image.expand(len(degrees), -1, -1, -1), rotation=degrees)
     return rings.turn(rings.analyse(attacked), -torch.from_numpy(np.deg2rad(degrees))).flatten(1)
 
 
 @pytest.mark.parametrize(("worst", "l2"), [(3.0, 0), (0.0, 0), (1.3, 0.02)], ids=["end", "inner", "ball"])
 def test_a_cell_that_holds_a_tie_is_cleared_at_a_rate_under_alpha(worst, l2):
     """Every vote wins as often as Neyman and Pearson allow, which a classifier that reads c(α) − v can reach."""
-    smoothing = Smoothing.parse({"rotation": 3, "l2": l2}, {"rotation": 3, "pixel": 0.2})
+    smoother = parse_smoother({"rotation": 3, "l2": l2}, {"rotation": 3, "pixel": 0.2})
     image, alpha, cleared = speckle(1, 10, 10), 0.2, []
-    cells, tie = SteeredCells.of(image, smoothing), orbit_at(smoothing, image, np.array([worst]))
+    cells, tie = SteeredCells.of(image, smoother), orbit_at(smoother, image, np.array([worst]))
 
-    def win_rate(rotation, **others):
-        values = others[STATION].flatten(1) if STATION in others else orbit_at(smoothing, image, rotation)
+    def win_rate(rotation, anchors=None, **others):
+        values = orbit_at(smoother, image, rotation) if anchors is None else anchors.flatten(1)
         return ndtr(np.hypot((rotation - worst) / 3, ((values - tie).norm(dim=1).numpy() + l2) / 0.2))
 
     for seed in range(120):
         voter = SimulatedVoter(win_rate, seed, budget=300)
         settled(
-            (pool := StationPool(voter, Challenger(voter, smoothing.threat, 0, alpha), cells, 0, alpha)).settle(None)
+            (pool := StationPool(voter, Challenger(voter, smoother.threat, 0, alpha), cells, 0, alpha)).settle(None)
         )
         cleared.append(pool._evidence.cleared[np.searchsorted(cells.axes["rotation"][0].highs, worst)])
     assert 0 < np.mean(cleared) <= alpha
@@ -54,7 +54,7 @@ def turned_less_than(degrees, image=IMAGE):
         planes = images.mean(dim=1)
         return torch.atan2(-(planes.sum(dim=2) * rows).sum(dim=1), (planes.sum(dim=1) * columns).sum(dim=1)).rad2deg()
 
-    rings = Smoothing.parse({"rotation": 5}, NOISE).rings(image)
+    rings = parse_smoother({"rotation": 5}, NOISE).rings(image)
     upright = float(angle(rings.synthesise(rings.analyse(image[None]))))
     return Rule(lambda images: degrees - (angle(images) - upright))
 
@@ -83,7 +83,7 @@ def test_the_radius_is_just_under_the_edge():
 def test_brightness_and_l2_each_count_beside_it(key, edge):
     """The model reads the mean, and fails where either key has raised that enough."""
     noise = NOISE | ({key: 0.1} if key == "brightness" else {})
-    rings = Smoothing.parse({"rotation": 5}, noise).rings(IMAGE)
+    rings = parse_smoother({"rotation": 5}, noise).rings(IMAGE)
     change = torch.ones_like(IMAGE) if key == "brightness" else rings.synthesise(rings.white)[0]
     change = change if key == "brightness" else change / change.norm()
     level = rings.synthesise(rings.analyse((IMAGE + edge * change)[None])).mean()

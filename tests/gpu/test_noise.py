@@ -10,7 +10,7 @@ from support.toys import Recorder, speckle
 from support.voting import certify_with, without_checks
 from tss_kernels.geometry import disk
 from tss_ray.models.classifier import Classifier
-from tss_ray.threats.smoothing import Sites, Smoothing
+from tss_ray.smoothers import VoteSites, parse_smoother
 from tss_ray.threats.stream import NoiseStream
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:Triton cannot run")]
@@ -49,9 +49,9 @@ def test_no_stretch_of_noise_comes_again_in_a_later_draw_or_from_another_seed(si
 
 @pytest.mark.parametrize("points", [{}, {"rotation": np.array([30.0]), "brightness": np.zeros(1)}])
 def test_votes_get_white_noise_and_one_brightness_each_inside_the_disk(points):
-    smoothing = Smoothing.parse({"rotation": 30, "brightness": 0.1}, {"pixel": 0.3, "brightness": 0.2})
+    smoother = parse_smoother({"rotation": 30, "brightness": 0.1}, {"pixel": 0.3, "brightness": 0.2})
     white, inside = torch.ones(3, 12, 12, device="cuda"), torch.from_numpy(disk(12, 12))
-    inputs = smoothing.vote_inputs(Sites.on(white, points, np.array([100_000])), stream()).cpu()
+    inputs = smoother.vote_inputs(VoteSites.on(white, points, np.array([100_000])), stream()).cpu()
     values = inputs[..., inside].flatten(1).double()
     assert not inputs[..., ~inside].any() and (values.mean(dim=0) - 1).abs().max() < 0.006
     assert (values.T.cov() - 0.2**2 - 0.3**2 * torch.eye(values.shape[1])).abs().max() < 0.003
@@ -75,10 +75,10 @@ def test_an_attack_is_the_same_on_both_devices(cuda, attack):
 
 def test_the_batch_size_changes_no_vote(monkeypatch):
     without_checks(monkeypatch)
-    smoothing, seen = Smoothing.parse({"rotation": 2}, {"pixel": 0.5}), []
+    smoother, seen = parse_smoother({"rotation": 2}, {"pixel": 0.5}), []
     for batch_size in (7, 64, 512):
         classifier = Classifier(Recorder(), "cuda", batch_size)
-        found, model = certify_with(classifier, smoothing, speckle(3, 224, 224)), classifier.module
+        found, model = certify_with(classifier, smoother, speckle(3, 224, 224)), classifier.module
         seen.append(model.inputs[:, :, 112, 112])
         assert (
             len(seen[-1].unique(dim=0)) == len(seen[-1]) >= found.samples - 4

@@ -13,10 +13,10 @@ from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
 from tss_ray.models import pace
 from tss_ray.models.classifier import Classifier
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import parse_smoother
 from tss_ray.voting.loop import lock_step
 
-SMOOTHING = Smoothing.parse({"rotation": 20}, {"pixel": 0.1})
+SMOOTHING = parse_smoother({"rotation": 20}, {"pixel": 0.1})
 
 
 class Priced(Recorder):
@@ -65,10 +65,10 @@ def test_a_pace_is_for_one_kind_of_device():
     assert classifier.batch_for(784) == 64 and classifier.channels_last
 
 
-def certify_at_once(classifier, images, smoothing=SMOOTHING):
+def certify_at_once(classifier, images, smoother=SMOOTHING):
     async def certify(image):
         try:
-            return await Certifier(classifier, smoothing, Options(max_samples=3000)).certify(image, 0)
+            return await Certifier(classifier, smoother, Options(max_samples=3000)).certify(image, 0)
         except tss.InputError as error:
             return str(error)
 
@@ -77,14 +77,14 @@ def certify_at_once(classifier, images, smoothing=SMOOTHING):
 
 @pytest.mark.parametrize("threat", [{"rotation": 20}, {"rotation": 5, "l2": 0.2}])
 def test_images_that_share_batches_get_their_own_certificates_from_fewer_calls(threat):
-    smoothing, calls = Smoothing.parse(threat, {"pixel": 0.1}), []
+    smoother, calls = parse_smoother(threat, {"pixel": 0.1}), []
     model = half_space(blob(), tss.transform(blob(), rotation=30))
     model.register_forward_pre_hook(lambda _, inputs: calls.append(len(inputs[0])))
     images = [tss.transform(blob(), rotation=angle) for angle in (-20, -10, 0, 15, 22, 40)]
-    expected = [certify_with(Classifier(model, "cpu", 4096), smoothing, image, max_samples=3000) for image in images]
+    expected = [certify_with(Classifier(model, "cpu", 4096), smoother, image, max_samples=3000) for image in images]
     alone = calls.copy()
     calls.clear()
-    assert certify_at_once(Classifier(model, "cpu", 4096), images, smoothing) == expected
+    assert certify_at_once(Classifier(model, "cpu", 4096), images, smoother) == expected
     assert {each.verdict for each in expected} >= {"certified", "refuted"}
     assert sum(calls) == sum(alone) and len(calls) < len(alone)
 

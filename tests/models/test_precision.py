@@ -15,7 +15,7 @@ from support.toys import Rule, blob, speckle
 from tss_ray.models.classifier import Classifier, at_precision
 from tss_ray.models.denoiser import Denoised
 from tss_ray.models.precision import float32_arithmetic
-from tss_ray.threats.rings import Rings
+from tss_ray.smoothers.rings import Rings
 
 pytestmark = pytest.mark.filterwarnings("ignore:Triton cannot run")
 

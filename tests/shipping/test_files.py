@@ -67,7 +67,7 @@ class Distance(nn.Module):
 def classifier(file, factor=1):
     threat, noise = SMOOTHINGS[file.split(".")[0]]
     with preferring({"slope": Plugin.of(Slope)}):
-        noise = SmoothedClassifier(Distance(), threat, noise).smoothing.noise.times(factor)
+        noise = SmoothedClassifier(Distance(), threat, noise).smoother.noise.times(factor)
         smoothed = SmoothedClassifier(Distance(), threat, noise, samples=VOTES, seed=0)
     smoothed.intake = INTAKE
     return smoothed

@@ -14,11 +14,11 @@ from tss_ray.errors import InputError
 from tss_ray.models import InputForm
 from tss_ray.models.classifier import Classifier
 from tss_ray.shipping import checks
+from tss_ray.shipping.draws import GivenDraws
 from tss_ray.shipping.intake import GraphIntake
-from tss_ray.shipping.noise import GivenDraws, GraphNoise
 from tss_ray.shipping.rounds import round_of
+from tss_ray.smoothers import parse_smoother
 from tss_ray.stats.laws import ONE_SIDED, TWO_SIDED
-from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.transformations.plugins import Plugin
 from tss_ray.transformations.registry import preferring
@@ -59,10 +59,10 @@ def shares(plan, image):
 @pytest.mark.parametrize("name", NOISES)
 def test_the_same_numbers_make_the_same_noisy_images(name, shape):
     with preferring({"slope": Plugin.of(Slope)}):
-        smoothing = Smoothing.parse(*NOISES[name])
+        smoother = parse_smoother(*NOISES[name])
     image, ours, theirs = speckle(1, *shape), GivenDraws(normals(9000)), GivenDraws(normals(9000))
-    noisy = GraphNoise(smoothing, shape)(image, 9, ours)
-    torch.testing.assert_close(noisy, smoothing.add_noise(image, 9, theirs), atol=2e-5, rtol=0)
+    noisy = smoother.for_export(shape).add_noise(image, 9, ours)
+    torch.testing.assert_close(noisy, smoother.add_noise(image, 9, theirs), atol=2e-5, rtol=0)
     assert ours.used == theirs.used > 0
 
 

@@ -19,11 +19,13 @@ class SimulatedVoter:
         self.random = np.random.default_rng(seed)
         self.samples = self.rounds = 0
 
-    async def take(self, points, repeats, label):
+    async def take(self, points, repeats, label, anchors=None):
         total = int(repeats.sum())
         assert label == 0 and 0 < total <= self.remaining
         self.remaining, self.samples, self.rounds = self.remaining - total, self.samples + total, self.rounds + 1
-        wins = self.random.binomial(repeats, self.win_rate(**points))
+        wins = self.random.binomial(
+            repeats, self.win_rate(**points, **({} if anchors is None else {"anchors": anchors}))
+        )
         others = self.random.multinomial(total - wins.sum(), np.full(self.rivals, 1 / self.rivals))
         return Tally(wins, np.array([wins.sum(), *others]))
 

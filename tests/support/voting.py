@@ -4,8 +4,8 @@ from tss_ray.voting.loop import alone
 from tss_ray.voting.model_voter import ModelVoter
 
 
-def certify_with(classifier, smoothing, image, **options):
-    return alone(classifier, Certifier(classifier, smoothing, Options(**options)).certify(image, 0))
+def certify_with(classifier, smoother, image, **options):
+    return alone(classifier, Certifier(classifier, smoother, Options(**options)).certify(image, 0))
 
 
 def without_checks(monkeypatch):

@@ -14,8 +14,8 @@ from support.simulation import SimulatedVoter, run_pooled
 from support.toys import Rule, always_right, blob, half_space, speckle
 from tss_kernels import affine, reference
 from tss_ray.certificates.pooled.cells import Cells
+from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.chain import Chain
-from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.link import Link
 from tss_ray.transformations.registry import BUILT_IN
@@ -126,16 +126,16 @@ def bounds_between(chain, first, second):
 
 def ratios_of(keys, image, geometry="affine"):
     """Real distances over their bounds: between far attacks, near ones, and near ones that differ in one key."""
-    smoothing, random = (
-        Smoothing.parse({key: SETS[key] for key in keys} | {"geometry": geometry}, {"pixel": 1}),
+    smoother, random = (
+        parse_smoother({key: SETS[key] for key in keys} | {"geometry": geometry}, {"pixel": 1}),
         np.random.default_rng(0),
     )
-    threat, chain = smoothing.threat, Chain.of(image, smoothing.threat, smoothing.paths)
+    threat, chain = smoother.threat, Chain.of(image, smoother.threat, smoother.paths)
     first, far = attacks_in(threat, random, 40), attacks_in(threat, random, 40)
     near = {key: first[key] + 0.01 * (far[key] - first[key]) * (key != "bits") for key in keys}
     ratios = []
     for second in (far, near, *(first | {key: near[key]} for key in keys)):
-        moved = smoothing.attack(image[None], first) - smoothing.attack(
+        moved = smoother.threat.apply(image[None], first) - smoother.threat.apply(
             image[None], second | {key: 0 * first[key] for key in {"bits"} & {*keys}}
         )
         ratios.append(moved.double().flatten(1).norm(dim=1).numpy() / (bounds_between(chain, first, second) + 1e-12))
@@ -213,8 +213,8 @@ def test_the_crowding_bounds_every_pixels_weight(spans):
 
 
 def test_the_papers_scaling_keeps_its_pieces_in_a_chain():
-    smoothing = Smoothing.parse({"gamma": 0.1, "scaling": [0.7, 1.1], "exposure": 0.9}, {"pixel": 0.5})
-    cells = Cells.of(speckle(1, 9, 12), smoothing)
+    smoother = parse_smoother({"gamma": 0.1, "scaling": [0.7, 1.1], "exposure": 0.9}, {"pixel": 0.5})
+    cells = Cells.of(speckle(1, 9, 12), smoother)
     assert (
         next(iter(cells.axes)) == "scaling" and len(cells.piece_sizes) > 2 and cells.piece_sizes.sum() == cells.shape[0]
     )
@@ -288,5 +288,5 @@ def test_a_mistake_is_named(threat, noise, message):
 
 
 def test_a_few_unlucky_spots_do_not_end_a_wide_patch_that_is_affordable():
-    smoothing = Smoothing.parse({"haze": 0.5, "brightness": 0.5}, {"pixel": 0.07, "brightness": 0.035})
-    assert run_pooled(Cells.of(torch.zeros(1, 4, 4), smoothing), SimulatedVoter(lambda **_: 0.9)).verdict == "certified"
+    smoother = parse_smoother({"haze": 0.5, "brightness": 0.5}, {"pixel": 0.07, "brightness": 0.035})
+    assert run_pooled(Cells.of(torch.zeros(1, 4, 4), smoother), SimulatedVoter(lambda **_: 0.9)).verdict == "certified"

@@ -12,8 +12,8 @@ import tss_ray as tss
 from support.toys import blob, speckle
 from tss_kernels import geometry, reference
 from tss_ray.certificates.pooled.cells import Cells
+from tss_ray.smoothers import parse_smoother
 from tss_ray.threats import interpolation
-from tss_ray.threats.smoothing import Smoothing
 from tss_ray.transformations.registry import BUILT_IN
 
 CHECKERS = torch.tensor(np.indices((1, 7, 10)).sum(axis=0) % 2).float()
@@ -49,7 +49,7 @@ def awkward_values(image, key, span, count):
 @everywhere
 def test_every_attack_is_as_near_to_the_centres_of_its_piece_as_the_ceilings_assume(name, key, span):
     image, sigma = IMAGES[name], 0.5
-    cells = Cells.of(image, Smoothing.parse({key: span}, {"pixel": sigma}))
+    cells = Cells.of(image, parse_smoother({key: span}, {"pixel": sigma}))
     (path,) = cells.axes[key]
     assert path.width <= 1 / 16
     piece = np.repeat(np.arange(len(cells.piece_sizes)), cells.piece_sizes)

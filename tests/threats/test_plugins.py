@@ -137,7 +137,7 @@ def test_loading_an_old_classifier_replaces_no_registered_plugin():
     saved = pickle.dumps(tss.SmoothedClassifier(torch.nn.Flatten(), {"fade": 1}, {"pixel": 0.1}))
     tss.register(Fade)
     black, old = torch.zeros(1, 1, 2, 2), pickle.loads(saved)
-    assert tss.transform(black, fade=1).max() == 0.5 and old.smoothing.attack(black, {"fade": [1.0]}).max() == 0
+    assert tss.transform(black, fade=1).max() == 0.5 and old.smoother.threat.apply(black, {"fade": [1.0]}).max() == 0
 
 
 def test_an_installed_plugin_is_found_and_a_broken_one_is_named(tmp_path, monkeypatch):

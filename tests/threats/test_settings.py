@@ -1,7 +1,7 @@
 import pytest
 
 from tss_ray import InputError
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.threat import Threat
 
 
@@ -53,4 +53,4 @@ def test_sizes_are_read_as_people_write_them(key, given, expected):
 )
 def test_a_mistake_is_named(threat, noise, message):
     with pytest.raises(InputError, match=message):
-        Smoothing.parse(threat, noise)
+        parse_smoother(threat, noise)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.threshold import largest_size, loss_floor
 
 DENSITIES = {
@@ -31,8 +31,8 @@ def bins(distribution, reach, count):
 
 
 def floor_of(threat, noise, paper=False):
-    smoothing = Smoothing.parse(threat, noise)
-    return loss_floor(smoothing.threat, smoothing.noise, paper)
+    smoother = parse_smoother(threat, noise)
+    return loss_floor(smoother.threat, smoother.noise, paper)
 
 
 def numeric_contrast_floor(factor, brightness, sigma, other=0.0):
@@ -45,8 +45,8 @@ def numeric_contrast_floor(factor, brightness, sigma, other=0.0):
 @pytest.mark.parametrize(("key", "name"), DENSITIES)
 @pytest.mark.parametrize("win_rate", [0.55, 0.8, 0.99])
 def test_each_radius_is_neyman_pearsons(key, name, win_rate):
-    smoothing = Smoothing.parse({key: 1}, {key: {"distribution": name, "scale": 0.3}})
-    radius = largest_size(smoothing.threat, smoothing.noise, key, 1 - win_rate)
+    smoother = parse_smoother({key: 1}, {key: {"distribution": name, "scale": 0.3}})
+    radius = largest_size(smoother.threat, smoother.noise, key, 1 - win_rate)
     cdf = DENSITIES[key, name].cdf
     numeric = least_clean_mass(bins(cdf, 6, 120_000), bins(lambda z: cdf(z - radius), 6, 120_000))
     assert numeric == pytest.approx(1 - win_rate, abs=4e-4)
@@ -55,8 +55,8 @@ def test_each_radius_is_neyman_pearsons(key, name, win_rate):
 @pytest.mark.parametrize(("key", "name"), DENSITIES)
 @pytest.mark.parametrize("win_rate", [0.5, 0.3, 0.0])
 def test_half_or_less_has_no_radius(key, name, win_rate):
-    smoothing = Smoothing.parse({key: 1}, {key: {"distribution": name, "scale": 0.3}})
-    assert largest_size(smoothing.threat, smoothing.noise, key, 1 - win_rate) is None
+    smoother = parse_smoother({key: 1}, {key: {"distribution": name, "scale": 0.3}})
+    assert largest_size(smoother.threat, smoother.noise, key, 1 - win_rate) is None
 
 
 @pytest.mark.parametrize(

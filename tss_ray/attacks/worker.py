@@ -51,7 +51,7 @@ class Attacker(Worker):
 
     def voter(self, image: torch.Tensor, model: Model) -> ModelVoter:
         stream = NoiseStream.for_image(image, self.job.seed, self.classifier.device, purpose="attack")
-        return ModelVoter(self.classifier, image, self.smoothing, stream, MAX_VOTES, smoothed=model == "smoothed")
+        return ModelVoter(self.classifier, image, self.smoother, stream, MAX_VOTES, smoothed=model == "smoothed")
 
     async def _outcomes(self, index: int, image: torch.Tensor, label: int | None) -> dict[Model, Outcome]:
         outcomes: dict[Model, Outcome] = {}

@@ -14,14 +14,17 @@ from tss_ray.api import path_length
 from tss_ray.bench.figures import Figure, timed
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
+from tss_ray.certificates.pooled.method import Pooled
+from tss_ray.certificates.registry import choose
 from tss_ray.certificates.result import Certificate
 from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.environment import environment
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.pace import Pace, find_pace, seconds_a_pass
 from tss_ray.runs.task import Plan
-from tss_ray.threats.noise import BAND, PIXEL
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import parse_smoother
+from tss_ray.threats.combinations import lone_warp
+from tss_ray.threats.noise import PIXEL
 from tss_ray.voting.loop import alone
 from tss_ray.voting.model_voter import plain_answer
 
@@ -41,17 +44,17 @@ def measure(plan: Plan, device: torch.device, images: int, paper_images: int, co
     find_pace(eager.classifier, shape, job.batch_size, job.channels_last)
     bare = _BarePasses(assignment.classifier(str(device)), shape)
 
-    if job.noise.steering:
-        yield from _steered_cost(eager, examples[:images])
-    elif job.smoothing.warp:
-        yield _cost_when_all_win(eager, examples[:images])
+    yield from _cost_when_all_win(eager, examples[:images])
+    has_warp = lone_warp(job.threat, job.noise) is not None
+    if has_warp and choose(examples[0][0], eager.smoother, options).name == Pooled.name:
+        yield _votes_along_the_path(eager, examples[:images])
     yield _over_bare("certifying", eager, bare, examples[:images])
     if compiled:
         fast = replace(eager, classifier=assignment.classifier(str(device)))
         find_pace(fast.classifier, shape, eager.classifier.batch_size, eager.classifier.channels_last)
         fast.classifier.compile(shape)
         yield _over_bare("certifying, compiled", fast, bare, examples[:images])
-    if paper_images and (job.smoothing.warp or not job.smoothing.paths):
+    if paper_images and (has_warp or not job.smoother.paths):
         yield from _paper_over_auto(eager, examples[:paper_images])
 
 
@@ -93,17 +96,17 @@ def _warm_up(certifier: Certifier, example: Example) -> None:
     _certify(replace(certifier, options=certifier.options.model_copy(update=changes)), example)
 
 
-def _cost_when_all_win(certifier: Certifier, examples: list[Example]) -> Figure:
-    threat, sigma = certifier.smoothing.threat, certifier.smoothing.noise.scale(PIXEL)
-    path = {key: threat[key] for key in certifier.smoothing.paths}
+def _votes_along_the_path(certifier: Certifier, examples: list[Example]) -> Figure:
+    threat, sigma = certifier.smoother.threat, certifier.smoother.noise.scale(PIXEL)
+    path = {key: threat[key] for key in certifier.smoother.paths}
     options = Options.parse({"alpha": certifier.options.alpha})
-    perfect = Certifier(Classifier(AlwaysRight(), "cpu"), Smoothing.parse(path, {"pixel": sigma}), options)
+    perfect = Certifier(Classifier(AlwaysRight(), "cpu"), parse_smoother(path, {"pixel": sigma}), options)
     votes = [(_certify(perfect, (image, 0))[1].samples, path_length(image, path) / sigma) for image, _ in examples]
     costs = [count / max(length, 1) for count, length in votes]
     return Figure("votes a σ of path when all win", "votes", costs)
 
 
-def _steered_cost(certifier: Certifier, examples: list[Example]) -> Iterator[Figure]:
+def _cost_when_all_win(certifier: Certifier, examples: list[Example]) -> Iterator[Figure]:
     perfect = replace(certifier, classifier=Classifier(AlwaysRight(), certifier.classifier.device))
     _warm_up(perfect, (examples[0][0], 0))
     runs = [_certify(perfect, (image, 0)) for image, _ in examples]
@@ -122,10 +125,10 @@ def _over_bare(name: str, certifier: Certifier, bare: _BarePasses, examples: lis
 
 
 def _paper_over_auto(auto: Certifier, examples: list[Example]) -> Iterator[Figure]:
-    threat, noise = auto.smoothing.threat, auto.smoothing.noise
-    smoothing = Smoothing.parse(threat, noise.model_dump(exclude={str(noise.steering), BAND}))  # the paper's classifier
+    threat, noise = auto.smoother.threat, auto.smoother.noise
+    smoother = parse_smoother(threat, noise.model_dump(exclude=set(auto.smoother.noise_keys)))  # the paper's
     options = auto.options.model_copy(update={"method": "paper", "max_samples": None})
-    paper = replace(auto, smoothing=smoothing, options=options)
+    paper = replace(auto, smoother=smoother, options=options)
     with empty_cache():
         _warm_up(paper, examples[0])
     with empty_cache():  # so that the paper's method pays for its bound

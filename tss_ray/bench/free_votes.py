@@ -20,7 +20,7 @@ from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.result import Certificate
 from tss_ray.models.classifier import Classifier
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import parse_smoother
 from tss_ray.voting.ballots import Answers
 from tss_ray.voting.loop import alone, lock_step
 
@@ -44,7 +44,7 @@ def measure(device: torch.device, count: int) -> Iterator[Figure]:
     images = torch.nn.functional.interpolate(coarse, size=28, mode="bilinear").clamp(0, 1)
     for name, (threat, noise, method) in METHODS.items():
         classifier = Classifier(AlwaysRight(), device, _BATCH)
-        certifier = Certifier(classifier, Smoothing.parse(threat, noise), Options.parse({"method": method}))
+        certifier = Certifier(classifier, parse_smoother(threat, noise), Options.parse({"method": method}))
         with empty_cache():
             alone(classifier, certifier.certify(1 - images[0], 0))
             plans = [timed(partial(planned, certifier, image), device) for image in images]

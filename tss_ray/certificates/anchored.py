@@ -14,6 +14,7 @@ from tss_ray.certificates.witness import Challenger
 from tss_ray.stats.confidence import rate_upper_bound
 from tss_ray.threats import interpolation
 from tss_ray.threats.bound_cache import cached_bound
+from tss_ray.threats.combinations import lone_warp
 from tss_ray.threats.floors import Gap, floors, path_allowance
 from tss_ray.threats.noise import PIXEL
 from tss_ray.threats.threshold import anchor, anchor_gaps
@@ -53,8 +54,12 @@ class Anchors:
 
 
 class Anchored(Method):
+    name = "tss-dr"
+    smoothers = ("additive",)
+    methods = ("paper",)
+
     def applies(self) -> bool:
-        return self.options.method == "paper" and self.smoothing.warp is not None
+        return lone_warp(self.smoother.threat, self.smoother.noise) is not None
 
     def forecast(self) -> float:
         """One batch an anchor; infinite where even an anchor with no gap around it could not pass."""
@@ -70,10 +75,10 @@ class Anchored(Method):
 
     async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
         found = await self.anchors().prove(voter, challenger, self.options.alpha, label)
-        return await or_witness(found, voter, challenger, self.smoothing.threat, label)
+        return await or_witness(found, voter, challenger, self.smoother.threat, label)
 
     def anchors(self) -> Anchors:
-        threat, warp, (count, steps) = self.smoothing.threat, self._warp, self._grid()
+        threat, warp, (count, steps) = self.smoother.threat, self._warp, self._grid()
         span, size = threat[warp.key], warp.size(self.image)
         reach = cached_bound(self.image, warp, span, count, steps) + path_allowance(threat, self.image, peak=1)
         points = {key: np.repeat(values, count) for key, values in anchor(threat).items()}
@@ -82,13 +87,13 @@ class Anchored(Method):
 
     @property
     def _warp(self) -> Warp:
-        return cast(Warp, self.smoothing.warp)
+        return cast(Warp, lone_warp(self.smoother.threat, self.smoother.noise))
 
     def _grid(self) -> tuple[int, int]:
-        span, size = self.smoothing.threat[self._warp.key], self._warp.size(self.image)
+        span, size = self.smoother.threat[self._warp.key], self._warp.size(self.image)
         return interpolation.grid(self._warp, span, *size, self.options.anchors, self.options.steps)
 
     def _floor(self, reach: float) -> float:
-        threat, noise = self.smoothing.threat, self.smoothing.noise
+        threat, noise = self.smoother.threat, self.smoother.noise
         along = Gap(self._warp.key, 0, reach / noise.scale(PIXEL))
         return float(floors(threat, noise, [along, *anchor_gaps(threat, noise)]))

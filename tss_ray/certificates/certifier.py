@@ -1,25 +1,21 @@
-"""One image from start to finish: choose the method and the class, and assemble the certificate."""
+"""One image from start to finish: choose the certificate and the class, prove, and report."""
 
-import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import numpy as np
 import torch
 
-from tss_ray.certificates.anchored import Anchored
-from tss_ray.certificates.exact import Exact
 from tss_ray.certificates.method import Method
 from tss_ray.certificates.options import MAX_VOTES, Options
-from tss_ray.certificates.pooled.method import Pooled
+from tss_ray.certificates.plugin_checks import check_plugins
 from tss_ray.certificates.precedent import Precedents
-from tss_ray.certificates.prediction import FIRST_LOOK
-from tss_ray.certificates.result import OUT_OF_VOTES, Certificate, Verdict
-from tss_ray.certificates.steered.method import Steered
-from tss_ray.certificates.threshold import OneAnchor
+from tss_ray.certificates.registry import check_request, choose
+from tss_ray.certificates.result import OUT_OF_VOTES, Certificate, Finding, Verdict
 from tss_ray.certificates.witness import Challenger
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
-from tss_ray.threats.declarations import check_plugins
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import Smoother
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.voting.model_voter import ModelVoter
 
@@ -27,64 +23,98 @@ _SHAPES_KEPT = 8
 _FAR_BEHIND = 1 / 3  # of the leading class's votes
 
 
-def choose(image: torch.Tensor, smoothing: Smoothing, options: Options) -> Method:
-    """The first method that applies. The choice depends on no vote, so it spends none of alpha."""
-    for kind in (Exact, Anchored, Steered, Pooled, OneAnchor):
-        if (method := kind(image, smoothing, options)).applies():
-            return method
-    raise InputError(f"no certificate covers {' with '.join(smoothing.threat.keys)}")
+class _CleanAnswer(NamedTuple):
+    """What the smoothed classifier said of the image as it is."""
 
+    prediction: int | None  # None where it abstains
+    counts: np.ndarray  # by class
+    votes: int  # that the prediction took; 0 where there is none
 
-def least_votes(image: torch.Tensor, smoothing: Smoothing, options: Options) -> float:
-    """A forecast of the cost when every vote wins; infinite where the default budget cannot reach."""
-    method = choose(image, smoothing, options)
-    votes, budget = method.forecast(), method.budget()
-    if votes <= budget:
-        return min(votes + FIRST_LOOK, budget)
-    return votes if options.max_samples else math.inf
+    def is_against(self, label: int) -> bool:
+        """Rivals that tie with each other give no prediction, though the label may be far behind them."""
+        return self.prediction not in (None, label) or bool(self.counts[label] < _FAR_BEHIND * self.counts.max())
 
 
 @dataclass(frozen=True)
 class Certifier:
     classifier: Classifier
-    smoothing: Smoothing
+    smoother: Smoother
     options: Options
-    _precedents: dict[torch.Size, Precedents] = field(default_factory=dict, init=False, repr=False)
+    _plans: dict[torch.Size, Precedents] = field(default_factory=dict, init=False, repr=False)  # by the images' shape
 
     def __post_init__(self) -> None:
-        self.options.check(self.smoothing)
+        check_request(self.smoother, self.options)
 
     async def certify(self, image: torch.Tensor, label: int | None) -> Certificate:
-        """`image` has passed `as_image`."""
-        smoothing, options, threat = self.smoothing, self.options, self.smoothing.threat
-        stream = NoiseStream.for_image(image, options.seed, self.classifier.device)
-        voter = ModelVoter(self.classifier, image, smoothing, stream, options.max_samples or MAX_VOTES)
-        if threat.plugins or smoothing.noise.plugins:
-            check_plugins(smoothing, voter.image)
-        shared = self._precedents.get(image.shape)
-        method = shared.method if shared else choose(voter.image, smoothing, options)
-        if not (shared or smoothing.paths or method.exact) and len(self._precedents) < _SHAPES_KEPT:
-            shared = self._precedents[image.shape] = Precedents(method)
+        """Predict on some votes, and then prove on fresh ones. `image` has passed `as_image`."""
+        voter = self._voter(image)
+        method = self._method(voter)
         if not voter.remaining or (method.exact and method.forecast() > voter.budget):
-            return Certificate(OUT_OF_VOTES.verdict, label, None, 0, reason=OUT_OF_VOTES.reason)
-        prediction, support = await method.predict(voter)
-        label = self._checked(int(support.argmax()) if label is None else label)
-        counted = image[0].numel() if smoothing.noise.keys else 1
-        clean_votes = 0 if prediction is None else counted if method.exact else voter.votes
-        voter.votes = voter.wins = 0
-        challenger, found = Challenger(voter, threat, label, options.alpha), None
-        # Rivals that tie with each other give no prediction. A witness here still saves the path's geometry.
-        beaten = prediction not in (None, label) or support[label] < _FAR_BEHIND * support.max()
-        if not method.exact and beaten and threat.holds(threat.identity):
-            found = (await challenger.challenge(threat.identity)).finding
-        if found is None:
-            voter.budget = method.budget()
-            found = await (shared or method).prove(voter, challenger, label)
-        if (found.verdict == Verdict.CERTIFIED or found.radius is not None) and threat.holds(threat.identity):
-            prediction = label
-        win_rate = voter.wins / voter.votes if voter.votes and found.verdict == Verdict.UNDECIDED else found.win_rate
-        details = found.radius, found.witness, found.reason, found.win_rates, win_rate, clean_votes
-        return Certificate(found.verdict, label, prediction, voter.samples, *details)
+            return Certificate(OUT_OF_VOTES.verdict, label, prediction=None, samples=0, reason=OUT_OF_VOTES.reason)
+
+        clean = await self._predict(method, voter)
+        label = self._checked(int(clean.counts.argmax()) if label is None else label)
+        challenger = Challenger(voter, self.smoother.threat, label, self.options.alpha)
+        finding = await self._refute_clean_image(method, challenger, clean, label)
+        if finding is None:
+            finding = await self._prove(method, voter, challenger, label)
+        return self._certificate(finding, label, clean, voter)
+
+    def _voter(self, image: torch.Tensor) -> ModelVoter:
+        stream = NoiseStream.for_image(image, self.options.seed, self.classifier.device)
+        voter = ModelVoter(self.classifier, image, self.smoother, stream, self.options.max_samples or MAX_VOTES)
+        if self.smoother.threat.plugins or self.smoother.noise.plugins:
+            check_plugins(self.smoother, voter.image)
+        return voter
+
+    def _method(self, voter: ModelVoter) -> Method:
+        if voter.shape in self._plans:
+            return self._plans[voter.shape].method
+        method = choose(voter.image, self.smoother, self.options)
+        if not method.depends_on_pixels and len(self._plans) < _SHAPES_KEPT:
+            self._plans[voter.shape] = Precedents(method)
+        return method
+
+    async def _predict(self, method: Method, voter: ModelVoter) -> _CleanAnswer:
+        prediction, counts = await method.predict(voter)
+        votes = voter.votes
+        if method.exact:  # the smoothed classifier looks at every shift, and the plain model at the image alone
+            votes = voter.shape[1:].numel() if self.smoother.noise.keys else 1
+        voter.votes = voter.wins = 0  # so that the win rate that is reported is the proof's
+        return _CleanAnswer(prediction, counts, 0 if prediction is None else votes)
+
+    async def _refute_clean_image(
+        self, method: Method, challenger: Challenger, clean: _CleanAnswer, label: int
+    ) -> Finding | None:
+        """A witness at the image itself saves measuring the threat's paths."""
+        threat = self.smoother.threat
+        if method.exact or not clean.is_against(label) or not threat.holds(threat.identity):
+            return None
+        return (await challenger.challenge(threat.identity)).finding
+
+    async def _prove(self, method: Method, voter: ModelVoter, challenger: Challenger, label: int) -> Finding:
+        voter.budget = method.budget()
+        plans = self._plans.get(voter.shape)
+        prover = plans if plans and plans.method is method else method
+        return await prover.prove(voter, challenger, label)
+
+    def _certificate(self, finding: Finding, label: int, clean: _CleanAnswer, voter: ModelVoter) -> Certificate:
+        threat = self.smoother.threat
+        proved_something = finding.verdict == Verdict.CERTIFIED or finding.radius is not None
+        covers_the_clean_image = proved_something and threat.holds(threat.identity)
+        is_open = finding.verdict == Verdict.UNDECIDED
+        return Certificate(
+            verdict=finding.verdict,
+            label=label,
+            prediction=label if covers_the_clean_image else clean.prediction,
+            samples=voter.samples,
+            radius=finding.radius,
+            witness=finding.witness,
+            reason=finding.reason,
+            win_rates=finding.win_rates,
+            win_rate=voter.wins / voter.votes if is_open and voter.votes else finding.win_rate,
+            clean_votes=clean.votes,
+        )
 
     def _checked(self, label: int) -> int:
         if not 0 <= label < self.classifier.classes:

@@ -12,6 +12,7 @@ from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.result import NEAR_TIE, NO_MAJORITY, Finding, Verdict
 from tss_ray.certificates.witness import Challenger, refuted
 from tss_ray.stats.lattice import Counts, Floats
+from tss_ray.threats.combinations import only_shifts
 from tss_ray.transformations.domains import shifts_within
 from tss_ray.voting.model_voter import CHECK_PASSES, ModelVoter
 from tss_ray.voting.votes import Voter
@@ -23,14 +24,21 @@ _SUSPECTS = 256
 class Exact(Method):
     """The classifier's class probabilities at each shift: smoothed for wrap-around, plain otherwise."""
 
+    name = "exact"
+    smoothers = ("additive",)
+    methods = ("auto", "paper")
+    priority = 2
     exact = True
+
     _answers: Counts
     _near_ties: np.ndarray
     _classes: int
 
     def applies(self) -> bool:
-        if not (self.smoothing.only_shifts and self.smoothing.noise.keys):
-            return self.smoothing.only_shifts
+        if not only_shifts(self.smoother.threat, self.smoother.noise):
+            return False
+        if not self.smoother.noise.keys:  # padded shifts have no other certificate
+            return True
         return self.options.method == "auto" and self.forecast() <= self.budget()
 
     def forecast(self) -> float:
@@ -47,7 +55,7 @@ class Exact(Method):
         return int(shares.argmax()) if first > second + _MARGIN else None, shares
 
     async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
-        threat = self.smoothing.threat
+        threat = self.smoother.threat
         wins = self._smoothed(self._answers == label)
         # Another back end, or the exported file, may decide a near tie the other way. So it counts as a loss.
         clear_wins = self._smoothed((self._answers == label) & ~self._near_ties)
@@ -84,25 +92,25 @@ class Exact(Method):
 
     @property
     def _key(self) -> str:
-        return self.smoothing.threat.keys[0]
+        return self.smoother.threat.keys[0]
 
     @cached_property
     def _shifts(self) -> Floats:
-        if not self.smoothing.noise.keys:
-            return shifts_within(self.smoothing.threat[self._key])
+        if not self.smoother.noise.keys:
+            return shifts_within(self.smoother.threat[self._key])
         size = np.array(self.image.shape[1:])
         places = np.indices(tuple(size)).reshape(2, -1).T
         return ((places + size // 2) % size - size // 2).astype(np.float64)  # the shortest way round
 
     @cached_property
     def _chances(self) -> list[Floats]:
-        noise = self.smoothing.noise
+        noise = self.smoother.noise
         return [landing_chances(noise.scale(key), side) for key in noise.keys for side in self.image.shape[1:]]
 
     def _radius(self, norms: Floats, failing: np.ndarray) -> float | None:
         """The longest shift that is shorter than every failing one, or the threat's own size if that holds."""
         first_failure = norms[failing].min(initial=math.inf)
-        sizes = np.append(norms, self.smoothing.threat[self._key])
+        sizes = np.append(norms, self.smoother.threat[self._key])
         return float(sizes[sizes < first_failure].max()) if first_failure > 0 else None
 
 

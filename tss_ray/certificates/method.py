@@ -1,7 +1,8 @@
-"""What every way of certifying provides."""
+"""What every certificate provides."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from tss_ray.certificates.options import Options
 from tss_ray.certificates.prediction import FIRST_LOOK, PREDICTION_VOTES, predict
 from tss_ray.certificates.result import Finding
 from tss_ray.certificates.witness import Challenger
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import Smoother
 from tss_ray.voting.model_voter import ModelVoter
 from tss_ray.voting.votes import Voter
 
@@ -19,21 +20,39 @@ DEFAULT_VOTES = 100_000
 
 @dataclass
 class Method(ABC):
-    """One image's certificate. Nothing but `predict` and `prove` depends on the model."""
+    """One way to certify one image.
+
+    A subclass declares the smoothers that its proof is about, and is never asked about another. It must define `name`,
+    `smoothers`, `applies`, `forecast` and `prove`. It sees the model only through the counts that a `Voter` hands it,
+    so a test can run it on simulated votes.
+    """
 
     image: torch.Tensor
-    smoothing: Smoothing
+    smoother: Smoother
     options: Options
 
-    exact = False  # leaves nothing to chance
+    name: ClassVar[str]
+    smoothers: ClassVar[tuple[str, ...]]  # by name
+    methods: ClassVar[tuple[str, ...]] = ("auto",)  # the values of the option `method` under which it may be chosen
+    priority: ClassVar[int] = 0  # of several that apply, the highest is chosen
+    exact: ClassVar[bool] = False  # it classifies finitely many images, and samples nothing
 
     @abstractmethod
     def applies(self) -> bool:
-        """Whether it accounts for every key of the threat, and suits the options."""
+        """Whether its proof accounts for every key of the threat, and it suits the options. It may take no vote."""
 
     @abstractmethod
     def forecast(self) -> float:
-        """Roughly its votes when all win; infinite where no budget would do."""
+        """Roughly how many votes it takes when all win; infinite where no budget would do."""
+
+    @abstractmethod
+    async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
+        """Certify the label, wrongly with probability at most `options.alpha`, or else say why not."""
+
+    @property
+    def depends_on_pixels(self) -> bool:
+        """False lets all images of a shape share one instance and its plans. It must then see only their counts."""
+        return True
 
     def default_budget(self) -> int:
         return DEFAULT_VOTES
@@ -46,8 +65,6 @@ class Method(ABC):
         return self.budget()
 
     async def predict(self, voter: ModelVoter) -> tuple[int | None, np.ndarray]:
-        """The clean image's class or None, and each class's support. These votes are then thrown away."""
-        return await predict(voter, self.options.alpha, min(PREDICTION_VOTES, max(voter.budget // 4, FIRST_LOOK)))
-
-    @abstractmethod
-    async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding: ...
+        """The clean image's class or None, and each class's votes. The proof does not use these votes."""
+        most = min(PREDICTION_VOTES, max(voter.budget // 4, FIRST_LOOK))
+        return await predict(voter, self.options.alpha, most)

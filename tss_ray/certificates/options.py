@@ -5,9 +5,9 @@ from typing import Literal
 from pydantic import Field
 
 from tss_ray.errors import InputError
+from tss_ray.smoothers import Smoother
 from tss_ray.spec import Number, Spec, Whole, suggest
-from tss_ray.threats.coverage import check_covered
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.combinations import lone_warp
 
 MAX_VOTES = 10**9
 
@@ -21,18 +21,13 @@ class Options(Spec):
     anchors: Whole | None = Field(None, ge=2, le=10**6)
     steps: Whole | None = Field(None, ge=2, le=10**6)
 
-    def check(self, smoothing: Smoothing) -> None:
+    def check(self, smoother: Smoother) -> None:
         """Refuse settings that mean nothing for this threat."""
-        threat = smoothing.threat
-        check_covered(threat, smoothing.noise)
-        on_anchors = self.method == "paper" and bool(smoothing.paths)
-        if on_anchors and not smoothing.warp:
-            keys = " with ".join(smoothing.paths) + (" in the affine geometry" if threat.borders.affine else "")
+        threat = smoother.threat
+        on_anchors = self.method == "paper" and bool(smoother.paths)
+        if on_anchors and not lone_warp(threat, smoother.noise):
+            keys = " with ".join(smoother.paths) + (" in the affine geometry" if threat.borders.affine else "")
             raise InputError(f"method: the paper has no certificate for {keys} under pixel noise; use method: auto")
-        if on_anchors and smoothing.noise.steering:
-            raise InputError(
-                f"method: the paper has no certificate under noise.{smoothing.noise.steering}; use method: auto"
-            )
         if (self.anchors or self.steps) and not on_anchors:
             raise InputError("anchors and steps belong to method: paper against rotation or scaling")
         if self.radius is None:

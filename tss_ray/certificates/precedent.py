@@ -13,7 +13,7 @@ from tss_ray.certificates.result import Finding, Verdict
 from tss_ray.certificates.witness import Challenger
 from tss_ray.stats.lattice import Counts
 from tss_ray.transformations.base import Points
-from tss_ray.voting.votes import Tally, Voter
+from tss_ray.voting.votes import Anchors, Tally, Voter
 
 
 class _Round(NamedTuple):
@@ -60,7 +60,9 @@ class _Retelling:
     def remaining(self) -> int:
         return self._cast[self._told].remaining if self._told < len(self._cast) else self._voter.remaining
 
-    async def take(self, points: Points, repeats: Counts, label: int) -> Tally:
+    async def take(self, points: Points, repeats: Counts, label: int, anchors: Anchors = None) -> Tally:
+        if anchors is not None:
+            raise ValueError("anchors depend on the pixels, so their plans cannot be shared")
         if self._told == len(self._cast):
             self._cast.append(_Round(points, repeats, self.remaining, await self._voter.take(points, repeats, label)))
         told, self._told = self._cast[self._told], self._told + 1

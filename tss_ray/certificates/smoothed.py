@@ -16,8 +16,9 @@ from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.devices import device_of
 from tss_ray.pixels import as_pixels, as_tensor
+from tss_ray.smoothers import parse_smoother
 from tss_ray.spec import Number, Spec, Whole
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.combinations import only_shifts
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.voting.loop import Work, alone
 from tss_ray.voting.model_voter import CHECK_PASSES, ModelVoter
@@ -68,9 +69,9 @@ class SmoothedClassifier(nn.Module):
         if not isinstance(model, nn.Module):
             raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
         self.model = model
-        self.smoothing = Smoothing.parse(threat, noise)
+        self.smoother = parse_smoother(threat, noise)
         self.sampling = _Sampling.parse({"samples": samples, "alpha": alpha, "seed": seed})
-        self.exact = exact and self.smoothing.only_shifts and bool(self.smoothing.noise.keys)
+        self.exact = exact and only_shifts(self.smoother.threat, self.smoother.noise) and bool(self.smoother.noise.keys)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """From [B, C, H, W] to [B, classes]: each class's share of `samples` votes, or its exact probability."""
@@ -78,7 +79,7 @@ class SmoothedClassifier(nn.Module):
 
     def predict(self, images: torch.Tensor) -> list[int | None]:
         """For [B, C, H, W]: each image's class, or None to abstain."""
-        if not self.smoothing.noise.keys:
+        if not self.smoother.noise.keys:
             return self(images).argmax(dim=1).tolist()
         if self.exact:
             return [answer for answer, _ in self._each(images, lambda voter: self._counted(voter).predict(voter))]
@@ -90,13 +91,13 @@ class SmoothedClassifier(nn.Module):
         return [answer for answer, _ in self._each(images, lambda voter: predict(voter, alpha, samples))]
 
     def _counted(self, voter: ModelVoter) -> Exact:
-        return Exact(voter.image, self.smoothing, Options.parse({}))
+        return Exact(voter.image, self.smoother, Options.parse({}))
 
     async def _shares(self, voter: ModelVoter) -> np.ndarray:
         if self.exact:
             await (counted := self._counted(voter)).predict(voter)
             return counted.shares(0)
-        votes = self.sampling.samples if self.smoothing.noise.keys else 1
+        votes = self.sampling.samples if self.smoother.noise.keys else 1
         return (await votes_at(voter, {}, votes, label=0)).classes / votes
 
     def _each(self, images: torch.Tensor, ask: Callable[[ModelVoter], Work[T]]) -> list[T]:
@@ -109,5 +110,5 @@ class SmoothedClassifier(nn.Module):
         for image in ready:
             budget = (image[0].numel() if self.exact else self.sampling.samples) + CHECK_PASSES
             stream = NoiseStream.for_image(image, self.sampling.seed, classifier.device, "predict")
-            answers.append(alone(classifier, ask(ModelVoter(classifier, image, self.smoothing, stream, budget))))
+            answers.append(alone(classifier, ask(ModelVoter(classifier, image, self.smoother, stream, budget))))
         return answers

@@ -20,16 +20,24 @@ _DOUBT = 3  # standard deviations of benefit of the doubt before giving up
 
 
 class OneAnchor(Method):
+    name = "one anchor"
+    smoothers = ("additive",)
+    methods = ("auto", "paper")
+
+    @property
+    def depends_on_pixels(self) -> bool:
+        return False
+
     @property
     def _paper(self) -> bool:
         return self.options.method == "paper"
 
     @cached_property
     def _floor(self) -> float:
-        return loss_floor(self.smoothing.threat, self.smoothing.noise, self._paper)
+        return loss_floor(self.smoother.threat, self.smoother.noise, self._paper)
 
     def applies(self) -> bool:
-        return not self.smoothing.paths
+        return not self.smoother.paths
 
     def forecast(self) -> float:
         if self.options.radius:
@@ -41,14 +49,14 @@ class OneAnchor(Method):
         return DEFAULT_VOTES + (SEARCH_VOTES + 2 * PREDICTION_VOTES if self._paper or self.options.radius else 0)
 
     async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
-        threat, options, floor, radius = self.smoothing.threat, self.options, self._floor, None
+        threat, options, floor, radius = self.smoother.threat, self.options, self._floor, None
         if self._paper or options.radius:
             trials = min(self._fixed_votes(), voter.remaining - min(SEARCH_VOTES, voter.remaining // 10))
             wins = int((await votes_at(voter, anchor(threat), trials, label)).wins[0]) if trials else 0
             losing = rate_upper_bound(trials - wins, trials, options.alpha)
             passed, reachable = losing < floor, rate_upper_bound(0, trials, options.alpha) < floor
             if options.radius:
-                radius = largest_size(threat, self.smoothing.noise, options.radius, losing, self._paper)
+                radius = largest_size(threat, self.smoother.noise, options.radius, losing, self._paper)
                 if passed:  # the search rounds down, but the threat's own size has just been shown
                     radius = max(radius or 0.0, threat.size(options.radius) or 0.0)
         else:
@@ -68,7 +76,7 @@ class OneAnchor(Method):
         return _PAPER_VOTES if self._paper else math.ceil(min(max(ample, _RADIUS_VOTES), _PAPER_VOTES))
 
     async def _bet(self, voter: Voter, label: int) -> bool:
-        test, point = SequentialTest(self._floor, self.options.alpha), anchor(self.smoothing.threat)
+        test, point = SequentialTest(self._floor, self.options.alpha), anchor(self.smoother.threat)
         while not test.passed:
             votes = test.wins + test.losses
             forecast = test.votes_needed(test.losses / max(votes, 1))

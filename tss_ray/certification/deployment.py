@@ -8,6 +8,7 @@ import torch
 
 from tss_ray.certificates.exact import Exact
 from tss_ray.certificates.options import Options
+from tss_ray.certificates.plugin_checks import plugin_entry
 from tss_ray.certificates.smoothed import SmoothedClassifier
 from tss_ray.data import DataSpec, open_source
 from tss_ray.data.fitting import fit, mixes_pixels
@@ -17,8 +18,7 @@ from tss_ray.models import InputForm, ModelSpec, load_model
 from tss_ray.models.behaviour import behaves_as_stored
 from tss_ray.models.classifier import at_precision
 from tss_ray.pixels import as_image, as_pixels
-from tss_ray.threats.declarations import plugin_entry
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.registry import preferring
 
@@ -77,23 +77,23 @@ def smoothed_classifier(manifest: dict[str, Any], largest_radius: float | None, 
             "so its certificates do not apply"
         )
     with preferring(read_plugins(job.get("plugins", ()))):
-        smoothing = Smoothing.parse(job["threat"], job["noise"])
+        smoother = parse_smoother(job["threat"], job["noise"])
     digests = manifest["fingerprint"].get("plugins")
-    if digests and digests != plugin_entry(smoothing, shape=manifest["behaviour"]["shape"]).get("plugins"):
+    if digests and digests != plugin_entry(smoother, shape=manifest["behaviour"]["shape"]).get("plugins"):
         raise InputError("the plug-ins or their code changed since this run, so its certificates do not apply")
     size, resize = (tuple(each) if isinstance(each, list) else each for each in (stored["size"], stored["resize"]))
     form = InputForm(stored["channels"], cast(Any, size), resize, stored["interpolation"])
     sizes = manifest.get("sizes") or []
     size = form.size or (tuple(sizes[0]) if len(sizes) == 1 else None)
-    threats = [smoothing.threat]
+    threats = [smoother.threat]
     if largest_radius:  # which may lie beyond the threat
-        threats.append(smoothing.threat.resized(job["radius"], largest_radius))
+        threats.append(smoother.threat.resized(job["radius"], largest_radius))
     lows, highs = zip(*map(_reach, threats), strict=True)
     options = Options.parse({key: job.get(key) for key in ("method", "max_samples")})
-    if not Exact(torch.empty(1, *size or (1, 1)), smoothing, options).applies():
+    if not Exact(torch.empty(1, *size or (1, 1)), smoother, options).applies():
         sampling = {"exact": False} | sampling
     deployed = SmoothedClassifier(
-        at_precision(model.module, job["precision"]), smoothing.threat, smoothing.noise, **sampling
+        at_precision(model.module, job["precision"]), smoother.threat, smoother.noise, **sampling
     )
     deployed.intake = Intake(form, size, min(lows), max(highs), _eight_bit(manifest, form))
     return deployed

@@ -17,7 +17,7 @@ import torch
 from tss_dashboards.phrases import noise_phrase
 from tss_ray.certificates.method import DEFAULT_VOTES
 from tss_ray.certificates.search import grid
-from tss_ray.certification.noise_ladders import Costs, Settings, ladders, rounded
+from tss_ray.certification.noise_ladders import Costs, ladders
 from tss_ray.certification.pilot import MEASURING
 from tss_ray.certification.task import Certification
 from tss_ray.certification.trial_memory import trial_memory
@@ -32,9 +32,11 @@ from tss_ray.runs.local import pilot_device
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.task import Plan
 from tss_ray.runs.worker import one_torch_thread
+from tss_ray.smoothers import Smoother
+from tss_ray.smoothers.base import NoiseSettings
+from tss_ray.smoothers.scales import rounded
 from tss_ray.threats.chain import remembering_chains
-from tss_ray.threats.noise import BAND
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.threats.noise import is_setting
 from tss_ray.threats.stream import NoiseStream, search_seed
 from tss_ray.transformations.base import Points
 from tss_ray.voting.loop import alone, lock_step
@@ -59,7 +61,7 @@ _LEAST_IMAGES = 0.5  # that look certifiable, for a noise to be worth a run
 class NothingCertifiable(InputError):
     """No noise that was tried is worth a run."""
 
-    def __init__(self, finding: str, cause: str, noise: Settings, budget: int) -> None:
+    def __init__(self, finding: str, cause: str, noise: NoiseSettings, budget: int) -> None:
         super().__init__(finding, cause, noise, budget)
         self.finding, self.cause = finding, cause  # the cause is "noise" or "threat"
         self.noise, self.budget = noise, budget  # the best that was tried, and the votes that it was judged by
@@ -74,7 +76,7 @@ class NothingCertifiable(InputError):
 
 @dataclass(frozen=True)
 class Trial:
-    noise: Settings
+    noise: NoiseSettings
     share: float  # of the images, that look certifiable
     votes: float  # an image, if all win
 
@@ -91,7 +93,7 @@ def choose_noise(job: Job, observer: Observer) -> tuple[Job, dict[str, Any]]:
 
 
 def _choose(
-    job: Job, plan: Plan, all_ladders: list[list[Settings]], device: str, observer: Observer
+    job: Job, plan: Plan, all_ladders: list[list[NoiseSettings]], device: str, observer: Observer
 ) -> tuple[Job, dict[str, Any]]:
     with one_torch_thread(), remembering_chains():
         classifier = plan.assignment.classifier(device, plan.model)
@@ -99,7 +101,7 @@ def _choose(
         seconds = seconds_a_pass(classifier, shape, find_pace(classifier, shape, job.batch_size, job.channels_last))
         search = _Search(job, plan, classifier, seconds)
         observer.note(f"Choosing the noise on {len(search.answers)} of the images, without their labels")
-        if not all(each.composes for own in job.smoothings for each in own.threat.transformations.values()):
+        if not all(each.composes for own in job.smoothers for each in own.threat.transformations.values()):
             observer.note(f"  First {MEASURING}")
         trained = trained_noise(fetched(job.model))
         for budget in dict.fromkeys([_budget(job, seconds, classifier), job.max_samples]):
@@ -131,7 +133,7 @@ def _budget(job: Job, seconds_a_vote: float, classifier: Classifier) -> int | No
 class _Search:
     def __init__(self, job: Job, plan: Plan, classifier: Classifier, seconds_a_vote: float) -> None:
         self.job, self._classifier, self.trials = job, classifier, list[Trial]()
-        passes = _SECONDS_A_TRIAL / seconds_a_vote / len(job.smoothings)
+        passes = _SECONDS_A_TRIAL / seconds_a_vote / len(job.smoothers)
         count = min(int(np.clip(passes / _VOTES[0], *_IMAGES)), len(plan.indexes))
         self._votes = int(np.clip(passes / count, *_VOTES))
         self.answers: list[tuple[torch.Tensor, int]] = []
@@ -147,7 +149,11 @@ class _Search:
             raise errors[0]
 
     def run(
-        self, budget: int | None, all_ladders: list[list[Settings]], trained: Settings | None, observer: Observer
+        self,
+        budget: int | None,
+        all_ladders: list[list[NoiseSettings]],
+        trained: NoiseSettings | None,
+        observer: Observer,
     ) -> Trial | None:
         """Up each ladder from the least noise that the budget allows, then around the best, one key at a time."""
         self.job, self._observer = self.job.model_copy(update={"max_samples": budget}), observer
@@ -164,7 +170,7 @@ class _Search:
                     break
                 peak, votes = max(peak, trial.worth), trial.votes
         for key in self._best.noise if self.trials else ():
-            for factor in (2, 0.5) if key != BAND and isinstance(self._best.noise[key], int | float) else ():
+            for factor in (2, 0.5) if not is_setting(key) and isinstance(self._best.noise[key], int | float) else ():
                 noise = self._best.noise | {key: rounded(factor * self._best.noise[key])}
                 if time.monotonic() < deadline and self.costs(noise) <= self._budget / _HEADROOM:
                     self._try(noise)
@@ -182,7 +188,7 @@ class _Search:
         if len(self._failures) >= len(self.trials) * len(self.answers):
             return self._failures[0]
         kept = {
-            name: sum(lock_step(self._classifier, [self._keeps(member.smoothing, *each) for each in self.answers]))
+            name: sum(lock_step(self._classifier, [self._keeps(member.smoother, *each) for each in self.answers]))
             for name, member in self.job.members().items()
         }
         worst, count = min(kept, key=kept.__getitem__), len(self.answers)
@@ -202,12 +208,12 @@ class _Search:
         images = sorted((image for image, _ in self.answers), key=lambda image: float(image.diff(dim=2).norm()))
         return images[len(images) // 2]
 
-    def _try(self, noise: Settings) -> Trial:
+    def _try(self, noise: NoiseSettings) -> Trial:
         if earlier := [trial for trial in self.trials if trial.noise == noise]:
             return earlier[0]
-        smoothings, votes = self.job.with_noise(noise).smoothings, self.costs(noise)
+        smoothers, votes = self.job.with_noise(noise).smoothers, self.costs(noise)
         rates = np.min(
-            [lock_step(self._classifier, [self._weakest(own, *each) for each in self.answers]) for own in smoothings],
+            [lock_step(self._classifier, [self._weakest(own, *each) for each in self.answers]) for own in smoothers],
             axis=0,
         )
         needed = (1 + (votes / self._budget) ** (1 / 3)) / 2  # the cost grows about as (2p − 1)⁻³ at a win rate p
@@ -216,9 +222,9 @@ class _Search:
         self._observer.note(f"  {noise_phrase(noise)}: {trial.share:.0%} look certifiable, from {votes:,.0f} votes")
         return trial
 
-    async def _weakest(self, smoothing: Smoothing, image: torch.Tensor, answer: int) -> float:
+    async def _weakest(self, smoother: Smoother, image: torch.Tensor, answer: int) -> float:
         """The answer's win rate at the worst of the threat's corners."""
-        voter, points = self._voter(smoothing, image, smoothed=True), _corners(smoothing)
+        voter, points = self._voter(smoother, image, smoothed=True), _corners(smoother)
         repeats = self._votes // size_of(points)
         try:
             wins = (await voter.take(points, np.full(size_of(points), repeats), answer)).wins
@@ -230,17 +236,17 @@ class _Search:
             self._failures.append(error)
             return 0.0
 
-    async def _keeps(self, smoothing: Smoothing, image: torch.Tensor, answer: int) -> bool:
+    async def _keeps(self, smoother: Smoother, image: torch.Tensor, answer: int) -> bool:
         """Whether the plain model gives its answer at all the threat's corners."""
-        answers = await self._voter(smoothing, image, smoothed=False).answers(_corners(smoothing))
+        answers = await self._voter(smoother, image, smoothed=False).answers(_corners(smoother))
         return bool((answers == answer).all())
 
-    def _voter(self, smoothing: Smoothing, image: torch.Tensor, smoothed: bool) -> ModelVoter:
+    def _voter(self, smoother: Smoother, image: torch.Tensor, smoothed: bool) -> ModelVoter:
         stream = NoiseStream.for_image(image, search_seed(self.job.seed), self._classifier.device, "noise")
-        return ModelVoter(self._classifier, image, smoothing, stream, DEFAULT_VOTES, smoothed)
+        return ModelVoter(self._classifier, image, smoother, stream, DEFAULT_VOTES, smoothed)
 
 
-def _corners(smoothing: Smoothing) -> Points:
-    points = grid(smoothing.threat, levels=2)
+def _corners(smoother: Smoother) -> Points:
+    points = grid(smoother.threat, levels=2)
     chosen = np.random.default_rng(0).permutation(size_of(points))[:_MOST_POINTS]
     return {key: values[chosen] for key, values in points.items()}

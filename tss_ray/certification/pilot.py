@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from tss_ray.certificates.certifier import choose, least_votes
 from tss_ray.certificates.options import MAX_VOTES
+from tss_ray.certificates.plugin_checks import FalseDeclaration, check_plugins
 from tss_ray.certificates.pooled.cells import TooManyCells
+from tss_ray.certificates.registry import choose, least_votes
 from tss_ray.certificates.search import grid
 from tss_ray.certification.advice import LEAST_IMAGES, Sighting, advice, scores
 from tss_ray.certification.remedies import remedies, within_budget
@@ -25,9 +26,8 @@ from tss_ray.runs.local import pilot_device
 from tss_ray.runs.pictures import thumbnail
 from tss_ray.runs.task import Forecast, Pilot, Plan
 from tss_ray.runs.worker import one_torch_thread
+from tss_ray.smoothers import Smoother
 from tss_ray.threats.chain import remembering_chains
-from tss_ray.threats.declarations import FalseDeclaration, check_plugins
-from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.voting.loop import alone
 from tss_ray.voting.model_voter import CHECK_PASSES, ModelVoter, plain_answer
@@ -60,7 +60,7 @@ def _trial(plan: Plan, device: str, in_a_list: bool, note: Callable[[str], None]
                 break
             try:
                 image = plan.assignment.source.read(index, plan.assignment.form)
-                check_plugins(worker.smoothing, image)
+                check_plugins(worker.smoother, image)
                 plain = alone(worker.classifier, plain_answer(image))
                 counts = _votes(worker, image, _VOTES)
             except FalseDeclaration:
@@ -80,33 +80,33 @@ def _trial(plan: Plan, device: str, in_a_list: bool, note: Callable[[str], None]
             worker.classifier.compile(plan.assignment.shape or ())
         with remembering_chains():
             votes, seconds, warnings = _forecast(worker, list(images.values()), in_a_list, note)
-            budget = 0 if warnings else choose(first, worker.smoothing, worker.job).most_votes()
+            budget = 0 if warnings else choose(first, worker.smoother, worker.job).most_votes()
         mean_seconds = None
         if not warnings:
             mean_seconds = seconds_an_image(worker, plan, list(seen), Forecast(votes, seconds), budget, note)
     if errors:
         warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
-    views = {"seen": [_view(worker, *each) for each in images.items()]} if worker.job.noise.steering else {}
+    views = {"seen": [_view(worker, *each) for each in images.items()]} if worker.smoother.description else {}
     if in_a_list:
-        views["extremes"] = _extremes(worker.smoothing, *next(iter(images.items())))
+        views["extremes"] = _extremes(worker.smoother, *next(iter(images.items())))
     sightings = list(seen.values())
     return Pilot(seconds, advice(plan, sightings) + warnings, scores(sightings) | views, pace, votes, mean_seconds)
 
 
 def _view(worker: CertifyingWorker, index: int, image: torch.Tensor) -> dict[str, Any]:
     """For the report: the image, and one input that the model gets for it."""
-    noisy = worker.smoothing.add_noise(image[None], 1, NoiseStream.for_image(image, 0, image.device, "pilot"))[0]
+    noisy = worker.smoother.add_noise(image[None], 1, NoiseStream.for_image(image, 0, image.device, "pilot"))[0]
     picture, given = (base64.b64encode(thumbnail(each)).decode() for each in (image, noisy))
     name = worker.assignment.source.name(index)
     return {"index": index, "name": name, "picture": picture, "input": given}
 
 
-def _extremes(smoothing: Smoothing, index: int, image: torch.Tensor) -> list[dict[str, Any]]:
+def _extremes(smoother: Smoother, index: int, image: torch.Tensor) -> list[dict[str, Any]]:
     """For the report: the threat's corners that lie furthest from the image, and from one another."""
-    threat, found = smoothing.threat, list[dict[str, Any]]()
+    threat, found = smoother.threat, list[dict[str, Any]]()
     corners = grid(threat, levels=2)
     corners = {key: values[:: len(values) // _MOST_CORNERS + 1] for key, values in corners.items()}
-    changed = smoothing.attack(image[None], corners)
+    changed = smoother.threat.apply(image[None], corners)
     apart = (changed - image).flatten(1).norm(dim=1)
     while len(found) < _EXTREMES and (not found or apart.max() > 0):
         far = int(apart.argmax())
@@ -136,7 +136,7 @@ def _pace(worker: CertifyingWorker, image: torch.Tensor) -> Pace:
 def _votes(worker: CertifyingWorker, image: torch.Tensor, count: int) -> np.ndarray:
     classifier = worker.classifier
     stream = NoiseStream.for_image(image, 0, classifier.device, "pilot")
-    voter = ModelVoter(classifier, image, worker.smoothing, stream, count + CHECK_PASSES)
+    voter = ModelVoter(classifier, image, worker.smoother, stream, count + CHECK_PASSES)
     return alone(classifier, votes_at(voter, {}, count, label=0)).classes
 
 
@@ -146,7 +146,7 @@ def _forecast(
     """An easy image's votes and seconds, and warnings."""
     job, large = worker.job, images[0].numel() > 3 * 64 * 64
     member = f"threats.{job.out.name}: " if in_a_list else ""
-    if large and job.smoothing.paths:
+    if large and job.smoother.paths:
         note(f"Pilot: {MEASURING}")
 
     def what_would_do(more_votes_help: bool) -> str:
@@ -154,12 +154,12 @@ def _forecast(
         return remedies(images[0], job, in_a_list, more_votes_help)
 
     try:
-        votes = float(np.mean([least_votes(image, job.smoothing, job) for image in images[: 1 if large else None]]))
+        votes = float(np.mean([least_votes(image, job.smoother, job) for image in images[: 1 if large else None]]))
     except TooManyCells as error:
-        if job.noise.steering:
-            raise InputError(f"{member}{error}") from None
         cause = str(error).partition(";")[0]
         raise InputError(f"{member}{cause}; {what_would_do(more_votes_help=False)}") from None
+    except InputError as error:
+        raise InputError(f"{member}{error}") from None
     count = 2 * len(worker.classifier.trial_batch(tuple(images[0].shape)))
     started = time.perf_counter()
     with contextlib.suppress(InputError):  # a rare failure is for that image's own row to report

@@ -18,13 +18,13 @@ from tss_ray.voting.model_voter import plain_answer
 class CertifyingWorker(Worker):
     @cached_property
     def certifier(self) -> Certifier:
-        return Certifier(self.classifier, self.smoothing, self.job)
+        return Certifier(self.classifier, self.smoother, self.job)
 
     def against(self, member: Job) -> "CertifyingWorker":
         """With the same model, for one of the job's threats."""
         own = copy.copy(self)
-        own.job, own.smoothing = member, member.smoothing
-        own.certifier = Certifier(self.classifier, own.smoothing, member)
+        own.job, own.smoother = member, member.smoother
+        own.certifier = Certifier(self.classifier, own.smoother, member)
         return own
 
     def get_ready(self) -> None:

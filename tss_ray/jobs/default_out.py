@@ -67,6 +67,7 @@ def _spelt_alike(value: Any, key: str = "") -> Any:
 def _holds(folder: Path, deciding: dict[str, Any]) -> bool:
     """Whether a folder that was named without a digest holds this job's work. In doubt it does, and the run judges."""
     from tss_ray.jobs.job import Job  # it imports torch
+    from tss_ray.threats.noise import is_setting
 
     manifests = [path for part in ("", "attack", "tune") if (path := folder / part / "run.json").is_file()]
     if not manifests:
@@ -83,6 +84,8 @@ def _holds(folder: Path, deciding: dict[str, Any]) -> bool:
         each.pop("plugins", None)  # only the stored paths are absolute
     if "noise" not in ours:
         theirs.pop("noise", None)
-    elif "band" not in ours["noise"]:  # a run fills it in
-        theirs.get("noise", {}).pop("band", None)
+    else:  # a run fills in its smoother's settings
+        theirs["noise"] = {
+            key: value for key, value in theirs.get("noise", {}).items() if key in ours["noise"] or not is_setting(key)
+        }
     return theirs == ours

@@ -7,17 +7,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from tss_ray.certificates.options import Options
+from tss_ray.certificates.registry import check_request
 from tss_ray.data import DataSpec
 from tss_ray.errors import InputError
 from tss_ray.files import MEMBERS
 from tss_ray.jobs.attack_section import AttackSpec
-from tss_ray.jobs.threats_section import check_one_classifier, read_threats
+from tss_ray.jobs.threats_section import read_threats
 from tss_ray.jobs.train_section import TrainSpec
 from tss_ray.jobs.tune_section import TuneSpec
 from tss_ray.models import ModelSpec
+from tss_ray.smoothers import Smoother, smoother_for
 from tss_ray.spec import Location, Number, Spec, Whole, resolve_path
 from tss_ray.threats.noise import Noise
-from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.registry import preferring
 
@@ -87,7 +88,7 @@ class Job(Options):
 
     def with_noise(self, noise: Mapping[str, Any]) -> Self:
         """InputError unless a certificate covers every threat under it."""
-        with preferring({key: one for each in self.smoothings for key, one in each.threat.plugins.items()}):
+        with preferring({key: one for each in self.smoothers for key, one in each.threat.plugins.items()}):
             job = self.model_copy(update={"noise": Noise.parse(noise, "noise")})
         job.check_threats(certifying=True)
         return job
@@ -108,7 +109,7 @@ class Job(Options):
     def check_threats(self, certifying: bool) -> None:
         """An attack needs no certificate."""
         if self.threats:
-            check_one_classifier(self.threats, self.noise)
+            self.smoother.check_shared(self.threats, self.noise)
             if self.radius and not any(each.radius for each in self.members().values()):
                 raise InputError(f"radius: {self.radius!r} is not a key of any of the threats")
             for wider in self.attack.beyond if self.attack else ():
@@ -118,19 +119,19 @@ class Job(Options):
             raise InputError(f"model.denoiser: padding: {self.threat.padding} has no noise for it to remove")
         for name, member in self.members().items():
             try:
-                smoothing = member.smoothing
+                smoother = member.smoother
                 if certifying and not self.wants_noise:
-                    member.check(smoothing)
+                    check_request(smoother, member)
             except InputError as error:
                 raise InputError(f"threats.{name}: {error}" if name else str(error)) from None
 
     @property
-    def smoothing(self) -> Smoothing:
-        return Smoothing(self.threat, self.noise)
+    def smoother(self) -> Smoother:
+        return smoother_for(self.threat, self.noise)
 
     @property
-    def smoothings(self) -> list[Smoothing]:
-        return [each.smoothing for each in self.members().values()]
+    def smoothers(self) -> list[Smoother]:
+        return [each.smoother for each in self.members().values()]
 
     def resolved(self, base: Path) -> Self:
         """The same job with absolute paths, relative ones taken from `base`."""

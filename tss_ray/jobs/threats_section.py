@@ -4,11 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tss_ray.errors import InputError
 from tss_ray.spec import at_key
-from tss_ray.threats.noise import Noise
 from tss_ray.threats.threat import Threat
-from tss_ray.transformations.base import Borders
 
 MAX_THREATS = 64
 _NAME = re.compile(r"\w([\w +-]{0,58}\w)?")  # it becomes a folder's
@@ -33,24 +30,3 @@ def read_threats(given: Any) -> dict[str, Threat]:
         name: each.model_copy(update={"geometry": "affine"}) if each.masks and free else each
         for (name, each), free in zip(threats.items(), unsaid, strict=True)
     }
-
-
-def _classifier_traits(threat: Threat, noise: Noise) -> dict[str, bool]:
-    """All that a threat decides of the smoothed classifier."""
-    borders = Borders(periodic=threat.borders.periodic)
-    wraps = any(each.within(borders) != each.within(Borders()) for each in noise.transformations.values())
-    return {"sees only the inscribed disk": threat.masks, "blurs around the border": wraps}
-
-
-def check_one_classifier(threats: Mapping[str, Threat], noise: Noise) -> None:
-    if noise.steering and (others := [name for name, each in threats.items() if noise.steering not in each.keys]):
-        raise InputError(f"threats: under noise.{noise.steering} each needs {noise.steering}, and {others[0]} has none")
-    traits = {name: _classifier_traits(each, noise) for name, each in threats.items()}
-    remedies = ("give each rotation geometry: affine", "name translation in all of them or in none")
-    for trait, remedy in zip(next(iter(traits.values())), remedies, strict=True):
-        having = {own[trait]: name for name, own in traits.items()}
-        if len(having) > 1:
-            raise InputError(
-                f"threats: {having[True]} and {having[False]} would not share a classifier, since the first's "
-                f"{trait}; {remedy}"
-            )

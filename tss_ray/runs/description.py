@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from tss_ray.runs.migration import threats_named
+from tss_ray.smoothers import smoother_for
+from tss_ray.threats.combinations import only_shifts
 from tss_ray.threats.noise import Noise
-from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.compound_domains import Box
 from tss_ray.transformations.domains import Factor
 
 _ON_TRUST = "{} is a plug-in. What it declares was tried on each image, but is not proved: the certificate rests on it."
-_STEERED = "The classifier is steered: the model sees only a low band of the image, turned by a random angle."
 _ONE_AT_A_TIME = "Each threat is certified by itself. A mixture of changes from two of them is not covered."
 _LAST_STEPS = {"clip": "clipping {} to [0, 1]", "bits": "rounding {} to 8 bits"}
 
@@ -22,13 +22,12 @@ def describe(manifest: dict[str, Any]) -> dict[str, Any]:
     job = manifest["job"]
     if "threats" in job:
         return _of_a_list(manifest)
-    smoothing = Smoothing(Threat.parse(job["threat"], "threat"), Noise.parse(job.get("noise") or {}, "noise"))
-    threat, first, members = smoothing.threat, smoothing.threat.keys[0], smoothing.threat.placed
+    smoother = smoother_for(Threat.parse(job["threat"], "threat"), Noise.parse(job.get("noise") or {}, "noise"))
+    threat, first, members = smoother.threat, smoother.threat.keys[0], smoother.threat.placed
     limits = [each.limits(threat[key]) for key, each in members.items()] + list(map(_ON_TRUST.format, threat.plugins))
-    if smoothing.paths and len(threat.keys) > 1:
+    if smoother.paths and len(threat.keys) > 1:
         limits.append(f"The changes apply in the order {', '.join(threat.keys)}; another order is not covered.")
-    if smoothing.noise.steering:
-        limits.append(_STEERED)
+    limits.append(smoother.description)
     taken = {"clip": "clip" in threat.keys, "bits": "bits" in threat.keys and threat["bits"] <= 8}
     if left := [words for key, words in _LAST_STEPS.items() if not taken[key]]:
         beyond = ", beyond what fits in the ℓ₂ norm" if threat.ball else ""
@@ -36,13 +35,13 @@ def describe(manifest: dict[str, Any]) -> dict[str, Any]:
         limits.append(f"{steps[0].upper()}{steps[1:]} {'are' if left[1:] else 'is'} not covered{beyond}.")
     # Under `max_samples` it depends on each image's size; the bound of alpha holds either way.
     counted = job["method"] == "auto" and not job.get("max_samples")
-    exact = smoothing.only_shifts and (counted or not smoothing.noise.keys)
+    exact = only_shifts(threat, smoother.noise) and (counted or not smoother.noise.keys)
     return {
         "threats": [
             {"threat": each, "words": Threat.parse(each, "threat").in_words()} for each in threats_named(manifest)
         ],
         "limits": list(dict.fromkeys(filter(None, limits))),
-        "smoothed": bool(smoothing.noise.keys),
+        "smoothed": bool(smoother.noise.keys),
         "exact": exact,
         "lead": exact and manifest.get("lead_required", False),
         "size": threat.domains[first].size_within(threat[first]),

@@ -27,7 +27,7 @@ def prepare(job: Job, task: Task) -> Plan:
     model = with_stored_names(model, source, classes)
     labels = dict(zip(indexes, source.labels(indexes, model.class_names, classes), strict=True))
     form, shape = replace(form, channels=channels), (channels, *example.shape[1:])
-    job = job.model_copy(update={"noise": job.noise.with_band(shape[1:])})  # so that the run stores it
+    job = job.model_copy(update={"noise": job.smoother.noise_for(shape)})  # so that the run stores it
     assignment = Assignment(task, job, source, form, model.digest, shape, behaviour=Behaviour.of(model.module, shape))
     return Plan(assignment, model, classes, indexes, labels)
 

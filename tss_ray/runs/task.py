@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
+from tss_ray.certificates.plugin_checks import plugin_entry
 from tss_ray.data import Source
 from tss_ray.errors import InputError
 from tss_ray.jobs.fetching import fetched
@@ -19,7 +20,6 @@ from tss_ray.models.classifier import Classifier, at_precision, usual_batch
 from tss_ray.models.pace import Pace
 from tss_ray.runs.rows import Row
 from tss_ray.storage import Place
-from tss_ray.threats.declarations import plugin_entry
 
 _USUAL_VOTES, _ROUNDS, _LEAST_ROUND = 2048, 4, 16  # of an image
 _SHARED_SECONDS = 0.05  # on a CPU, images share rounds only while all of them together are this quick
@@ -158,6 +158,6 @@ class Plan:
         shared = {"model": self.model.digest, "preprocessing": preprocessing} | {key: job[key] for key in keys}
         return (
             shared
-            | plugin_entry(self.assignment.job.smoothing, shape=self.assignment.shape)
+            | plugin_entry(self.assignment.job.smoother, shape=self.assignment.shape)
             | self.assignment.task.settings(self.assignment.job)
         )

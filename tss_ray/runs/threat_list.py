@@ -8,7 +8,6 @@ from typing import Any
 from tss_ray.errors import InputError
 from tss_ray.files import MEMBERS
 from tss_ray.jobs.job import Job
-from tss_ray.jobs.threats_section import check_one_classifier
 from tss_ray.runs.attempt import Attempt
 from tss_ray.runs.description import describe
 from tss_ray.runs.engine import Observer
@@ -109,7 +108,7 @@ def _refuse_another_classifier(plan: Plan, name: str) -> None:
     built_in = {key: each for key, each in stored["job"]["threat"].items() if key in (*BUILT_IN, *Threat.model_fields)}
     if built_in.keys() & BUILT_IN.keys():
         try:
-            check_one_classifier({name: Threat.parse(built_in), first_name: first.threat}, job.noise)
+            first.smoother.check_shared({name: Threat.parse(built_in), first_name: first.threat}, job.noise)
         except InputError as error:
             raise InputError(f"{folder} holds results of another classifier ({error}); choose another out") from None
 

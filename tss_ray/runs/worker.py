@@ -28,7 +28,7 @@ class Worker(ABC):
 
     def __init__(self, assignment: Assignment, device: str, model: LoadedModel | None = None) -> None:
         self.assignment, self.job, self.classifier = assignment, assignment.job, assignment.classifier(device, model)
-        self.smoothing = self.job.smoothing  # only ballots with the same one share kernels
+        self.smoother = self.job.smoother  # only ballots with the same one share kernels
 
     @abstractmethod
     async def columns(self, index: int, image: torch.Tensor, label: int | None) -> Row: ...
@@ -56,7 +56,7 @@ class Worker(ABC):
         return row | columns | {"seconds": (await spent())[0] - started}
 
     def pictures(self, image: torch.Tensor, witness: dict[str, Any]) -> Row:
-        attacked = self.smoothing.attack(image[None], self.job.threat.point(witness))[0]
+        attacked = self.smoother.threat.apply(image[None], self.job.threat.point(witness))[0]
         return {"picture": thumbnail(image), "witness_picture": thumbnail(attacked)}
 
 

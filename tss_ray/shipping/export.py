@@ -54,7 +54,7 @@ def export_classifier(
             plan = round_of(classifier, voter, shape, votes)
             return _checked_file(kind, plan, voter, intake, shape, about_the_run)
     except Exception as error:
-        parts = " or ".join(["model", *(f"plug-in {key}" for key in classifier.smoothing.noise.plugins)])
+        parts = " or ".join(["model", *(f"plug-in {key}" for key in classifier.smoother.noise.plugins)])
         precision = "" if voter.dtype == torch.float32 else f" in {str(voter.dtype).removeprefix('torch.')}"
         raise InputError(
             f"the {parts}{precision} cannot be exported as .{format} ({_cause(error)}); {kind.way_round}"
@@ -77,7 +77,7 @@ def _checked_file(
         "method": plan.method,
         "votes": plan.votes,
         "classes": voter.classes,
-        "noise": plan.smoothing.noise.with_band(shape[1:]).model_dump(),
+        "noise": plan.smoother.noise_for(shape).model_dump(),
         "preprocessing": asdict(intake.form)
         | {"shape": shape, "range": [intake.low, intake.high], "eight_bit": intake.eight_bit},
     }

@@ -11,8 +11,8 @@ from tss_ray.certificates.exact import landing_chances
 from tss_ray.certificates.smoothed import SmoothedClassifier
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.outputs import logits_of
-from tss_ray.shipping.noise import GivenDraws, GraphNoise
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.shipping.draws import GivenDraws
+from tss_ray.smoothers import Smoother
 
 _MOST_VALUES, _MOST_VOTES = 2**21, 64  # in a round
 _ALWAYS_COUNTED = 4096  # shifts
@@ -24,9 +24,9 @@ class Round(nn.Module, ABC):
     method: str
     normals = 0  # how many standard normal numbers a round takes
 
-    def __init__(self, voter: Classifier, smoothing: Smoothing, shape: tuple[int, int, int], votes: int) -> None:
+    def __init__(self, voter: Classifier, smoother: Smoother, shape: tuple[int, int, int], votes: int) -> None:
         super().__init__()
-        self.model, self.dtype, self.smoothing, self.votes = voter.module, voter.dtype, smoothing, votes
+        self.model, self.dtype, self.smoother, self.votes = voter.module, voter.dtype, smoother, votes
         self.rounds = math.ceil(votes / min(max(_MOST_VALUES // math.prod(shape), 1), _MOST_VOTES))
         self.size = math.ceil(votes / self.rounds)
 
@@ -71,17 +71,17 @@ class Plain(Round):
 class Sampled(Round):
     method = "sampled"
 
-    def __init__(self, voter: Classifier, smoothing: Smoothing, shape: tuple[int, int, int], votes: int) -> None:
-        super().__init__(voter, smoothing, shape, votes)
-        self._noise = GraphNoise(smoothing, shape)
-        smoothing.add_noise(torch.zeros(1, *shape), self.size, counter := GivenDraws(None))
+    def __init__(self, voter: Classifier, smoother: Smoother, shape: tuple[int, int, int], votes: int) -> None:
+        super().__init__(voter, smoother, shape, votes)
+        self._traceable = smoother.for_export(shape)
+        smoother.add_noise(torch.zeros(1, *shape), self.size, counter := GivenDraws(None))
         self.normals = counter.used
 
     def inputs(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> torch.Tensor:
-        return self._noise(image, self.size, GivenDraws(normals))
+        return self._traceable.add_noise(image, self.size, GivenDraws(normals))
 
     def own_inputs(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> torch.Tensor:
-        return self.smoothing.add_noise(image, self.size, GivenDraws(normals))
+        return self.smoother.add_noise(image, self.size, GivenDraws(normals))
 
 
 class Counted(Round):
@@ -89,14 +89,14 @@ class Counted(Round):
 
     method = "counted"
 
-    def __init__(self, voter: Classifier, smoothing: Smoothing, shape: tuple[int, int, int]) -> None:
-        (key,) = smoothing.noise.keys
-        chances = np.outer(*(landing_chances(smoothing.noise.scale(key), side)[0] for side in shape[1:]))
-        super().__init__(voter, smoothing, shape, int(np.count_nonzero(chances)))
+    def __init__(self, voter: Classifier, smoother: Smoother, shape: tuple[int, int, int]) -> None:
+        (key,) = smoother.noise.keys
+        chances = np.outer(*(landing_chances(smoother.noise.scale(key), side)[0] for side in shape[1:]))
+        super().__init__(voter, smoother, shape, int(np.count_nonzero(chances)))
         spare = self.rounds * self.size - self.votes
         self._shifts = torch.from_numpy(np.pad(np.argwhere(chances), ((0, spare), (0, 0)))).contiguous()
         self._chances = torch.from_numpy(np.pad(chances[chances.nonzero()], (0, spare)))
-        self._translation = smoothing.threat.placed[key]
+        self._translation = smoother.threat.placed[key]
 
     def inputs(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> torch.Tensor:
         return self._translation.apply(image, self._shifts.index_select(0, self._places(number)))
@@ -106,9 +106,9 @@ class Counted(Round):
 
 
 def round_of(classifier: SmoothedClassifier, voter: Classifier, shape: tuple[int, int, int], votes: int) -> Round:
-    smoothing = classifier.smoothing
-    if not smoothing.noise.keys:
-        return Plain(voter, smoothing, shape, 1)
-    if classifier.exact and (counted := Counted(voter, smoothing, shape)).votes <= max(votes, _ALWAYS_COUNTED):
+    smoother = classifier.smoother
+    if not smoother.noise.keys:
+        return Plain(voter, smoother, shape, 1)
+    if classifier.exact and (counted := Counted(voter, smoother, shape)).votes <= max(votes, _ALWAYS_COUNTED):
         return counted
-    return Sampled(voter, smoothing, shape, votes)
+    return Sampled(voter, smoother, shape, votes)

@@ -8,6 +8,8 @@ import torch
 
 from tss_ray.stats import stretch
 from tss_ray.stats.laws import GAUSSIAN
+from tss_ray.threats import combinations
+from tss_ray.threats.combinations import GAIN, OFFSET
 from tss_ray.threats.noise import PIXEL, Noise
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.path import rounding_allowance
@@ -29,26 +31,23 @@ class Gap(NamedTuple):
 
 def noise_unit(threat: Threat, noise: Noise, key: str, largest_votes: Mapping[str, float]) -> float:
     """The least scale that a key's noise has at any vote. A vote under a factor has that much less brightness noise."""
-    members = threat.transformations
-    factors = [largest_votes[other] for other, each in members.items() if each.stretches == key]
+    factors = [largest_votes[other] for other in combinations.noise_divisors(threat, key)]
     return noise.scale(key if key in noise.keys else PIXEL) / float(np.prod(factors))
 
 
 def path_allowance(threat: Threat, image: torch.Tensor, peak: float) -> float:
     """What rounding may add to a distance along a path whose pixels stay under `peak`, before constants are added."""
-    constants = [threat[key] for key, each in threat.transformations.items() if each.adds_a_constant]
-    return rounding_allowance(image, peak + sum(max(map(abs, ends)) for ends in constants))
+    return rounding_allowance(image, peak + combinations.largest_offset(threat))
 
 
 def floors(threat: Threat, noise: Noise, gaps: list[Gap], one_step: bool = False) -> Any:
     """The least loss rate of a vote at these gaps. `one_step` is tighter under contrast, for gaps of one number."""
     if {gap.key for gap in gaps} - {PIXEL} != set(threat.keys):
         raise ValueError("a floor must account for every key of the threat")
-    members = threat.transformations
-    composing = noise.transformations.keys() - (set(threat.paths(noise.keys)) - {noise.steering})
+    composing = combinations.keys_hidden_by_own_noise(threat, noise)
     own = [gap for gap in gaps if gap.key in composing]
-    factor = next((gap for gap in own if members[gap.key].stretches in noise.keys), None)
-    stretched = next((gap for gap in own if factor and gap.key == members[factor.key].stretches), None)
+    factor = next((gap for gap in own if gap.key == GAIN and combinations.gain_divides_noise(threat, noise)), None)
+    stretched = next((gap for gap in own if factor and gap.key == OFFSET), None)
     shifts = [gap for gap in own if gap is not factor and gap is not stretched]
     in_pixels = sum(gap.size for gap in gaps if gap.key not in composing)
     shift = np.sqrt(sum((gap.size**2 for gap in shifts if noise.law(gap.key) is GAUSSIAN), np.square(in_pixels)))

@@ -1,6 +1,8 @@
-"""The `noise` section: how the classifier is smoothed."""
+"""The `noise` section: the distributions that the classifier is smoothed with."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,13 +12,42 @@ from pydantic import Field
 from tss_ray.spec import Number, Spec, at_key, suggest
 from tss_ray.stats.laws import GAUSSIAN, ONLY_GAUSSIAN, Law
 from tss_ray.threats.keyed import Keyed
-from tss_ray.threats.rings import usual_band
-from tss_ray.threats.stream import Draws
 from tss_ray.transformations import registry
 
-PIXEL, BAND = "pixel", "band"
+PIXEL = "pixel"
+_LARGEST_SCALE = 10_000.0
 # Below the lower limit, float32 pixels would round the noise away.
-Scale = Annotated[Number, Field(ge=1e-4, le=10_000)]
+Scale = Annotated[Number, Field(ge=1e-4, le=_LARGEST_SCALE)]
+
+
+@dataclass(frozen=True)
+class NoiseKey:
+    """A key of `noise` that is not a composing transformation's. Its value is one number."""
+
+    largest: float = _LARGEST_SCALE
+    is_scale: bool = True  # the σ of a Gaussian; otherwise a setting, which searches leave alone
+
+
+# Registering a smoother adds its keys.
+NOISE_KEYS: dict[str, NoiseKey] = {PIXEL: NoiseKey()}
+
+
+class Draws(ABC):
+    """A source of random numbers. Pixel noise is on the device. All else is a few float64 numbers on the host."""
+
+    @abstractmethod
+    def pixels(self, *shape: int) -> torch.Tensor:
+        """Standard normal float32 numbers."""
+
+    @abstractmethod
+    def normal(self, *shape: int) -> torch.Tensor: ...
+
+    @abstractmethod
+    def uniform(self, *shape: int) -> torch.Tensor:
+        """In [0, 1)."""
+
+    def exponential(self, *shape: int) -> torch.Tensor:
+        return -torch.log1p(-self.uniform(*shape))
 
 
 class KeyNoise(Spec):
@@ -32,66 +63,74 @@ class Noise(Keyed):
 
     @classmethod
     def read_keys(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        laws, read = {key: laws_of(key) for key in given}, {}
-        for key in sorted(registry.in_order(given), key=lambda key: (key in (PIXEL, BAND), key == BAND)):
-            if given[key] is not None:
-                read[key] = _read(key, given[key], laws[key])
-        return read
+        laws = {key: laws_of(key) for key in given}
+        keys = sorted(registry.in_order(given), key=lambda key: (key not in registry.registered(), is_setting(key)))
+        return {key: _read(key, given[key], laws[key]) for key in keys if given[key] is not None}
 
     @property
     def pixel(self) -> float | None:
         return self[PIXEL] if PIXEL in self.keys else None
 
     @property
-    def steering(self) -> str | None:
-        """The key whose noise makes this the steered classifier."""
-        return next((key for key, each in self.transformations.items() if each.steers), None)
-
-    def with_band(self, sides: tuple[int, ...]) -> "Noise":
-        """A steered noise with its band stated, by default the one for images of these sides."""
-        return (
-            self.model_copy(update={BAND: usual_band(min(sides))}) if self.steering and BAND not in self.keys else self
-        )
+    def scaled_keys(self) -> list[str]:
+        """All but a smoother's settings."""
+        return [key for key in self.keys if not is_setting(key)]
 
     def scale(self, key: str) -> float:
-        return self[key]["scale"] if isinstance(self[key], dict) else self[key]
+        return self[key]["scale"] if self._names_a_law(key) else self[key]
 
     def law(self, key: str) -> Law:
-        named = isinstance(self[key], dict)
-        return self.transformations[key].domain.laws[self[key]["distribution"]] if named else GAUSSIAN
+        if not self._names_a_law(key):
+            return GAUSSIAN
+        return self.transformations[key].domain.laws[self[key]["distribution"]]
 
     def times(self, factor: float) -> "Noise":
-        scaled = {key: factor * self.scale(key) for key in self.keys if key != BAND}
-        named = {key: self[key] | {"scale": scaled[key]} for key in self.keys if isinstance(self[key], dict)}
-        return self.model_copy(update=scaled | named)
+        """With every scale multiplied."""
+        update = {}
+        for key in self.scaled_keys:
+            scale = factor * self.scale(key)
+            update[key] = self[key] | {"scale": scale} if self._names_a_law(key) else scale
+        return self.model_copy(update=update)
 
-    def draw(self, stream: Draws, count: int) -> dict[str, torch.Tensor]:
-        """For each key but the pixels', one draw an image, as a coordinate."""
-        members = self.transformations
-        return {
-            key: self.scale(key) * self.law(key).draw(stream, count, *np.shape(members[key].domain.identity))
-            for key in sorted(members, key=lambda key: not isinstance(self[key], dict))  # the order that seeds rely on
-        }
+    def draw(self, draws: Draws, count: int) -> dict[str, torch.Tensor]:
+        """`count` draws for each transformation, in the coordinate in which it adds up."""
+        drawn = {}
+        # Stored runs resume with their own noise only as long as the draws keep this order.
+        for key in sorted(self.transformations, key=lambda key: not self._names_a_law(key)):
+            shape = np.shape(self.transformations[key].domain.identity)
+            drawn[key] = self.scale(key) * self.law(key).draw(draws, count, *shape)
+        return drawn
+
+    def _names_a_law(self, key: str) -> bool:
+        return isinstance(self[key], dict)
 
 
 def laws_of(key: str) -> Mapping[str, Law]:
-    """ValueError unless `key` is one of `noise`."""
-    if key in (PIXEL, BAND) or (transformation := registry.find(key, [PIXEL, BAND])).steers:
+    """The distributions that a key's noise may have, by name. ValueError unless it is a key of `noise`."""
+    if key in NOISE_KEYS:
         return ONLY_GAUSSIAN
+    transformation = registry.find(key, NOISE_KEYS)
     if not transformation.composes:
         raise ValueError(f"{key} has no noise of its own; it is certified under noise.{PIXEL}")
     return transformation.domain.laws
 
 
+def is_setting(key: str) -> bool:
+    """Whether this key of `noise` is a smoother's setting, and no scale."""
+    return key in NOISE_KEYS and not NOISE_KEYS[key].is_scale
+
+
 def _read(key: str, given: Any, laws: Mapping[str, Law]) -> Any:
-    if isinstance(given, str) and key not in (PIXEL, BAND):
+    if isinstance(given, str) and key in registry.registered():
         given = given.removesuffix(registry.find(key).unit)
     with at_key(key):
         noise = KeyNoise.model_validate(given if isinstance(given, Mapping | KeyNoise) else {"scale": given})
-        if key != PIXEL and noise.scale > (largest := 1 if key == BAND else registry.find(key).largest_noise):
+        largest = NOISE_KEYS[key].largest if key in NOISE_KEYS else registry.find(key).largest_noise
+        if noise.scale > largest:
             raise ValueError(f"should be at most {largest:g}, not {noise.scale:g}")
     with at_key(key, "distribution"):
-        if (name := (noise.distribution or next(iter(laws))).lower()) not in laws:
+        name = (noise.distribution or next(iter(laws))).lower()
+        if name not in laws:
             hint = suggest(name, laws) if len(laws) > 1 else "this noise is always Gaussian; give its σ as a number"
             raise ValueError(f"cannot be {name!r:.40}; {hint}")
     return {"distribution": name, "scale": noise.scale} if len(laws) > 1 else noise.scale

@@ -4,13 +4,15 @@ On CUDA, torch lays a large draw out by the card's number of multiprocessors, so
 """
 
 import hashlib
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numba import njit
+
+from tss_ray.threats.noise import Draws
 
 _WORTH_COMPILED = 1024  # values; handing a generator to Numba costs as much as drawing so many in NumPy
 
@@ -25,12 +27,8 @@ def seed_for_model(seed: int, model_digest: str) -> int:
     return int.from_bytes(hashlib.sha256(f"noise {seed} {model_digest}".encode()).digest()[:16])
 
 
-class Draws(ABC):
-    """Pixel noise is on the device. All else is a few numbers a vote, in float64 on the host."""
-
-    @abstractmethod
-    def pixels(self, *shape: int) -> torch.Tensor:
-        """Standard normal float32 numbers."""
+class _NumPyDraws(Draws):
+    """All but the pixel noise comes from NumPy's generators."""
 
     @abstractmethod
     def _on_host(self, draw: Callable[..., np.ndarray], shape: tuple[int, ...]) -> np.ndarray: ...
@@ -41,11 +39,8 @@ class Draws(ABC):
     def uniform(self, *shape: int) -> torch.Tensor:
         return torch.from_numpy(self._on_host(np.random.Generator.random, shape))
 
-    def exponential(self, *shape: int) -> torch.Tensor:
-        return -torch.log1p(-self.uniform(*shape))
 
-
-class NoiseStream(Draws):
+class NoiseStream(_NumPyDraws):
     """Torch's Philox for pixels on CUDA. NumPy elsewhere: torch's CPU generator keeps only 32 bits of a seed."""
 
     def __init__(self, seeds: np.random.SeedSequence, device: torch.device) -> None:
@@ -83,7 +78,7 @@ class NoiseStream(Draws):
         return draw(self._host, shape)
 
 
-class JointStream(Draws):
+class JointStream(_NumPyDraws):
     """The first `counts[0]` rows of each draw are the first stream's, and so on: just what it would draw alone."""
 
     def __init__(self, streams: Sequence[NoiseStream], counts: Sequence[int]) -> None:

@@ -1,24 +1,26 @@
 """The `threat` section: what the attacker may do."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
+import torch
 from pydantic import model_validator
 
 from tss_ray.spec import at_key
 from tss_ray.threats.keyed import Keyed
 from tss_ray.transformations import registry
+from tss_ray.transformations.affine import AffinePart
 from tss_ray.transformations.base import Borders, Points, Transformation
 from tss_ray.transformations.compound_domains import Switch
 from tss_ray.transformations.domains import Ball, Interval
-from tss_ray.transformations.link import Link
+from tss_ray.transformations.translation import Translation
 from tss_ray.transformations.warp import Warp
 
 
 class Threat(Keyed):
-    """Any keys together. Whether a certificate covers them depends on the noise too, and is for `Smoothing` to say."""
+    """Any keys together. Whether a certificate covers them depends on the noise too, and is for a smoother to say."""
 
     padding: Literal["wrap", "reflect", "black"] = "wrap"
     geometry: Literal["paper", "affine"] | None = None  # None is the paper's, wherever that goes without saying
@@ -43,15 +45,9 @@ class Threat(Keyed):
             raise ValueError(f"is empty; choose from {', '.join(registry.registered())}")
         return self
 
-    def paths(self, own_noises: Collection[str]) -> list[str]:
-        """The keys whose parameters move the image under pixel noise, beside these noises. A ball is none."""
-        found: dict[str, Transformation] = {}
-        for key, each in reversed(self.transformations.items()):
-            composes = each.composes and (key in own_noises or not isinstance(each, Link))
-            blocked = each.adds_a_constant and not all(isinstance(one, Link) and one.commutes for one in found.values())
-            if type(each.domain) is not Ball and (blocked or not composes):
-                found[key] = each
-        return list(reversed(found))
+    def apply(self, images: torch.Tensor, points: Points) -> torch.Tensor:
+        """The attacked images: each of N images at its own point, or one image at N points."""
+        return registry.apply_all(images, points, self.transformations, self.borders)
 
     @cached_property
     def ball(self) -> str | None:
@@ -106,7 +102,8 @@ class Threat(Keyed):
 
     def in_words(self) -> str:
         words = [each.in_words(self[key]) for key, each in self.placed.items()]
-        return ", ".join(words) + (" (affine geometry)" if any(each.affine for each in self.placed.values()) else "")
+        is_affine = any(isinstance(each, AffinePart) for each in self.placed.values())
+        return ", ".join(words) + (" (affine geometry)" if is_affine else "")
 
     def hull(self, *others: "Threat") -> Self:
         """The smallest set that also holds the others, which have no other keys."""
@@ -125,7 +122,7 @@ class Threat(Keyed):
 
 def geometry_of(given: Any, members: Mapping[str, Transformation]) -> str:
     """ValueError unless the keys exist in the geometry that is given."""
-    needing = [key for key, each in members.items() if each.affine]
+    needing = [key for key, each in members.items() if isinstance(each, AffinePart)]
     geometry = ("affine" if needing else "paper") if given is None else str(given).lower()
     if geometry not in ("paper", "affine"):
         raise ValueError(f"should be paper or affine, not {given!r:.40}")
@@ -135,5 +132,5 @@ def geometry_of(given: Any, members: Mapping[str, Transformation]) -> str:
 
 
 def borders_of(members: Mapping[str, Transformation], padding: str, geometry: str | None) -> Borders:
-    periodic = padding == "wrap" and any(each.padded for each in members.values())
+    periodic = padding == "wrap" and any(isinstance(each, Translation) for each in members.values())
     return Borders(padding, periodic, affine=geometry == "affine")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tss_ray.threats.combinations import gain_divides_noise, path_keys
 from tss_ray.threats.floors import Gap, floors, noise_unit
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.threat import Threat
@@ -20,7 +21,7 @@ def anchor_gaps(threat: Threat, noise: Noise) -> list[Gap]:
     """For every key but a path, whose gap depends on the image."""
     centre, gaps = {key: float(values.flat[0]) for key, values in anchor(threat).items()}, []
     for key, each in threat.transformations.items():
-        if key not in threat.paths(noise.keys):
+        if key not in path_keys(threat, noise.keys):
             offsets = each.domain.extent(threat[key]) - each.domain.coordinate(centre[key])
             gaps.append(Gap(key, *(offsets / noise_unit(threat, noise, key, centre)).tolist()))
     return gaps
@@ -45,7 +46,7 @@ def largest_size(threat: Threat, noise: Noise, key: str, loss_bound: float, pape
     good, bad = 0.0, min(1.0, most)
     while bad < most and holds(bad):
         good, bad = bad, min(2 * bad, most)
-    slow = not paper and any(each.stretches in noise.keys for each in threat.transformations.values())
+    slow = not paper and gain_divides_noise(threat, noise)
     for _ in range(_SLOW_HALVINGS if slow else _HALVINGS):
         middle = (good + bad) / 2
         good, bad = (middle, bad) if holds(middle) else (good, middle)

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from tss_kernels import sent
+from tss_ray.certificates.plugin_checks import plugin_entry
 from tss_ray.jobs.job import Job
 from tss_ray.jobs.train_section import TrainSpec
-from tss_ray.threats.declarations import plugin_entry
+from tss_ray.smoothers import smoother_for
 from tss_ray.threats.noise import Noise
-from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Borders
@@ -25,12 +25,12 @@ class Augmentation:
         noise = settings.noise or job.noise
         self.noise = Noise() if settings.augment == "none" else noise
         # The noise comes with the job's borders and mask, since those are what the model will see.
-        self._noising = Smoothing(job.threat, self.noise)
-        threats = [each.threat for each in job.smoothings]
+        self._noising = smoother_for(job.threat, self.noise)
+        threats = [each.threat for each in job.smoothers]
         if wider := settings.threat:
             affine = any(each.borders.affine for each in threats) and not wider.geometry
             threats = [wider.model_copy(update={"geometry": "affine"}) if affine else wider]
-        self._attacks = [Smoothing(each, self.noise) for each in threats]
+        self._attacks = [smoother_for(each, self.noise) for each in threats]
 
     def _keys(self, threat: Threat) -> list[str]:
         """A random ℓ₂ change is just more pixel noise."""
@@ -77,7 +77,7 @@ class Augmentation:
             points = {
                 key: threat.domains[key].sample(threat[key], random.random(len(own))) for key in self._keys(threat)
             }
-            images[own] = attack.attack(images[own], points)
+            images[own] = threat.apply(images[own], points)
         return images, self._noising.add_noise(images, len(images), NoiseStream(noise, images.device))
 
     def _flip_and_crop(self, images: torch.Tensor, random: np.random.Generator) -> torch.Tensor:

@@ -29,8 +29,6 @@ _DIFFERENCES = 8  # the largest eigenvalue of a grid's Laplacian
 class AffinePart(Link):
     """A key that `Affine` applies and measures together with the others."""
 
-    affine = True
-
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         return Affine().apply(images, {self.key: values})
 

@@ -61,11 +61,6 @@ class Transformation(ABC):
     noun = ""  # what a witness calls a value that is more than a number
     spellings: tuple[str, ...] = ()  # of the unit, as users write it
     largest_noise = 10_000.0
-    stretches = ""  # the key whose noise a value of this one divides
-    adds_a_constant = False  # to all pixels, which changes no distance between images
-    steers = False  # may have noise of its own over rings, though it does not compose
-    padded = False  # heeds the threat's `padding`
-    affine = False  # is a part of the affine warp
 
     @abstractmethod
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:

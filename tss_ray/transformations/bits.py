@@ -13,7 +13,6 @@ from tss_ray.transformations.path import Patch, patch_at
 
 class Bits(Link):
     key, domain = "bits", Switch(16, "a whole number from 1 to 16", optional=True)
-    commutes = True
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         pixels = images.double()

@@ -77,6 +77,19 @@ class Blur(Link):
         return f"Blur is an ideal Gaussian filter, and the border {border}. Other kernels are not covered."
 
 
+class MatrixBlur:
+    """`Blur` as an export runs it, in float32 and without an FFT: along each axis, to the waves it damps, and back."""
+
+    def __init__(self, sides: tuple[int, ...], periodic: bool) -> None:
+        self._axes = [[torch.tensor(each).float() for each in wave_basis(side, periodic)] for side in sides]
+
+    def __call__(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        (up, down, down_rates), (back, across, across_rates) = self._axes
+        amounts = per_image(values.clamp(max=1e30), images)
+        gains = _decay(-amounts * (down_rates[:, None] + across_rates))
+        return up @ (down @ images @ across.T * gains) @ back.T
+
+
 def _by_products(images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """With mirrored borders. The mirrored side is often twice a prime (446, for 224), at which an FFT is slow."""
     (up, down, down_rates), (back, across, across_rates) = (

@@ -11,7 +11,7 @@ from tss_ray.transformations.link import Link, Net
 
 class Brightness(Link):
     key, domain, spellings = "brightness", Interval(-10, 10), ("%",)
-    composes = adds_a_constant = True
+    composes = True
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         return images + per_image(values, images)

@@ -10,7 +10,8 @@ from tss_ray.transformations.link import Link, Net
 
 class Contrast(Link):
     key, domain = "contrast", Factor()
-    composes, stretches, largest_noise = True, "brightness", 5
+    composes = True
+    largest_noise = 5
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         return images * per_image(values, images)

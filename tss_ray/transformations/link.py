@@ -29,7 +29,6 @@ class Net:
 class Link(Transformation):
     steps = 1  # of its range, in each of which `net_speed` is asked
     rounding = 1.0  # how far its float32 form errs, in units of `rounding_allowance`
-    commutes = False  # with a constant that is added before it, as far as its bounds go
 
     def gain(self, allowed: Any, shape: tuple[int, ...]) -> float:
         """For all allowed values, the most by which it multiplies the distance between two images."""

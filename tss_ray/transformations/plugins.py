@@ -14,12 +14,13 @@ import numpy as np
 import torch
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.transformations.affine import AffinePart
 from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.domains import Interval
 
 _RESERVED = ("band", "geometry", "image", "padding", "pixel")
 # No check would try these.
-_BUILT_IN_ONLY = ("adds_a_constant", "affine", "arcs", "mask", "padded", "steers", "stretches", "within")
+_BUILT_IN_ONLY = ("arcs", "mask", "within")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Plugin:
         """From a subclass of `Transformation`, or an instance. `code` is that of all its files, where known."""
         with users_code(getattr(given, "__name__", "the plug-in")):
             each = given() if inspect.isclass(given) and issubclass(given, Transformation) else copy.deepcopy(given)
-        if not isinstance(each, Transformation):
+        if not isinstance(each, Transformation) or isinstance(each, AffinePart):
             raise InputError(f"a plug-in must be a subclass of tss.Transformation, not {given!r:.60}")
         name, key = type(each).__name__, getattr(each, "key", None)
         if not (isinstance(key, str) and key.isidentifier()) or key in _RESERVED:
@@ -65,6 +66,12 @@ def guarded_apply(transformation: Transformation, images: torch.Tensor, values: 
     if not isinstance(changed, torch.Tensor) or changed.shape != given.shape or not changed.isfinite().all():
         raise InputError(f"{transformation.key}'s apply must return finite images of the shape {list(given.shape)}")
     return changed.to(images.dtype)
+
+
+def traceable_apply(transformation: Transformation, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """As `guarded_apply`, without its test for finite pixels, which is a branch. An export tests that in its graph."""
+    given = images.expand(len(values), -1, -1, -1).double().clone()
+    return transformation.apply(given, values.clone()).float()
 
 
 @contextlib.contextmanager

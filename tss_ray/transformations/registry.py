@@ -13,7 +13,7 @@ import torch
 from tss_kernels.geometry import Floats
 from tss_ray.errors import InputError, one_line
 from tss_ray.spec import suggest
-from tss_ray.transformations.affine import Affine
+from tss_ray.transformations.affine import Affine, AffinePart
 from tss_ray.transformations.base import Borders, Transformation
 from tss_ray.transformations.bits import Bits
 from tss_ray.transformations.blur import Blur
@@ -123,8 +123,9 @@ def apply_all(
 def stages(members: Mapping[str, Transformation], borders: Borders) -> list[tuple[list[str], Transformation]]:
     """In order, with their keys. The parts of the affine warp are one."""
     placed = {key: members[key].within(borders) for key in in_order(members)}
-    groups = [list(keys) for _, keys in groupby(placed, lambda key: placed[key].affine or key)]
-    return [(keys, Affine() if placed[keys[0]].affine else placed[keys[0]]) for keys in groups]
+    parts = {key for key, each in placed.items() if isinstance(each, AffinePart)}
+    groups = [list(keys) for _, keys in groupby(placed, lambda key: key in parts or key)]
+    return [(keys, Affine() if keys[0] in parts else placed[keys[0]]) for keys in groups]
 
 
 @cache

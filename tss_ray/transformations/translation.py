@@ -17,7 +17,7 @@ class Translation(Transformation):
 
     key, domain, unit = "translation", Disk(1000), "px"
     label, noun = "translation (pixels)", "shift (dy, dx)"
-    composes = padded = True
+    composes = True
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         shifts = sent(values.long(), images.device)

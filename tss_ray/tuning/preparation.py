@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
+from tss_ray.certificates.plugin_checks import plugin_entry
 from tss_ray.certification.task import Certification
 from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
@@ -13,7 +14,6 @@ from tss_ray.runs.engine import Observer
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.task import Plan
 from tss_ray.storage import as_place, local_copy
-from tss_ray.threats.declarations import plugin_entry
 from tss_ray.training import holdout_indexes, training_data
 from tss_ray.training.images import TrainingImages
 from tss_ray.training.start import open_start, starting_spec
@@ -38,7 +38,7 @@ def prepare_study(job: Job, spec: TuneSpec, observer: Observer) -> Prepared:
     plan = None if spec.train else prepare(job, Certification())
     work, model, caveat = _for_fixed_model(plan, spec, observer) if plan else _for_training(job, spec, observer)
     settings = job.as_json()
-    fingerprint = model | {key: settings.get(key) for key in _OPTIONS} | plugin_entry(*job.smoothings)
+    fingerprint = model | {key: settings.get(key) for key in _OPTIONS} | plugin_entry(*job.smoothers)
     fingerprint |= {"threats": settings["threats"]} if job.threats else {}
     fingerprint["tune"] = spec.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT, exclude_none=True)
     fingerprint["validation"] = work.validation.digest

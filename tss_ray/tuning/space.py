@@ -12,9 +12,8 @@ from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
 from tss_ray.jobs.tune_section import MAX_TRIALS, TuneSpec
 from tss_ray.runs.rows import Row
-from tss_ray.threats.coverage import check_covered
+from tss_ray.smoothers import smoother_for
 from tss_ray.threats.noise import Noise
-from tss_ray.threats.smoothing import Smoothing
 from tss_ray.tuning.sampler import Axis, Point, suggestions
 
 OPTUNA_TRIALS = 16
@@ -66,7 +65,7 @@ class Space:
         noise = Noise.parse(keys, "tune.noise")
         try:
             for job in self._job.members().values():
-                check_covered(job.threat, Smoothing(job.threat, noise).noise)
+                smoother_for(job.threat, noise).check_certifiable()
         except InputError as error:
             raise InputError(f"tune.{error}") from None
         return noise.model_dump_json(exclude_none=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from tss_ray.certificates.certifier import least_votes
+from tss_ray.certificates.registry import least_votes
 from tss_ray.certification.task import Certification
 from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.data.source import utf8_safe
@@ -94,7 +94,7 @@ class Trials:
             checkpoint()
             image = self.validation.source.read(index, self.validation.form)
             try:
-                least = min(least, max(least_votes(image, each, job) for each in job.smoothings))
+                least = min(least, max(least_votes(image, each, job) for each in job.smoothers))
             except InputError:  # more cells than any budget could clear
                 continue
             if math.isfinite(least) and least <= (job.max_samples or math.inf):

@@ -5,14 +5,14 @@ import math
 import torch
 
 from tss_dashboards.phrases import noise_phrase
-from tss_ray.certification.noise_ladders import first_guess, rounded
+from tss_ray.certification.noise_ladders import first_guess
 from tss_ray.certification.task import Certification
 from tss_ray.errors import InputError
 from tss_ray.jobs.job import Job
 from tss_ray.jobs.tune_section import TuneSpec
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.plan import first_readable, prepare
-from tss_ray.threats.noise import BAND
+from tss_ray.smoothers.scales import rounded
 from tss_ray.training.images import TrainingImages
 from tss_ray.training.start import open_start
 from tss_ray.tuning.trained import training_settings
@@ -27,7 +27,7 @@ def with_usual_space(job: Job, observer: Observer) -> Job:
     spec = job.tune or TuneSpec.parse({})
     if job.wants_noise:
         job = job.with_noise(first_guess(job, _example(job, spec)))
-    if not (keys := [key for key in job.noise.keys if key != BAND]):
+    if not (keys := job.noise.scaled_keys):
         raise InputError(f"there is nothing to tune: padding: {job.threat.padding} is certified without noise")
     observer.note(f"Trying noises around {noise_phrase(job.as_json()['noise'])}; tune.noise can list others")
     largest = {key: each.largest_noise for key, each in job.noise.transformations.items()}

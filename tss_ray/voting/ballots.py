@@ -10,8 +10,8 @@ import torch
 
 from tss_kernels import sent
 from tss_ray.models.precision import float32_arithmetic
+from tss_ray.smoothers import Smoother, VoteSites
 from tss_ray.stats.lattice import Counts, Floats
-from tss_ray.threats.smoothing import Sites, Smoothing
 from tss_ray.threats.stream import JointStream, NoiseStream
 from tss_ray.transformations.base import Points
 
@@ -23,12 +23,13 @@ class Block(NamedTuple):
     repeats: Counts
     size: int
     checked: bool = False  # its first and last input go through the model again, in another batch
+    anchors: torch.Tensor | None = None  # by point
 
 
 class Ballot(NamedTuple):
     image: torch.Tensor
     blocks: Sequence[Block]
-    smoothing: Smoothing | None = None  # None for the image as it is
+    smoother: Smoother | None = None  # None for the image as it is
     stream: NoiseStream | None = None  # None for no noise
     label: int | None = None  # whose cross-entropy is wanted too
     plain: bool = False  # for the model without its denoiser
@@ -61,14 +62,15 @@ class Load(NamedTuple):
     def _inputs(self, device: torch.device) -> torch.Tensor:
         first, blocks, sizes = self.ballots[0], self.blocks, [block.size for block in self.blocks]
         images = sent(torch.stack([ballot.image for ballot in self.ballots]), device)
-        if first.smoothing is None:
+        if first.smoother is None:
             return images
         points = {key: _joined([block.points[key] for block in blocks]) for key in blocks[0].points}
         sources = np.arange(len(blocks)).repeat([len(block.repeats) for block in blocks])
-        sites = Sites(images, sources, points, _joined([block.repeats for block in blocks]))
+        anchors = None if blocks[0].anchors is None else _joined([block.anchors for block in blocks])
+        sites = VoteSites(images, sources, points, _joined([block.repeats for block in blocks]), anchors)
         if streams := [ballot.stream for ballot in self.ballots if ballot.stream]:
-            return first.smoothing.vote_inputs(sites, JointStream(streams, sizes))
-        return first.smoothing.attacked(sites).expand(sum(sizes), -1, -1, -1)
+            return first.smoother.vote_inputs(sites, JointStream(streams, sizes))
+        return sites.attacked(first.smoother.threat).expand(sum(sizes), -1, -1, -1)
 
 
 def loads(ballots: Sequence[Ballot], device: torch.device) -> Iterator[Load]:
@@ -78,8 +80,9 @@ def loads(ballots: Sequence[Ballot], device: torch.device) -> Iterator[Load]:
         alike = defaultdict[Any, list[int]](list)
         for number, ballot in enumerate(ballots):
             if place < len(ballot.blocks):
-                forms = [(key, values.shape[1:]) for key, values in ballot.blocks[place].points.items()]
-                alike[id(ballot.smoothing), ballot.stream is None, *forms].append(number)
+                block = ballot.blocks[place]
+                forms = [(key, values.shape[1:]) for key, values in block.points.items()]
+                alike[id(ballot.smoother), ballot.stream is None, block.anchors is None, *forms].append(number)
         if not alike:
             return
         for numbers in alike.values():

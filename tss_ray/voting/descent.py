@@ -58,7 +58,7 @@ def slope(voter: ModelVoter, point: Points, label: int, copies: int) -> Floats |
     """
     classifier = voter.classifier
     with float32_arithmetic(classifier.device):
-        inputs = voter.smoothing.attack(voter.image[None], point).expand(copies if voter.noisy else 1, -1, -1, -1)
+        inputs = voter.smoother.threat.apply(voter.image[None], point).expand(copies if voter.noisy else 1, -1, -1, -1)
     voter.samples += len(inputs)
     slopes, losses = [], []
     while len(inputs):
@@ -86,7 +86,7 @@ def _gradients(voter: ModelVoter, images: torch.Tensor, label: int) -> tuple[tor
     """Each image's gradient and loss, from one batch. Its graph is freed before the next batch is begun."""
     with torch.enable_grad(), float32_arithmetic(images.device):
         attacked = images.clone().requires_grad_()
-        fed = voter.smoothing.add_noise(attacked, len(images), voter.stream) if voter.noisy else attacked
+        fed = voter.smoother.add_noise(attacked, len(images), voter.stream) if voter.noisy else attacked
         loss = cross_entropy(voter.classifier.batch_logits(fed), torch.tensor([label], device=fed.device))
         # Through the logarithm, since a sure model's own gradient is too small for float32.
         return torch.autograd.grad(loss.log().sum(), attacked)[0], loss.detach()

@@ -9,13 +9,13 @@ import torch
 
 from tss_kernels import sent
 from tss_ray.models.classifier import Classifier
+from tss_ray.smoothers import Smoother
 from tss_ray.stats.lattice import Counts, Floats
-from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.transformations.base import Points
 from tss_ray.voting.ballots import Answers, Ballot, Block, block_size
 from tss_ray.voting.loop import cast
-from tss_ray.voting.votes import Tally, size_of
+from tss_ray.voting.votes import Anchors, Tally, size_of
 
 CHECK_PASSES = 2  # spent once or twice an image, on making sure that votes do not depend on their batch
 _BLOCKS_A_BALLOT = 16  # so that a long round neither fills the memory nor holds up the other images
@@ -27,16 +27,17 @@ class ModelVoter:
         self,
         classifier: Classifier,
         image: torch.Tensor,
-        smoothing: Smoothing,
+        smoother: Smoother,
         stream: NoiseStream,
         budget: int,
         smoothed: bool = True,
     ) -> None:
         self.classifier = classifier if smoothed else classifier.plain
-        self.smoothing, self.stream, self._given, self._plain = smoothing, stream, image, not smoothed
+        self.smoother, self.stream, self._given, self._plain = smoother, stream, image, not smoothed
+        self.shape = image.shape
         self.budget, self.samples = budget, 0
         self.votes = self.wins = 0  # of `take`
-        self.noisy = smoothed and bool(smoothing.noise.keys)
+        self.noisy = smoothed and bool(smoother.noise.keys)
         self._checked = self._checked_mixed = False
         self._block = block_size(image, classifier.device)
 
@@ -49,10 +50,10 @@ class ModelVoter:
     def remaining(self) -> int:
         return max(self.budget - self.samples - (0 if self._checked else CHECK_PASSES), 0)
 
-    async def take(self, points: Points, repeats: Counts, label: int) -> Tally:
+    async def take(self, points: Points, repeats: Counts, label: int, anchors: Anchors = None) -> Tally:
         ends, done = repeats.cumsum(), 0
         wins, classes = np.zeros(len(repeats), dtype=np.int64), np.zeros(1, dtype=np.int64)
-        for ballot in self._ballots(points, repeats, ends, self.noisy, check_mixed=True):
+        for ballot in self._ballots(points, repeats, ends, self.noisy, check_mixed=True, anchors=anchors):
             answers = (await cast(ballot)).classes
             classes = classes + np.bincount(answers, minlength=self.classifier.classes)
             wins += np.bincount(ends.searchsorted(done + (answers == label).nonzero()[0], "right"), minlength=len(wins))
@@ -90,28 +91,32 @@ class ModelVoter:
         return [await cast(each._replace(label=label, leaders=leaders)) for each in ballots]
 
     def _ballots(
-        self, points: Points, repeats: Counts, ends: Counts, noisy: bool, check_mixed: bool
+        self, points: Points, repeats: Counts, ends: Counts, noisy: bool, check_mixed: bool, anchors: Anchors = None
     ) -> Iterator[Ballot]:
         total, left = int(ends[-1]) if len(ends) else 0, self.remaining
         if not 0 < total <= left or repeats.min() < 0:
             raise ValueError(f"a round of {total} votes does not fit the {left} that are left")
-        blocks = self._blocks(points, repeats, ends, check_mixed and total + CHECK_PASSES <= left)
+        blocks = self._blocks(points, repeats, ends, check_mixed and total + CHECK_PASSES <= left, anchors)
         while some := list(islice(blocks, _BLOCKS_A_BALLOT)):
-            yield Ballot(self._given, some, self.smoothing, self.stream if noisy else None, plain=self._plain)
+            yield Ballot(self._given, some, self.smoother, self.stream if noisy else None, plain=self._plain)
 
-    def _blocks(self, points: Points, repeats: Counts, ends: Counts, check_mixed: bool) -> Iterator[Block]:
+    def _blocks(
+        self, points: Points, repeats: Counts, ends: Counts, check_mixed: bool, anchors: Anchors
+    ) -> Iterator[Block]:
         total = int(ends[-1])
         for start in range(0, total, self._block):
             size, own, counts = min(self._block, total - start), points, repeats
+            own_anchors = anchors
             if size < total or not repeats.all():
                 first, last = ends.searchsorted([start, start + size - 1], "right")
                 stops = ends[first : last + 1]
                 shares = np.minimum(stops, start + size) - np.maximum(stops - repeats[first : last + 1], start)
                 kept = shares.nonzero()[0]
                 own, counts = {key: values[first + kept] for key, values in points.items()}, shares[kept]
+                own_anchors = None if anchors is None else anchors[first + kept]
             checked = self._checks(size, check_mixed and len(counts) > 1)
             self.samples += size + CHECK_PASSES * checked
-            yield Block(own, counts, size, checked)
+            yield Block(own, counts, size, checked, own_anchors)
 
     def _checks(self, size: int, mixed: bool) -> bool:
         """Copies of one image share their batch statistics, so the first block of different ones is checked too."""

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import torch
 
 from tss_ray.stats.lattice import Counts
 from tss_ray.transformations.base import Points
+
+Anchors = torch.Tensor | None  # one for each point, in a form that the certificate and its smoother agree on
 
 
 @dataclass(frozen=True)
@@ -20,8 +23,11 @@ class Voter(Protocol):
     def remaining(self) -> int:
         """How many more votes the budget allows."""
 
-    async def take(self, points: Points, repeats: Counts, label: int) -> Tally:
-        """`repeats[i]` votes on the image attacked with point i, each with fresh noise."""
+    async def take(self, points: Points, repeats: Counts, label: int, anchors: Anchors = None) -> Tally:
+        """`repeats[i]` votes on the image attacked with point i, each with fresh noise.
+
+        With `anchors`, the smoother puts anchor i in the attacked image's place.
+        """
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,8 @@ class Sparing:
     def remaining(self) -> int:
         return max(self.voter.remaining - self.kept, 0)
 
-    async def take(self, points: Points, repeats: Counts, label: int) -> Tally:
-        return await self.voter.take(points, repeats, label)
+    async def take(self, points: Points, repeats: Counts, label: int, anchors: Anchors = None) -> Tally:
+        return await self.voter.take(points, repeats, label, anchors)
 
 
 async def votes_at(voter: Voter, point: Points, count: int, label: int) -> Tally:

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from tss_ray.errors import InputError
+from tss_ray.smoothers import Smoother
 from tss_ray.stats.evidence import Evidence, sure_votes
 from tss_ray.stats.lattice import Counts, Floats, Lattice, lattice_of
 from tss_ray.threats.chain import Chain
+from tss_ray.threats.combinations import composing_keys, noise_divisors, path_keys
 from tss_ray.threats.floors import Gap, floors, noise_unit
 from tss_ray.threats.noise import PIXEL, Noise
-from tss_ray.threats.smoothing import Smoothing
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Points
 from tss_ray.transformations.domains import Axis, Disk, Interval
@@ -44,10 +45,10 @@ class Cells:
     chain: Chain | None = None  # without one, distances along paths add up
 
     @classmethod
-    def of(cls, image: torch.Tensor, smoothing: Smoothing) -> Self:
-        threat, noise, sides, paths = smoothing.threat, smoothing.noise, tuple(image.shape[1:]), smoothing.paths
-        own = {key: each.domain for key, each in threat.transformations.items() if each.composes and key not in paths}
-        highest = {key: float(np.max(threat[key])) for key in threat.keys if threat.transformations[key].stretches}
+    def of(cls, image: torch.Tensor, smoother: Smoother) -> Self:
+        threat, noise, sides, paths = smoother.threat, smoother.noise, tuple(image.shape[1:]), smoother.paths
+        own = {key: threat.domains[key] for key in composing_keys(threat, noise)}
+        highest = {other: float(np.max(threat[other])) for key in own for other in noise_divisors(threat, key)}
         units = {key: noise_unit(threat, noise, key, highest) for key in own}
         lengths = {key: np.array(own[key].lengths(threat[key], sides)) / units[key] for key in own}
         chain = Chain.of(image, threat, paths) if paths else None
@@ -78,7 +79,7 @@ class Cells:
     @property
     def long_paths(self) -> int:
         """The axes under pixel noise that have more than one cell."""
-        paths = self.threat.paths(self.noise.keys)
+        paths = path_keys(self.threat, self.noise.keys)
         return sum(len(axis.centres) > 1 for key, axis in self.keyed_axes if key in paths)
 
     @cached_property

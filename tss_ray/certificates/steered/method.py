@@ -63,7 +63,8 @@ class StationPool(Pool):
         if repeats.any():
             places, repeats = places.pick(repeats > 0), repeats[repeats > 0]
             hoped = hopes(self._record, self._evidence.floor, places)
-            wins = (await self._voter.take(self._stations.points(places), repeats, self._label)).wins
+            points = self._cells.points(places.cells)
+            wins = (await self._voter.take(points, repeats, self._label, self._stations.values(places))).wins
             self._rounds.append(_Round(places, hoped, wins, repeats - wins))
             self._evidence.add(self._parts(self._rounds[-1]))
             self._record.add(places.cells, wins, repeats - wins)
@@ -79,14 +80,17 @@ class StationPool(Pool):
 
 
 class Steered(Pooled):
+    name = "steered"
+    smoothers = ("steered",)
     pool = StationPool
 
     @cached_property
     def cells(self) -> Cells:
-        return SteeredCells.of(self.image, self.smoothing)
+        return SteeredCells.of(self.image, self.smoother)
 
     def applies(self) -> bool:
-        return self.options.method == "auto" and bool(self.smoothing.noise.steering)
+        """Its smoother has refused every threat that it does not cover."""
+        return True
 
     def forecast(self) -> float:
         """At the best width of station, and no less than with a perfect interpolation."""

@@ -7,7 +7,7 @@ from torch.nn.functional import embedding_bag
 from tss_kernels import sent
 from tss_kernels.geometry import Floats
 from tss_ray.errors import InputError
-from tss_ray.threats.rings import Rings
+from tss_ray.smoothers.rings import Rings
 
 MAX_VALUES = 2**27  # of all knots together: 1 GiB
 _MOST_SPLITS = (16, 8)  # at first, and then of the steps that stand out, such as those that end at 0°

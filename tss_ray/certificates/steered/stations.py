@@ -2,19 +2,20 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import torch
 
-from tss_ray.certificates.pooled.cells import Cells, TooManyCells, check_count
+from tss_ray.certificates.pooled.cells import Cells, check_count
 from tss_ray.certificates.steered.orbit import Orbit
+from tss_ray.errors import InputError
+from tss_ray.smoothers import Smoother
+from tss_ray.smoothers.steered import ANGLE, SteeredSmoother
 from tss_ray.stats.lattice import Counts, Floats
 from tss_ray.threats.chain import Chain
 from tss_ray.threats.floors import Gap, floors, path_allowance
 from tss_ray.threats.noise import PIXEL
-from tss_ray.threats.smoothing import STATION, Smoothing
-from tss_ray.transformations.base import Points
 from tss_ray.transformations.domains import Axis
 
 _ROWS_A_SIGMA, _COLUMNS_A_SIGMA = 24, 8
@@ -35,15 +36,15 @@ class SteeredCells(Cells):
     orbit: Orbit = field(kw_only=True)
 
     @classmethod
-    def of(cls, image: torch.Tensor, smoothing: Smoothing) -> Self:
-        threat, noise, rings = smoothing.threat, smoothing.noise, smoothing.rings(image)
-        sides, angle = tuple(image.shape[1:]), str(noise.steering)
+    def of(cls, image: torch.Tensor, smoother: Smoother) -> Self:
+        threat, noise, rings = smoother.threat, smoother.noise, cast(SteeredSmoother, smoother).rings(image)
+        sides, angle = tuple(image.shape[1:]), ANGLE
         large = math.prod(sides) > _SMALL_IMAGE
         degrees = max(math.degrees(_CELL_PIXELS / ((min(sides) - 1) / 2)), _LEAST_CELL_DEGREES)
         fineness = {key: _COLUMNS_A_SIGMA for key in threat.keys if key in noise.keys}
         fineness[angle] = max(_ROWS_A_SIGMA, math.ceil(noise.scale(angle) / degrees))
         sigma, allowance = noise.scale(PIXEL), path_allowance(threat, image, peak=1)
-        if others := [key for key in smoothing.paths if key != angle]:  # rounding, which is a ball
+        if others := [key for key in smoother.paths if key != angle]:  # rounding, which is a ball
             chain = Chain.of(image, threat, others)
             allowance += chain.allowance + sum(stage.patch.jump for stage in chain.stages)
         idle = {key: [Axis(np.zeros(1), np.zeros(1), np.zeros(1), 0, 0)] for key in others}
@@ -70,9 +71,9 @@ class SteeredCells(Cells):
 
 def _check_rows(rows: float, sigmas: float, key: str) -> None:
     if sigmas > MAX_SIGMAS:
-        raise TooManyCells(f"threat.{key} spans over {MAX_SIGMAS} times noise.{key}, which is in degrees too; try 8")
+        raise InputError(f"threat.{key} spans over {MAX_SIGMAS} times noise.{key}, which is in degrees too; try 8")
     if rows > MAX_ROWS:
-        raise TooManyCells(
+        raise InputError(
             f"the steered certificate needs {rows:,.0f} cells along the angle, over the limit of {MAX_ROWS:,}; "
             f"raise noise.{PIXEL} or narrow the threat"
         )
@@ -106,9 +107,9 @@ class Stations:
         rows = np.minimum((rows + spacing // 2) // spacing * spacing, self._rows - 1)
         return Places(rows * self._cells.columns + columns, np.full(len(cells), level))
 
-    def points(self, places: Places) -> Points:
-        values: Any = torch.stack([values for values, _ in self._measure(places)])
-        return self._cells.points(places.cells) | {STATION: values}
+    def values(self, places: Places) -> torch.Tensor:
+        """The ring values of each."""
+        return torch.stack([values for values, _ in self._measure(places)])
 
     def floors(self, cells: Cells, places: Places, targets: Counts) -> Floats:
         """[places, targets]: a vote's least loss rate, if that cell holds a failing attack. `cells` gives the ball."""

@@ -113,6 +113,35 @@ class Rings:
         return _Unfold.apply(parts, *self._sides)
 
 
+class TraceableRings(Rings):
+    """The same maps as an export runs them, with matrix products in place of kernels and complex numbers."""
+
+    def __init__(self, rings: Rings) -> None:
+        vars(self).update(vars(rings))
+        self._disk = torch.from_numpy(disk(*self._sides)).float()
+        self._rows, self._columns = map(_mirrors, self._sides)
+
+    def turn(self, values: torch.Tensor, radians: torch.Tensor) -> torch.Tensor:
+        turns = radians[:, None, None] * self.harmonics.double() / (2 * math.pi)
+        phases = (turns - turns.round()).float() * (2 * math.pi)  # not every runtime has a float64 cosine
+        cosines, sines, (real, imaginary) = phases.cos().double(), phases.sin().double(), values.unbind(-1)
+        return torch.stack([real * cosines - imaginary * sines, real * sines + imaginary * cosines], dim=-1)
+
+    def _folded(self, images: torch.Tensor) -> torch.Tensor:
+        parts = self._rows.double() @ (images.flatten(0, 1) * self._disk) @ self._columns.double().T
+        return parts.view(len(parts), 2, len(self._rows) // 2, 2, -1).permute(1, 3, 2, 0, 4).contiguous()
+
+    def _unfolded(self, parts: torch.Tensor) -> torch.Tensor:
+        planes = parts.permute(3, 0, 2, 1, 4).reshape(-1, len(self._rows), len(self._columns))
+        return self._rows.T @ planes @ self._columns * self._disk
+
+
+def _mirrors(side: int) -> torch.Tensor:
+    """The second half of a line plus its mirror image, and then minus it."""
+    ahead = torch.eye(side)[side // 2 :]
+    return torch.cat([ahead + ahead.flip(1), ahead - ahead.flip(1)])
+
+
 class _Fold(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, images: torch.Tensor) -> torch.Tensor:

@@ -8,8 +8,8 @@ import tss_ray as tss
 from support.toys import Recorder, blob, speckle
 from tss_kernels.geometry import tents
 from tss_ray.certificates.steered.stations import Stations, SteeredCells
-from tss_ray.threats.rings import _SHARP_WEIGHT, Rings, usual_band
-from tss_ray.threats.smoothing import STATION, Sites, Smoothing
+from tss_ray.smoothers import VoteSites, parse_smoother
+from tss_ray.smoothers.rings import _SHARP_WEIGHT, Rings, usual_band
 from tss_ray.threats.stream import NoiseStream
 
 CPU = torch.device("cpu")
@@ -79,9 +79,9 @@ def test_turning_follows_the_image():
 
 
 def test_the_noise_is_white_where_distances_are_measured(monkeypatch):
-    smoothing, seen = Smoothing.parse({"rotation": 5}, {"rotation": 8, "pixel": 0.3}), []
+    smoother, seen = parse_smoother({"rotation": 5}, {"rotation": 8, "pixel": 0.3}), []
     monkeypatch.setattr(Rings, "synthesise", lambda _, values: seen.append(values.flatten(1)))
-    smoothing.add_noise(torch.zeros(1, 3, 8, 8), 40_000, stream())
+    smoother.add_noise(torch.zeros(1, 3, 8, 8), 40_000, stream())
     assert torch.allclose(seen[0].T.cov() / 0.09, torch.eye(seen[0].shape[1]).double(), atol=0.035)
 
 
@@ -89,19 +89,19 @@ def test_the_noise_is_white_where_distances_are_measured(monkeypatch):
 def test_the_deployed_classifier_is_the_one_voted_on(degrees):
     """With the same draws, its input at an attack is a vote's at the station (α, c(α))."""
     threat, noise = {"rotation": 180, "brightness": 0.2}, {"rotation": 8, "brightness": 0.1, "pixel": 0.2}
-    smoothing, image, model = Smoothing.parse(threat, noise), IMAGES["texture"], Recorder()
+    smoother, image, model = parse_smoother(threat, noise), IMAGES["texture"], Recorder()
     attacked = tss.transform(image, rotation=degrees, brightness=0.15)
     tss.SmoothedClassifier(model, threat, noise, samples=6, seed=4)(attacked[None])
     station = {"rotation": np.array([degrees]), "brightness": np.array([0.15])}
-    station[STATION] = orbit_at(smoothing.rings(image), image, station["rotation"])
+    values = orbit_at(smoother.rings(image), image, station["rotation"])
     same = NoiseStream.for_image(attacked, 4, CPU, "predict")
-    voted = smoothing.vote_inputs(Sites.on(image, station, np.array([6])), same)
+    voted = smoother.vote_inputs(VoteSites.on(image, station, np.array([6]), values), same)
     assert torch.allclose(model.batches[0], voted, atol=1e-5) and voted.std(dim=0).max() > 0.05
 
 
 def test_the_angle_is_drawn_in_degrees():
-    smoothing = Smoothing.parse({"rotation": 5}, {"rotation": "8°", "pixel": 1e-4})
-    seen = smoothing.add_noise(blob(24, 24)[None], 3000, stream())[:, 0]
+    smoother = parse_smoother({"rotation": 5}, {"rotation": "8°", "pixel": 1e-4})
+    seen = smoother.add_noise(blob(24, 24)[None], 3000, stream())[:, 0]
     offsets = torch.arange(24) - 11.5
     angles = torch.atan2((seen.sum(dim=2) * offsets).sum(dim=1), (seen.sum(dim=1) * offsets).sum(dim=1)).rad2deg()
     assert angles.std() == pytest.approx(8, rel=0.05)
@@ -111,13 +111,13 @@ def test_the_angle_is_drawn_in_degrees():
 @pytest.mark.parametrize("span", [(-3, 4), (87.3, 91), (20, 33)])
 @pytest.mark.parametrize("name", IMAGES)
 def test_every_attack_is_as_near_to_each_station_as_its_floor_assumes(name, span, sigma):
-    image, smoothing = IMAGES[name], Smoothing.parse({"rotation": span}, {"rotation": 20, "pixel": sigma, "band": 0.8})
-    cells, rings = SteeredCells.of(image, smoothing), smoothing.rings(image)
+    image, smoother = IMAGES[name], parse_smoother({"rotation": span}, {"rotation": 20, "pixel": sigma, "band": 0.8})
+    cells, rings = SteeredCells.of(image, smoother), smoother.rings(image)
     (axis,), stations = cells.axes["rotation"], Stations(cells)
     degrees = np.concatenate([np.random.default_rng(0).uniform(*span, 400), span, axis.centres])
     own, orbit = np.searchsorted(axis.highs, degrees), orbit_at(rings, image, degrees).flatten(1)
     for level in range(len(stations.reaches)):
-        values = stations.points(stations.near(np.arange(len(axis.centres)), level))[STATION]
+        values = stations.values(stations.near(np.arange(len(axis.centres)), level))
         true = (values.flatten(1)[:, None] - orbit).norm(dim=2).numpy()
         bound = cells.orbit.distances(values)[:, own]
         assert np.all(true <= bound)
@@ -128,8 +128,8 @@ def test_every_attack_is_as_near_to_each_station_as_its_floor_assumes(name, span
 def test_the_bound_covers_how_the_orbit_strays_from_each_chord(band):
     """Distances are taken at a step's ends, which would hide a missing term that is smaller than the step."""
     for image in IMAGES.values():
-        smoothing = Smoothing.parse({"rotation": [-2.1, 9]}, {"rotation": 50, "pixel": 50, "band": band})
-        cells, rings = SteeredCells.of(image, smoothing), smoothing.rings(image)
+        smoother = parse_smoother({"rotation": [-2.1, 9]}, {"rotation": 50, "pixel": 50, "band": band})
+        cells, rings = SteeredCells.of(image, smoother), smoother.rings(image)
         (axis,) = cells.axes["rotation"]
         starts, ends = (orbit_at(rings, image, each) for each in (axis.lows, axis.highs))
         for share in (0.2, 0.5, 0.7):

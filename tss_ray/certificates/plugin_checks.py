@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from tss_ray.errors import InputError
-from tss_ray.threats.smoothing import Smoothing
+from tss_ray.smoothers import Smoother
+from tss_ray.threats.combinations import noise_divisors
 from tss_ray.threats.stream import NoiseStream
 from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.path import rounding_allowance
@@ -27,10 +28,10 @@ class FalseDeclaration(InputError):
     """In a pilot, it refuses the whole job."""
 
 
-def plugin_entry(*smoothings: Smoothing, shape: Sequence[int] | None = None) -> dict[str, Any]:
+def plugin_entry(*smoothers: Smoother, shape: Sequence[int] | None = None) -> dict[str, Any]:
     """For a fingerprint: each plug-in's code and, given a shape, what it does to one image, which no edit can hide."""
     digests = {}
-    for key, plugin in (one for each in smoothings for one in (each.threat.plugins | each.noise.plugins).items()):
+    for key, plugin in (one for each in smoothers for one in (each.threat.plugins | each.noise.plugins).items()):
         sketch = shape and _sketch(plugin.transformation, shape)
         digests[key] = hashlib.sha256(f"{plugin.digest} {sketch}".encode()).hexdigest()
     return {"plugins": digests} if digests else {}
@@ -44,14 +45,14 @@ def _sketch(transformation: Transformation, shape: Sequence[int]) -> list[str]:
     return [f"{round(each, 9) + 0.0:.5g}" for each in (changes * weights).sum(dim=(1, 2, 3)).tolist()]
 
 
-def check_plugins(smoothing: Smoothing, image: torch.Tensor) -> None:
-    threat = smoothing.threat
+def check_plugins(smoother: Smoother, image: torch.Tensor) -> None:
+    threat = smoother.threat
     for key, plugin in threat.plugins.items():
         _check_values(plugin.transformation, image.double(), threat[key])
         if not plugin.transformation.composes:
             check_speed(plugin.transformation, image, threat[key])
-    if smoothing.noise.plugins:
-        check_composition(smoothing, image)
+    if smoother.noise.plugins:
+        check_composition(smoother, image)
 
 
 def check_speed(transformation: Transformation, image: torch.Tensor, span: tuple[float, float]) -> None:
@@ -76,9 +77,9 @@ def check_speed(transformation: Transformation, image: torch.Tensor, span: tuple
                 )
 
 
-def check_composition(smoothing: Smoothing, image: torch.Tensor) -> None:
+def check_composition(smoother: Smoother, image: torch.Tensor) -> None:
     """Noise after an attack must be one change, by their sum: the floors rest on that."""
-    threat, members, pixels = smoothing.threat, smoothing.noise.transformations, image.double()[None]
+    threat, members, pixels = smoother.threat, smoother.noise.transformations, image.double()[None]
     stream = NoiseStream(np.random.SeedSequence(0), torch.device("cpu"))
     chances = stream.uniform(len(threat.keys), _TRIALS).numpy()
     chances[:, ::2] = chances[:, ::2].round()  # the corners
@@ -86,18 +87,18 @@ def check_composition(smoothing: Smoothing, image: torch.Tensor) -> None:
         key: threat.domains[key].sample(threat[key], own, towards_ends=True)
         for key, own in zip(threat.keys, chances, strict=True)
     }
-    draws = {key: each.numpy() for key, each in smoothing.noise.draw(stream, _TRIALS).items()}
+    draws = {key: each.numpy() for key, each in smoother.noise.draw(stream, _TRIALS).items()}
     for key in draws.keys() & attack.keys():  # half of them as wide as the range: narrow noise hides a fault
-        draws[key][_TRIALS // 2 :] *= np.ptp(threat.domains[key].extent(threat[key])) / smoothing.noise.scale(key) / 2
+        draws[key][_TRIALS // 2 :] *= np.ptp(threat.domains[key].extent(threat[key])) / smoother.noise.scale(key) / 2
     noise, sums = {key: members[key].domain.value(each) for key, each in draws.items()}, dict(attack)
     for key, each in members.items():
-        factors = [attack[other] for other in attack if threat.transformations[other].stretches == key]
+        factors = [attack[other] for other in noise_divisors(threat, key)]
         start = each.domain.coordinate(attack[key]) if key in attack else 0
         sums[key] = each.domain.value(start + draws[key] / np.prod(factors, axis=0))
-    twice = apply_all(smoothing.attack(pixels, attack), noise, members, threat.borders)
+    twice = apply_all(smoother.threat.apply(pixels, attack), noise, members, threat.borders)
     if not _alike(twice, apply_all(pixels, sums, threat.transformations | members, threat.borders)):
         raise FalseDeclaration(
-            f"{' and '.join(smoothing.noise.plugins)} must compose with {', '.join(sums)}, but noise after an attack "
+            f"{' and '.join(smoother.noise.plugins)} must compose with {', '.join(sums)}, but noise after an attack "
             "is not one change by their sum; use it alone, or remove composes and give it a speed bound"
         )
 

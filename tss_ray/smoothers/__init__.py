@@ -1,0 +1,11 @@
+"""How a smoothed classifier randomises its input. Each smoother is one file, and is registered here."""
+
+from tss_ray.smoothers.additive import AdditiveSmoother
+from tss_ray.smoothers.base import Smoother, VoteSites
+from tss_ray.smoothers.registry import SMOOTHERS, parse_smoother, register_smoother, smoother_for
+from tss_ray.smoothers.steered import SteeredSmoother
+
+register_smoother(AdditiveSmoother)
+register_smoother(SteeredSmoother)
+
+__all__ = ["SMOOTHERS", "Smoother", "VoteSites", "parse_smoother", "register_smoother", "smoother_for"]

@@ -1,0 +1,37 @@
+"""The smoothers by name, and which of them a threat and a noise ask for."""
+
+from typing import Any, TypeVar
+
+from tss_ray.errors import InputError
+from tss_ray.smoothers.base import Smoother
+from tss_ray.threats.noise import NOISE_KEYS, Noise
+from tss_ray.threats.threat import Threat
+
+SmootherClass = TypeVar("SmootherClass", bound=type[Smoother])
+
+SMOOTHERS: dict[str, type[Smoother]] = {}
+
+
+def register_smoother(kind: SmootherClass) -> SmootherClass:
+    """Jobs may then ask for it, and `noise` takes its keys."""
+    SMOOTHERS[kind.name] = kind
+    NOISE_KEYS.update(kind.noise_keys)
+    return kind
+
+
+def smoother_for(threat: Threat, noise: Noise) -> Smoother:
+    """It can be trained on and attacked, even where no certificate covers it."""
+    chosen = [kind for kind in SMOOTHERS.values() if kind.is_chosen_by(threat, noise)]
+    if len(chosen) != 1:
+        names = " and ".join(kind.name for kind in chosen) or "none"
+        raise InputError(f"noise: its keys must choose one smoothed classifier, and they choose {names}")
+    smoother = chosen[0](threat, noise)
+    smoother.check_noise()
+    return smoother
+
+
+def parse_smoother(threat: Any, noise: Any) -> Smoother:
+    """From the two sections as a user writes them. InputError unless the threat can be certified under the noise."""
+    smoother = smoother_for(Threat.parse(threat, "threat"), Noise.parse({} if noise is None else noise, "noise"))
+    smoother.check_certifiable()
+    return smoother
