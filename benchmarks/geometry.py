@@ -15,9 +15,9 @@ import torch
 import tss_ray as tss
 from tss_kernels.geometry import Steps
 from tss_ray.bench import plain
+from tss_ray.certificates.bounds import interpolation
 from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
-from tss_ray.threats import interpolation
 from tss_ray.transformations.rotation import Rotation
 
 DEGREES, ANCHORS, STEPS = 50, 556, 1000

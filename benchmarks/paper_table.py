@@ -8,7 +8,7 @@ import statistics
 from pathlib import Path
 
 import tss_ray as tss
-from tss_ray.jobs.job_file import read_job
+from tss_ray.config.job_file import read_job
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "paper-table.md"

@@ -8,9 +8,9 @@ import sys
 import torch
 
 import tss_ray as tss
-from tss_ray.certificates.search import grid
-from tss_ray.certification.task import Certification
-from tss_ray.jobs.job_file import read_job
+from tss_ray.certificates.witness_search import grid
+from tss_ray.commands.certify.task import Certification
+from tss_ray.config.job_file import read_job
 from tss_ray.models.denoiser import without_denoiser
 from tss_ray.runs.plan import prepare
 

@@ -14,9 +14,9 @@ import torch
 
 import tss_ray as tss
 from tss_kernels import reference
+from tss_ray.certificates.bounds.interpolation import anchor_values
 from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
-from tss_ray.threats.interpolation import anchor_values
 from tss_ray.transformations.domains import Range
 from tss_ray.transformations.registry import BUILT_IN
 from tss_ray.transformations.warp import Warp

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tss_ray.jobs.job_file import read_job
+from tss_ray.commands.train.augmentation import Augmentation
+from tss_ray.config.job_file import read_job
 from tss_ray.threats.combinations import lone_warp
-from tss_ray.training.augmentation import Augmentation
 
 ROOT = Path(__file__).parents[1]
 PAPER = ROOT / "jobs" / "paper"

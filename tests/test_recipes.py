@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tss_ray as tss
-from tss_ray.jobs.job_file import read_job
+from tss_ray.config.job_file import read_job
 from tss_ray.models import ModelSpec, load_model
 
 ROOT = Path(__file__).parents[1]

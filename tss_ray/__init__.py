@@ -10,10 +10,10 @@ from tss_ray.process import restore_environment
 if TYPE_CHECKING:
     from tss_ray.api import certify, interpolation_bound, path_length, transform
     from tss_ray.certificates.result import Certificate, Verdict
-    from tss_ray.certificates.smoothed import SmoothedClassifier
     from tss_ray.comparison import compare
     from tss_ray.launch import attack, run, train, tune
     from tss_ray.results import Run, load
+    from tss_ray.smoothed_classifier import SmoothedClassifier
     from tss_ray.transformations.base import Transformation
     from tss_ray.transformations.domains import Amount, Factor, Interval
     from tss_ray.transformations.registry import register
@@ -49,7 +49,7 @@ __all__ = [
 _HOMES = {
     "api": ("certify", "interpolation_bound", "path_length", "transform"),
     "certificates.result": ("Certificate", "Verdict"),
-    "certificates.smoothed": ("SmoothedClassifier",),
+    "smoothed_classifier": ("SmoothedClassifier",),
     "comparison": ("compare",),
     "launch": ("attack", "run", "train", "tune"),
     "results": ("Run", "load"),

@@ -7,16 +7,17 @@ import numpy as np
 import torch
 from torch import nn
 
+from tss_ray.certificates.bounds import interpolation
+from tss_ray.certificates.bounds.chain import Chain
+from tss_ray.certificates.bounds.interpolation_cache import cached_bound
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.result import Certificate
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.pixels import as_image, as_pixels
+from tss_ray.sampling.loop import alone
 from tss_ray.smoothers import parse_smoother
-from tss_ray.threats import interpolation
-from tss_ray.threats.bound_cache import cached_bound
-from tss_ray.threats.chain import Chain
 from tss_ray.threats.combinations import path_keys
 from tss_ray.threats.threat import Threat, borders_of, geometry_of
 from tss_ray.transformations import registry
@@ -24,7 +25,6 @@ from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.compound_domains import Switch
 from tss_ray.transformations.translation import PADDINGS
 from tss_ray.transformations.warp import Warp
-from tss_ray.voting.loop import alone
 
 Values = Any  # one value for all images, or one an image
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from scipy.special import bdtr
 
-from tss_ray.attacks.rows import BROKEN, HELD
-from tss_ray.certification.diagnosis import BEATEN
+from tss_ray.commands.attack.rows import BROKEN, HELD
+from tss_ray.commands.certify.diagnosis import BEATEN
 from tss_ray.errors import InputError
 from tss_ray.results import Run, load
 from tss_ray.runs.requirements import BROKEN_CERTIFICATES

@@ -7,15 +7,15 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from tss_ray import training
-from tss_ray.attacks import task as attacks
-from tss_ray.certification.noise_search import choose_noise
-from tss_ray.certification.task import Certification
+from tss_ray.commands import train as training
+from tss_ray.commands.attack import task as attacks
+from tss_ray.commands.certify.noise_search import choose_noise
+from tss_ray.commands.certify.task import Certification
+from tss_ray.config.in_memory import InputCopies
+from tss_ray.config.job import Job
+from tss_ray.config.job_file import JobSource, read_job
+from tss_ray.config.settings import read_settings
 from tss_ray.errors import InputError
-from tss_ray.jobs.in_memory import InputCopies
-from tss_ray.jobs.job import Job
-from tss_ray.jobs.job_file import JobSource, read_job
-from tss_ray.jobs.settings import read_settings
 from tss_ray.results import Run, as_run, load
 from tss_ray.runs.driver import drive
 from tss_ray.runs.engine import Engine, Observer
@@ -27,7 +27,7 @@ from tss_ray.spec import resolve_path
 from tss_ray.storage import Place
 
 if TYPE_CHECKING:
-    from tss_ray.tuning.driver import Search
+    from tss_ray.commands.tune.driver import Search
 
 
 def run(job: JobSource = None, overrides: Iterable[str] = (), *, observer: Observer | None = None, **keys: Any) -> Run:
@@ -92,7 +92,7 @@ def tune(job: JobSource = None, overrides: Iterable[str] = (), *, observer: Obse
     Example:
         >>> tss.tune("job.yaml", ["tune.noise.pixel=[0.12, 0.25]"]).summary["winner"]["noise"]
     """
-    from tss_ray.tuning.driver import run_study  # it imports Optuna
+    from tss_ray.commands.tune.driver import run_study  # it imports Optuna
 
     with InputCopies("tune") as copies:
         settings = read_job(_with_keys(job, keys), overrides, copies=copies)
@@ -169,7 +169,7 @@ def engine_for(job: Job) -> Engine:
 
 def _search_for(job: Job) -> "Search":
     if job.engine == "local":
-        from tss_ray.tuning.local import local_search
+        from tss_ray.commands.tune.local import local_search
 
         return local_search
     from tss_ray.cluster.tune import ray_search

@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from tss_dashboards.phrases import guarantee
 from tss_dashboards.wording import limits
-from tss_ray.attacks import rows as attack_rows
-from tss_ray.attacks.broken import Breaks, broken_certificates
-from tss_ray.certification import export
-from tss_ray.certification import rows as certify_rows
+from tss_ray.commands.attack import rows as attack_rows
+from tss_ray.commands.attack.broken import Breaks, broken_certificates
+from tss_ray.commands.certify import export
+from tss_ray.commands.certify import rows as certify_rows
+from tss_ray.commands.tune import rows as tune_rows
 from tss_ray.errors import InputError
 from tss_ray.files import MEMBERS
 from tss_ray.runs.migration import first_description
@@ -22,10 +23,9 @@ from tss_ray.runs.requirements import with_broken_certificates
 from tss_ray.runs.stored import MANIFEST, NoRun, StoredRun, read_manifest, read_rows
 from tss_ray.runs.threat_rows import list_kind, list_state, member_folder, worst_rows
 from tss_ray.storage import Place, S3Path, as_place, save
-from tss_ray.tuning import rows as tune_rows
 
 if TYPE_CHECKING:
-    from tss_ray.certificates.smoothed import SmoothedClassifier
+    from tss_ray.smoothed_classifier import SmoothedClassifier
 
 _USUAL_VOTES = 256
 KINDS = {"certify": certify_rows, "attack": attack_rows, "tune": tune_rows}  # each has a SCHEMA and a `summarise`
@@ -152,8 +152,8 @@ class Run(StoredRun):
         Example:
             >>> tss.load("runs/demo").classifier(samples=200).predict(torch.rand(4, 1, 28, 28))
         """
-        from tss_ray.certification.deployment import smoothed_classifier  # these three import torch
-        from tss_ray.jobs.fetching import fetched
+        from tss_ray.commands.certify.deployment import smoothed_classifier  # these three import torch
+        from tss_ray.config.fetching import fetched
         from tss_ray.models import ModelSpec
 
         self._need_certificates("certified classifier")
@@ -174,7 +174,7 @@ class Run(StoredRun):
             raise InputError(
                 f"{self.out} is not fit to ship: {'; '.join(faults.values())}. --force exports it all the same"
             )
-        from tss_ray.shipping import export_classifier  # it imports torch
+        from tss_ray.commands.export import export_classifier  # it imports torch
 
         votes = votes if votes is not None else (self.summary.get("deployment") or {}).get("votes", _USUAL_VOTES)
         classifier, first = self.classifier(samples=votes), next(iter(self.threats.values()), self).manifest
@@ -240,7 +240,7 @@ class ThreatList(Run):
 
     def classifier(self, **sampling: Any) -> "SmoothedClassifier":
         """The one that all the threats share. It takes the pixel values that any of them can reach."""
-        from tss_ray.certification.deployment import shared_classifier
+        from tss_ray.commands.certify.deployment import shared_classifier
 
         if not self.threats:
             raise InputError(f"none of the threats in {self.out} has begun, so there is no certified classifier")

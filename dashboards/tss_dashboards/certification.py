@@ -30,7 +30,7 @@ def section(title: str, run: RunData) -> Section:
         *([] if run.broken else broken.notes(run)),
         *common.warnings(run),
         _headline(run),
-        *common.outlook(run),
+        *common.estimates(run),
         *unchanged.notes(run, "refuted"),
         Note(_small_print(run)),
         *seen_blocks(run),

@@ -108,7 +108,7 @@ def warnings(run: RunData) -> list[Block]:
     return notes + [Note(printable(warning), "warning", "Pilot") for warning in pilot]
 
 
-def outlook(run: RunData) -> list[Block]:
+def estimates(run: RunData) -> list[Block]:
     """What a certification's figures mean for its user."""
     return [
         *requirement.notes(run),

@@ -25,7 +25,7 @@ def of_certifications(title: str, run: RunData, members: Members) -> Section:
         *common.limits_checklist(run),
         *common.unfinished_notes(run, "image", _WHEN_FINISHED),
         Headline([tile, *common.clean_tiles(run, ("smoothed", "plain"))]),
-        *common.outlook(run),
+        *common.estimates(run),
         _certifications_table(run, members),
         *_extremes(members),
     ]

@@ -7,12 +7,12 @@ from scipy.special import ndtr
 import tss_ray as tss
 from support.simulation import SimulatedVoter, run_pooled, settled, straight_path
 from support.toys import always_right, speckle
-from tss_ray.certificates import anchored, threshold
+from tss_ray.certificates import one_anchor, tss_dr
+from tss_ray.certificates.bounds.threshold import loss_floor
+from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.options import Options
-from tss_ray.certificates.witness import Challenger
 from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.threat import Threat
-from tss_ray.threats.threshold import loss_floor
 
 ALPHA = 0.2
 
@@ -102,10 +102,10 @@ def test_a_plurality_without_a_majority_is_undecided_and_cheap():
 def test_false_refutations_stay_under_alpha_however_often_a_tie_is_challenged(rivals):
     threat, wrong = Threat.parse({"rotation": 1}), 0
     for seed in range(150):
-        challenger = Challenger(
+        counterexamples = CounterexampleTest(
             SimulatedVoter(lambda rotation: 1 / (rivals + 1), seed, rivals=rivals), threat, 0, ALPHA
         )
-        findings = [settled(challenger.challenge(threat.identity)).finding for _ in range(6)]
+        findings = [settled(counterexamples.challenge(threat.identity)).finding for _ in range(6)]
         wrong += any(each and each.verdict == "refuted" for each in findings)
     assert wrong / 150 <= ALPHA
 
@@ -113,24 +113,24 @@ def test_false_refutations_stay_under_alpha_however_often_a_tie_is_challenged(ri
 @pytest.mark.parametrize("options", [{}, {"method": "paper"}, {"radius": "blur"}])
 def test_threshold_false_certificates_stay_under_alpha(options):
     smoother, options = parse_smoother({"blur": 10}, {"blur": 10}), Options(alpha=ALPHA, **options)
-    edge, method = 1 - loss_floor(smoother.threat, smoother.noise), threshold.OneAnchor(None, smoother, options)
+    edge, method = 1 - loss_floor(smoother.threat, smoother.noise), one_anchor.OneAnchor(None, smoother, options)
 
     def runs(win_rate, count):
         for seed in range(count):
             voter = SimulatedVoter(lambda blur: win_rate, seed, budget=150)
-            yield settled(method.prove(voter, Challenger(voter, smoother.threat, 0, ALPHA), 0))
+            yield settled(method.prove(voter, CounterexampleTest(voter, smoother.threat, 0, ALPHA), 0))
 
     assert 0.02 < share(list(runs(edge, 1000))) <= ALPHA
     assert share(list(runs(0.95, 50))) > 0.9
 
 
 def test_progressive_sampling_false_certificates_stay_under_alpha():
-    threat, anchors = Threat.parse({"rotation": 1}), anchored.Anchors({"rotation": np.array([-1.0, 1.0])}, 0.2, 400)
+    threat, anchors = Threat.parse({"rotation": 1}), tss_dr.Anchors({"rotation": np.array([-1.0, 1.0])}, 0.2, 400)
 
     def runs(weakest, count):
         for seed in range(count):
             voter = SimulatedVoter(lambda rotation: np.where(rotation < 0, weakest, 1.0), seed)
-            yield settled(anchors.prove(voter, Challenger(voter, threat, 0, ALPHA), ALPHA, 0))
+            yield settled(anchors.prove(voter, CounterexampleTest(voter, threat, 0, ALPHA), ALPHA, 0))
 
     assert 0.01 < share(list(runs(0.8, 500))) <= ALPHA
     assert share(list(runs(0.85, 50))) == 1

@@ -11,9 +11,9 @@ import tss_ray as tss
 from support.jobs import results, write_job
 from support.simulation import SimulatedVoter, settled
 from support.toys import Rule, always_right, blob, speckle
+from tss_ray.certificates.counterexample import CounterexampleTest
+from tss_ray.certificates.steered.anchors import SteeredCells
 from tss_ray.certificates.steered.method import StationPool
-from tss_ray.certificates.steered.stations import SteeredCells
-from tss_ray.certificates.witness import Challenger
 from tss_ray.cli.report import write_report
 from tss_ray.smoothers import parse_smoother
 
@@ -40,7 +40,9 @@ def test_a_cell_that_holds_a_tie_is_cleared_at_a_rate_under_alpha(worst, l2):
     for seed in range(120):
         voter = SimulatedVoter(win_rate, seed, budget=300)
         settled(
-            (pool := StationPool(voter, Challenger(voter, smoother.threat, 0, alpha), cells, 0, alpha)).settle(None)
+            (pool := StationPool(voter, CounterexampleTest(voter, smoother.threat, 0, alpha), cells, 0, alpha)).settle(
+                None
+            )
         )
         cleared.append(pool._evidence.cleared[np.searchsorted(cells.axes["rotation"][0].highs, worst)])
     assert 0 < np.mean(cleared) <= alpha

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from tss_ray.cluster.capacity import autoscaler_limits
-from tss_ray.jobs.job_file import read_job
+from tss_ray.config.job_file import read_job
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

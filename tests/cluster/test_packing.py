@@ -16,7 +16,7 @@ from tss_ray.cli.submit import Request, _recall, submit_or_manage
 from tss_ray.cli.submitted import check
 from tss_ray.cli.words import Words
 from tss_ray.cluster import packing
-from tss_ray.jobs.job_file import read_job
+from tss_ray.config.job_file import read_job
 from tss_ray.storage import upload
 
 

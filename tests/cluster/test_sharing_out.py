@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from support.jobs import write_job
-from tss_ray.certification.task import Certification
 from tss_ray.cluster.blocks import block_sizes
 from tss_ray.cluster.capacity import actor_shares, expected
 from tss_ray.cluster.ledger import Ledger
 from tss_ray.cluster.workers import _cpus
-from tss_ray.jobs.job_file import read_job
+from tss_ray.commands.certify.task import Certification
+from tss_ray.config.job_file import read_job
 from tss_ray.runs.local import local_devices
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.task import Forecast

@@ -8,10 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
+from tss_ray.commands.train.batches import Batches
 from tss_ray.data import parquet
 from tss_ray.errors import InputError
 from tss_ray.models.loaded import InputForm
-from tss_ray.training.batches import Batches
 
 
 @pytest.fixture

@@ -12,11 +12,11 @@ import tss_ray as tss
 from support.jobs import results, run_tss, write_job
 from support.toys import Rule, blob, speckle
 from tss_ray.bench import kernels
-from tss_ray.certification import worker
-from tss_ray.certification.task import Certification
 from tss_ray.cli.bench import Effort, bench
 from tss_ray.cli.doctor import examine
-from tss_ray.jobs.job_file import read_job
+from tss_ray.commands.certify import worker
+from tss_ray.commands.certify.task import Certification
+from tss_ray.config.job_file import read_job
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.pace import Pace
 from tss_ray.runs.plan import prepare

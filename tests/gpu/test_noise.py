@@ -10,8 +10,8 @@ from support.toys import Recorder, speckle
 from support.voting import certify_with, without_checks
 from tss_kernels.geometry import disk
 from tss_ray.models.classifier import Classifier
+from tss_ray.sampling.streams import NoiseStream
 from tss_ray.smoothers import VoteSites, parse_smoother
-from tss_ray.threats.stream import NoiseStream
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:Triton cannot run")]
 

@@ -13,8 +13,8 @@ from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
 from tss_ray.models import pace
 from tss_ray.models.classifier import Classifier
+from tss_ray.sampling.loop import lock_step
 from tss_ray.smoothers import parse_smoother
-from tss_ray.voting.loop import lock_step
 
 SMOOTHING = parse_smoother({"rotation": 20}, {"pixel": 0.1})
 

@@ -8,8 +8,8 @@ from torch import nn
 
 import tss_ray as tss
 from support.jobs import write_job
-from tss_ray.certification.task import Certification
-from tss_ray.jobs.job_file import read_job
+from tss_ray.commands.certify.task import Certification
+from tss_ray.config.job_file import read_job
 from tss_ray.models.behaviour import Behaviour
 from tss_ray.runs.plan import prepare
 

@@ -19,8 +19,8 @@ from torch.utils.data import TensorDataset
 
 import tss_ray as tss
 from support.jobs import results
-from tss_ray.jobs.in_memory import InputCopies
-from tss_ray.jobs.job_file import read_job
+from tss_ray.config.in_memory import InputCopies
+from tss_ray.config.job_file import read_job
 from tss_ray.models.contents import Contents
 from tss_ray.runs.engine import Observer
 

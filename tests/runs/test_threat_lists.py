@@ -8,20 +8,20 @@ import torch
 
 import tss_ray as tss
 from support.jobs import write_job
-from tss_ray.certification.task import Certification
-from tss_ray.certification.worker import CertifyingWorker
 from tss_ray.cli.attack import attack_and_report
 from tss_ray.cli.certify import certify_and_report
 from tss_ray.cli.report import write_report
 from tss_ray.cli.words import Words
-from tss_ray.jobs.job_file import read_job
-from tss_ray.jobs.train_section import TrainSpec
+from tss_ray.commands.certify.task import Certification
+from tss_ray.commands.certify.worker import CertifyingWorker
+from tss_ray.commands.train.augmentation import Augmentation
+from tss_ray.commands.tune.trial import against_each
+from tss_ray.config.job_file import read_job
+from tss_ray.config.train_section import TrainSpec
 from tss_ray.runs.description import describe
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.plan import prepare
-from tss_ray.training.augmentation import Augmentation
-from tss_ray.tuning.trial import against_each
-from tss_ray.voting.loop import alone
+from tss_ray.sampling.loop import alone
 
 THREATS = {
     "tilt": {"rotation": 5},

@@ -11,9 +11,9 @@ import torch
 import tss_ray as tss
 from support.toys import Recorder, always_right, speckle
 from tss_ray.certificates.registry import CERTIFICATES
-from tss_ray.certification.noise_ladders import ladders
 from tss_ray.cli.report import write_report
-from tss_ray.jobs.job_file import read_job
+from tss_ray.commands.certify.noise_ladders import ladders
+from tss_ray.config.job_file import read_job
 from tss_ray.smoothers import SMOOTHERS
 from tss_ray.threats.noise import NOISE_KEYS
 
@@ -75,7 +75,7 @@ def test_it_goes_through_every_command(job, tmp_path):
     assert attacked.summary["empirical_accuracy"] == 1 and not tss.load(job["out"]).broken_certificates
 
     study = tss.tune(job | {"tune": {"noise": {"coarse": [0.001, 0.1]}, "images": 6}})
-    assert study.summary["best"]["noise"] == NOISE
+    assert study.summary["winner"]["noise"] == NOISE
 
     run.export(tmp_path / "classifier.pt2", votes=32)
     metadata = {"tss": ""}

@@ -7,10 +7,10 @@ import torch
 import tss_ray as tss
 from support.toys import Recorder, blob, speckle
 from tss_kernels.geometry import tents
-from tss_ray.certificates.steered.stations import Stations, SteeredCells
+from tss_ray.certificates.steered.anchors import Stations, SteeredCells
+from tss_ray.sampling.streams import NoiseStream
 from tss_ray.smoothers import VoteSites, parse_smoother
 from tss_ray.smoothers.rings import _SHARP_WEIGHT, Rings, usual_band
-from tss_ray.threats.stream import NoiseStream
 
 CPU = torch.device("cpu")
 SHAPES = [(1, 12, 12), (3, 9, 14), (2, 17, 8), (1, 13, 13)]

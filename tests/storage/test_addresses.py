@@ -7,7 +7,7 @@ import pytest
 
 import tss_ray as tss
 from support.jobs import write_job
-from tss_ray.jobs.job_file import read_job
+from tss_ray.config.job_file import read_job
 from tss_ray.storage import S3Path, as_place
 from tss_ray.storage import s3_requests as s3
 

@@ -15,10 +15,10 @@ from tss_ray.certificates.method import Method
 from tss_ray.certificates.registry import register_certificate
 from tss_ray.certificates.result import TOO_CLOSE, Finding, Verdict
 from tss_ray.errors import InputError
+from tss_ray.sampling.votes import votes_at
 from tss_ray.smoothers import Smoother, register_smoother
 from tss_ray.stats.evidence import SequentialTest, sure_votes
 from tss_ray.threats.noise import NoiseKey
-from tss_ray.voting.votes import votes_at
 
 ROUND, MOST_VOTES = 32, 512
 
@@ -63,7 +63,7 @@ class CoarseBall(Method):
     def forecast(self):
         return sure_votes(self.least_loss_rate, self.options.alpha)
 
-    async def prove(self, voter, challenger, label):
+    async def prove(self, voter, counterexamples, label):
         test = SequentialTest(self.least_loss_rate, self.options.alpha)
         while not test.passed:
             if voter.remaining < ROUND or test.wins + test.losses >= MOST_VOTES:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.pooled.cells import Cells
 from tss_ray.certificates.pooled.pool import LatticePool
-from tss_ray.certificates.witness import Challenger
+from tss_ray.sampling.votes import Tally
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.domains import Axis
-from tss_ray.voting.votes import Tally
 
 
 class SimulatedVoter:
@@ -54,4 +54,6 @@ def straight_path(reach, brightness=0.0, l2=None):
 
 
 def run_pooled(cells, voter, alpha=0.001, radius=None):
-    return settled(LatticePool(voter, Challenger(voter, cells.threat, 0, alpha), cells, 0, alpha).settle(radius))
+    return settled(
+        LatticePool(voter, CounterexampleTest(voter, cells.threat, 0, alpha), cells, 0, alpha).settle(radius)
+    )

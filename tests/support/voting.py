@@ -1,7 +1,7 @@
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
-from tss_ray.voting.loop import alone
-from tss_ray.voting.model_voter import ModelVoter
+from tss_ray.sampling.loop import alone
+from tss_ray.sampling.model_voter import ModelVoter
 
 
 def certify_with(classifier, smoother, image, **options):

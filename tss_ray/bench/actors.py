@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tss_ray.bench.figures import Figure
+from tss_ray.config.job import Job
 from tss_ray.errors import RunError
-from tss_ray.jobs.job import Job
 from tss_ray.launch import run
 from tss_ray.runs.engine import Observer
 

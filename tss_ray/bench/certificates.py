@@ -17,16 +17,16 @@ from tss_ray.certificates.options import Options
 from tss_ray.certificates.pooled.method import Pooled
 from tss_ray.certificates.registry import choose
 from tss_ray.certificates.result import Certificate
-from tss_ray.certification.worker import CertifyingWorker
+from tss_ray.commands.certify.worker import CertifyingWorker
 from tss_ray.environment import environment
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.pace import Pace, find_pace, seconds_a_pass
 from tss_ray.runs.task import Plan
+from tss_ray.sampling.loop import alone
+from tss_ray.sampling.model_voter import plain_answer
 from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.combinations import lone_warp
 from tss_ray.threats.noise import PIXEL
-from tss_ray.voting.loop import alone
-from tss_ray.voting.model_voter import plain_answer
 
 Example = tuple[torch.Tensor, int | None]
 _BARE_FACTORS = (0.25, 0.5, 1, 2, 4, 8)  # of the usual batch

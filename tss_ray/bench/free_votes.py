@@ -20,9 +20,9 @@ from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.result import Certificate
 from tss_ray.models.classifier import Classifier
+from tss_ray.sampling.loop import alone, lock_step
+from tss_ray.sampling.sample_requests import Answers
 from tss_ray.smoothers import parse_smoother
-from tss_ray.voting.ballots import Answers
-from tss_ray.voting.loop import alone, lock_step
 
 METHODS: dict[str, tuple[dict[str, Any], dict[str, Any], str]] = {
     "one anchor": ({"l2": 0.1}, {"pixel": 0.25}, "auto"),
@@ -61,9 +61,9 @@ def planned(certifier: Certifier, image: torch.Tensor) -> tuple[Certificate, int
     work, reply, blocks = certifier.certify(image, 0), None, 0
     try:
         while True:
-            ballot = work.send(reply)
-            blocks += len(ballot.blocks)
-            reply = Answers(np.zeros(sum(block.size for block in ballot.blocks), dtype=np.int64), None)
+            request = work.send(reply)
+            blocks += len(request.blocks)
+            reply = Answers(np.zeros(sum(block.size for block in request.blocks), dtype=np.int64), None)
     except StopIteration as end:
         return end.value, blocks
 

@@ -6,18 +6,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.method import Method
 from tss_ray.certificates.options import MAX_VOTES, Options
+from tss_ray.certificates.plan_cache import PlanCache
 from tss_ray.certificates.plugin_checks import check_plugins
-from tss_ray.certificates.precedent import Precedents
 from tss_ray.certificates.registry import check_request, choose
 from tss_ray.certificates.result import OUT_OF_VOTES, Certificate, Finding, Verdict
-from tss_ray.certificates.witness import Challenger
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
+from tss_ray.sampling.model_voter import ModelVoter
+from tss_ray.sampling.streams import NoiseStream
 from tss_ray.smoothers import Smoother
-from tss_ray.threats.stream import NoiseStream
-from tss_ray.voting.model_voter import ModelVoter
 
 _SHAPES_KEPT = 8
 _FAR_BEHIND = 1 / 3  # of the leading class's votes
@@ -40,7 +40,7 @@ class Certifier:
     classifier: Classifier
     smoother: Smoother
     options: Options
-    _plans: dict[torch.Size, Precedents] = field(default_factory=dict, init=False, repr=False)  # by the images' shape
+    _plans: dict[torch.Size, PlanCache] = field(default_factory=dict, init=False, repr=False)  # by the images' shape
 
     def __post_init__(self) -> None:
         check_request(self.smoother, self.options)
@@ -54,10 +54,10 @@ class Certifier:
 
         clean = await self._predict(method, voter)
         label = self._checked(int(clean.counts.argmax()) if label is None else label)
-        challenger = Challenger(voter, self.smoother.threat, label, self.options.alpha)
-        finding = await self._refute_clean_image(method, challenger, clean, label)
+        counterexamples = CounterexampleTest(voter, self.smoother.threat, label, self.options.alpha)
+        finding = await self._refute_clean_image(method, counterexamples, clean, label)
         if finding is None:
-            finding = await self._prove(method, voter, challenger, label)
+            finding = await self._prove(method, voter, counterexamples, label)
         return self._certificate(finding, label, clean, voter)
 
     def _voter(self, image: torch.Tensor) -> ModelVoter:
@@ -72,7 +72,7 @@ class Certifier:
             return self._plans[voter.shape].method
         method = choose(voter.image, self.smoother, self.options)
         if not method.depends_on_pixels and len(self._plans) < _SHAPES_KEPT:
-            self._plans[voter.shape] = Precedents(method)
+            self._plans[voter.shape] = PlanCache(method)
         return method
 
     async def _predict(self, method: Method, voter: ModelVoter) -> _CleanAnswer:
@@ -84,19 +84,21 @@ class Certifier:
         return _CleanAnswer(prediction, counts, 0 if prediction is None else votes)
 
     async def _refute_clean_image(
-        self, method: Method, challenger: Challenger, clean: _CleanAnswer, label: int
+        self, method: Method, counterexamples: CounterexampleTest, clean: _CleanAnswer, label: int
     ) -> Finding | None:
         """A witness at the image itself saves measuring the threat's paths."""
         threat = self.smoother.threat
         if method.exact or not clean.is_against(label) or not threat.holds(threat.identity):
             return None
-        return (await challenger.challenge(threat.identity)).finding
+        return (await counterexamples.challenge(threat.identity)).finding
 
-    async def _prove(self, method: Method, voter: ModelVoter, challenger: Challenger, label: int) -> Finding:
+    async def _prove(
+        self, method: Method, voter: ModelVoter, counterexamples: CounterexampleTest, label: int
+    ) -> Finding:
         voter.budget = method.budget()
         plans = self._plans.get(voter.shape)
         prover = plans if plans and plans.method is method else method
-        return await prover.prove(voter, challenger, label)
+        return await prover.prove(voter, counterexamples, label)
 
     def _certificate(self, finding: Finding, label: int, clean: _CleanAnswer, voter: ModelVoter) -> Certificate:
         threat = self.smoother.threat

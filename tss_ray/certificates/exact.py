@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr
 
+from tss_ray.certificates.counterexample import CounterexampleTest, refuted
 from tss_ray.certificates.method import Method
 from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.result import NEAR_TIE, NO_MAJORITY, Finding, Verdict
-from tss_ray.certificates.witness import Challenger, refuted
+from tss_ray.sampling.model_voter import CHECK_PASSES, ModelVoter
+from tss_ray.sampling.votes import Voter
 from tss_ray.stats.lattice import Counts, Floats
 from tss_ray.threats.combinations import only_shifts
 from tss_ray.transformations.domains import shifts_within
-from tss_ray.voting.model_voter import CHECK_PASSES, ModelVoter
-from tss_ray.voting.votes import Voter
 
 _MARGIN = 1e-9  # far above the rounding of the sums, and the mass that `landing_chances` leaves out
 _SUSPECTS = 256
@@ -54,7 +54,7 @@ class Exact(Method):
         second, first = np.sort(shares)[-2:]
         return int(shares.argmax()) if first > second + _MARGIN else None, shares
 
-    async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
+    async def prove(self, voter: Voter, counterexamples: CounterexampleTest, label: int) -> Finding:
         threat = self.smoother.threat
         wins = self._smoothed(self._answers == label)
         # Another back end, or the exported file, may decide a near tie the other way. So it counts as a loss.

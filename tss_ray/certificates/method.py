@@ -7,13 +7,13 @@ from typing import ClassVar
 import numpy as np
 import torch
 
+from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.prediction import FIRST_LOOK, PREDICTION_VOTES, predict
 from tss_ray.certificates.result import Finding
-from tss_ray.certificates.witness import Challenger
+from tss_ray.sampling.model_voter import ModelVoter
+from tss_ray.sampling.votes import Voter
 from tss_ray.smoothers import Smoother
-from tss_ray.voting.model_voter import ModelVoter
-from tss_ray.voting.votes import Voter
 
 DEFAULT_VOTES = 100_000
 
@@ -46,7 +46,7 @@ class Method(ABC):
         """Roughly how many votes it takes when all win; infinite where no budget would do."""
 
     @abstractmethod
-    async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
+    async def prove(self, voter: Voter, counterexamples: CounterexampleTest, label: int) -> Finding:
         """Certify the label, wrongly with probability at most `options.alpha`, or else say why not."""
 
     @property

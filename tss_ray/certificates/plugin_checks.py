@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from tss_ray.errors import InputError
+from tss_ray.sampling.streams import NoiseStream
 from tss_ray.smoothers import Smoother
 from tss_ray.threats.combinations import noise_divisors
-from tss_ray.threats.stream import NoiseStream
 from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.path import rounding_allowance
 from tss_ray.transformations.plugins import guarded_apply, users_code

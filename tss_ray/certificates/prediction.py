@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tss_ray.sampling.votes import Voter, votes_at
 from tss_ray.stats.confidence import clear_leader
-from tss_ray.voting.votes import Voter, votes_at
 
 FIRST_LOOK, PREDICTION_VOTES = 16, 256
 

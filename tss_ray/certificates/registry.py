@@ -5,14 +5,14 @@ from typing import TypeVar
 
 import torch
 
-from tss_ray.certificates.anchored import Anchored
 from tss_ray.certificates.exact import Exact
 from tss_ray.certificates.method import Method
+from tss_ray.certificates.one_anchor import OneAnchor
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.pooled.method import Pooled
 from tss_ray.certificates.prediction import FIRST_LOOK
 from tss_ray.certificates.steered.method import Steered
-from tss_ray.certificates.threshold import OneAnchor
+from tss_ray.certificates.tss_dr import TssDr
 from tss_ray.errors import InputError
 from tss_ray.smoothers import Smoother
 
@@ -29,7 +29,7 @@ def register_certificate(kind: MethodClass) -> MethodClass:
 register_certificate(Exact)
 register_certificate(Pooled)
 register_certificate(OneAnchor)
-register_certificate(Anchored)
+register_certificate(TssDr)
 register_certificate(Steered)
 
 

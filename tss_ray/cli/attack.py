@@ -6,13 +6,13 @@ from statistics import fmean
 from typing import Any
 
 from tss_dashboards.wording import attacked_models, duration, of_finished, threat_in_words
-from tss_ray.attacks.comparison import contradiction_in_words
-from tss_ray.attacks.rows import ALL_METHODS, BROKEN
-from tss_ray.attacks.task import Attack
 from tss_ray.cli.gate import exit_status, requirement_lines
 from tss_ray.cli.terminal import Terminal, first_error
 from tss_ray.cli.words import Words
-from tss_ray.jobs.job_file import read_job
+from tss_ray.commands.attack.comparison import contradiction_in_words
+from tss_ray.commands.attack.rows import ALL_METHODS, BROKEN
+from tss_ray.commands.attack.task import Attack
+from tss_ray.config.job_file import read_job
 from tss_ray.launch import attack
 from tss_ray.results import Run
 

@@ -11,12 +11,12 @@ import torch
 
 from tss_ray.bench import actors, certificates, free_model, free_votes, kernels, machine
 from tss_ray.bench.figures import Figure
-from tss_ray.certification.task import Certification
 from tss_ray.cli.terminal import Terminal
+from tss_ray.commands.certify.task import Certification
+from tss_ray.config.job import Job
+from tss_ray.config.job_file import read_job
 from tss_ray.demo.setup import set_up
 from tss_ray.errors import InputError
-from tss_ray.jobs.job import Job
-from tss_ray.jobs.job_file import read_job
 from tss_ray.models.devices import choose_device
 from tss_ray.runs.overwriting import refuse_to_overwrite
 from tss_ray.runs.plan import prepare

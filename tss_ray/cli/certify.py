@@ -4,12 +4,12 @@ import json
 from typing import Any
 
 from tss_dashboards.wording import deploying, limiting, limits, summary_lines, threat_in_words
-from tss_ray.certification.noise_search import NothingCertifiable
 from tss_ray.cli.gate import exit_status, requirement_lines
 from tss_ray.cli.next_step import next_steps, steps_without_a_run
 from tss_ray.cli.terminal import Terminal, first_error
 from tss_ray.cli.words import Words
-from tss_ray.jobs.job_file import read_job
+from tss_ray.commands.certify.noise_search import NothingCertifiable
+from tss_ray.config.job_file import read_job
 from tss_ray.launch import run
 from tss_ray.results import Run
 

@@ -5,10 +5,10 @@ import shlex
 
 from tss_ray.certificates.method import DEFAULT_VOTES
 from tss_ray.certificates.options import MAX_VOTES
-from tss_ray.certification.noise_search import NothingCertifiable
 from tss_ray.cli.words import Words
+from tss_ray.commands.certify.noise_search import NothingCertifiable
+from tss_ray.config.job import Job
 from tss_ray.data.spec import NAMED_SETS
-from tss_ray.jobs.job import Job
 from tss_ray.results import Run
 from tss_ray.storage import as_place
 from tss_ray.storage.upload import submitted_words

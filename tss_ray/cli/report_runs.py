@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from tss_dashboards.runs import Break, RunData
-from tss_ray.attacks.broken import Breaks, outcome_of
+from tss_ray.commands.attack.broken import Breaks, outcome_of
 from tss_ray.identity import CLASSIFIER
 from tss_ray.results import Run, load
 from tss_ray.runs.migration import up_to_date

@@ -68,7 +68,7 @@ def submit_or_manage(words: list[str], actions: list[str], request: Request) -> 
 
 def _send(given: Path | dict, overrides: list[str], request: Request) -> int:
     from tss_ray.cluster.packing import pack_job  # these two import torch, which --status should not wait for
-    from tss_ray.jobs.job_file import read_job
+    from tss_ray.config.job_file import read_job
 
     job, include = (
         read_job(given, overrides, certifying=request.command != "attack"),

@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 
 from tss_ray.cli.main import main
+from tss_ray.commands.train.driver import output_of
+from tss_ray.config.inputs import inputs
+from tss_ray.config.job_file import read_job
 from tss_ray.errors import InputError
-from tss_ray.jobs.inputs import inputs
-from tss_ray.jobs.job_file import read_job
 from tss_ray.storage import Place, S3Path
 from tss_ray.storage.s3_requests import endpoint
 from tss_ray.storage.upload import JOB_FILE, NOTES
-from tss_ray.training.driver import output_of
 
 
 def check(upload: Path, command: str) -> None:

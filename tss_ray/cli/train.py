@@ -5,14 +5,14 @@ import os
 
 from tss_ray.cli.terminal import Terminal
 from tss_ray.cli.words import Words
-from tss_ray.jobs.job import Job
-from tss_ray.jobs.job_file import read_job
+from tss_ray.commands.train import train, trained_model
+from tss_ray.commands.train.loop import Progress, TrainingObserver
+from tss_ray.config.job import Job
+from tss_ray.config.job_file import read_job
 from tss_ray.models import ModelSpec
 from tss_ray.runs.stored import MANIFEST
 from tss_ray.storage import Place
 from tss_ray.storage.upload import as_given
-from tss_ray.training import train, trained_model
-from tss_ray.training.loop import Progress, TrainingObserver
 
 
 class TrainingTerminal(Terminal, TrainingObserver):

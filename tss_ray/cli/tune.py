@@ -6,12 +6,12 @@ from tss_dashboards.wording import limiting, summary_lines, why_it_won
 from tss_ray.cli.gate import exit_status, requirement_lines
 from tss_ray.cli.terminal import Terminal
 from tss_ray.cli.words import Words
-from tss_ray.jobs.job_file import read_job
+from tss_ray.commands.tune.folder import study_folder
+from tss_ray.commands.tune.rows import FAILED, FINISHED, TOO_SMALL
+from tss_ray.commands.tune.space import noise_in_words, noise_parts
+from tss_ray.config.job_file import read_job
 from tss_ray.launch import tune
 from tss_ray.results import Run, load
-from tss_ray.tuning.folder import study_folder
-from tss_ray.tuning.rows import FAILED, FINISHED, TOO_SMALL
-from tss_ray.tuning.space import noise_in_words, noise_parts
 
 
 def tune_and_report(words: Words) -> int:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from tss_ray.config.settings import read_settings
 from tss_ray.errors import InputError
-from tss_ray.jobs.settings import read_settings
 from tss_ray.storage.upload import submitted_words
 
 

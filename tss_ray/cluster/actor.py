@@ -27,7 +27,7 @@ from tss_ray.cluster.visibility import first_unseen
 from tss_ray.errors import InputError, RunError, StorageError, one_line
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.health import reference_images
-from tss_ray.runs.lanes import Labelled, Lanes
+from tss_ray.runs.image_queue import ImageQueue, Labelled
 from tss_ray.runs.rows import Row, error_row
 from tss_ray.runs.task import Cancelled
 from tss_ray.storage.upload import unpack
@@ -51,7 +51,7 @@ class Actor:
         self._waiting: deque[Labelled] = deque()
         self._calls: dict[int, _Call] = {}  # by image
         self._changed, self._stopping, self._alive_at = threading.Condition(), False, time.monotonic()
-        self._lanes: Lanes | None = None
+        self._lanes: ImageQueue | None = None
         try:
             if packed := ray.get(self._ledger.enrol.remote(self._name, [ray.put(context.current_actor)])):
                 self._start(packed, device)
@@ -80,7 +80,7 @@ class Actor:
         faults = ray.get(self._ledger.faults.remote())
         blamed = {fault.image for fault in faults}
         references = sorted(reference_images(assignment), key=lambda index: index in blamed)
-        lanes = Lanes(worker, self._waiting, self._deliver, 1 if self._suspects else worker.lanes, references)
+        lanes = ImageQueue(worker, self._waiting, self._deliver, 1 if self._suspects else worker.lanes, references)
         checked = Future[None]()
         threading.Thread(target=self._vote, args=(lanes, bool(faults), checked), name="tss-worker", daemon=True).start()
         checked.result()
@@ -98,7 +98,7 @@ class Actor:
         while not ray.get(self._ledger.is_stopping.remote()):
             time.sleep(_REPORT_SECONDS)
 
-    def _rows(self, lanes: Lanes, images: list[Labelled]) -> Iterator[list[Row]]:
+    def _rows(self, lanes: ImageQueue, images: list[Labelled]) -> Iterator[list[Row]]:
         """A call ends only when no image is spare. A stalled one stays, so that Ray sends this actor no more."""
         call = _Call()
 
@@ -123,7 +123,7 @@ class Actor:
             if images is None or (free and not images):
                 return
 
-    def _is_stalled(self, lanes: Lanes) -> bool:
+    def _is_stalled(self, lanes: ImageQueue) -> bool:
         since = lanes.begun_at if len(lanes.in_hand) >= lanes.width else self._alive_at
         return bool(lanes.in_hand) and time.monotonic() - since > _PATIENCE_SECONDS
 
@@ -145,7 +145,7 @@ class Actor:
             if not call.left:
                 self._changed.notify_all()
 
-    def _vote(self, lanes: Lanes, check_first: bool, checked: Future[None]) -> None:
+    def _vote(self, lanes: ImageQueue, check_first: bool, checked: Future[None]) -> None:
         torch.set_num_threads(1)  # OpenMP keeps this setting by thread
         try:
             if check_first:

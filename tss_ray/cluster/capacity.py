@@ -7,8 +7,8 @@ from pathlib import Path
 import ray
 import yaml
 
+from tss_ray.config.job import Job
 from tss_ray.errors import InputError
-from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.local import usual_workers, wants_gpu
 

@@ -22,8 +22,8 @@ from tss_ray.cluster.ledger import Fault, News
 from tss_ray.cluster.metrics import Metrics
 from tss_ray.cluster.stream import Stream
 from tss_ray.cluster.workers import workers_for
+from tss_ray.config.inputs import worker_places
 from tss_ray.errors import RunError
-from tss_ray.jobs.inputs import worker_places
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import Observer, Started, no_worker_left, retired_warning
 from tss_ray.runs.rows import Row

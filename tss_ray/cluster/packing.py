@@ -12,15 +12,15 @@ from typing import Any
 
 import yaml
 
+from tss_ray.commands.train.driver import output_of
+from tss_ray.config.inputs import Input, holder_of, inputs
+from tss_ray.config.job import Job
 from tss_ray.data import DataSpec, open_source
 from tss_ray.data.folders import walk_files
 from tss_ray.data.spec import default_root
 from tss_ray.errors import InputError, kind_of
-from tss_ray.jobs.inputs import Input, holder_of, inputs
-from tss_ray.jobs.job import Job
 from tss_ray.storage.s3_requests import endpoint
 from tss_ray.storage.upload import INPUTS, JOB_FILE, NOTES
-from tss_ray.training.driver import output_of
 from tss_ray.versions import package_versions
 
 UPLOAD_BYTES, UPLOAD_FILES = 95 * 2**20, 20_000  # Ray's dashboard takes 100 MiB

@@ -9,18 +9,18 @@ import ray
 
 from tss_ray.cluster.visibility import ADVICE, first_unseen
 from tss_ray.cluster.workers import workers_for
+from tss_ray.commands.train import train
+from tss_ray.commands.train.driver import output_of
+from tss_ray.commands.train.loop import Progress, TrainingObserver
+from tss_ray.config.inputs import worker_places
+from tss_ray.config.job import Job
 from tss_ray.errors import InputError, RunError, one_line
-from tss_ray.jobs.inputs import worker_places
-from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import TICK
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.runs.task import Cancelled
 from tss_ray.storage import Place
 from tss_ray.storage.upload import pack, unpack
-from tss_ray.training import train
-from tss_ray.training.driver import output_of
-from tss_ray.training.loop import Progress, TrainingObserver
 
 _DEATHS = 5  # of the worker, in one attempt
 

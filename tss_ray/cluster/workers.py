@@ -9,8 +9,8 @@ import ray
 from tss_ray.cluster.capacity import actor_shares, capacity, waiting_note
 from tss_ray.cluster.startup import ray_session
 from tss_ray.cluster.visibility import check_nodes, check_out
-from tss_ray.jobs.inputs import worker_places
-from tss_ray.jobs.job import Job
+from tss_ray.config.inputs import worker_places
+from tss_ray.config.job import Job
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.local import core_count, wants_gpu

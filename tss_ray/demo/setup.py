@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from tss_ray.commands.train import train
+from tss_ray.commands.train.loop import Progress, TrainingObserver
+from tss_ray.config.job_file import read_job
 from tss_ray.errors import RunError, kind_of
 from tss_ray.files import write_whole
-from tss_ray.jobs.job_file import read_job
-from tss_ray.training import train
-from tss_ray.training.loop import Progress, TrainingObserver
 
 _NOTES = 5
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from tss_ray.errors import InputError
+from tss_ray.models.architecture_spec import ArchitectureSpec
 from tss_ray.models.architectures import build_architecture
-from tss_ray.models.blueprint import Blueprint
 from tss_ray.models.class_names import names_in
 from tss_ray.models.exported import load_export
 from tss_ray.models.files import file_digest, file_format
@@ -57,7 +57,7 @@ def from_file(path: Path, trust: bool, weights_key: str | None = None) -> Networ
         if isinstance(entries.get(key), nn.Module):
             # The file's bytes, since a pickle's settings and a frozen script's constants are not among its tensors.
             code = file_digest(path) + (folder.code() if folder else b"")
-            blueprint = Blueprint(kind="saved", name=path.name, files=folder.files() if folder else {})
+            blueprint = ArchitectureSpec(kind="saved", name=path.name, files=folder.files() if folder else {})
             names = names_in(entries[key]) or names_beside_weights(path, "model.source")
             network = Network(entries[key], code, blueprint, stored_names=names)
             if IDENTITY in entries:
@@ -102,7 +102,9 @@ def untrained(architecture: str, channels: int, classes: int) -> Network:
     module, usual = build_architecture(architecture, channels, classes), _CONVENTIONS[architecture]
     mean, std = (usual.mean, usual.std) if channels == usual.form.channels else ((0.5,), (0.5,))
     form = InputForm(channels, usual.form.size, usual.form.resize)
-    return Network(module, architecture.encode(), Blueprint(kind="architecture", name=architecture), form, mean, std)
+    return Network(
+        module, architecture.encode(), ArchitectureSpec(kind="architecture", name=architecture), form, mean, std
+    )
 
 
 def _extent(tensor: Any, axis: int, default: int) -> int:

@@ -9,7 +9,7 @@ import torch
 from torch import fx, nn
 
 from tss_ray.errors import InputError, one_line
-from tss_ray.models.blueprint import Blueprint
+from tss_ray.models.architecture_spec import ArchitectureSpec
 from tss_ray.models.class_names import names_in_extra_files
 from tss_ray.models.files import file_digest, untrusted
 from tss_ray.models.loaded import InputForm
@@ -104,7 +104,7 @@ def load_export(path: Path, trust: bool) -> Network:
     return Network(
         Exported(graph, *_batch_limits(program, batch)),
         file_digest(path),
-        Blueprint(kind="saved", name=path.name),
+        ArchitectureSpec(kind="saved", name=path.name),
         form,
         stored_names=names_in_extra_files(path),
     )

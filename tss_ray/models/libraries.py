@@ -11,7 +11,7 @@ from typing import Any
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
-from tss_ray.models.blueprint import Blueprint, LibraryOptions
+from tss_ray.models.architecture_spec import ArchitectureSpec, LibraryOptions
 from tss_ray.models.class_names import names_in
 from tss_ray.models.files import damaged
 from tss_ray.models.loaded import InputForm, Interpolation
@@ -41,7 +41,7 @@ def _import_timm(source: str) -> Any:
     return timm
 
 
-def build_from_library(blueprint: Blueprint, channels: int, classes: int) -> nn.Module:
+def build_from_library(blueprint: ArchitectureSpec, channels: int, classes: int) -> nn.Module:
     """With fresh weights. Only the library's own names pass, since others can stand for a download or a folder."""
     name, options = blueprint.name, blueprint.options.model_dump(exclude_none=True)
     if blueprint.kind == "timm":
@@ -105,7 +105,7 @@ def from_timm(spec: ModelSpec, pretrained: bool = True) -> Network:
     form, mean, std = timm_preprocessing(module, channels)
     names = (names_in(module.pretrained_cfg) if spec.weights is None else None) or imagenet_names(classes)
     own_name = module.pretrained_cfg["architecture"] if has_own_config else name
-    blueprint = Blueprint(kind="timm", name=own_name, options=LibraryOptions.parse(options))
+    blueprint = ArchitectureSpec(kind="timm", name=own_name, options=LibraryOptions.parse(options))
     if not pretrained and len(mean) != channels:
         mean = std = (0.5,)
     network = Network(module, f"timm:{identity} {options}".encode(), blueprint, form, mean, std, names)
@@ -148,7 +148,7 @@ def from_torchvision(spec: ModelSpec, pretrained: bool = True) -> Network:
         )
     form = InputForm(3, (side, side), recipe.resize_size[0], _INTERPOLATIONS.get(recipe.interpolation.value, "bicubic"))
     code = f"torchvision:{name}".encode()
-    blueprint = Blueprint(kind="torchvision", name=name, options=LibraryOptions.parse(options))
+    blueprint = ArchitectureSpec(kind="torchvision", name=name, options=LibraryOptions.parse(options))
     network = Network(module, code, blueprint, form, tuple(recipe.mean), tuple(recipe.std), imagenet_names(classes))
     return network.with_checkpoint(checkpoint)
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from tss_ray.errors import InputError
-from tss_ray.models.blueprint import Blueprint, arguments_code
+from tss_ray.models.architecture_spec import ArchitectureSpec, arguments_code
 from tss_ray.models.checkpoints import from_file
 from tss_ray.models.class_names import names_in
 from tss_ray.models.denoiser import Denoised, SmallDenoiser, read_denoiser_card
@@ -187,7 +187,7 @@ def _from_python(spec: ModelSpec, card: ModelCard | None) -> Network:
         if checkpoint:
             checkpoint = load_weights(module, checkpoint, Path(str(spec.weights)))
     name = f"{Path(location).name}:{function}"
-    blueprint = Blueprint(kind="python", name=name, args=spec.args, new_head=new_head, files=files)
+    blueprint = ArchitectureSpec(kind="python", name=name, args=spec.args, new_head=new_head, files=files)
     network = Network(module, code, blueprint, stored_names=None if card else names_in(module))
     return with_normalisation_warning(network.with_checkpoint(checkpoint))
 

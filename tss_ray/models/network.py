@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import nn
 
-from tss_ray.models.blueprint import Blueprint
+from tss_ray.models.architecture_spec import ArchitectureSpec
 from tss_ray.models.loaded import ChannelOrder, InputForm
 from tss_ray.models.outputs import Steps, logits_of
 from tss_ray.models.weights import Checkpoint
@@ -16,7 +16,7 @@ from tss_ray.models.weights import Checkpoint
 class Network:
     module: nn.Module
     code: bytes  # whatever decides the computation, apart from the tensors
-    blueprint: Blueprint
+    blueprint: ArchitectureSpec
     form: InputForm = field(default_factory=InputForm)
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)

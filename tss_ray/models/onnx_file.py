@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
-from tss_ray.models.blueprint import Blueprint
+from tss_ray.models.architecture_spec import ArchitectureSpec
 from tss_ray.models.class_names import names_in_metadata
 from tss_ray.models.files import damaged, first_bytes
 from tss_ray.models.loaded import InputForm
@@ -99,5 +99,5 @@ def from_onnx(path: Path) -> Network:
     channels, height, width = (sides[2], *sides[:2]) if channels_last else sides
     form = InputForm(channels or None, (height, width) if height and width else None)
     names = names_in_metadata({entry.key: entry.value for entry in model.metadata_props}) or map_keys
-    blueprint = Blueprint(kind="saved", name=path.name)
+    blueprint = ArchitectureSpec(kind="saved", name=path.name)
     return Network(OnnxModel(content, batch, channels_last), content, blueprint, form, stored_names=names)

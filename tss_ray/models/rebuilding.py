@@ -6,15 +6,15 @@ from pathlib import Path
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.models.architecture_spec import ArchitectureSpec
 from tss_ray.models.architectures import build_architecture
-from tss_ray.models.blueprint import Blueprint
 from tss_ray.models.checkpoints import from_file
 from tss_ray.models.libraries import build_from_library
 from tss_ray.models.transformers_models import build_from_config
 from tss_ray.models.user_code import build_from_file, importing_from
 
 
-def rebuild(blueprint: Blueprint, channels: int, classes: int) -> nn.Module:
+def rebuild(blueprint: ArchitectureSpec, channels: int, classes: int) -> nn.Module:
     """The caller must have the user's trust for a blueprint that runs code."""
     if blueprint.kind == "architecture":
         return build_architecture(blueprint.name, channels, classes)

@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import nn
 
 from tss_ray.errors import InputError
-from tss_ray.models.blueprint import Blueprint, arguments_code
+from tss_ray.models.architecture_spec import ArchitectureSpec, arguments_code
 from tss_ray.models.denoiser import DENOISER_CARD, DenoiserCard
 from tss_ray.models.files import damaged, file_format, untrusted
 from tss_ray.models.loaded import ChannelOrder, InputForm
@@ -29,7 +29,7 @@ _CARD = "tss_ray"
 
 class ModelCard(Spec):
     format: int = FORMAT
-    blueprint: Blueprint
+    blueprint: ArchitectureSpec
     form: InputForm
     classes: int = Field(ge=2, le=10**6)
     class_names: tuple[str, ...] | None

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
-from tss_ray.models.blueprint import Blueprint
+from tss_ray.models.architecture_spec import ArchitectureSpec
 from tss_ray.models.libraries import imagenet_names
 from tss_ray.models.loaded import ChannelOrder, InputForm, Interpolation
 from tss_ray.models.network import Network
@@ -47,7 +47,7 @@ def _import_transformers(source: str) -> Any:
     return transformers
 
 
-def build_from_config(blueprint: Blueprint, classes: int) -> nn.Module:
+def build_from_config(blueprint: ArchitectureSpec, classes: int) -> nn.Module:
     """With fresh weights."""
     transformers = _import_transformers(f"hf:{blueprint.name}")
     try:
@@ -70,7 +70,7 @@ def from_transformers(spec: ModelSpec, pretrained: bool = True) -> Network:
     config, classes = module.config.to_diff_dict(), module.config.num_labels
     unused = ("id2label", "label2id", "num_labels", "transformers_version", "_name_or_path", "dtype", "torch_dtype")
     layers = json.dumps({key: value for key, value in config.items() if key not in unused}, sort_keys=True).encode()
-    blueprint = Blueprint(kind="hf", name=module.config.model_type, files={_CONFIG: layers})
+    blueprint = ArchitectureSpec(kind="hf", name=module.config.model_type, files={_CONFIG: layers})
     names = _class_names([str(module.config.id2label[number]) for number in range(classes)])
     form, checkpoint = InputForm(config.get("num_channels")), None
     if not pretrained:

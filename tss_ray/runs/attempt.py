@@ -8,15 +8,15 @@ from typing import Any
 
 from torch import nn
 
+from tss_ray.config.job import Job
 from tss_ray.errors import InputError, StorageError
-from tss_ray.jobs.job import Job
 from tss_ray.models.behaviour import CHANGED, Behaviour, behaves_as_stored
 from tss_ray.runs.description import describe
 from tss_ray.runs.folder import describe_changes
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import FORMAT, StoredRun
+from tss_ray.sampling.streams import seed_for_model
 from tss_ray.storage.upload import as_given
-from tss_ray.threats.stream import seed_for_model
 from tss_ray.versions import package_versions
 
 

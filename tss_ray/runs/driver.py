@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tss_dashboards.wording import duration, level
-from tss_ray.jobs.job import Job
+from tss_ray.config.job import Job
 from tss_ray.models.pace import Pace
 from tss_ray.runs.attempt import Attempt
 from tss_ray.runs.engine import Engine, Observer, Started

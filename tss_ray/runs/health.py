@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from tss_ray.errors import WorkerFailed
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.runs.task import Assignment, RowMaker
-from tss_ray.voting.loop import lock_step
+from tss_ray.sampling.loop import lock_step
 
 _MOST_HELD = 16  # error rows, so that a long run of bad images costs one extra image in so many
 _REFERENCES = 64  # as many as the pilot tries, which must finish one of them for the run to begin

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 
 import torch
 
+from tss_ray.config.job import Job
 from tss_ray.errors import InputError, RunError
-from tss_ray.jobs.job import Job
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.engine import TICK, Observer, Started, no_worker_left, retired_warning
 from tss_ray.runs.health import reference_images
-from tss_ray.runs.lanes import Lanes
+from tss_ray.runs.image_queue import ImageQueue
 from tss_ray.runs.rows import Row
 from tss_ray.runs.task import Assignment, Cancelled
 from tss_ray.runs.worker import one_torch_thread
@@ -61,13 +61,13 @@ def pilot_device(job: Job) -> str:
 @contextmanager
 def local_engine(assignment: Assignment, labels: Mapping[int, int | None], observer: Observer) -> Iterator[Started]:
     todo, done, stopping = deque(labels.items()), deque[Row](), threading.Event()
-    retired: dict[Lanes, str] = {}  # with the reason
+    retired: dict[ImageQueue, str] = {}  # with the reason
 
     def checkpoint() -> None:
         if stopping.is_set():
             raise Cancelled
 
-    def work(own: Lanes) -> None:
+    def work(own: ImageQueue) -> None:
         torch.set_num_threads(1)  # OpenMP keeps this setting by thread
         try:
             own.run(checkpoint)
@@ -98,7 +98,7 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
         observer.note(f"Using the CPU: {cuda_problem()}")
     workers = [assignment.task.worker(assignment.shared_out(len(labels), len(devices)), device) for device in devices]
     references = reference_images(assignment)
-    lanes = [Lanes(worker, todo, done.append, worker.lanes, references) for worker in workers]
+    lanes = [ImageQueue(worker, todo, done.append, worker.lanes, references) for worker in workers]
     with one_torch_thread(), ThreadPoolExecutor(len(workers), "tss-worker") as pool:
         try:
             futures = {own: pool.submit(work, own) for own in lanes}

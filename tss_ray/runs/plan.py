@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import torch
 
+from tss_ray.config.fetching import fetched
+from tss_ray.config.job import Job
 from tss_ray.data import Source, open_source
 from tss_ray.errors import InputError, all_mistakes
-from tss_ray.jobs.fetching import fetched
-from tss_ray.jobs.job import Job
 from tss_ray.models import InputForm, LoadedModel, load_model, probe_model
 from tss_ray.models.behaviour import Behaviour
 from tss_ray.runs.task import Assignment, Plan, Task

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Protocol
 import pyarrow as pa
 
 from tss_ray.certificates.plugin_checks import plugin_entry
+from tss_ray.config.fetching import fetched
+from tss_ray.config.job import Job
 from tss_ray.data import Source
 from tss_ray.errors import InputError
-from tss_ray.jobs.fetching import fetched
-from tss_ray.jobs.job import Job
 from tss_ray.models import InputForm, LoadedModel, load_model
 from tss_ray.models.behaviour import Behaviour
 from tss_ray.models.classifier import Classifier, at_precision, usual_batch

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from tss_ray.config.job import Job
 from tss_ray.errors import InputError
 from tss_ray.files import MEMBERS
-from tss_ray.jobs.job import Job
 from tss_ray.runs.attempt import Attempt
 from tss_ray.runs.description import describe
 from tss_ray.runs.engine import Observer

@@ -14,7 +14,7 @@ from tss_ray.models.devices import check_alive
 from tss_ray.runs.pictures import thumbnail
 from tss_ray.runs.rows import Row, error_row
 from tss_ray.runs.task import Assignment
-from tss_ray.voting.loop import spent
+from tss_ray.sampling.loop import spent
 
 
 class Decoded(NamedTuple):

@@ -15,12 +15,12 @@ from PIL import Image
 import tss_ray as tss
 from support.jobs import results, start_tss, wait_until, write_job
 from support.watching import live_report
+from tss_ray.commands.train import train
+from tss_ray.config.job_file import read_job
 from tss_ray.data import DataSpec, open_source
-from tss_ray.jobs.job_file import read_job
 from tss_ray.models import InputForm
 from tss_ray.storage import as_place
 from tss_ray.storage.lease import Lease
-from tss_ray.training import train
 
 HOLDING = """
         while threading.current_thread().name.startswith("tss-worker") and shade.mean() > 0.5 and os.path.exists(

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from tss_ray.certificates.bounds.chain import Chain
+from tss_ray.certificates.bounds.loss_rates import Gap, floors, noise_unit
 from tss_ray.errors import InputError
 from tss_ray.smoothers import Smoother
 from tss_ray.stats.evidence import Evidence, sure_votes
 from tss_ray.stats.lattice import Counts, Floats, Lattice, lattice_of
-from tss_ray.threats.chain import Chain
 from tss_ray.threats.combinations import composing_keys, noise_divisors, path_keys
-from tss_ray.threats.floors import Gap, floors, noise_unit
 from tss_ray.threats.noise import PIXEL, Noise
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Points

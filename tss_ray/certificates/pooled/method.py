@@ -6,18 +6,18 @@ from typing import ClassVar
 
 import torch
 
+from tss_ray.certificates.bounds.threshold import loss_floor
+from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.method import DEFAULT_VOTES, Method
 from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.pooled.cells import Cells, TooManyCells
 from tss_ray.certificates.pooled.pool import LatticePool, Pool
 from tss_ray.certificates.result import Finding
-from tss_ray.certificates.search import SEARCH_VOTES, or_witness
-from tss_ray.certificates.witness import Challenger
+from tss_ray.certificates.witness_search import SEARCH_VOTES, or_witness
+from tss_ray.sampling.votes import Sparing, Voter
 from tss_ray.smoothers import Smoother
 from tss_ray.stats.evidence import sure_votes
 from tss_ray.threats.combinations import composing_keys
-from tss_ray.threats.threshold import loss_floor
-from tss_ray.voting.votes import Sparing, Voter
 
 _LONG_PATH_FACTOR = 10  # a long path's default budget, over its cost when every vote wins
 _MOST_FOR_SEVERAL = 1_000_000  # axes multiply, so their cost is no guide to what a user would spend
@@ -63,14 +63,14 @@ class Pooled(Method):
         usual, axes = self._without_ball().least_votes(self.options.alpha), self.cells.long_paths
         return round(min(max(DEFAULT_VOTES, _LONG_PATH_FACTOR * usual), MAX_VOTES if axes < 2 else _MOST_FOR_SEVERAL))
 
-    async def prove(self, voter: Voter, challenger: Challenger, label: int) -> Finding:
+    async def prove(self, voter: Voter, counterexamples: CounterexampleTest, label: int) -> Finding:
         threat, options = self.smoother.threat, self.options
         # A ladder climbs until its votes run out, which would leave none to look for a witness.
         sparing = Sparing(voter, min(SEARCH_VOTES, voter.remaining // _SEARCH_SHARE) if self._ladder else 0)
-        found = await self.pool(sparing, challenger, self.cells, label, options.alpha).settle(options.radius)
+        found = await self.pool(sparing, counterexamples, self.cells, label, options.alpha).settle(options.radius)
         # The first pass along a lone path has covered all that a grid would.
         searched = threat.keys == self.smoother.paths == [threat.plotted]
-        return found if searched else await or_witness(found, voter, challenger, threat, label)
+        return found if searched else await or_witness(found, voter, counterexamples, threat, label)
 
     @property
     def _ladder(self) -> bool:

@@ -7,16 +7,16 @@ from typing import Protocol
 
 import numpy as np
 
+from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.pooled.cells import Cells
-from tss_ray.certificates.pooled.outlook import Outlook, Record
+from tss_ray.certificates.pooled.estimates import LossRateEstimates, Record
 from tss_ray.certificates.pooled.schedule import Schedule, first_pass
 from tss_ray.certificates.result import OUT_OF_VOTES, TOO_CLOSE, TOO_LITTLE_NOISE, Finding, Verdict, WinRate
-from tss_ray.certificates.witness import Challenger
+from tss_ray.sampling.votes import Voter
 from tss_ray.stats.confidence import hopeful_rate
 from tss_ray.stats.evidence import Evidence, sure_votes
 from tss_ray.stats.lattice import Counts, Floats
 from tss_ray.threats.noise import PIXEL
-from tss_ray.voting.votes import Voter
 
 _HARD = 0.4  # a cell is hard when its loss rate is above this share of the most that it may lose
 _DOUBT = 2.5  # standard deviations of benefit of the doubt before a cell is given up
@@ -48,8 +48,16 @@ class Pool(ABC):
     _evidence: Stakes
     _schedule: Costs
 
-    def __init__(self, voter: Voter, challenger: Challenger, cells: Cells, label: int, alpha: float) -> None:
-        self._voter, self._challenger, self._cells, self._label, self._alpha = voter, challenger, cells, label, alpha
+    def __init__(
+        self, voter: Voter, counterexamples: CounterexampleTest, cells: Cells, label: int, alpha: float
+    ) -> None:
+        self._voter, self._counterexamples, self._cells, self._label, self._alpha = (
+            voter,
+            counterexamples,
+            cells,
+            label,
+            alpha,
+        )
         self._record = Record(cells)
         self._challenged = np.zeros(len(self._record.wins), dtype=bool)
 
@@ -74,19 +82,19 @@ class Pool(ABC):
     async def _clear(self, cells: Cells) -> Finding:
         """Settle the weakest stretch first: if it fails, the votes for the rest are saved."""
         reachable = await self._begin(cells)
-        while len((outlook := self._open()).cells):
-            if (cell := self._suspect(outlook)) is not None:
+        while len((estimates := self._open()).cells):
+            if (cell := self._suspect(estimates)) is not None:
                 if finding := await self._challenge(cell):
                     return finding
                 continue
             if not reachable:
                 return TOO_LITTLE_NOISE
-            hard = outlook[self._hard(outlook)]
-            weakest = self._weakest(hard) if len(hard.cells) else outlook
-            if not self._affordable(outlook, weakest):
+            hard = estimates[self._hard(estimates)]
+            weakest = self._weakest(hard) if len(hard.cells) else estimates
+            if not self._affordable(estimates, weakest):
                 if (last := self._suspect(weakest, lead=0)) is not None and (finding := await self._challenge(last)):
                     return finding
-                return self._unaffordable(cells, outlook)
+                return self._unaffordable(cells, estimates)
             await self._advance(weakest)
         return Finding(Verdict.CERTIFIED) if reachable else TOO_LITTLE_NOISE
 
@@ -95,28 +103,28 @@ class Pool(ABC):
         reachable = await self._begin(self._cells)
         sizes, whole = self._cells.inner_sizes(key), self._cells.threat.size(key) or 0.0
         frontier, finding, disproved = np.inf, None if reachable else TOO_LITTLE_NOISE, False
-        while len((outlook := self._open(sizes < frontier)).cells):
+        while len((estimates := self._open(sizes < frontier)).cells):
             decided = finding is not None and finding.verdict == Verdict.REFUTED
-            if not decided and (cell := self._suspect(outlook)) is not None:
+            if not decided and (cell := self._suspect(estimates)) is not None:
                 if found := await self._challenge(cell):
                     frontier, finding, disproved = sizes[cell], found, True
                 continue
             if not reachable or not self._voter.remaining:
                 break
-            alone = self._schedule.costs_alone(outlook.cells, outlook.hopeful(_DOUBT))
-            shares = self._schedule.shares(outlook.cells, outlook.hopeful(_DOUBT))
-            own, worth = sizes[outlook.cells], _FRONTIER_VOTES if finding else np.inf
+            alone = self._schedule.costs_alone(estimates.cells, estimates.hopeful(_DOUBT))
+            shares = self._schedule.shares(estimates.cells, estimates.hopeful(_DOUBT))
+            own, worth = sizes[estimates.cells], _FRONTIER_VOTES if finding else np.inf
             order = np.argsort(own, kind="stable")
-            lost = (alone > min(self._voter.remaining, worth)) & self._hard(outlook)
+            lost = (alone > min(self._voter.remaining, worth)) & self._hard(estimates)
             lost[order] |= np.cumsum(shares[order]) * (1.1 if finding else 1) > self._voter.remaining
             if lost.any():
                 frontier = own[lost].min()
-                finding = finding or self._unaffordable(self._cells, outlook)
+                finding = finding or self._unaffordable(self._cells, estimates)
                 continue
             # A hard cell may fail, and then votes on any cell beyond it were wasted.
-            reach = own[self._hard(outlook)].min(initial=np.inf)
+            reach = own[self._hard(estimates)].min(initial=np.inf)
             inner = own < reach if own.min() < reach else own <= reach + (own.max() - reach) / 4
-            await self._advance(outlook[inner], sizes)
+            await self._advance(estimates[inner], sizes)
         if not reachable:
             return finding or TOO_LITTLE_NOISE
         if self._evidence.cleared.all() and disproved:  # one of two tests erred, and there is no telling which
@@ -148,21 +156,21 @@ class Pool(ABC):
             await self._vote(first_pass(cells, self._record, self._voter.remaining // 4))
         return reachable
 
-    def _open(self, wanted: np.ndarray | bool = True) -> Outlook:
-        return self._record.outlook(np.flatnonzero(~self._evidence.cleared & wanted))
+    def _open(self, wanted: np.ndarray | bool = True) -> LossRateEstimates:
+        return self._record.estimates(np.flatnonzero(~self._evidence.cleared & wanted))
 
-    def _hard(self, outlook: Outlook) -> np.ndarray:
-        return outlook.loss_rate > _HARD * self._evidence.floor
+    def _hard(self, estimates: LossRateEstimates) -> np.ndarray:
+        return estimates.loss_rate > _HARD * self._evidence.floor
 
-    def _weakest(self, hard: Outlook) -> Outlook:
+    def _weakest(self, hard: LossRateEstimates) -> LossRateEstimates:
         """The nearer the worst cell is to failing, the fewer cells are worth votes before it is settled."""
         rates = hard.broadly_hopeful(1)
         room = max(self._evidence.floor - rates.max(), 0.02 * self._evidence.floor)
         return hard[rates >= rates.max() - room / 2]
 
-    def _affordable(self, outlook: Outlook, weakest: Outlook) -> bool:
-        stride = len(outlook.cells) // _FORECAST_CELLS | 1  # odd, so that it does not follow an axis
-        some = outlook[::stride]
+    def _affordable(self, estimates: LossRateEstimates, weakest: LossRateEstimates) -> bool:
+        stride = len(estimates.cells) // _FORECAST_CELLS | 1  # odd, so that it does not follow an axis
+        some = estimates[::stride]
         shares = self._schedule.shares(some.cells, some.broadly_hopeful(_SUM_DOUBT))
         along, *across = self._record.cells_a_sigma
         cells_a_sigma = along * np.minimum(across, self._record.lattice.shape[1:]).prod()
@@ -170,29 +178,29 @@ class Pool(ABC):
         alone = self._schedule.costs_alone(weakest.cells, weakest.hopeful(_DOUBT)).max()
         return bool(max(whole, alone) <= self._voter.remaining)
 
-    def _unaffordable(self, cells: Cells, outlook: Outlook) -> Finding:
+    def _unaffordable(self, cells: Cells, estimates: LossRateEstimates) -> Finding:
         """Why the rest would cost too much: the votes that were lost, or a budget too small even without them."""
         if not self._voter.remaining:
             return OUT_OF_VOTES
         losses = self._record.losses.sum()
         budget = self._record.wins.sum() + losses + self._voter.remaining
-        if self._hard(outlook).any() or (losses and cells.least_votes(self._alpha) <= budget):
+        if self._hard(estimates).any() or (losses and cells.least_votes(self._alpha) <= budget):
             return TOO_CLOSE
         return OUT_OF_VOTES
 
-    def _suspect(self, outlook: Outlook, lead: float = _SUSPECT_LEAD) -> int | None:
+    def _suspect(self, estimates: LossRateEstimates, lead: float = _SUSPECT_LEAD) -> int | None:
         """The cell where losses outnumber wins most clearly, if there is one; a possible witness if there is one."""
-        if not (outlook.losses.any() and self._voter.remaining):
+        if not (estimates.losses.any() and self._voter.remaining):
             return None
-        leads = (2 * outlook.losses - outlook.votes) / np.sqrt(outlook.votes + 1e-9)
-        if not len((suspects := outlook[(leads > lead) & ~self._challenged[outlook.cells]]).cells):
+        leads = (2 * estimates.losses - estimates.votes) / np.sqrt(estimates.votes + 1e-9)
+        if not len((suspects := estimates[(leads > lead) & ~self._challenged[estimates.cells]]).cells):
             return None
         inside = self._cells.threat.holding(self._cells.points(suspects.cells))
         return int(suspects.cells[(hopeful_rate(suspects.losses, suspects.votes, 1) + inside).argmax()])
 
     async def _challenge(self, cell: int) -> Finding | None:
         cells = np.array([cell])
-        outcome = await self._challenger.challenge(self._cells.points(cells))
+        outcome = await self._counterexamples.challenge(self._cells.points(cells))
         self._challenged[cell] = True
         self._count(cells, np.array([outcome.wins]), np.array([outcome.losses]))
         return outcome.finding
@@ -205,7 +213,7 @@ class Pool(ABC):
         """Set the evidence and the schedule afresh, counting every vote so far."""
 
     @abstractmethod
-    async def _advance(self, outlook: Outlook, priority: Floats | None = None) -> None:
+    async def _advance(self, estimates: LossRateEstimates, priority: Floats | None = None) -> None:
         """One round for these cells. Its bets are fixed before its votes are drawn."""
 
     @abstractmethod
@@ -229,10 +237,10 @@ class LatticePool(Pool):
         if len(voted := np.flatnonzero(self._record.wins + self._record.losses)):
             self._evidence.add(voted, self._record.wins[voted], self._record.losses[voted])
 
-    async def _advance(self, outlook: Outlook, priority: Floats | None = None) -> None:
-        advised = outlook[outlook.well_surrounded]
+    async def _advance(self, estimates: LossRateEstimates, priority: Floats | None = None) -> None:
+        advised = estimates[estimates.well_surrounded]
         self._evidence.refit(advised.cells, advised.broad_losses, advised.broad_votes)
-        await self._vote(self._schedule.plan(outlook), priority)
+        await self._vote(self._schedule.plan(estimates), priority)
 
     async def _vote(self, plan: Counts, priority: Floats | None = None) -> None:
         cells = np.flatnonzero(plan)

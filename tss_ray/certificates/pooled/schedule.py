@@ -8,7 +8,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from tss_ray.certificates.pooled.cells import Cells
-from tss_ray.certificates.pooled.outlook import Outlook, Record
+from tss_ray.certificates.pooled.estimates import LossRateEstimates, Record
 from tss_ray.stats.evidence import Evidence
 from tss_ray.stats.lattice import UNIFORM, Counts, Floats, Lattice, add_patch, stencil_of
 
@@ -52,12 +52,12 @@ class Schedule:
     def shares(self, cells: Counts, loss_rates: Floats) -> Floats:
         return self._missing(cells) / self._pooled_drift[self._entries(loss_rates)]
 
-    def plan(self, outlook: Outlook) -> Counts:
+    def plan(self, estimates: LossRateEstimates) -> Counts:
         """Votes that should clear these cells, but no more than multiply the votes around each."""
-        evidence, cells = self._evidence, outlook.cells
-        entries = self._entries(np.minimum(outlook.loss_rate, _WORST_PLANNED * evidence.floor))
-        drifts, growth = self._pooled_drift[entries], np.where(outlook.broad_losses > 0, _GROWTH, _SURE_GROWTH)
-        allowed = growth * np.maximum(outlook.density, self._thinnest) * drifts
+        evidence, cells = self._evidence, estimates.cells
+        entries = self._entries(np.minimum(estimates.loss_rate, _WORST_PLANNED * evidence.floor))
+        drifts, growth = self._pooled_drift[entries], np.where(estimates.broad_losses > 0, _GROWTH, _SURE_GROWTH)
+        allowed = growth * np.maximum(estimates.density, self._thinnest) * drifts
         missing = self._missing(cells) * _SPARE
         goals = np.maximum(np.minimum(missing, allowed), 1e-6)
         plan = np.zeros(len(evidence.cleared), dtype=np.int64)

@@ -9,11 +9,11 @@ import numpy as np
 
 from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.pooled.cells import Cells
+from tss_ray.certificates.pooled.estimates import LossRateEstimates, Record
 from tss_ray.certificates.pooled.method import Pooled
-from tss_ray.certificates.pooled.outlook import Outlook, Record
 from tss_ray.certificates.pooled.pool import Pool
+from tss_ray.certificates.steered.anchors import Places, Stations, SteeredCells
 from tss_ray.certificates.steered.schedule import StationSchedule, hopes
-from tss_ray.certificates.steered.stations import Places, Stations, SteeredCells
 from tss_ray.stats.evidence import LEAST_FLOOR, Wagers
 from tss_ray.stats.lattice import Counts, Floats
 
@@ -50,8 +50,8 @@ class StationPool(Pool):
         for each in self._rounds:
             self._evidence.add(self._parts(each))
 
-    async def _advance(self, outlook: Outlook, priority: Floats | None = None) -> None:
-        places, repeats = self._schedule.plan(outlook)
+    async def _advance(self, estimates: LossRateEstimates, priority: Floats | None = None) -> None:
+        places, repeats = self._schedule.plan(estimates)
         order = slice(None) if priority is None else np.argsort(priority[places.cells], kind="stable")
         await self._cast(places.pick(order), repeats[order])
 

@@ -4,8 +4,8 @@ import numpy as np
 from numba import njit
 from scipy.special import ndtr, ndtri
 
-from tss_ray.certificates.pooled.outlook import Outlook, Record
-from tss_ray.certificates.steered.stations import Places, Stations, SteeredCells
+from tss_ray.certificates.pooled.estimates import LossRateEstimates, Record
+from tss_ray.certificates.steered.anchors import Places, Stations, SteeredCells
 from tss_ray.stats.evidence import Wagers
 from tss_ray.stats.lattice import Counts, Floats
 from tss_ray.threats.noise import PIXEL
@@ -22,8 +22,8 @@ _SAMPLES, _RATES = 3, 48  # stations of each level, and loss rates, from which c
 
 def hopes(record: Record, floor: float, places: Places) -> Floats:
     """The loss rate that each station's bet hopes for."""
-    outlook = record.outlook(places.cells)
-    return (outlook.broad_losses + _PRIOR_LOSSES) / (outlook.broad_votes + _PRIOR_VOTES / floor)
+    estimates = record.estimates(places.cells)
+    return (estimates.broad_losses + _PRIOR_LOSSES) / (estimates.broad_votes + _PRIOR_VOTES / floor)
 
 
 def gains(loss_rates: Floats, floors: Floats) -> Floats:
@@ -60,9 +60,9 @@ class StationSchedule:
     def shares(self, cells: Counts, loss_rates: Floats) -> Floats:
         return self._missing(cells) / np.interp(loss_rates, self._rates, self._worths)
 
-    def plan(self, outlook: Outlook) -> tuple[Places, Counts]:
+    def plan(self, estimates: LossRateEstimates) -> tuple[Places, Counts]:
         """Votes that should clear these cells, but no more than multiply the votes so far."""
-        targets = outlook[_spread(len(outlook.cells), _TARGETS)]
+        targets = estimates[_spread(len(estimates.cells), _TARGETS)]
         probes = _spread(len(targets.cells), _PROBES)
         ideal = gains(np.minimum(targets.loss_rate, _WORST_PLANNED * self._wagers.floor), np.array(self._wagers.floor))
         places, floors = self._offers(targets, probes, ideal)
@@ -76,7 +76,7 @@ class StationSchedule:
         goals = np.minimum(self._missing(targets.cells), best * most) * served
         return places, _cover(worth.astype(np.float32), goals.astype(np.float32), int(most))
 
-    def _offers(self, targets: Outlook, probes: Counts, ideal: Floats) -> tuple[Places, Floats]:
+    def _offers(self, targets: LossRateEstimates, probes: Counts, ideal: Floats) -> tuple[Places, Floats]:
         """The widest station for each probe, and ever narrower ones for those that it serves badly."""
         offers, floors = [], []
         for level in range(len(self._stations.reaches)):

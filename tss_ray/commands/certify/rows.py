@@ -1,0 +1,81 @@
+"""A certification's columns and headline figures."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tss_dashboards.wording import level
+from tss_ray.commands.certify.diagnosis import deployment_needs, limited_by
+from tss_ray.runs.requirements import required_of, unmet
+from tss_ray.runs.rows import ERROR, count_verdicts, later
+from tss_ray.stats.confidence import rate_interval
+
+SCHEMA = pa.schema(
+    [
+        ("index", pa.int64()),
+        ("name", pa.string()),
+        ("label", pa.int64()),
+        ("prediction", pa.int64()),
+        ("verdict", pa.string()),
+        ("reason", pa.string()),
+        ("radius", pa.float64()),
+        ("witness", pa.string()),  # JSON
+        ("samples", pa.int64()),
+        ("seconds", pa.float64()),
+        ("target", pa.int64()),  # the class that the verdict is about
+        ("plain_prediction", pa.int64()),
+        ("model_seconds", pa.float64()),
+        ("digest", pa.string()),  # of the stored image
+        ("win_rates", pa.list_(pa.struct([("at", pa.float64()), ("wins", pa.int64()), ("votes", pa.int64())]))),
+        ("picture", pa.binary()),  # these two for refuted images only
+        ("witness_picture", pa.binary()),
+        later("win_rate", pa.float64()),
+        later("clean_votes", pa.int64()),
+    ]
+)
+
+
+def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[str, Any]:
+    """Shares are of all selected images, so errors and unfinished images count against them. Clean accuracy is
+    of the finished images: it is a measurement, where the others are lower bounds."""
+    verdicts = count_verdicts(table)
+    labelled = manifest.get("labelled", True)
+    samples = table["samples"].drop_null().to_numpy()
+    right = _count(pc.and_(pc.equal(table["verdict"], "certified"), table["label"].is_valid()))
+    timed = table.select(["seconds", "model_seconds"]).filter(table["model_seconds"].is_valid())
+
+    def accuracy(column: str) -> float | None:
+        return _count(pc.equal(table[column], table["label"])) / len(table) if labelled and len(table) else None
+
+    figures = {
+        "state": manifest["state"],
+        "images": selected,
+        "certified": verdicts["certified"],
+        "refuted": verdicts["refuted"],
+        "undecided": verdicts["undecided"],
+        "errors": verdicts[ERROR],
+        "unfinished": selected - len(table),
+        "certified_share": verdicts["certified"] / selected,
+        "certified_accuracy": right / selected if labelled else None,
+        "certified_accuracy_interval": rate_interval(right, selected) if labelled else None,
+        "smoothed_accuracy": accuracy("prediction"),
+        "plain_accuracy": accuracy("plain_prediction"),
+        "median_samples": float(np.median(samples)) if len(samples) else None,
+        "mean_samples": float(np.mean(samples)) if len(samples) else None,
+        "seconds": manifest.get("seconds"),
+        "model_time_share": _sum(timed, "model_seconds") / _sum(timed, "seconds") if len(timed) else None,
+        "alpha": level(manifest),
+        "limited_by": limited_by(table),
+        "deployment": deployment_needs(table),
+    }
+    return figures | {"unmet": unmet(required_of("certify", manifest["job"]), figures)}
+
+
+def _count(truths: pa.ChunkedArray) -> int:
+    return pc.sum(truths, min_count=0).as_py()
+
+
+def _sum(table: pa.Table, column: str) -> float:
+    return float(table[column].to_numpy().sum())

@@ -1,0 +1,42 @@
+"""The task of `tss certify`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tss_ray.commands.certify.pilot import run_pilot
+from tss_ray.commands.certify.rows import SCHEMA
+from tss_ray.commands.certify.worker import CertifyingWorker
+from tss_ray.config.job import Job
+from tss_ray.errors import InputError
+from tss_ray.runs.task import Assignment, Pilot, Plan, Task
+from tss_ray.storage import Place
+
+
+@dataclass(frozen=True)
+class Certification(Task):
+    extremes: bool = False  # for a member of a list: the pilot names it, and stores pictures of its extremes
+    noise_search: dict[str, Any] | None = None  # how the noise was chosen
+
+    kind = "certify"
+    schema = SCHEMA
+
+    def folder(self, job: Job) -> Place:
+        return job.out
+
+    def settings(self, job: Job) -> dict[str, Any]:
+        return {key: getattr(job, key) for key in ("method", "max_samples", "radius", "anchors", "steps")}
+
+    def entries(self) -> dict[str, Any]:
+        return {"noise_search": self.noise_search} if self.noise_search else {}
+
+    def pilot(self, plan: Plan, note: Callable[[str], None]) -> Pilot:
+        required = plan.assignment.job.as_json().get("require", {})
+        if set(plan.labels.values()) == {None} and (keys := [key for key in required if key.endswith("accuracy")]):
+            raise InputError(f"require.{keys[0]} needs labels, and these images have none; use certified_share")
+        return run_pilot(plan, self.extremes, note)
+
+    def worker(self, assignment: Assignment, device: str) -> CertifyingWorker:
+        worker = CertifyingWorker(assignment, device)
+        worker.get_ready()
+        return worker

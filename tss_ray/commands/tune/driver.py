@@ -1,0 +1,139 @@
+"""Running a study: check, resume, search, then certify the winner."""
+
+import contextlib
+import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from tss_ray.commands.certify.rows import summarise
+from tss_ray.commands.certify.task import Certification
+from tss_ray.commands.tune import folder
+from tss_ray.commands.tune.preparation import Prepared, prepare_study
+from tss_ray.commands.tune.rows import KIND, SCHEMA, best
+from tss_ray.commands.tune.space import Space, noise_in_words
+from tss_ray.commands.tune.study import Study
+from tss_ray.commands.tune.trained import with_trained_model
+from tss_ray.commands.tune.trial import job_at
+from tss_ray.commands.tune.usual_space import with_usual_space
+from tss_ray.config.fetching import fetched
+from tss_ray.config.job import Job
+from tss_ray.errors import InputError, RunError
+from tss_ray.models import load_model
+from tss_ray.runs.attempt import Attempt
+from tss_ray.runs.driver import drive
+from tss_ray.runs.engine import Engine, Observer
+from tss_ray.runs.folder import refuse
+from tss_ray.runs.interrupts import deferred_interrupts
+from tss_ray.runs.rows import ERROR, Row
+from tss_ray.runs.store import Store
+from tss_ray.runs.stored import StoredRun, earlier_run, read_run
+from tss_ray.runs.threat_list import drive_each
+from tss_ray.runs.threat_rows import worst_rows
+from tss_ray.sampling.streams import search_seed
+from tss_ray.storage import Place
+from tss_ray.storage.upload import as_given
+
+# Entering one runs trials until none is left or the function says to stop. Its workers last until it is left.
+Search = Callable[[Study, Callable[[], bool]], AbstractContextManager[None]]
+
+
+def run_study(job: Job, search: Search, engine: Engine, observer: Observer) -> StoredRun:
+    if not (job.tune and job.tune.noise):
+        job = with_usual_space(job, observer)
+    assert job.tune
+    space, out = Space(job, job.tune), folder.study_folder(job)
+    prepared = prepare_study(job, job.tune, observer)
+    if prepared.caveat:
+        observer.warn(prepared.caveat)
+    with Store.locked(out, SCHEMA) as store, contextlib.ExitStack() as stack:
+        behaviour = prepared.plan.assignment.behaviour if prepared.plan else None
+        attempt = Attempt(store, KIND, job, prepared.fingerprint, behaviour)
+        study = Study(prepared.work, space, store, _earlier_rows(out, prepared, attempt), observer)
+        attempt.manifest |= _own_entries(job, prepared)
+        attempt.select(range(study.planned))
+        with attempt.running():
+            try:
+                _search(study, search, stack)
+            finally:
+                attempt.select(range(study.planned))  # the search may have run out of noises
+            if trial := best(study.trials.values()):
+                winner = _winning_job(job, trial)
+                folder.write_winner(job, winner)
+                attempt.write(winner={"trial": trial["trial"], "job": folder.WINNER_JOB, "out": winner.out.name})
+                if job.tune.certify_winner:
+                    attempt.manifest["winner"]["test"] = _certify(winner, trial, engine, observer)
+            attempt.finished = True
+    return read_run(out, KIND, SCHEMA)
+
+
+def _search(study: Study, search: Search, stack: contextlib.ExitStack) -> None:
+    if study.earlier:
+        study.observer.note(f"{study.planned - study.left:,} of {study.planned:,} trials are already over")
+    else:
+        study.observer.note(f"{study.planned:,} trials on {study.images:,} validation images")
+    if not study.left:
+        return
+    folder.remove_winner(study.work.job)
+    with deferred_interrupts() as interrupted:
+        stack.enter_context(search(study, interrupted.is_set))
+    if interrupted.is_set():
+        raise KeyboardInterrupt
+    if study.left:  # Tune returns as if done however it was stopped
+        raise RunError(f"Ray Tune ended with {study.left:,} trials unfinished; the same command goes on from there")
+
+
+def _winning_job(job: Job, trial: Row) -> Job:
+    winner = job_at(job, trial)
+    if job.tune and job.tune.train:
+        winner = with_trained_model(winner, trial["trial"])
+    if load_model(fetched(winner.model)).digest != trial["model"]:
+        raise InputError(f"{winner.model.source} is no longer the model that won the search; choose another out")
+    return winner.model_copy(update={"tune": None, "out": folder.winner_folder(job, trial["trial"])})
+
+
+def _certify(winner: Job, trial: Row, engine: Engine, observer: Observer) -> dict[str, Any]:
+    """Returns the summary of the winner's run."""
+    observer.next_stage()
+    observer.note(f"Certifying the winner ({noise_in_words(json.loads(trial['noise']))}) on the job's own images")
+    task = Certification(extremes=bool(winner.threats))
+    if winner.threats:
+        runs = drive_each(winner, task, lambda member: drive(member, task, engine, observer), observer)
+        run, table = (
+            next(iter(runs.values())),
+            worst_rows({name: each.table for name, each in runs.items()}, task.schema),
+        )
+        seconds = sum(each.manifest["seconds"] for each in runs.values())
+        attempts = max(each.manifest.get("attempts", 1) for each in runs.values())
+        return summarise(table, len(run.indexes), run.manifest | {"seconds": seconds, "attempts": attempts})
+    run = drive(winner, task, engine, observer)
+    return summarise(run.table, len(run.indexes), run.manifest)
+
+
+def _own_entries(job: Job, prepared: Prepared) -> dict[str, Any]:
+    """What only a study's manifest has."""
+    validation = prepared.work.validation
+    return {
+        "validation": {
+            "data": as_given(validation.data.model_dump(mode="json", exclude_none=True)),
+            "indexes": validation.indexes,
+            "caveat": prepared.caveat,
+        },
+        "search_seed": str(search_seed(job.seed)),  # too long for most readers of JSON numbers
+        "winner": None,
+    }
+
+
+def _earlier_rows(out: Place, prepared: Prepared, attempt: Attempt) -> list[Row]:
+    if (earlier := earlier_run(out, KIND, SCHEMA)) is None:
+        return []
+    rows = earlier.table.to_pylist()
+    changes = attempt.changes_since(earlier, prepared.plan.model.module if prepared.plan else None)
+    if changes and not any(row["images"] for row in rows):
+        # All failed or were too small, and the change is the cure. This keeps only rows with a verdict: none.
+        attempt.store.drop(ERROR)
+        return []
+    refuse(f"{out} holds another study", changes)
+    attempt.resume(earlier)
+    attempt.store.tidy()
+    return rows

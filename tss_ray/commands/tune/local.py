@@ -1,0 +1,28 @@
+"""A search under `engine: local`: one trial at a time, by the same rule as on Ray, which it does not need."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from tss_ray.commands.tune.study import Study
+from tss_ray.runs.local import local_devices
+from tss_ray.runs.task import Cancelled
+from tss_ray.runs.worker import one_torch_thread
+
+
+@contextmanager
+def local_search(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
+    device = local_devices(study.work.job)[0]
+
+    def checkpoint() -> None:
+        study.show_progress()
+        if stopping():
+            raise Cancelled
+
+    with suppress(Cancelled), one_torch_thread():
+        while trial := study.next_trial():
+            for report in study.work.reports(trial, device, checkpoint):
+                over = study.record(report)
+                checkpoint()
+                if over:
+                    break
+    yield

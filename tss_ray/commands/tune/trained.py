@@ -1,0 +1,50 @@
+"""`tune.train: true`: a model for each trial, trained on that trial's noise."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tss_ray.commands.train import train, trained_model
+from tss_ray.commands.train.images import TrainingImages
+from tss_ray.commands.train.start import Start
+from tss_ray.commands.tune import folder
+from tss_ray.config.job import Job
+from tss_ray.config.train_section import TrainSpec
+from tss_ray.errors import InputError
+from tss_ray.runs.engine import Observer
+
+
+class _Unheard(Observer):
+    def warn(self, text: str) -> None:
+        """The driver has checked the same training, and warned of it once."""
+
+
+def training_settings(job: Job, holdout: int) -> TrainSpec:
+    """The job's `train` section, with at least `holdout` images kept out."""
+    settings = job.train or TrainSpec.parse({})
+    if settings.noise or settings.augment == "none":
+        setting = "train.noise" if settings.noise else "train.augment: none"
+        raise InputError(
+            f"tune.train: with {setting}, every trial would train the same model; "
+            "remove that, or run tss train once and tune without tune.train"
+        )
+    return settings.model_copy(update={"holdout": max(settings.holdout, holdout)})
+
+
+def training_fingerprint(settings: TrainSpec, start: Start, images: TrainingImages) -> dict[str, Any]:
+    """All that decides a trial's weights, apart from its noise."""
+    labels = images.source.labels(images.indexes, start.network.class_names, start.classes)
+    fingerprint = start.fingerprint(settings)
+    fingerprint["train"]["data"] = images.digest(labels)[:16]
+    return fingerprint
+
+
+def train_for(job: Job, trial: int, device: str, checkpoint: Callable[[], None]) -> None:
+    state, output = folder.training_folder(job, trial), folder.model_file(job, trial)
+    train(job, folder=state, output=output, observer=_Unheard(), checkpoint=checkpoint, device=device)
+
+
+def with_trained_model(job: Job, trial: int) -> Job:
+    path = folder.model_file(job, trial)
+    if not path.exists():
+        raise InputError(f"{path} is missing; on a cluster, tune.train needs an out that every node shares")
+    return job.model_copy(update={"model": trained_model(job, path), "train": None})

@@ -1,0 +1,40 @@
+"""Telling a bad trial from a bad worker, by work that depends on no trial's noise."""
+
+import torch
+from torch import nn
+
+from tss_ray.commands.tune.trial import Trials
+from tss_ray.config.fetching import fetched
+from tss_ray.errors import InputError, one_line
+from tss_ray.models import load_model
+from tss_ray.models.classifier import NOT_FINITE, Classifier
+
+_IMAGES = 16
+
+
+def worker_fault(work: Trials, device: str) -> str | None:
+    """Why this worker would fail every trial, if it would: it cannot read and classify any of a few images."""
+    indexes, errors = work.validation.indexes, []
+    try:
+        # Where each trial trains its own model, a convolution stands in.
+        module = load_model(fetched(work.job.model)).module if work.model_digest else None
+        for index in indexes[:: max(len(indexes) // _IMAGES, 1)]:
+            try:
+                _classify(module, work.validation.source.read(index, work.validation.form), device)
+            except InputError as error:
+                errors.append(error)
+            else:
+                return None
+        raise errors[0]
+    except (Exception, SystemExit) as error:
+        return f"a worker on {device} fails on every image ({one_line(error)})"
+
+
+def _classify(module: nn.Module | None, image: torch.Tensor, device: str) -> None:
+    if module is None:
+        module = nn.Sequential(nn.Conv2d(len(image), 2, 1), nn.Flatten())
+    classifier = Classifier(module, device)
+    with classifier.evaluating():
+        logits = classifier.logits(image[None].to(classifier.device))
+    if not logits.max().isfinite():
+        raise InputError(NOT_FINITE)

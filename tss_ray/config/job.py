@@ -1,0 +1,143 @@
+"""What a job may say."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tss_ray.certificates.options import Options
+from tss_ray.certificates.registry import check_request
+from tss_ray.config.attack_section import AttackSpec
+from tss_ray.config.threats_section import read_threats
+from tss_ray.config.train_section import TrainSpec
+from tss_ray.config.tune_section import TuneSpec
+from tss_ray.data import DataSpec
+from tss_ray.errors import InputError
+from tss_ray.files import MEMBERS
+from tss_ray.models import ModelSpec
+from tss_ray.smoothers import Smoother, smoother_for
+from tss_ray.spec import Location, Number, Spec, Whole, resolve_path
+from tss_ray.threats.noise import Noise
+from tss_ray.threats.threat import Threat
+from tss_ray.transformations.registry import preferring
+
+Share = Annotated[Number, Field(gt=0, le=1)]
+
+
+class Requirements(Spec):
+    """The least that each of these figures of a run's summary may be."""
+
+    certified_accuracy: Share | None = None
+    certified_share: Share | None = None
+    smoothed_accuracy: Share | None = None
+    plain_accuracy: Share | None = None
+    empirical_accuracy: Share | None = None  # of an attack
+    images: Whole | None = Field(default=None, ge=1)  # a share cannot tell that some have gone missing
+
+    @model_validator(mode="after")
+    def _refuse_nothing(self) -> Self:
+        if not self.model_dump(exclude_none=True):
+            raise ValueError("is empty, and would pass every run; write {certified_accuracy: 0.6}")
+        return self
+
+
+class Job(Options):
+    model: ModelSpec
+    data: DataSpec
+    plugins: tuple[str, ...] | None = None
+    threats: dict[str, Threat] | None = None
+    threat: Threat  # beside `threats` it is the first, which stands for the classifier that they share
+    noise: Noise = Noise()  # `auto` is read as none, which each command then fills in
+    precision: Literal["float32", "tf32", "float16", "bfloat16"] = "float32"
+    out: Location
+    require: Requirements | None = None
+    train: TrainSpec | None = None
+    tune: TuneSpec | None = None
+    attack: AttackSpec | None = None
+
+    # Where and how fast it runs. A certificate does not depend on these.
+    engine: Literal["ray", "local"] = "ray"
+    address: str | None = Field(None, min_length=1)
+    workers: Whole | None = Field(None, ge=1, le=10_000)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    batch_size: Whole | None = Field(None, ge=1)
+    channels_last: bool | None = None
+    compile: bool = False
+    images_at_once: Whole | None = Field(None, ge=1, le=256)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _first_of_the_threats(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping) or given.get("threats") is None:
+            return given
+        if given.get("threat") is not None:
+            raise ValueError("threats stands in place of threat; remove one of them, or list it under replace")
+        threats = read_threats(given["threats"])
+        return {**given, "threats": threats, "threat": next(iter(threats.values()))}
+
+    @field_validator("noise", mode="before")
+    @classmethod
+    def _auto(cls, given: Any) -> Any:
+        return {} if isinstance(given, str) and given.lower() == "auto" else given
+
+    @property
+    def wants_noise(self) -> bool:
+        """Padded shifts are certified without any."""
+        return not self.noise.keys and any(each.threat.padding == "wrap" for each in self.members().values())
+
+    def with_noise(self, noise: Mapping[str, Any]) -> Self:
+        """InputError unless a certificate covers every threat under it."""
+        with preferring({key: one for each in self.smoothers for key, one in each.threat.plugins.items()}):
+            job = self.model_copy(update={"noise": Noise.parse(noise, "noise")})
+        job.check_threats(certifying=True)
+        return job
+
+    def members(self) -> dict[str, Self]:
+        """A job for each of `threats`, or else this one. A radius or a wider attack goes to those with its keys."""
+        if not self.threats:
+            return {"": self}
+        return {
+            name: self.model_copy(
+                update={"threats": None, "threat": threat, "out": self.out / MEMBERS / name}
+                | {"radius": self.radius if self.radius in threat.keys else None}
+                | {"attack": self.attack and self.attack.for_member(f"{MEMBERS}/{name}", threat)}
+            )
+            for name, threat in self.threats.items()
+        }
+
+    def check_threats(self, certifying: bool) -> None:
+        """An attack needs no certificate."""
+        if self.threats:
+            self.smoother.check_shared(self.threats, self.noise)
+            if self.radius and not any(each.radius for each in self.members().values()):
+                raise InputError(f"radius: {self.radius!r} is not a key of any of the threats")
+            for wider in self.attack.beyond if self.attack else ():
+                if not any(set(wider.keys) <= set(each.keys) for each in self.threats.values()):
+                    raise InputError(f"attack.beyond: none of the threats has {' and '.join(wider.keys)}")
+        if self.model.denoiser and self.threat.padding != "wrap":
+            raise InputError(f"model.denoiser: padding: {self.threat.padding} has no noise for it to remove")
+        for name, member in self.members().items():
+            try:
+                smoother = member.smoother
+                if certifying and not self.wants_noise:
+                    check_request(smoother, member)
+            except InputError as error:
+                raise InputError(f"threats.{name}: {error}" if name else str(error)) from None
+
+    @property
+    def smoother(self) -> Smoother:
+        return smoother_for(self.threat, self.noise)
+
+    @property
+    def smoothers(self) -> list[Smoother]:
+        return [each.smoother for each in self.members().values()]
+
+    def resolved(self, base: Path) -> Self:
+        """The same job with absolute paths, relative ones taken from `base`."""
+        names = ("model", "data", "train", "tune", "attack")
+        sections = {name: section.resolved(base) for name in names if (section := getattr(self, name))}
+        return self.model_copy(update={**sections, "out": resolve_path(self.out, base)})
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True, exclude={"threat"} if self.threats else None)

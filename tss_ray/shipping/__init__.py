@@ -1,5 +1,0 @@
-"""A smoothed classifier as a file that runs without this package (docs/shipping.md)."""
-
-from tss_ray.shipping.export import export_classifier
-
-__all__ = ["export_classifier"]
