@@ -1,29 +1,32 @@
-"""Warps and the bounds on them, each as a float64 `reference`, in Numba (`cpu`) and in Triton (`gpu`)."""
+"""Image warps, and bounds on how fast a warped image changes, for CPUs and CUDA devices.
 
-from tss_kernels.dispatch import (
-    affine_grams,
-    affine_warp,
-    backend_for,
-    fold,
-    interpolation_errors,
-    noisy_warp,
-    path_speeds,
-    path_strays,
-    sent,
-    unfold,
-    warp,
-)
+- `ops/` has one folder for each function exported here, with its reference, Numba and Triton forms.
+- `shared/` has the code that several operations use, in the same three forms.
+- `geometry` and `affine` make the operations' arguments: poses, steps and matrices.
+- `backends` chooses between Numba and Triton, and `selfcheck` compares either with the references.
+"""
+
+from tss_kernels.backends import backend_for, to_device
+from tss_kernels.ops.affine_grams import affine_grams
+from tss_kernels.ops.affine_warp import affine_warp
+from tss_kernels.ops.derivative_ranges import derivative_ranges
+from tss_kernels.ops.fold_quadrants import fold_quadrants
+from tss_kernels.ops.interpolation_errors import interpolation_errors
+from tss_kernels.ops.noisy_warp import noisy_warp
+from tss_kernels.ops.path_speeds import path_speeds
+from tss_kernels.ops.unfold_quadrants import unfold_quadrants
+from tss_kernels.ops.warp import warp
 
 __all__ = [
     "affine_grams",
     "affine_warp",
     "backend_for",
-    "fold",
+    "derivative_ranges",
+    "fold_quadrants",
     "interpolation_errors",
     "noisy_warp",
     "path_speeds",
-    "path_strays",
-    "sent",
-    "unfold",
+    "to_device",
+    "unfold_quadrants",
     "warp",
 ]

@@ -1,79 +1,132 @@
-"""Compare a backend with the float64 reference on a small seeded case."""
+"""Compare a backend with the float64 references on a small seeded case. `tss doctor` and the tests run this."""
 
 import numpy as np
 import torch
 
-from tss_kernels import affine, dispatch, reference
+import tss_kernels
+from tss_kernels import affine, reference
+from tss_kernels.backends import Backend
 from tss_kernels.geometry import Floats, Steps, rotation_poses, scaling_poses
 
-_IN_FLOAT64 = ("path speed", "interpolation error", "ring analysis", "ring synthesis", "step bound", "affine speed")
-TOLERANCES = dict.fromkeys(("warp", "noisy warp", "affine warp"), 2.0**-24) | dict.fromkeys(_IN_FLOAT64, 1e-10)
+_FLOAT32 = 2.0**-24
+_FLOAT64 = 1e-10
+# The largest deviation that each check allows, by the name that `tss doctor` prints.
+TOLERANCES = {
+    "warp": _FLOAT32,
+    "noisy warp": _FLOAT32,
+    "affine warp": _FLOAT32,
+    "path speed": _FLOAT64,
+    "interpolation error": _FLOAT64,
+    "ring analysis": _FLOAT64,
+    "ring synthesis": _FLOAT64,
+    "step bound": _FLOAT64,
+    "affine speed": _FLOAT64,
+}
 
 
 def deviations(
-    backend: dispatch.Backend, device: str, turning: bool, shape: tuple[int, int, int] = (3, 9, 14)
+    backend: Backend, device: str, is_rotation: bool, shape: tuple[int, int, int] = (3, 9, 14)
 ) -> dict[str, float]:
-    """Each kernel's largest deviation: absolute for the warp, relative to the largest value for the others."""
+    """Each check's largest deviation: absolute for the plain warps, and relative to the largest value for the others.
+
+    Call it with both values of `is_rotation` to cover every check in TOLERANCES.
+    """
     random = np.random.default_rng(shape)
-    image = random.random(shape, dtype=np.float32)
-    image[:, : shape[1] // 3] = 0  # flat regions take a short cut on CPUs
     _, height, width = shape
-    if turning:
+    pixels = random.random(shape, dtype=np.float32)
+    pixels[:, : height // 3] = 0  # flat regions take a short cut on CPUs
+    exact = pixels.astype(np.float64)
+    image = torch.from_numpy(pixels).to(device)
+
+    if is_rotation:
         degrees = np.array([0, 90, *random.uniform(-180, 180, 3)])
-        poses, times = rotation_poses(degrees), np.deg2rad(degrees)
+        poses = rotation_poses(degrees)
+        times = np.deg2rad(degrees)
     else:
         poses = scaling_poses([1, 0.5, np.nextafter(1, 0), *random.uniform(0.3, 2, 2)], height, width)
         times = poses[:, 0]
-    steps = Steps(turning, times, times - 0.8 / max(height, width), poses[:, 2:])
-    anchors = np.stack([poses, np.roll(poses, 1, axis=0)], axis=1)
-    exact, tensor = image.astype(np.float64), torch.from_numpy(image).to(device)
+    steps = Steps(is_rotation, times, times - 0.8 / max(height, width), poses[:, 2:])
 
-    warped = dispatch.warp(tensor[None], poses, turning, backend).cpu().numpy()
-    voted, shifts = poses[[0, 1, 1, 2, 3, 4]], random.normal(size=6)
-    noise = random.standard_normal((6, height, width, shape[0]), dtype=np.float32).transpose(0, 3, 1, 2)
-    pair, sources = np.stack([exact, exact[:, ::-1]]), np.array([0, 0, 1, 1, 0, 1])
-    each = [reference.noisy_warp(one, voted, shifts, noise.astype(np.float64), 0.3, turning) for one in pair]
-    expected_noisy = np.stack(each)[sources, np.arange(6)]
-    stack, on_host, drawn = torch.from_numpy(pair).float().to(device), torch.from_numpy(shifts), torch.from_numpy(noise)
-    noisy = dispatch.noisy_warp(stack, voted, on_host, drawn.to(device), 0.3, turning, backend, sources).cpu().numpy()
-    speeds = dispatch.path_speeds(tensor, steps, backend)
-    errors = dispatch.interpolation_errors(tensor, steps, anchors, 6, backend)
-    expected_errors = reference.interpolation_errors(exact, steps, anchors, 6)
-    return {
-        "warp": float(np.abs(warped - reference.warp(exact, poses, turning)).max()),
-        "noisy warp": _relative(noisy, expected_noisy),
+    warped = tss_kernels.warp(image[None], poses, is_rotation, backend)
+    speeds = tss_kernels.path_speeds(image, steps, backend)
+    found = {
+        "warp": _absolute(warped.cpu().numpy(), reference.warp(exact, poses, is_rotation)),
+        "noisy warp": _noisy_warp_deviation(backend, image, poses, is_rotation, random),
         "path speed": _relative(speeds, reference.path_speeds(exact, steps)),
-        "interpolation error": float(np.max(list(map(_relative, errors, expected_errors)))),
-    } | (_ring_deviations(backend, tensor.double(), poses, steps) if turning else _affine_deviations(backend, tensor))
+        "interpolation error": _interpolation_deviation(backend, image, poses, steps),
+    }
+    if is_rotation:
+        return found | _steered_deviations(backend, image.double(), poses, steps)
+    return found | _affine_deviations(backend, image)
 
 
-def _ring_deviations(backend: dispatch.Backend, image: torch.Tensor, poses: Floats, steps: Steps) -> dict[str, float]:
-    exact, (height, width) = image.cpu().numpy(), image.shape[1:]
-    parts, strays = dispatch.fold(image[None], poses, backend), dispatch.path_strays(image, steps, 3, backend)
-    others = np.random.default_rng(0).random(parts.shape)
-    planes = dispatch.unfold(torch.from_numpy(others).to(image.device), height, width, backend)
+def _noisy_warp_deviation(
+    backend: Backend, image: torch.Tensor, poses: Floats, is_rotation: bool, random: np.random.Generator
+) -> float:
+    """Six votes on two images. One pose comes twice in a row with different images, and must be warped twice."""
+    channels, height, width = image.shape
+    images = torch.stack([image, image.flip(1)])
+    poses = poses[[0, 1, 1, 2, 3, 4]]
+    sources = np.array([0, 0, 1, 1, 0, 1])
+    shifts = random.normal(size=6)
+    noise = random.standard_normal((6, height, width, channels), dtype=np.float32).transpose(0, 3, 1, 2)
+    sigma = 0.3
+
+    by_image = [
+        reference.noisy_warp(exact, poses, shifts, noise.astype(np.float64), sigma, is_rotation)
+        for exact in images.cpu().double().numpy()
+    ]
+    expected = np.stack(by_image)[sources, np.arange(6)]
+    noise_tensor = torch.from_numpy(noise).to(image.device)
+    shift_tensor = torch.from_numpy(shifts)
+    noisy = tss_kernels.noisy_warp(images, poses, shift_tensor, noise_tensor, sigma, is_rotation, backend, sources)
+    return _relative(noisy.cpu().numpy(), expected)
+
+
+def _interpolation_deviation(backend: Backend, image: torch.Tensor, poses: Floats, steps: Steps) -> float:
+    anchors = np.stack([poses, np.roll(poses, 1, axis=0)], axis=1)
+    errors, sums = tss_kernels.interpolation_errors(image, steps, anchors, 6, backend)
+    expected_errors, expected_sums = reference.interpolation_errors(image.cpu().double().numpy(), steps, anchors, 6)
+    return float(np.max([_relative(errors, expected_errors), _relative(sums, expected_sums)]))  # keeps a NaN
+
+
+def _steered_deviations(backend: Backend, image: torch.Tensor, poses: Floats, steps: Steps) -> dict[str, float]:
+    exact = image.cpu().numpy()
+    _, height, width = image.shape
+    folded = tss_kernels.fold_quadrants(image[None], poses, backend)
+    parts = np.random.default_rng(0).random(folded.shape)
+    unfolded = tss_kernels.unfold_quadrants(torch.from_numpy(parts).to(image.device), height, width, backend)
+    ranges = tss_kernels.derivative_ranges(image, steps, 3, backend)
     return {
-        "ring analysis": _relative(parts.cpu().numpy(), reference.fold(exact, poses)),
-        "ring synthesis": _relative(planes.cpu().numpy(), reference.unfold(others, height, width)),
-        "step bound": _relative(strays, reference.path_strays(exact, steps, 3)),
+        "ring analysis": _relative(folded.cpu().numpy(), reference.fold_quadrants(exact, poses)),
+        "ring synthesis": _relative(unfolded.cpu().numpy(), reference.unfold_quadrants(parts, height, width)),
+        "step bound": _relative(ranges, reference.derivative_ranges(exact, steps, 3)),
     }
 
 
-def _affine_deviations(backend: dispatch.Backend, image: torch.Tensor) -> dict[str, float]:
-    exact, step = image.cpu().double().numpy(), 1 / max(image.shape[1:])
+def _affine_deviations(backend: Backend, image: torch.Tensor) -> dict[str, float]:
+    exact = image.cpu().double().numpy()
     values = {"rotation": [0, 31.0], "scaling": [1, 0.8], "shear": [0, -12.0], "down": [0, 1.3], "right": [0, -0.6]}
     matrices = affine.matrices({name: np.array(each) for name, each in values.items()})
+    warped = tss_kernels.affine_warp(image[None], matrices, backend)
+
+    step = 1 / max(image.shape[1:])
     knots = {
         "rotation": 20 + np.arange(3) * 15 * step,
         "scaling": 0.9 + np.arange(2) * step / 4,
         "down": np.arange(2) / 5,
     }
-    boxes, warped = affine.enclosures(knots), dispatch.affine_warp(image[None], matrices, backend).cpu().numpy()
+    boxes = affine.enclosures(knots)
+    grams = tss_kernels.affine_grams(image, boxes, backend)
     return {
-        "affine warp": float(np.abs(warped - reference.affine_warp(exact, matrices)).max()),
-        "affine speed": _relative(dispatch.affine_grams(image, boxes, backend), reference.affine_grams(exact, boxes)),
+        "affine warp": _absolute(warped.cpu().numpy(), reference.affine_warp(exact, matrices)),
+        "affine speed": _relative(grams, reference.affine_grams(exact, boxes)),
     }
 
 
+def _absolute(actual: Floats, expected: Floats) -> float:
+    return float(np.abs(actual - expected).max())
+
+
 def _relative(actual: Floats, expected: Floats) -> float:
-    return float(np.abs(actual - expected).max() / max(np.abs(expected).max(), 1e-12))
+    return float(_absolute(actual, expected) / max(np.abs(expected).max(), 1e-12))

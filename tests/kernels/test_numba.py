@@ -9,10 +9,10 @@ import tss_kernels
 from tss_kernels import geometry, reference, selfcheck
 
 
-@pytest.mark.parametrize("turning", [True, False])
+@pytest.mark.parametrize("is_rotation", [True, False])
 @pytest.mark.parametrize("shape", [(1, 2, 2), (1, 3, 3), (1, 28, 28), (3, 9, 14), (5, 17, 8), (2, 2, 31)])
-def test_numba_matches_the_reference(shape, turning):
-    found = selfcheck.deviations("numba", "cpu", turning, shape)
+def test_numba_matches_the_reference(shape, is_rotation):
+    found = selfcheck.deviations("numba", "cpu", is_rotation, shape)
     assert all(deviation <= selfcheck.TOLERANCES[kernel] for kernel, deviation in found.items()), found
 
 
@@ -50,11 +50,11 @@ def test_a_batch_is_warped_one_image_a_pose():
     assert np.allclose(tss_kernels.warp(images, poses, True), expected, atol=1e-14)
 
 
-@pytest.mark.parametrize("turning", [True, False])
-def test_speeds_match_the_reference_over_many_steps_and_changing_borders(turning):
+@pytest.mark.parametrize("is_rotation", [True, False])
+def test_speeds_match_the_reference_over_many_steps_and_changing_borders(is_rotation):
     image, times = np.random.default_rng(0).random((2, 9, 12)), np.linspace(0.6, 2.1, 601)
-    hidden = geometry.scaling_poses(np.ones(600) if turning else 1 / times[1:], 9, 12)[:, 2:]
-    steps = geometry.Steps(turning, times[:-1], times[1:], hidden)
+    hidden = geometry.scaling_poses(np.ones(600) if is_rotation else 1 / times[1:], 9, 12)[:, 2:]
+    steps = geometry.Steps(is_rotation, times[:-1], times[1:], hidden)
     found = tss_kernels.path_speeds(torch.from_numpy(image), steps)
     assert np.allclose(found, reference.path_speeds(image, steps), rtol=1e-10, atol=0)
 

@@ -32,12 +32,12 @@ def test_interpreted_kernels_match_the_reference():
 @pytest.mark.parametrize("architecture", ["80", "90"])
 def test_kernels_compile_without_spills(architecture, tmp_path):
     log = probe(architecture, TRITON_INTERPRET="0", TRITON_DUMP_PTXAS_LOG="1", TRITON_CACHE_DIR=str(tmp_path))
-    assert re.findall(r"(\d+) bytes spill stores, (\d+) bytes spill loads", log) == [("0", "0")] * 25
+    assert re.findall(r"(\d+) bytes spill stores, (\d+) bytes spill loads", log) == [("0", "0")] * 26
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("turning", [True, False])
+@pytest.mark.parametrize("is_rotation", [True, False])
 @pytest.mark.parametrize("shape", [(1, 2, 2), (1, 28, 28), (3, 9, 14), (5, 17, 8), (3, 224, 224)])
-def test_kernels_match_the_reference_on_a_gpu(shape, turning):
-    found = selfcheck.deviations("triton", "cuda", turning, shape)
+def test_kernels_match_the_reference_on_a_gpu(shape, is_rotation):
+    found = selfcheck.deviations("triton", "cuda", is_rotation, shape)
     assert all(deviation <= selfcheck.TOLERANCES[kernel] for kernel, deviation in found.items()), found

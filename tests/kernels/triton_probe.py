@@ -2,43 +2,65 @@
 
 import json
 import sys
+from importlib import import_module
+from pkgutil import iter_modules
 
 SHAPES = [(1, 2, 2), (1, 12, 12), (3, 9, 14), (5, 17, 8)]
 
 
 def interpret():
+    """Print each case's deviations, with the kernels run on the CPU by Triton's interpreter."""
     import numpy as np
     import torch
 
-    from tss_kernels import geometry, selfcheck, warp
+    from tss_kernels import geometry, selfcheck, trial_launch, warp
 
-    found = [selfcheck.deviations("triton", "cpu", turning, shape) for shape in SHAPES for turning in (True, False)]
+    value = torch.zeros(1, dtype=torch.float64)
+    trial_launch.increment(value)
+    assert value.item() == 1
+
+    found = [
+        selfcheck.deviations("triton", "cpu", is_rotation, shape) for shape in SHAPES for is_rotation in (True, False)
+    ]
     images = torch.rand(3, 2, 7, 9, generator=torch.Generator().manual_seed(0))
     poses = geometry.rotation_poses([10, -70, 133])
     one_a_pose = warp(images, poses, True, "triton") - warp(images, poses, True, "numba")
     print(json.dumps([*found, {"warp": float(np.abs(one_a_pose.numpy()).max())}]))
 
 
+def all_kernels():
+    """Every function named `*_kernel`, in any operation's Triton form or in the trial launch."""
+    from tss_kernels import ops, trial_launch
+
+    modules = [import_module(f"{ops.__name__}.{each.name}.gpu") for each in iter_modules(ops.__path__)]
+    modules.append(trial_launch)
+    return [each for module in modules for name, each in vars(module).items() if name.endswith("_kernel")]
+
+
 def compile_for(architecture):
+    """Compile each kernel's variants for a card, which need not be present."""
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    from tss_kernels.gpu import affine, errors, quadrants, sampling, speeds, warps
+    from tss_kernels.ops.affine_warp.gpu import affine_kernel
+    from tss_kernels.ops.interpolation_errors.gpu import POINT_BLOCK
+    from tss_kernels.ops.warp.gpu import warp_kernel
+    from tss_kernels.shared.bilinear.gpu import BLOCK
 
     integers = {"image_stride", "points", "planes", "axes", "channels", "height", "width"}
-    modules = (affine, errors, quadrants, speeds, warps)
-    for kernel in [each for module in modules for name, each in vars(module).items() if name.endswith("_kernel")]:
-        pixels = {"image", "images", "noise"} | (
-            {"out"} if kernel in (warps.warp_kernel, affine.affine_kernel) else set()
-        )
-        # Triton turns an integer argument of 1 into a constant, so gray images get a build of their own.
-        for special in (
-            {"turning": True, "channels": 1, "planes": 1, "axes": 1},
-            {"turning": True},
-            {"turning": False},
-        ):
-            values = {"block": sampling.PIXELS, "point_block": errors.POINTS, **special}
+    # Triton turns an integer argument of 1 into a constant, so gray images get a build of their own.
+    variants = [
+        {"is_rotation": True, "channels": 1, "planes": 1, "axes": 1},
+        {"is_rotation": True},
+        {"is_rotation": False},
+    ]
+    for kernel in all_kernels():
+        pixels = {"image", "images", "noise"}
+        if kernel in (warp_kernel, affine_kernel):
+            pixels.add("out")
+        for variant in variants:
+            values = {"block": BLOCK, "point_block": POINT_BLOCK, **variant}
             constants = {name: value for name, value in values.items() if name in kernel.arg_names}
             kinds = dict.fromkeys(pixels, "*fp32") | dict.fromkeys(integers, "i32") | {"sources": "*i64"}
             kinds |= dict.fromkeys(constants, "constexpr")

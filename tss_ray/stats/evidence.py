@@ -1,10 +1,13 @@
-"""Anytime-valid tests by betting (docs/pooled-certificate.md, "The proof").
+"""E-processes: tests by betting, which stay valid however often they are read.
 
-Each cell has its own null hypothesis, under which a vote at a given offset from it loses with probability at least
-`floors[offset]`. A bet that hopes for a loss rate h < floor multiplies the stake by (1 − h) / (1 − floor) on a win
-and by h / floor on a loss, whose mean is at most 1 under the null. A weighted sum of such stakes is a non-negative
-supermartingale from 1, so by Ville's inequality it ever reaches 1 / alpha with probability at most alpha. It stays one
-when, between rounds, a cell's total is shared out afresh among its bets.
+A certificate cuts the threat into cells. A cell's null hypothesis is that the label lacks a majority somewhere in it.
+Under that null, a vote loses with probability at least f, its loss lower bound, which falls with its distance from
+the cell (the docs call f the floor).
+
+A bet on an alternative loss rate h < f multiplies its wealth by (1 − h) / (1 − f) on a win and by h / f on a loss.
+That likelihood ratio has a mean of at most 1 under the null. So a weighted mean of such wealths, the cell's evidence,
+is a non-negative supermartingale from 1, and by Ville's inequality it ever reaches 1 / alpha with probability at most
+alpha. A cell whose evidence does is cleared: its null is rejected. docs/pooled-certificate.md has "The proof".
 """
 
 import math
@@ -14,138 +17,214 @@ from functools import lru_cache
 import numpy as np
 from numba import njit
 
-from tss_ray.stats.lattice import Counts, Floats, Lattice, centre_of, lattice_of, spread, stencil_of
+from tss_ray.stats.lattice import Counts, Floats, Lattice, add_patches, centre_of, lattice_of, stencil_of
 
-# The loss rates that the bets hope for, as shares of the floor in a cell's own place.
-HOPES = np.array([0.002, 0.04, 0.14, 0.30, 0.50, 0.68, 0.80, 0.88, 0.94])
-WEIGHTS = np.array([0.72, 0.08, 0.05, 0.04, 0.03, 0.03, 0.02, 0.02, 0.01])
-LEAST_FLOOR = 1e-12
-_HEDGE = 0.02  # the part of a cell's total that is shared out by WEIGHTS, whatever the votes suggest
-_MOST_TRUSTED = 400  # votes; the rate in a cell is never quite that of its surroundings
-_FLOOR_MARGIN = 1 - 1e-9  # both margins are far above float64's rounding
-_GOAL_MARGIN = 1e-6
+# Each bet's alternative loss rate, as a fraction of the loss lower bound of a vote in the cell itself.
+ALTERNATIVE_FRACTIONS = np.array([0.002, 0.04, 0.14, 0.30, 0.50, 0.68, 0.80, 0.88, 0.94])
+MIXTURE_WEIGHTS = np.array([0.72, 0.08, 0.05, 0.04, 0.03, 0.03, 0.02, 0.02, 0.01])  # they add up to 1
+MIN_LOSS_LOWER_BOUND = 1e-12  # under this, no permitted budget of votes can clear a cell
+
+# Both margins are on the safe side, and far above float64's rounding.
+_BOUND_MARGIN = 1 - 1e-9
+_LOG_THRESHOLD_MARGIN = 1e-6
+
+_HEDGE = 0.02  # the part of a cell's evidence that a refit shares out by MIXTURE_WEIGHTS, whatever the votes suggest
+_MAX_TRUSTED_VOTES = 400  # in a refit; the rate in a cell is never quite that of its surroundings
 _ONE_CELL = lattice_of([1])
-_CELLS_AT_ONCE = 4096  # their stakes stay in the cache
+_CELLS_AT_ONCE = 4096  # their wealths stay in the CPU's cache
 
 
-class Evidence:
-    """The stakes of a lattice of cells. `floors` is a patch, and a cell that is not `needed` starts as cleared."""
+class LatticeEProcess:
+    """A mixture e-process for each cell of a lattice, where a vote's loss lower bound depends only on its offset.
 
-    def __init__(self, floors: Floats, alpha: float, lattice: Lattice, needed: np.ndarray | bool = True) -> None:
-        self.floor = float(floors[centre_of(floors.shape)])
-        if not (0 < alpha < 1 and self.floor > 0 and np.all((floors >= 0) & (floors < 1))):
-            raise ValueError("alpha and the floors must be probabilities")
-        if floors.ndim != len(lattice.shape) or floors.size % 2 == 0 or not np.any(needed):
-            raise ValueError("the floors must be a patch of this lattice, and there must be cells to clear")
-        self._on_win, self._on_loss = log_bets(floors * _FLOOR_MARGIN)
-        self._stencil = stencil_of(self._on_win > 0, lattice)
-        self._log_stakes = np.zeros((len(HOPES), lattice.shape.prod()))
-        # Views with the bets last.
-        self.on_win, self.on_loss = np.moveaxis(self._on_win, 0, -1), np.moveaxis(self._on_loss, 0, -1)
-        self.log_stakes = self._log_stakes.T
-        self.lattice, self.reach = lattice, np.array(centre_of(self._on_win.shape[1:]))
-        self.goal = -math.log(alpha) + _GOAL_MARGIN
-        self.log_evidence = np.zeros(len(self.log_stakes))  # frozen once a cell is cleared
+    `loss_lower_bounds` is a patch (see `lattice`): the bound for each offset from a vote to a cell. A cell that is not
+    `needed` starts as cleared.
+
+    Attributes:
+        loss_lower_bound: the bound for a vote in the cell itself.
+        log_win_factors, log_loss_factors: [*patch, bets], what one win or loss adds to a log wealth.
+        reach: [axes], the largest offset in those patches.
+        log_wealth: [cells, bets].
+        log_evidence: [cells], frozen once a cell is cleared.
+        log_threshold: the log evidence that clears a cell.
+        cleared: [cells].
+    """
+
+    def __init__(
+        self, loss_lower_bounds: Floats, alpha: float, lattice: Lattice, needed: np.ndarray | bool = True
+    ) -> None:
+        self.loss_lower_bound = float(loss_lower_bounds[centre_of(loss_lower_bounds.shape)])
+        are_probabilities = np.all((loss_lower_bounds >= 0) & (loss_lower_bounds < 1))
+        if not (0 < alpha < 1 and self.loss_lower_bound > 0 and are_probabilities):
+            raise ValueError("alpha and the loss lower bounds must be probabilities")
+        is_patch = loss_lower_bounds.ndim == len(lattice.shape) and loss_lower_bounds.size % 2 == 1
+        if not (is_patch and np.any(needed)):
+            raise ValueError("the loss lower bounds must be a patch of this lattice, and there must be cells to clear")
+
+        # The private arrays have the bets first, as `add_patches` takes them. The public ones are views of them.
+        self._log_win_factors, self._log_loss_factors = _log_bet_factors(loss_lower_bounds * _BOUND_MARGIN)
+        self._log_wealth = np.zeros((len(ALTERNATIVE_FRACTIONS), lattice.shape.prod()))
+        self._stencil = stencil_of(self._log_win_factors > 0, lattice)
+        self.log_win_factors = np.moveaxis(self._log_win_factors, 0, -1)
+        self.log_loss_factors = np.moveaxis(self._log_loss_factors, 0, -1)
+        self.log_wealth = self._log_wealth.T
+
+        self.lattice = lattice
+        self.reach = np.array(centre_of(self._log_win_factors.shape[1:]))
+        self.log_threshold = _log_threshold(alpha)
+        self.log_evidence = np.zeros(len(self.log_wealth))
         self.cleared = ~np.broadcast_to(needed, self.log_evidence.shape)
 
     def add(self, cells: Counts, wins: Counts, losses: Counts) -> None:
-        """Count one whole round. Wins and losses go in together: a look between them would not be valid."""
+        """Count one whole round of votes in these cells.
+
+        Wins and losses go in together, because to read the evidence between them would not be valid.
+        """
         if not len(cells) == len(wins) == len(losses) or ((cells < 0) | (cells >= len(self.cleared))).any():
             raise ValueError("votes must name existing cells")
         if not ((wins >= 0) & (losses >= 0)).all():
             raise ValueError("vote counts cannot be negative or NaN")
-        spread(self._log_stakes, self.lattice, self._stencil, self._on_win, cells, wins)
-        spread(self._log_stakes, self.lattice, self._stencil, self._on_loss, cells, losses)
-        open_cells = np.flatnonzero(~self.cleared)
-        for start in range(0, len(open_cells), _CELLS_AT_ONCE):
-            some = open_cells[start : start + _CELLS_AT_ONCE]
-            part = slice(some[0], some[-1] + 1) if some[-1] - some[0] < len(some) else some  # a slice is no copy
-            top = (stakes := self._log_stakes[:, part]).max(axis=0)
-            self.log_evidence[part] = top + np.log(WEIGHTS @ np.exp(stakes - top))
+        add_patches(self._log_wealth, self.lattice, self._stencil, self._log_win_factors, cells, wins)
+        add_patches(self._log_wealth, self.lattice, self._stencil, self._log_loss_factors, cells, losses)
+        self._update_evidence()
         if not np.isfinite(self.log_evidence).all():
             raise FloatingPointError("the evidence is not a number")
-        self.cleared |= self.log_evidence >= self.goal
+        self.cleared |= self.log_evidence >= self.log_threshold
 
     def refit(self, cells: Counts, losses: Floats, votes: Floats) -> None:
-        """Move each open cell's total onto the bets that suit these counts, which must be from earlier rounds."""
+        """Move the wealth of these open cells onto the bets that suit their counts.
+
+        Each cell's evidence stays as it is, so it remains a supermartingale if the counts are from earlier rounds.
+        """
         if not len(cells) == len(losses) == len(votes) or self.cleared[cells].any():
             raise ValueError("only open cells can be refitted")
         if len(cells):
-            fresh = np.append(True, (losses[1:] != losses[:-1]) | (votes[1:] != votes[:-1]))
-            factors = _log_shares(losses[fresh], votes[fresh], HOPES[:, None] * self.floor)
-            _restake(self._log_stakes, self.log_evidence, cells, fresh, factors)
+            # Neighbours often have equal counts, and then share one column of shares.
+            is_new = np.append(True, (losses[1:] != losses[:-1]) | (votes[1:] != votes[:-1]))
+            alternative_rates = ALTERNATIVE_FRACTIONS[:, None] * self.loss_lower_bound
+            log_shares = _log_shares(losses[is_new], votes[is_new], alternative_rates)
+            _share_out(self._log_wealth, self.log_evidence, cells, is_new, log_shares)
+
+    def _update_evidence(self) -> None:
+        """Set each open cell's evidence to the weighted mean of its wealths."""
+        open_cells = np.flatnonzero(~self.cleared)
+        for start in range(0, len(open_cells), _CELLS_AT_ONCE):
+            chunk = open_cells[start : start + _CELLS_AT_ONCE]
+            is_contiguous = chunk[-1] - chunk[0] < len(chunk)
+            part = slice(chunk[0], chunk[-1] + 1) if is_contiguous else chunk  # a slice makes no copy
+            log_wealth = self._log_wealth[:, part]
+            largest = log_wealth.max(axis=0)
+            self.log_evidence[part] = largest + np.log(MIXTURE_WEIGHTS @ np.exp(log_wealth - largest))
 
 
-class Wagers:
-    """One stake a cell, for votes whose floors are no patch. Each vote has a hope of its own, from earlier rounds."""
+class AdaptiveEProcess:
+    """An e-process of one bet for each cell, where votes are taken anywhere and bring their own loss lower bounds.
 
-    def __init__(self, cells: int, floor: float, alpha: float) -> None:
-        self.floor, self.goal = floor, -math.log(alpha) + _GOAL_MARGIN
-        self.log_evidence, self.cleared = np.zeros(cells), np.zeros(cells, dtype=bool)
+    Each vote also has an alternative rate of its own, which must be chosen from earlier rounds only. The attributes
+    mean what they do in `LatticeEProcess`. `loss_lower_bound` is kept for those who plan the votes, and not used here.
+    """
+
+    def __init__(self, cells: int, loss_lower_bound: float, alpha: float) -> None:
+        self.loss_lower_bound = loss_lower_bound
+        self.log_threshold = _log_threshold(alpha)
+        self.log_evidence = np.zeros(cells)
+        self.cleared = np.zeros(cells, dtype=bool)
 
     def add(self, parts: Iterable[tuple[Counts, Floats, Floats, Counts, Counts]]) -> None:
-        """One whole round, in parts: some cells, the floors [places, cells], and each place's hope, wins and losses."""
-        for cells, floors, hopes, wins, losses in parts:
-            if not (np.all((hopes > 0) & (hopes < 1)) and np.all((floors >= 0) & (floors < 1))):
-                raise FloatingPointError("hopes and floors must be probabilities")
-            hoped = hopes[:, None]
-            floor = np.maximum(floors * _FLOOR_MARGIN, hoped)  # no bet is placed where the floor is below the hope
-            self.log_evidence[cells] += wins @ (np.log1p(-hoped) - np.log1p(-floor)) + losses @ np.log(hoped / floor)
-        self.cleared |= self.log_evidence >= self.goal
+        """Count one whole round, which comes in parts to save memory. No cell is cleared before the last part.
+
+        A part is the indexes of some cells, the loss lower bounds [anchors, cells] of some anchors for those cells,
+        and the anchors' alternative rates, wins and losses, each [anchors].
+        """
+        for cells, loss_lower_bounds, alternative_rates, wins, losses in parts:
+            rates_valid = np.all((alternative_rates > 0) & (alternative_rates < 1))
+            bounds_valid = np.all((loss_lower_bounds >= 0) & (loss_lower_bounds < 1))
+            if not (rates_valid and bounds_valid):
+                raise FloatingPointError("alternative rates and loss lower bounds must be probabilities")
+            alternatives = alternative_rates[:, None]
+            nulls = np.maximum(loss_lower_bounds * _BOUND_MARGIN, alternatives)  # where equal, both factors are 1
+            log_win_factors = np.log1p(-alternatives) - np.log1p(-nulls)
+            log_loss_factors = np.log(alternatives / nulls)
+            self.log_evidence[cells] += wins @ log_win_factors + losses @ log_loss_factors
+        self.cleared |= self.log_evidence >= self.log_threshold
 
 
 class SequentialTest:
-    """One cell. Rejects "votes lose with probability ≥ floor" at level alpha, however often it is consulted."""
+    """The e-process of a single cell: a test of "votes lose with probability at least `loss_lower_bound`".
 
-    def __init__(self, floor: float, alpha: float) -> None:
-        self._evidence = Evidence(np.array([floor]), alpha, _ONE_CELL)
-        self.wins = self.losses = 0
+    If that is true, the test ever passes with probability at most alpha, however often it is read.
+    """
+
+    def __init__(self, loss_lower_bound: float, alpha: float) -> None:
+        self._process = LatticeEProcess(np.array([loss_lower_bound]), alpha, _ONE_CELL)
+        self.wins = 0
+        self.losses = 0
 
     def add(self, wins: int, losses: int) -> None:
-        self._evidence.add(np.array([0]), np.array([wins]), np.array([losses]))
-        self.wins, self.losses = self.wins + wins, self.losses + losses
+        """Count one whole round."""
+        self._process.add(np.array([0]), np.array([wins]), np.array([losses]))
+        self.wins += wins
+        self.losses += losses
 
     @property
     def passed(self) -> bool:
-        return bool(self._evidence.cleared[0])
+        """Whether the null hypothesis has been rejected."""
+        return bool(self._process.cleared[0])
 
     def votes_needed(self, loss_rate: float) -> float:
-        """A forecast, infinite where no bet gains at that rate."""
-        evidence = self._evidence
-        drifts = (1 - loss_rate) * evidence.on_win[0] + loss_rate * evidence.on_loss[0]
-        shortfalls = np.maximum(evidence.goal - np.log(WEIGHTS) - evidence.log_stakes[0], 0)
-        return float((shortfalls[drifts > 0] / drifts[drifts > 0]).min(initial=math.inf))
+        """A forecast of the further votes that it takes to pass at this loss rate; infinite if no bet gains at it."""
+        process = self._process
+        growth_rates = (1 - loss_rate) * process.log_win_factors[0] + loss_rate * process.log_loss_factors[0]
+        shortfalls = np.maximum(process.log_threshold - np.log(MIXTURE_WEIGHTS) - process.log_wealth[0], 0)
+        gaining = growth_rates > 0
+        return float((shortfalls[gaining] / growth_rates[gaining]).min(initial=math.inf))
 
 
 @lru_cache(maxsize=256)
-def sure_votes(floor: float, alpha: float) -> float:
-    """The votes that clear one cell when all win; infinite for a floor that no permitted budget can clear."""
-    return SequentialTest(floor, alpha).votes_needed(0) if floor > LEAST_FLOOR else math.inf
+def min_votes_to_clear(loss_lower_bound: float, alpha: float) -> float:
+    """The votes that clear one cell when all of them win; infinite where no permitted budget is enough."""
+    if loss_lower_bound > MIN_LOSS_LOWER_BOUND:
+        return SequentialTest(loss_lower_bound, alpha).votes_needed(loss_rate=0)
+    return math.inf
 
 
-def log_bets(floors: Floats) -> tuple[Floats, Floats]:
-    """Patches with a first axis of bets: the logarithms of what a win and a loss multiply a stake by."""
-    centre = centre_of(floors.shape)
-    hopes = HOPES.reshape(-1, *[1] * floors.ndim) * floors[centre]
-    reach = np.abs(np.argwhere(floors > hopes[0]) - centre).max(axis=0)
-    floors = floors[tuple(slice(middle - far, middle + far + 1) for middle, far in zip(centre, reach, strict=True))]
-    floor = np.maximum(floors, hopes)  # no bet is placed where the floor is below the hope
-    return np.log1p(-hopes) - np.log1p(-floor), np.log(hopes) - np.log(floor)
+def _log_threshold(alpha: float) -> float:
+    return -math.log(alpha) + _LOG_THRESHOLD_MARGIN
 
 
-def _log_shares(losses: Floats, votes: Floats, hopes: Floats) -> Floats:
-    """[bets, counts]: they follow each bet's likelihood. Their weighted sum is 1, so a cell's total is unchanged."""
-    trust = _MOST_TRUSTED / np.maximum(votes, _MOST_TRUSTED)
-    fits = trust * losses * np.log(hopes) + trust * (votes - losses) * np.log1p(-hopes)
-    likelihoods = np.exp(fits - fits.max(axis=0))
-    return np.log(likelihoods * ((1 - _HEDGE) / (WEIGHTS @ likelihoods)) + _HEDGE)
+def _log_bet_factors(loss_lower_bounds: Floats) -> tuple[Floats, Floats]:
+    """The logarithms of what a win and a loss multiply a wealth by, each [bets, *patch].
+
+    The patch is cropped to the offsets at which some bet is placed.
+    """
+    centre = centre_of(loss_lower_bounds.shape)
+    alternatives = ALTERNATIVE_FRACTIONS.reshape(-1, *[1] * loss_lower_bounds.ndim) * loss_lower_bounds[centre]
+    offsets_with_a_bet = np.argwhere(loss_lower_bounds > alternatives[0]) - centre
+    reach = np.abs(offsets_with_a_bet).max(axis=0)
+    crop = tuple(slice(middle - far, middle + far + 1) for middle, far in zip(centre, reach, strict=True))
+    nulls = np.maximum(loss_lower_bounds[crop], alternatives)  # where equal, both factors are 1
+    return np.log1p(-alternatives) - np.log1p(-nulls), np.log(alternatives) - np.log(nulls)
+
+
+def _log_shares(losses: Floats, votes: Floats, alternative_rates: Floats) -> Floats:
+    """[bets, counts]: each bet's wealth over the cell's evidence after a refit, which follows the bet's likelihood.
+
+    The shares' weighted mean is 1, so the evidence is unchanged.
+    """
+    discount = _MAX_TRUSTED_VOTES / np.maximum(votes, _MAX_TRUSTED_VOTES)
+    trusted_losses = discount * losses
+    trusted_wins = discount * (votes - losses)
+    log_likelihoods = trusted_losses * np.log(alternative_rates) + trusted_wins * np.log1p(-alternative_rates)
+    likelihoods = np.exp(log_likelihoods - log_likelihoods.max(axis=0))
+    scale = (1 - _HEDGE) / (MIXTURE_WEIGHTS @ likelihoods)
+    return np.log(likelihoods * scale + _HEDGE)
 
 
 @njit(cache=True, nogil=True)
-def _restake(log_stakes: Floats, log_totals: Floats, cells: Counts, fresh: np.ndarray, log_shares: Floats) -> None:
-    """Each cell that is `fresh` moves on to the next column of shares."""
-    for bet in range(len(log_stakes)):
+def _share_out(log_wealth: Floats, log_evidence: Floats, cells: Counts, is_new: np.ndarray, log_shares: Floats) -> None:
+    """Set the cells' wealths to shares of their evidence. A cell that `is_new` takes the next column of shares."""
+    for bet in range(len(log_wealth)):
         column = -1
         for n in range(len(cells)):
-            column += fresh[n]
-            log_stakes[bet, cells[n]] = log_totals[cells[n]] + log_shares[bet, column]
+            column += is_new[n]
+            log_wealth[bet, cells[n]] = log_evidence[cells[n]] + log_shares[bet, column]
