@@ -55,7 +55,7 @@ def certify(job, folder, **environment):
 
 def pooled(folder):
     import tss_ray
-    from tss_kernels import cpu
+    from tss_kernels.ops.noisy_warp import cpu
     from tss_ray.threats import stream
 
     left_out = [0.0]

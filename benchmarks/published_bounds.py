@@ -29,7 +29,7 @@ def brute_force(image: torch.Tensor, transformation: Warp, span: Range, anchors:
     edges = [end for piece in transformation.pieces(span, *size) for end in piece]
     probes = np.concatenate([(values[1:] + values[:-1]) / 2, edges])
     fixed, warped = (
-        reference.warp(image.double().numpy(), transformation.poses(each, *size), transformation.turning)
+        reference.warp(image.double().numpy(), transformation.poses(each, *size), transformation.is_rotation)
         for each in (values, probes)
     )
     right = np.searchsorted(values, probes).clip(1, anchors - 1)

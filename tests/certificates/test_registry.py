@@ -1,6 +1,6 @@
 """Every transformation that has a size, two plug-ins, and pairs of them. No key is named here.
 
-Two paths differ from two others in their distance bound alone, which tests/transformations/test_camera_effects.py tries for
+Two paths differ from two others in their distance bound alone, which test_camera_effects.py tries for
 every pair. So a path is paired here with the next, and with every key that is none.
 """
 

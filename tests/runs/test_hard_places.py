@@ -45,7 +45,7 @@ def test_a_damaged_manifest_strands_no_row(tmp_path, caplog, damage):
 def test_a_read_only_install_with_a_read_only_home(tmp_path):
     if subprocess.run(["sh", "-c", "unshare -rm true"]).returncode:
         pytest.skip("cannot make a mount namespace here")
-    script = "from tss_ray.stats.evidence import sure_votes; print(round(sure_votes(0.5, 0.001)))"
+    script = "from tss_ray.stats.evidence import min_votes_to_clear; print(round(min_votes_to_clear(0.5, 0.001)))"
     command = ["unshare", "-rm", "sh", "-c", READ_ONLY, Path(tss.__file__).parent, sys.executable, "-c", script]
     done = subprocess.run(
         command, env={"PATH": os.environ["PATH"], "HOME": str(tmp_path)}, capture_output=True, text=True

@@ -6,7 +6,7 @@ import torch
 
 import tss_ray as tss
 from support.toys import Recorder, blob, speckle
-from tss_kernels.geometry import tents
+from tss_kernels.geometry import triangle_filter
 from tss_ray.certificates.steered.anchors import Stations, SteeredCells
 from tss_ray.sampling.streams import NoiseStream
 from tss_ray.smoothers import VoteSites, parse_smoother
@@ -49,7 +49,7 @@ def test_the_norm_is_just_above_a_dense_svds_and_synthesis_is_the_transpose(shap
 def test_no_change_moves_the_rings_more_than_its_blur_allows(sides, band):
     rings, size = Rings((1, *sides), band, CPU), sides[0] * sides[1]
     dense = rings.analyse(torch.eye(size).view(-1, 1, *sides)).flatten(1).numpy()
-    blur = np.kron(*(tents(side, rings._stride) for side in sides))
+    blur = np.kron(*(triangle_filter(side, rings._stride) for side in sides))
     worst = np.linalg.eigvalsh(dense.T @ np.linalg.solve(blur.T @ blur + _SHARP_WEIGHT**2 * np.eye(size), dense))[-1]
     assert blur.min() >= 0 and 1 <= rings._blurred_norm / np.sqrt(worst) < 1.1
 

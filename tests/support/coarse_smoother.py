@@ -17,7 +17,7 @@ from tss_ray.certificates.result import TOO_CLOSE, Finding, Verdict
 from tss_ray.errors import InputError
 from tss_ray.sampling.votes import votes_at
 from tss_ray.smoothers import Smoother, register_smoother
-from tss_ray.stats.evidence import SequentialTest, sure_votes
+from tss_ray.stats.evidence import SequentialTest, min_votes_to_clear
 from tss_ray.threats.noise import NoiseKey
 
 ROUND, MOST_VOTES = 32, 512
@@ -61,7 +61,7 @@ class CoarseBall(Method):
         return True
 
     def forecast(self):
-        return sure_votes(self.least_loss_rate, self.options.alpha)
+        return min_votes_to_clear(self.least_loss_rate, self.options.alpha)
 
     async def prove(self, voter, counterexamples, label):
         test = SequentialTest(self.least_loss_rate, self.options.alpha)

@@ -209,7 +209,7 @@ def test_the_crowding_bounds_every_pixels_weight(spans):
     random, dot = np.random.default_rng(0), np.pad(np.ones((1, 1, 1)), ((0, 0), (12, 12), (12, 12)))
     values = {name: random.uniform(*span, 150) for name, span in (spans | {"down": (0, 1), "right": (0, 1)}).items()}
     weights = reference.affine_warp(dot, affine.matrices(values)).sum(axis=(1, 2, 3))
-    assert 0.6 * affine.crowding(spans) < weights.max() <= affine.crowding(spans)
+    assert 0.6 * affine.max_source_weight(spans) < weights.max() <= affine.max_source_weight(spans)
 
 
 def test_the_papers_scaling_keeps_its_pieces_in_a_chain():

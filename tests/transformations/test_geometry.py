@@ -34,7 +34,9 @@ def warps(image, key, values):
 
 def awkward_values(image, key, span, count):
     """Random values, the ends, and every jump with its two neighbouring floats."""
-    jumps = np.concatenate([geometry.line_jumps(side) for side in image.shape[1:]]) if key == "scaling" else np.zeros(0)
+    jumps = (
+        np.concatenate([geometry.scaling_jumps(side) for side in image.shape[1:]]) if key == "scaling" else np.zeros(0)
+    )
     values = [
         np.random.default_rng(0).uniform(*span, count),
         span,

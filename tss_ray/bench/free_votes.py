@@ -33,7 +33,7 @@ METHODS: dict[str, tuple[dict[str, Any], dict[str, Any], str]] = {
     "paper, rotation": ({"rotation": 1}, {"pixel": 0.12}, "paper"),
 }
 _BATCH = 4096  # a GPU's, for these images
-_KERNELS = {getattr(tss_kernels, name).__code__ for name in set(tss_kernels.__all__) - {"backend_for", "sent"}}
+_KERNELS = {getattr(tss_kernels, name).__code__ for name in set(tss_kernels.__all__) - {"backend_for", "to_device"}}
 _READS = {"cpu", "item", "tolist", "__bool__", "__int__", "__float__"}
 _NO_LAUNCH = ("empty", "lift_fresh", "_local_scalar", "normal_")  # the pixel noise is counted as draws
 

@@ -11,8 +11,8 @@ from tss_ray.certificates.prediction import PREDICTION_VOTES
 from tss_ray.certificates.result import TOO_LITTLE_NOISE, Finding, Verdict
 from tss_ray.certificates.witness_search import SEARCH_VOTES, find_witness
 from tss_ray.sampling.votes import Voter, votes_at
-from tss_ray.stats.confidence import hopeful_rate, rate_upper_bound
-from tss_ray.stats.evidence import LEAST_FLOOR, SequentialTest, sure_votes
+from tss_ray.stats.confidence import rate_upper_bound, wilson_lower_bound
+from tss_ray.stats.evidence import MIN_LOSS_LOWER_BOUND, SequentialTest, min_votes_to_clear
 
 _RADIUS_VOTES, _PAPER_VOTES = 10_000, 100_000
 _LEAST_ROUND, _FIRST_ROUND = 4, 64  # later ones may double the votes so far
@@ -42,7 +42,7 @@ class OneAnchor(Method):
     def forecast(self) -> float:
         if self.options.radius:
             return self._fixed_votes()
-        votes = sure_votes(self._floor, self.options.alpha)
+        votes = min_votes_to_clear(self._floor, self.options.alpha)
         return max(votes, min(_PAPER_VOTES, self.budget())) if self._paper else votes
 
     def default_budget(self) -> int:
@@ -60,7 +60,7 @@ class OneAnchor(Method):
                 if passed:  # the search rounds down, but the threat's own size has just been shown
                     radius = max(radius or 0.0, threat.size(options.radius) or 0.0)
         else:
-            reachable = sure_votes(floor, options.alpha) <= voter.remaining
+            reachable = min_votes_to_clear(floor, options.alpha) <= voter.remaining
             passed = reachable and await self._bet(voter, label)
         if passed:
             return Finding(Verdict.CERTIFIED, radius=radius)
@@ -72,7 +72,7 @@ class OneAnchor(Method):
         """Chosen before any vote. More votes give a larger radius, so a radius gets all of `max_samples`."""
         if self.options.radius and self.options.max_samples:
             return self.options.max_samples
-        ample = -4 * math.log(self.options.alpha) / max(self._floor, LEAST_FLOOR)
+        ample = -4 * math.log(self.options.alpha) / max(self._floor, MIN_LOSS_LOWER_BOUND)
         return _PAPER_VOTES if self._paper else math.ceil(min(max(ample, _RADIUS_VOTES), _PAPER_VOTES))
 
     async def _bet(self, voter: Voter, label: int) -> bool:
@@ -81,7 +81,7 @@ class OneAnchor(Method):
             votes = test.wins + test.losses
             forecast = test.votes_needed(test.losses / max(votes, 1))
             size = min(math.ceil(min(max(forecast, _LEAST_ROUND), max(votes, _FIRST_ROUND))), voter.remaining)
-            if not size or test.votes_needed(float(hopeful_rate(test.losses, votes, _DOUBT))) > voter.remaining:
+            if not size or test.votes_needed(float(wilson_lower_bound(test.losses, votes, _DOUBT))) > voter.remaining:
                 return False
             wins = int((await votes_at(voter, point, size, label)).wins[0])
             test.add(wins, size - wins)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tss_ray.sampling.votes import Voter, votes_at
-from tss_ray.stats.confidence import clear_leader
+from tss_ray.stats.confidence import significant_top_class
 
 FIRST_LOOK, PREDICTION_VOTES = 16, 256
 
@@ -15,6 +15,6 @@ async def predict(voter: Voter, alpha: float, most: int = PREDICTION_VOTES) -> t
     counts = np.zeros(1, dtype=np.int64)
     for size in looks:
         counts = counts + (await votes_at(voter, {}, size - int(counts.sum()), label=0)).classes
-        if (answer := clear_leader(counts, alpha / len(looks))) is not None:
+        if (answer := significant_top_class(counts, alpha / len(looks))) is not None:
             break
     return answer, counts

@@ -36,7 +36,10 @@ def examine() -> int:
 
 def _check(device: str) -> list[tuple[str, bool, str]]:
     try:
-        found = [selfcheck.deviations(backend_for(torch.device(device)), device, turning) for turning in (True, False)]
+        found = [
+            selfcheck.deviations(backend_for(torch.device(device)), device, is_rotation)
+            for is_rotation in (True, False)
+        ]
     except Exception as error:
         return [("kernels", False, one_line(error))]
     worst = {kernel: np.max([each[kernel] for each in found if kernel in each]) for kernel in selfcheck.TOLERANCES}

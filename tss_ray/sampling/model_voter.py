@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 import torch
 
-from tss_kernels import sent
+from tss_kernels import to_device
 from tss_ray.models.classifier import Classifier
 from tss_ray.sampling.loop import cast
 from tss_ray.sampling.sample_requests import Answers, Block, SampleRequest, block_size
@@ -44,7 +44,7 @@ class ModelVoter:
     @cached_property
     def image(self) -> torch.Tensor:
         """On the device."""
-        return sent(self._given, self.classifier.device)
+        return to_device(self._given, self.classifier.device)
 
     @property
     def remaining(self) -> int:

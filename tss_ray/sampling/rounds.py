@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from tss_kernels import sent
+from tss_kernels import to_device
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import NOT_FINITE, Classifier
 from tss_ray.models.outputs import MASKED_LOGIT
@@ -61,11 +61,13 @@ class Round:
             tops.append(top)
             classes.append(answers)
             if self._with_losses:
-                losses.append(cross_entropy(logits, sent(np.array(self._labels[done:][: len(inputs)]), logits.device)))
+                losses.append(
+                    cross_entropy(logits, to_device(np.array(self._labels[done:][: len(inputs)]), logits.device))
+                )
             if self._with_leaders:
                 leaders.append(leading_logits(logits))
             if picks := [pick - done for pick in self._picks if done <= pick < done + len(inputs)]:
-                places = sent(np.array(picks), inputs.device)
+                places = to_device(np.array(picks), inputs.device)
                 picked.append(inputs.index_select(0, places))
                 earlier.append(logits.index_select(0, places))
             done += len(inputs)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from tss_kernels import sent
+from tss_kernels import to_device
 from tss_ray.models.precision import float32_arithmetic
 from tss_ray.sampling.streams import JointStream, NoiseStream
 from tss_ray.smoothers import Smoother, VoteSites
@@ -61,7 +61,7 @@ class Load(NamedTuple):
 
     def _inputs(self, device: torch.device) -> torch.Tensor:
         first, blocks, sizes = self.requests[0], self.blocks, [block.size for block in self.blocks]
-        images = sent(torch.stack([request.image for request in self.requests]), device)
+        images = to_device(torch.stack([request.image for request in self.requests]), device)
         if first.smoother is None:
             return images
         points = {key: _joined([block.points[key] for block in blocks]) for key in blocks[0].points}

@@ -79,7 +79,9 @@ class AdditiveSmoother(Smoother):
         normals = draws.pixels(sites.votes, height, width, channels).permute(0, 3, 1, 2)
         poses = sites.by_vote(warp.poses(sites.points[warp.key], *warp.size(sites.images)))
         sources = sites.by_vote(sites.sources)
-        return noisy_warp(sites.images, poses, offsets, normals, self.noise.scale(PIXEL), warp.turning, sources=sources)
+        return noisy_warp(
+            sites.images, poses, offsets, normals, self.noise.scale(PIXEL), warp.is_rotation, sources=sources
+        )
 
     def for_export(self, shape: Shape) -> Smoother:
         mask = self.masked(torch.ones(1, 1, *shape[1:])) if self.threat.masks else None

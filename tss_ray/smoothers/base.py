@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
-from tss_kernels import sent
+from tss_kernels import to_device
 from tss_ray.threats.combinations import path_keys
 from tss_ray.threats.noise import Draws, Noise, NoiseKey
 from tss_ray.threats.threat import Threat
@@ -46,13 +46,13 @@ class VoteSites(NamedTuple):
             return values.repeat(self.repeats, axis=0)
         if len(values) == 1 or (self.repeats == 1).all():
             return values
-        return values.index_select(0, sent(self.by_vote(np.arange(len(values))), values.device))
+        return values.index_select(0, to_device(self.by_vote(np.arange(len(values))), values.device))
 
     def attacked(self, threat: Threat) -> torch.Tensor:
         """The attacked image of each vote, or one for all."""
         images = self.images
         if len(images) > 1:
-            images = images.index_select(0, sent(self.sources, images.device))
+            images = images.index_select(0, to_device(self.sources, images.device))
         return self.by_vote(threat.apply(images, self.points))
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from scipy import fft, special
 
-from tss_kernels import fold, path_strays, unfold
-from tss_kernels.geometry import Floats, Steps, disk, rotation_poses, tents
+from tss_kernels import derivative_ranges, fold_quadrants, unfold_quadrants
+from tss_kernels.geometry import Floats, Steps, disk, rotation_poses, triangle_filter
 from tss_ray.errors import InputError
 
 MAX_WAVES = 72  # band × the shorter side; the matrices grow with its fourth power
@@ -73,7 +73,7 @@ class Rings:
         """Pφ at each angle, of one image whose colours are mixed."""
         poses, at_once = rotation_poses(degrees), max(_PIXELS_AT_ONCE[mixed.is_cuda] // mixed.numel(), 1)
         parts = [poses[start : start + at_once] for start in range(0, len(poses), at_once)]
-        return self._values(torch.cat([self._waves(fold(mixed, part)) for part in parts], dim=1))
+        return self._values(torch.cat([self._waves(fold_quadrants(mixed, part)) for part in parts], dim=1))
 
     def _waves(self, parts: torch.Tensor) -> torch.Tensor:
         """[blocks, planes, waves]"""
@@ -88,7 +88,7 @@ class Rings:
     def strays(self, mixed: torch.Tensor, starts: Floats, ends: Floats) -> Floats:
         """How far Pφ strays from its chord in each step. A pixel whose slope varies by w strays Δ·w/4 at most."""
         steps = Steps(True, np.deg2rad(starts), np.deg2rad(ends), np.zeros((len(starts), 2)))
-        sharp, blurred = path_strays(mixed[0], steps, self._stride)
+        sharp, blurred = derivative_ranges(mixed[0], steps, self._stride)
         return self._blurred_norm * steps.half_lengths / 2 * np.hypot(blurred, _SHARP_WEIGHT * sharp)
 
     def turn(self, values: torch.Tensor, radians: torch.Tensor) -> torch.Tensor:
@@ -146,21 +146,21 @@ class _Fold(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, images: torch.Tensor) -> torch.Tensor:
         context.shape = images.shape
-        return fold(images, rotation_poses(np.zeros(len(images))))
+        return fold_quadrants(images, rotation_poses(np.zeros(len(images))))
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> torch.Tensor:
-        return unfold(gradient, *context.shape[2:]).view(context.shape)
+        return unfold_quadrants(gradient, *context.shape[2:]).view(context.shape)
 
 
 class _Unfold(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, parts: torch.Tensor, height: int, width: int) -> torch.Tensor:
-        return unfold(parts, height, width)
+        return unfold_quadrants(parts, height, width)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return fold(gradient[None].double(), rotation_poses(0)).to(gradient.dtype), None, None
+        return fold_quadrants(gradient[None].double(), rotation_poses(0)).to(gradient.dtype), None, None
 
 
 @lru_cache(maxsize=4)
@@ -189,7 +189,7 @@ def _grams_under_blur(cosines: list[Floats], blocks: Floats, stride: int) -> Ite
     for block, parities in zip(blocks, _BLOCKS, strict=True):
         gains, bases = [], []
         for waves, parity in zip(cosines, divmod(parities, 2), strict=True):
-            blur = tents(waves.shape[1], stride)
+            blur = triangle_filter(waves.shape[1], stride)
             _, values, vectors = np.linalg.svd((blur + (-1) ** parity * blur[:, ::-1]) / 2, full_matrices=False)
             rank = (len(blur) + 1) // 2
             gains.append(values[:rank] ** 2)

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 import torch
 
-from tss_kernels import sent
+from tss_kernels import to_device
 from tss_ray.errors import InputError
 from tss_ray.smoothers.base import NoiseSettings, Shape, Smoother, VoteSites
 from tss_ray.smoothers.rings import Rings, TraceableRings, rings_for, usual_band
@@ -106,7 +106,7 @@ class SteeredSmoother(Smoother):
     ) -> torch.Tensor:
         """S(T_β values + ε)."""
         drawn = self.noise.draw(draws, count)
-        drawn = {key: sent(each + means.get(key, 0), values.device) for key, each in drawn.items()}
+        drawn = {key: to_device(each + means.get(key, 0), values.device) for key, each in drawn.items()}
         values = rings.turn(values, drawn[ANGLE].deg2rad())
         if OFFSET in drawn:  # a constant added to the image moves its ring values along those of a white image
             values = values + drawn[OFFSET].view(-1, 1, 1, 1) * rings.white

@@ -67,7 +67,7 @@ class Affine(Link):
 
 @lru_cache(maxsize=64)
 def warp_gain(spans: Spans) -> float:
-    return math.sqrt(affine.crowding(dict(spans)))
+    return math.sqrt(affine.max_source_weight(dict(spans)))
 
 
 def sag_speeds(spans: Spans, shape: tuple[int, ...], sag: float) -> Floats:
@@ -77,7 +77,7 @@ def sag_speeds(spans: Spans, shape: tuple[int, ...], sag: float) -> Floats:
 
 def _speeds_a_difference(spans: Spans, shape: tuple[int, ...]) -> Floats:
     """Times the norm of the differences between an image's neighbouring pixels, these bound its speeds."""
-    return affine.fastest(dict(spans), *shape[1:]) * math.sqrt(_EDGES) * warp_gain(spans)
+    return affine.max_source_speeds(dict(spans), *shape[1:]) * math.sqrt(_EDGES) * warp_gain(spans)
 
 
 def _spans(allowed: Mapping[str, Any]) -> Spans:
@@ -86,12 +86,12 @@ def _spans(allowed: Mapping[str, Any]) -> Spans:
 
 @lru_cache(maxsize=8)
 def _grid(spans: Spans, shape: tuple[int, ...]) -> tuple[list[Floats], affine.Enclosure | None]:
-    moves = affine.fastest(dict(spans), *shape[1:]) * [high - low for _, (low, high) in spans]
+    moves = affine.max_source_speeds(dict(spans), *shape[1:]) * [high - low for _, (low, high) in spans]
     step, most = _STEP_PIXELS * max(int(np.count_nonzero(moves)), 1), _MOST_WORK[math.prod(shape) > _SMALL_IMAGE]
     # Odd counts, since at the identity every pixel is on a kink, which would spoil the steps on both sides of a knot.
     while np.prod(counts := moves / step // 2 * 2 + 1) * max(math.prod(shape), 512) > most and counts.max() > 1:
         step *= 1.1
     knots = {name: np.linspace(*span, int(count) + 1) for (name, span), count in zip(spans, counts, strict=True)}
-    if affine.fit_cells(boxes := affine.enclosures(knots), *shape[1:]):
+    if affine.within_two_cells(boxes := affine.enclosures(knots), *shape[1:]):
         return list(knots.values()), boxes
     return [np.array(span) for _, span in spans], None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tss_kernels import sent
+from tss_kernels import to_device
 from tss_ray.stats.lattice import Floats
 from tss_ray.transformations.domains import Interval, Range
 from tss_ray.transformations.path import Arc, distances_along
@@ -119,4 +119,4 @@ class Transformation(ABC):
 
 def per_image(values: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
     """Built-in transformations also take one image for all values, in any float type, and values on the host."""
-    return sent(values.to(images.dtype), images.device).view(-1, 1, 1, 1)
+    return to_device(values.to(images.dtype), images.device).view(-1, 1, 1, 1)

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from tss_kernels import sent
+from tss_kernels import to_device
 from tss_ray.stats.lattice import Floats
 from tss_ray.transformations.base import Borders, per_image
 from tss_ray.transformations.domains import Amount, Range
@@ -93,7 +93,7 @@ class MatrixBlur:
 def _by_products(images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """With mirrored borders. The mirrored side is often twice a prime (446, for 224), at which an FFT is slow."""
     (up, down, down_rates), (back, across, across_rates) = (
-        [sent(each, images.device) for each in wave_basis(side)] for side in images.shape[-2:]
+        [to_device(each, images.device) for each in wave_basis(side)] for side in images.shape[-2:]
     )
     amounts = per_image(values, images)
     gain = _decay(-amounts * down_rates[:, None]) * _decay(-amounts * across_rates)

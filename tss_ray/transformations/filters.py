@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tss_kernels import sent
+from tss_kernels import to_device
 from tss_ray.stats.lattice import Floats
 from tss_ray.transformations.domains import Range
 from tss_ray.transformations.link import Link, Net
@@ -30,7 +30,7 @@ class Filter(Link):
         """A square kernel with an odd side, no negative weight and the sum 1. A half turn leaves it as it is."""
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        kernels = sent(self.kernels(values.cpu().numpy().reshape(len(values), -1)), images.device)
+        kernels = to_device(self.kernels(values.cpu().numpy().reshape(len(values), -1)), images.device)
         padded, side = _mirrored(images.double(), kernels.shape[-1] // 2), kernels.shape[-1]
         size = padded.shape[-2:]
         blurred = torch.fft.irfft2(torch.fft.rfft2(padded) * torch.fft.rfft2(kernels, s=size)[:, None], s=size)
@@ -103,5 +103,5 @@ def _mirrored(images: torch.Tensor, pad: int) -> torch.Tensor:
     """The edge pixel is repeated, and the mirroring goes on as far as needed."""
     for axis in (-2, -1):
         places = np.pad(np.arange(images.shape[axis]), pad, mode="symmetric")
-        images = images.index_select(axis, sent(places, images.device))
+        images = images.index_select(axis, to_device(places, images.device))
     return images

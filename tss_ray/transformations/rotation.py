@@ -13,7 +13,7 @@ from tss_ray.transformations.warp import Warp
 class Rotation(Warp):
     key, domain, label = "rotation", Interval(-360, 360), "rotation (degrees)"
     unit, spellings = "°", ("º", "degrees", "deg")
-    turning = True
+    is_rotation = True
 
     def poses(self, values: Floats, height: int, width: int) -> Floats:
         return rotation_poses(values)

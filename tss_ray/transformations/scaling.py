@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tss_kernels.geometry import Floats, line_jumps, scaling_poses
+from tss_kernels.geometry import Floats, scaling_jumps, scaling_poses
 from tss_ray.transformations.domains import Factor, Range
 from tss_ray.transformations.warp import Warp
 
@@ -15,7 +15,7 @@ JUMP_TOLERANCE = 1e-9
 
 class Scaling(Warp):
     key, domain, label = "scaling", Factor(), "scaling factor"
-    turning = False
+    is_rotation = False
 
     def poses(self, values: Floats, height: int, width: int) -> Floats:
         return scaling_poses(values, height, width)
@@ -29,7 +29,7 @@ class Scaling(Warp):
     def pieces(self, span: Range, height: int, width: int) -> list[Range]:
         """A jump belongs to the piece above it, so a span that ends on one has a last piece of one point."""
         low, high = span
-        jumps = np.union1d(line_jumps(height), line_jumps(width))
+        jumps = np.union1d(scaling_jumps(height), scaling_jumps(width))
         exact = np.array([Fraction(jump).denominator < max(height, width) for jump in jumps], dtype=bool)
         # A range that starts on a jump that no rounding can move, such as 1, has nothing below it.
         near = (jumps >= low - JUMP_TOLERANCE) & (jumps <= high + JUMP_TOLERANCE)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from tss_kernels import sent
+from tss_kernels import to_device
 from tss_ray.transformations.base import Borders, Transformation
 from tss_ray.transformations.domains import Disk, Range
 
@@ -20,7 +20,7 @@ class Translation(Transformation):
     composes = True
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        shifts = sent(values.long(), images.device)
+        shifts = to_device(values.long(), images.device)
         moved = images.expand(len(shifts), -1, -1, -1)
         for axis, shape in ((2, (-1, 1, images.shape[2], 1)), (3, (-1, 1, 1, images.shape[3]))):
             size = images.shape[axis]

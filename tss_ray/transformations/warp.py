@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tss_kernels import path_speeds, warp
-from tss_kernels.geometry import Floats, Steps, fastest_source
+from tss_kernels.geometry import Floats, Steps, max_source_speed
 from tss_ray.errors import InputError
 from tss_ray.transformations.affine import AffinePart, sag_speeds, warp_gain
 from tss_ray.transformations.base import Borders, Transformation
@@ -22,7 +22,7 @@ _STEP, _SHORT_STEP, _SMALL_IMAGE = 0.1, 0.03, 64 * 64
 
 
 class Warp(Link):
-    turning: bool
+    is_rotation: bool
 
     def within(self, borders: Borders) -> Transformation:
         if not borders.affine:
@@ -47,7 +47,7 @@ class Warp(Link):
         return [span]
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        return warp(images, self.poses(values.cpu().numpy(), *self.size(images)), self.turning)
+        return warp(images, self.poses(values.cpu().numpy(), *self.size(images)), self.is_rotation)
 
     def reach(self, allowed: Range, low: float, high: float) -> Range:
         return min(low, 0), max(high, 0)
@@ -83,7 +83,7 @@ class Warp(Link):
         """At least `least` equal steps across a piece, in which no source point moves far."""
         start, end = self.time(np.array(piece))
         hidden = self.poses(np.array(piece[:1]), height, width)[:, 2:]
-        moved = abs(end - start) * fastest_source(height, width, self.turning, hidden)[0]
+        moved = abs(end - start) * max_source_speed(height, width, self.is_rotation, hidden)[0]
         count = max(math.ceil(moved / (_SHORT_STEP if height * width <= _SMALL_IMAGE else _STEP)), least)
         times = np.linspace(start, end, count + 1)
-        return Steps(self.turning, times[:-1], times[1:], np.repeat(hidden, count, axis=0))
+        return Steps(self.is_rotation, times[:-1], times[1:], np.repeat(hidden, count, axis=0))

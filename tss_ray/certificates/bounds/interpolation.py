@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from tss_kernels import interpolation_errors
-from tss_kernels.geometry import LONGEST_STEP, Floats, Steps, fastest_source
+from tss_kernels.geometry import LONGEST_STEP, Floats, Steps, max_source_speed
 from tss_ray.errors import InputError
 from tss_ray.transformations.domains import Range
 from tss_ray.transformations.warp import Warp
@@ -26,7 +26,7 @@ def grid(
 ) -> tuple[int, int]:
     """The anchors and steps asked for; by default, as dense as the paper's."""
     kind = size_class(height, width)
-    if transformation.turning:
+    if transformation.is_rotation:
         intervals, usual = (span[1] - span[0]) / (0.18, 0.036, 0.009)[kind], (1000, 2000, 500)[kind]
     else:
         intervals, usual = (1 / span[0] - 1 / span[1]) * 0.75 * (2499, 1999, 3999)[kind], (500, 1000, 1000)[kind]
@@ -62,7 +62,7 @@ def bound(image: torch.Tensor, transformation: Warp, span: Range, anchors: int, 
         errors, sums = interpolation_errors(image, segments[part], around, points)
         largest_mean = np.maximum(largest_mean, (errors[..., 1:] + errors[..., :-1]).min(axis=1).max() / 2)
         largest_sum = np.maximum(largest_sum, sums.max())
-    lipschitz = (2 if transformation.turning else math.sqrt(2)) * largest_sum
+    lipschitz = (2 if transformation.is_rotation else math.sqrt(2)) * largest_sum
     result = math.sqrt(largest_mean + lipschitz * 2 * segments.half_lengths.max() / (points - 1)) * _SUM_MARGIN
     if not math.isfinite(result):
         raise FloatingPointError("the interpolation bound is not a number")
@@ -80,11 +80,11 @@ def _segments(
         ends.append(transformation.time(cuts[1:]))
         hidden.append(transformation.poses(cuts[:-1], height, width)[:, 2:])
         intervals.append(np.minimum(np.searchsorted(values, cuts[:-1], side="right") - 1, len(values) - 2))
-    whole = Steps(transformation.turning, *map(np.concatenate, (starts, ends, hidden)))
-    moved = 2 * whole.half_lengths * fastest_source(height, width, whole.turning, whole.hidden)
+    whole = Steps(transformation.is_rotation, *map(np.concatenate, (starts, ends, hidden)))
+    moved = 2 * whole.half_lengths * max_source_speed(height, width, whole.is_rotation, whole.hidden)
     splits = max(math.ceil(moved.max() / LONGEST_STEP), 1)
     times = np.linspace(whole.starts, whole.ends, splits + 1, axis=1)
     segments = Steps(
-        whole.turning, times[:, :-1].ravel(), times[:, 1:].ravel(), np.repeat(whole.hidden, splits, axis=0)
+        whole.is_rotation, times[:, :-1].ravel(), times[:, 1:].ravel(), np.repeat(whole.hidden, splits, axis=0)
     )
     return segments, np.repeat(np.concatenate(intervals), splits), splits

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from tss_ray.stats import stretch
+from tss_ray.stats import contrast_bounds
 from tss_ray.stats.laws import GAUSSIAN
 from tss_ray.threats import combinations
 from tss_ray.threats.combinations import GAIN, OFFSET
@@ -65,10 +65,11 @@ def floors(threat: Threat, noise: Noise, gaps: list[Gap], one_step: bool = False
         sigma, brightness = noise.scale(factor.key), stretched.size if stretched else 0.0
         low, high = factor.low * sigma, factor.high * sigma
         if one_step and low < high:
-            mass = chained(stretch.one_step_mass(low, high, sigma, float(brightness), float(shift)))
+            mass = chained(contrast_bounds.one_step_mass(low, high, sigma, float(brightness), float(shift)))
         else:  # it falls as k moves away from 0, so the ends are the worst
             first = [
-                (k, GAUSSIAN.least_mass(0.5, stretch.paper_shift(k, sigma, brightness, shift))) for k in (low, high)
+                (k, GAUSSIAN.least_mass(0.5, contrast_bounds.paper_shift(k, sigma, brightness, shift)))
+                for k in (low, high)
             ]
-            mass = np.minimum(*(stretch.paper_unstretched_mass(k, chained(each)) for k, each in first))
+            mass = np.minimum(*(contrast_bounds.paper_unstretched_mass(k, chained(each)) for k, each in first))
     return np.maximum(mass * (1 - _RELATIVE_MARGIN) - _ABSOLUTE_MARGIN, 0)

@@ -12,7 +12,7 @@ from tss_ray.certificates.bounds.chain import Chain
 from tss_ray.certificates.bounds.loss_rates import Gap, floors, noise_unit
 from tss_ray.errors import InputError
 from tss_ray.smoothers import Smoother
-from tss_ray.stats.evidence import Evidence, sure_votes
+from tss_ray.stats.evidence import LatticeEProcess, min_votes_to_clear
 from tss_ray.stats.lattice import Counts, Floats, Lattice, lattice_of
 from tss_ray.threats.combinations import composing_keys, noise_divisors, path_keys
 from tss_ray.threats.noise import PIXEL, Noise
@@ -133,7 +133,7 @@ class Cells:
 
     def least_votes(self, alpha: float) -> float:
         """Roughly the cost when every vote wins: that of one cell, times how often each axis outruns a vote's reach."""
-        votes = sure_votes(self.own_floor, alpha)
+        votes = min_votes_to_clear(self.own_floor, alpha)
         if math.isfinite(votes):
             reach = 1.0  # in cells, if a vote's gains along the axes multiplied
             for place, sizes in zip(self._cut, [self.piece_sizes, *self.lattice.shape[1:]], strict=True):
@@ -144,12 +144,12 @@ class Cells:
                 votes *= max(reach * math.log1p(-self.own_floor) / np.log1p(-self.floors).sum(), 1)
         return votes
 
-    def evidence(self, alpha: float) -> Evidence:
-        return Evidence(self.floors, alpha, self.lattice, self.needed)
+    def evidence(self, alpha: float) -> LatticeEProcess:
+        return LatticeEProcess(self.floors, alpha, self.lattice, self.needed)
 
-    def stand_in(self, alpha: float) -> Evidence:
+    def stand_in(self, alpha: float) -> LatticeEProcess:
         """For a search for a witness where no budget could clear a cell. Its verdicts mean nothing."""
-        return Evidence(np.full([1] * len(self._cut), _STAND_IN_FLOOR), alpha, self.lattice, self.needed)
+        return LatticeEProcess(np.full([1] * len(self._cut), _STAND_IN_FLOOR), alpha, self.lattice, self.needed)
 
     def points(self, cells: Counts) -> Points:
         places = iter(np.unravel_index(cells, self.shape))

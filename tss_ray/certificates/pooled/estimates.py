@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 from tss_ray.certificates.pooled.cells import Cells
-from tss_ray.stats.confidence import hopeful_rate
+from tss_ray.stats.confidence import wilson_lower_bound
 from tss_ray.stats.lattice import Counts, Floats, Lattice
 
 _RADII = np.array([0.12, 1.0, 3.0, 9.0])  # of the windows, in σ
@@ -48,11 +48,11 @@ class LossRateEstimates:
     def hopeful(self, deviations: float) -> Floats:
         """A stray loss or two is no reason to give up, however few votes surround it."""
         rates, telling = np.zeros(len(self.cells)), np.flatnonzero(self.losses >= _TELLING)
-        rates[telling] = hopeful_rate(self.losses[telling], self.votes[telling], deviations)
+        rates[telling] = wilson_lower_bound(self.losses[telling], self.votes[telling], deviations)
         return rates
 
     def broadly_hopeful(self, deviations: float) -> Floats:
-        return hopeful_rate(self.broad_losses, self.broad_votes, deviations)
+        return wilson_lower_bound(self.broad_losses, self.broad_votes, deviations)
 
 
 class Record:

@@ -16,7 +16,7 @@ from tss_ray.certificates.result import Finding
 from tss_ray.certificates.witness_search import SEARCH_VOTES, or_witness
 from tss_ray.sampling.votes import Sparing, Voter
 from tss_ray.smoothers import Smoother
-from tss_ray.stats.evidence import sure_votes
+from tss_ray.stats.evidence import min_votes_to_clear
 from tss_ray.threats.combinations import composing_keys
 
 _LONG_PATH_FACTOR = 10  # a long path's default budget, over its cost when every vote wins
@@ -46,7 +46,7 @@ class Pooled(Method):
             return True
         if not composing_keys(threat, noise):  # a ball cannot be cut into cells
             return False
-        one_anchor = sure_votes(loss_floor(threat, noise), options.alpha)
+        one_anchor = min_votes_to_clear(loss_floor(threat, noise), options.alpha)
         if options.radius and one_anchor <= self.budget():  # its radius can pass the threat's size
             return False
         try:

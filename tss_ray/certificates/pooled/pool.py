@@ -13,8 +13,8 @@ from tss_ray.certificates.pooled.estimates import LossRateEstimates, Record
 from tss_ray.certificates.pooled.schedule import Schedule, first_pass
 from tss_ray.certificates.result import OUT_OF_VOTES, TOO_CLOSE, TOO_LITTLE_NOISE, Finding, Verdict, WinRate
 from tss_ray.sampling.votes import Voter
-from tss_ray.stats.confidence import hopeful_rate
-from tss_ray.stats.evidence import Evidence, sure_votes
+from tss_ray.stats.confidence import wilson_lower_bound
+from tss_ray.stats.evidence import LatticeEProcess, min_votes_to_clear
 from tss_ray.stats.lattice import Counts, Floats
 from tss_ray.threats.noise import PIXEL
 
@@ -31,7 +31,7 @@ _RUNGS_A_SIGMA, _LEAST_RUNGS, _MOST_RUNGS = 16, 8, 64
 
 class Stakes(Protocol):
     cleared: np.ndarray
-    floor: float  # of a vote in a cell's own place
+    loss_lower_bound: float  # of a vote in a cell's own place
 
 
 class Costs(Protocol):
@@ -150,7 +150,7 @@ class Pool(ABC):
     async def _begin(self, cells: Cells) -> bool:
         """False where the budget cannot clear even one cell."""
         wins, losses = self._record.wins.sum(), self._record.losses.sum()
-        reachable = bool(sure_votes(cells.own_floor, self._alpha) <= self._voter.remaining + wins)
+        reachable = bool(min_votes_to_clear(cells.own_floor, self._alpha) <= self._voter.remaining + wins)
         self._stake(cells, reachable)
         if not wins + losses:
             await self._vote(first_pass(cells, self._record, self._voter.remaining // 4))
@@ -160,12 +160,12 @@ class Pool(ABC):
         return self._record.estimates(np.flatnonzero(~self._evidence.cleared & wanted))
 
     def _hard(self, estimates: LossRateEstimates) -> np.ndarray:
-        return estimates.loss_rate > _HARD * self._evidence.floor
+        return estimates.loss_rate > _HARD * self._evidence.loss_lower_bound
 
     def _weakest(self, hard: LossRateEstimates) -> LossRateEstimates:
         """The nearer the worst cell is to failing, the fewer cells are worth votes before it is settled."""
         rates = hard.broadly_hopeful(1)
-        room = max(self._evidence.floor - rates.max(), 0.02 * self._evidence.floor)
+        room = max(self._evidence.loss_lower_bound - rates.max(), 0.02 * self._evidence.loss_lower_bound)
         return hard[rates >= rates.max() - room / 2]
 
     def _affordable(self, estimates: LossRateEstimates, weakest: LossRateEstimates) -> bool:
@@ -196,7 +196,7 @@ class Pool(ABC):
         if not len((suspects := estimates[(leads > lead) & ~self._challenged[estimates.cells]]).cells):
             return None
         inside = self._cells.threat.holding(self._cells.points(suspects.cells))
-        return int(suspects.cells[(hopeful_rate(suspects.losses, suspects.votes, 1) + inside).argmax()])
+        return int(suspects.cells[(wilson_lower_bound(suspects.losses, suspects.votes, 1) + inside).argmax()])
 
     async def _challenge(self, cell: int) -> Finding | None:
         cells = np.array([cell])
@@ -228,7 +228,7 @@ class Pool(ABC):
 class LatticePool(Pool):
     """Votes are taken at the centres of cells, so one patch of floors serves them all."""
 
-    _evidence: Evidence
+    _evidence: LatticeEProcess
     _schedule: Schedule
 
     def _stake(self, cells: Cells, reachable: bool) -> None:

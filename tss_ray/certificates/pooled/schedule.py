@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from tss_ray.certificates.pooled.cells import Cells
 from tss_ray.certificates.pooled.estimates import LossRateEstimates, Record
-from tss_ray.stats.evidence import Evidence
-from tss_ray.stats.lattice import UNIFORM, Counts, Floats, Lattice, add_patch, stencil_of
+from tss_ray.stats.evidence import LatticeEProcess
+from tss_ray.stats.lattice import SHARED_VALUES, Counts, Floats, Lattice, add_patch, stencil_of
 
 _RATES = 256  # forecasts are tabulated at this many loss rates
 _WORST_PLANNED = 0.88  # loss rate, as a share of the floor
@@ -36,13 +36,16 @@ def first_pass(cells: Cells, record: Record, most: int) -> Counts:
 
 
 class Schedule:
-    def __init__(self, record: Record, evidence: Evidence) -> None:
+    def __init__(self, record: Record, evidence: LatticeEProcess) -> None:
         self._evidence = evidence
         self._thinnest = 1 / (_THINNEST * np.minimum(record.cells_a_sigma, evidence.lattice.shape).prod())
-        self._rates = rates = np.linspace(0, evidence.floor, _RATES)
-        self._stencil, centre = stencil_of(evidence.on_win[None, ..., 0] > 0, evidence.lattice), tuple(evidence.reach)
-        own = _drifts(rates, evidence.on_win[centre], evidence.on_loss[centre])
-        pooled = _drifts(rates, self._total(evidence.on_win), self._total(evidence.on_loss))
+        self._rates = rates = np.linspace(0, evidence.loss_lower_bound, _RATES)
+        self._stencil, centre = (
+            stencil_of(evidence.log_win_factors[None, ..., 0] > 0, evidence.lattice),
+            tuple(evidence.reach),
+        )
+        own = _drifts(rates, evidence.log_win_factors[centre], evidence.log_loss_factors[centre])
+        pooled = _drifts(rates, self._total(evidence.log_win_factors), self._total(evidence.log_loss_factors))
         self._bets = pooled.argmax(axis=1)
         self._own_drift, self._pooled_drift = (np.maximum(each.max(axis=1), 1e-300) for each in (own, pooled))
 
@@ -55,7 +58,7 @@ class Schedule:
     def plan(self, estimates: LossRateEstimates) -> Counts:
         """Votes that should clear these cells, but no more than multiply the votes around each."""
         evidence, cells = self._evidence, estimates.cells
-        entries = self._entries(np.minimum(estimates.loss_rate, _WORST_PLANNED * evidence.floor))
+        entries = self._entries(np.minimum(estimates.loss_rate, _WORST_PLANNED * evidence.loss_lower_bound))
         drifts, growth = self._pooled_drift[entries], np.where(estimates.broad_losses > 0, _GROWTH, _SURE_GROWTH)
         allowed = growth * np.maximum(estimates.density, self._thinnest) * drifts
         missing = self._missing(cells) * _SPARE
@@ -75,14 +78,18 @@ class Schedule:
 
         def gains(places: Counts) -> Floats:
             win, loss = (
-                each.reshape(-1, each.shape[-1])[places].T[bets] for each in (evidence.on_win, evidence.on_loss)
+                each.reshape(-1, each.shape[-1])[places].T[bets]
+                for each in (evidence.log_win_factors, evidence.log_loss_factors)
             )
             return np.maximum(win + rates * (loss - win), 0)
 
-        size = evidence.on_win[..., 0].size
+        size = evidence.log_win_factors[..., 0].size
         around = gains(self._stencil.places)
-        behind = gains(size // 2 - np.arange(evidence.reach[0] + 1) * (size // len(evidence.on_win)))
-        left, starts = np.full(len(plan), -np.inf), UNIFORM if len(bets) == 1 else np.zeros(len(plan), dtype=np.uint32)
+        behind = gains(size // 2 - np.arange(evidence.reach[0] + 1) * (size // len(evidence.log_win_factors)))
+        left, starts = (
+            np.full(len(plan), -np.inf),
+            SHARED_VALUES if len(bets) == 1 else np.zeros(len(plan), dtype=np.uint32),
+        )
         left[cells] = goals
         if len(starts):
             starts[cells] = kinds * around.shape[1]
@@ -90,10 +97,12 @@ class Schedule:
         _cover(plan, left, evidence.lattice, cells, goals, kinds, np.ascontiguousarray(behind), patch)
 
     def _missing(self, cells: Counts) -> Floats:
-        return self._evidence.goal - self._evidence.log_evidence[cells]
+        return self._evidence.log_threshold - self._evidence.log_evidence[cells]
 
     def _entries(self, loss_rates: Floats) -> Counts:
-        return np.minimum(loss_rates / self._evidence.floor * (_RATES - 1) + 0.5, _RATES - 1).astype(np.int64)
+        return np.minimum(loss_rates / self._evidence.loss_lower_bound * (_RATES - 1) + 0.5, _RATES - 1).astype(
+            np.int64
+        )
 
     def _total(self, patch: Floats) -> Floats:
         """What one vote in every cell adds to a cell in the middle of the lattice."""

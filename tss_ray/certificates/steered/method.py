@@ -14,7 +14,7 @@ from tss_ray.certificates.pooled.method import Pooled
 from tss_ray.certificates.pooled.pool import Pool
 from tss_ray.certificates.steered.anchors import Places, Stations, SteeredCells
 from tss_ray.certificates.steered.schedule import StationSchedule, hopes
-from tss_ray.stats.evidence import LEAST_FLOOR, Wagers
+from tss_ray.stats.evidence import MIN_LOSS_LOWER_BOUND, AdaptiveEProcess
 from tss_ray.stats.lattice import Counts, Floats
 
 _DEFAULT_VOTES, _LONG_FACTOR = 20_000, 100  # the default budget: at least this, and that many times the least cost
@@ -32,7 +32,7 @@ class _Round(NamedTuple):
 class StationPool(Pool):
     """A challenge's votes are at a real attack and at no station, so they steer and are not bet on."""
 
-    _evidence: Wagers
+    _evidence: AdaptiveEProcess
     _schedule: StationSchedule
 
     @cached_property
@@ -45,7 +45,9 @@ class StationPool(Pool):
 
     def _stake(self, cells: Cells, reachable: bool) -> None:
         self._staked = cast(SteeredCells, cells)
-        self._evidence = Wagers(len(self._record.wins), max(cells.own_floor, LEAST_FLOOR), self._alpha)
+        self._evidence = AdaptiveEProcess(
+            len(self._record.wins), max(cells.own_floor, MIN_LOSS_LOWER_BOUND), self._alpha
+        )
         self._schedule = StationSchedule(self._staked, self._stations, self._record, self._evidence)
         for each in self._rounds:
             self._evidence.add(self._parts(each))
@@ -62,7 +64,7 @@ class StationPool(Pool):
         repeats = self._trimmed(repeats)
         if repeats.any():
             places, repeats = places.pick(repeats > 0), repeats[repeats > 0]
-            hoped = hopes(self._record, self._evidence.floor, places)
+            hoped = hopes(self._record, self._evidence.loss_lower_bound, places)
             points = self._cells.points(places.cells)
             wins = (await self._voter.take(points, repeats, self._label, self._stations.values(places))).wins
             self._rounds.append(_Round(places, hoped, wins, repeats - wins))
@@ -98,7 +100,9 @@ class Steered(Pooled):
         if math.isinf(least := cells.least_votes(alpha)):
             return least
         record = Record(cells)
-        schedule = StationSchedule(cells, Stations(cells), record, Wagers(len(record.wins), cells.own_floor, alpha))
+        schedule = StationSchedule(
+            cells, Stations(cells), record, AdaptiveEProcess(len(record.wins), cells.own_floor, alpha)
+        )
         every, sure = np.arange(len(record.wins)), np.zeros(len(record.wins))
         return max(least, float(schedule.shares(every, sure).sum()), float(schedule.costs_alone(every, sure).max()))
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn.functional import embedding_bag
 
-from tss_kernels import sent
+from tss_kernels import to_device
 from tss_kernels.geometry import Floats
 from tss_ray.errors import InputError
 from tss_ray.smoothers.rings import Rings
@@ -49,7 +49,9 @@ class Orbit:
         firsts, counts = self.firsts[starts], self.firsts[stops] + 1 - self.firsts[starts]
         offsets = counts.cumsum() - counts
         members = np.arange(counts.sum()) + (firsts - offsets).repeat(counts)
-        means = embedding_bag(sent(members, self._knots.device), self._knots, sent(offsets, self._knots.device))
+        means = embedding_bag(
+            to_device(members, self._knots.device), self._knots, to_device(offsets, self._knots.device)
+        )
         return (means + self._middle).view(-1, *self._shape)
 
     def distances(self, values: torch.Tensor) -> Floats:
@@ -67,7 +69,7 @@ class Orbit:
 
 def _knots(mixed: torch.Tensor, rings: Rings, degrees: Floats) -> tuple[torch.Tensor, Floats, Floats]:
     """c at each angle; how far T bends each chord of Pφ, by Δ²/8 times its second derivative; and c's own chords."""
-    knots, radians = mixed.new_empty(len(degrees), rings.white.numel()), sent(np.deg2rad(degrees), mixed.device)
+    knots, radians = mixed.new_empty(len(degrees), rings.white.numel()), to_device(np.deg2rad(degrees), mixed.device)
     orders = rings.harmonics.double()[:, None].expand(rings.white.shape[1:]).flatten()
     at_once, norms = max(_VALUES_AT_ONCE[mixed.is_cuda] // rings.white.numel(), 1), []
     for start in range(0, len(degrees) - 1, at_once):

@@ -6,7 +6,7 @@ from scipy.special import ndtr, ndtri
 
 from tss_ray.certificates.pooled.estimates import LossRateEstimates, Record
 from tss_ray.certificates.steered.anchors import Places, Stations, SteeredCells
-from tss_ray.stats.evidence import Wagers
+from tss_ray.stats.evidence import AdaptiveEProcess
 from tss_ray.stats.lattice import Counts, Floats
 from tss_ray.threats.noise import PIXEL
 
@@ -34,9 +34,9 @@ def gains(loss_rates: Floats, floors: Floats) -> Floats:
 
 
 class StationSchedule:
-    def __init__(self, cells: SteeredCells, stations: Stations, record: Record, wagers: Wagers) -> None:
+    def __init__(self, cells: SteeredCells, stations: Stations, record: Record, wagers: AdaptiveEProcess) -> None:
         self._cells, self._stations, self._record, self._wagers = cells, stations, record, wagers
-        own = ndtr(ndtri(wagers.floor) - cells.orbit.spreads / cells.noise.scale(PIXEL))
+        own = ndtr(ndtri(wagers.loss_lower_bound) - cells.orbit.spreads / cells.noise.scale(PIXEL))
         self._own_floors = own.repeat(cells.columns)
         # What one vote adds to all cells together, at the best level for each loss rate.
         rows = (np.arange(_SAMPLES) + 0.4) / _SAMPLES * cells.shape[0]
@@ -44,14 +44,14 @@ class StationSchedule:
         places = _joined([stations.near(samples, level) for level in range(len(stations.reaches))])
         stride = len(self._own_floors) // (8 * _TARGETS) | 1
         floors = stations.floors(cells, places, np.arange(0, len(self._own_floors), stride))
-        self._rates = np.linspace(0, wagers.floor, _RATES)
+        self._rates = np.linspace(0, wagers.loss_lower_bound, _RATES)
         bins = (
-            np.minimum(floors / wagers.floor * _RATES, _RATES - 1)
+            np.minimum(floors / wagers.loss_lower_bound * _RATES, _RATES - 1)
             .astype(np.int64)
             .reshape(-1, _SAMPLES * floors.shape[1])
         )
         counts = np.stack([np.bincount(each, minlength=_RATES) for each in bins]) * stride / _SAMPLES
-        worths = gains(self._rates[:, None], (np.arange(_RATES) + 0.5) / _RATES * wagers.floor) @ counts.T
+        worths = gains(self._rates[:, None], (np.arange(_RATES) + 0.5) / _RATES * wagers.loss_lower_bound) @ counts.T
         self._worths = np.maximum(worths.max(axis=1), 1e-12)
 
     def costs_alone(self, cells: Counts, loss_rates: Floats) -> Floats:
@@ -64,9 +64,12 @@ class StationSchedule:
         """Votes that should clear these cells, but no more than multiply the votes so far."""
         targets = estimates[_spread(len(estimates.cells), _TARGETS)]
         probes = _spread(len(targets.cells), _PROBES)
-        ideal = gains(np.minimum(targets.loss_rate, _WORST_PLANNED * self._wagers.floor), np.array(self._wagers.floor))
+        ideal = gains(
+            np.minimum(targets.loss_rate, _WORST_PLANNED * self._wagers.loss_lower_bound),
+            np.array(self._wagers.loss_lower_bound),
+        )
         places, floors = self._offers(targets, probes, ideal)
-        rates = np.minimum(hopes(self._record, self._wagers.floor, places), _WORST_PLANNED * floors.max())
+        rates = np.minimum(hopes(self._record, self._wagers.loss_lower_bound, places), _WORST_PLANNED * floors.max())
         worth = gains(rates[:, None], floors)
         best = worth.max(axis=0)
         served = best > _SERVED * ideal
@@ -90,7 +93,7 @@ class StationSchedule:
         return _joined(offers), np.concatenate(floors)
 
     def _missing(self, cells: Counts) -> Floats:
-        return self._wagers.goal - self._wagers.log_evidence[cells]
+        return self._wagers.log_threshold - self._wagers.log_evidence[cells]
 
 
 def _joined(parts: list[Places]) -> Places:

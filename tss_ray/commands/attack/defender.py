@@ -61,7 +61,7 @@ async def clean_answer(voter: ModelVoter, alpha: float) -> tuple[int | None, int
 
 
 class Defender:
-    """All of an image's confirmations go through one `CounterexampleTest`, so together they err at most alpha of the time."""
+    """An image's confirmations share one `CounterexampleTest`, so together they err at most alpha of the time."""
 
     def __init__(self, voter: ModelVoter, label: int, reach: Threat, alpha: float) -> None:
         """`reach` holds every point that will be tried."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tss_kernels import sent
+from tss_kernels import to_device
 from tss_ray.certificates.plugin_checks import plugin_entry
 from tss_ray.config.job import Job
 from tss_ray.config.train_section import TrainSpec
@@ -72,7 +72,7 @@ class Augmentation:
         count = len(self._attacks)
         owners = random.integers(count, size=len(images)) if count > 1 else np.zeros(len(images))
         for number in np.unique(owners):
-            own, attack = sent(np.flatnonzero(owners == number), images.device), self._attacks[int(number)]
+            own, attack = to_device(np.flatnonzero(owners == number), images.device), self._attacks[int(number)]
             threat = attack.threat
             points = {
                 key: threat.domains[key].sample(threat[key], random.random(len(own))) for key in self._keys(threat)
