@@ -85,7 +85,8 @@ def record_breaks(attack: StoredRun, certification: Place) -> None:
 
 def _recorded(run: StoredRun) -> Breaks:
     broken: Breaks = {}
-    for path in sorted((run.out / _RECORDS).glob("*.json"), key=str):
+    paths: list[Place] = list((run.out / _RECORDS).glob("*.json"))
+    for path in sorted(paths, key=str):
         try:
             record = json.loads(read_whole(path))
             about = record["classifier"], record["threat"]
