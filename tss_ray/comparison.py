@@ -9,7 +9,7 @@ from typing import Any
 from scipy.special import bdtr
 
 from tss_ray.commands.attack.rows import BROKEN, HELD
-from tss_ray.commands.certify.diagnosis import BEATEN
+from tss_ray.commands.certify.diagnosis import NEVER_CERTIFIABLE
 from tss_ray.errors import InputError
 from tss_ray.results import Run, load
 from tss_ray.runs.requirements import BROKEN_CERTIFICATES
@@ -181,7 +181,7 @@ def _attack_settings(run: Run) -> dict[str, Any]:
 def _rows(run: Run) -> list[Row]:
     """Each says whether it is `proven` to fail. A certificate that an attack has broken does."""
     table = run.table.select(_COLUMNS)
-    beaten = set(table.filter(BEATEN)["index"].to_pylist())
+    beaten = set(table.filter(NEVER_CERTIFIABLE)["index"].to_pylist())
     rows = table.to_pylist()
     for row in rows:
         if row["verdict"] == "certified" and row["index"] in run.broken_certificates:

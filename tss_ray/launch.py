@@ -53,7 +53,7 @@ def run(job: JobSource = None, overrides: Iterable[str] = (), *, observer: Obser
     with InputCopies("certify") as copies:
         settings = _with_stored_noise(read_job(_with_keys(job, keys), overrides, copies=copies))
         settings, search = choose_noise(settings, told) if settings.wants_noise else (settings, None)
-        task = Certification(extremes=bool(settings.threats), noise_search=search)
+        task = Certification(in_a_list=bool(settings.threats), noise_search=search)
         return _each_threat(settings, task, lambda member: drive(member, task, engine_for(member), told), told)
 
 

@@ -12,8 +12,10 @@ from tss_dashboards.phrases import guarantee
 from tss_dashboards.wording import limits
 from tss_ray.commands.attack import rows as attack_rows
 from tss_ray.commands.attack.broken import Breaks, broken_certificates
-from tss_ray.commands.certify import export
 from tss_ray.commands.certify import rows as certify_rows
+from tss_ray.commands.export.faults import export_faults
+from tss_ray.commands.export.formats import format_of
+from tss_ray.commands.export.tables import as_csv, as_tsv
 from tss_ray.commands.tune import rows as tune_rows
 from tss_ray.errors import InputError
 from tss_ray.files import MEMBERS
@@ -125,17 +127,17 @@ class Run(StoredRun):
             >>> tss.load("runs/demo").export("rows.csv")
         """
         target = as_place(path)
-        kind = export.format_of(target, format)
+        kind = format_of(target, format)
         refuse_to_overwrite(target, self.manifest["job"], self.out)
         if kind in ("pt2", "onnx"):
             return save(target, self._exported_classifier(kind, votes, force))
         if votes is not None:
             raise InputError("votes belongs to the export of a classifier, as .pt2 or .onnx")
         if kind == "csv":
-            return save(target, export.as_csv(self.table))
+            return save(target, as_csv(self.table))
         self._need_certificates("tsv table; export it as CSV")
         whole = None if self.manifest["job"].get("radius") else self.description["size"]
-        save(target, export.as_field_table(self.table, whole))
+        save(target, as_tsv(self.table, whole))
 
     def classifier(self, **sampling: Any) -> "SmoothedClassifier":
         """Rebuild the smoothed classifier that this run's certificates are about. It loads, and so runs, the model.
@@ -162,19 +164,19 @@ class Run(StoredRun):
         largest_radius = pc.max(self.table["radius"]).as_py()
         return smoothed_classifier(self.manifest | {"job": job | {"model": model}}, largest_radius, **sampling)
 
-    def shipping_faults(self) -> dict[str, str]:
+    def export_faults(self) -> dict[str, str]:
         """Why `export` would refuse this certification's classifier, by cause."""
-        return export.faults(self.manifest["job"], self.summary, self._attack_summary())
+        return export_faults(self.manifest["job"], self.summary, self._attack_summary())
 
     def _exported_classifier(self, kind: Any, votes: int | None, force: bool) -> bytes:
         if self.manifest["kind"] not in ("certify", list_kind("certify")):
             raise InputError(f"{self.out} is a run of tss {self.manifest['kind']}, which has no certified classifier")
-        faults = self.shipping_faults()
+        faults = self.export_faults()
         if faults and not force:
             raise InputError(
                 f"{self.out} is not fit to ship: {'; '.join(faults.values())}. --force exports it all the same"
             )
-        from tss_ray.commands.export import export_classifier  # it imports torch
+        from tss_ray.commands.export.classifier import export_classifier  # it imports torch
 
         votes = votes if votes is not None else (self.summary.get("deployment") or {}).get("votes", _USUAL_VOTES)
         classifier, first = self.classifier(samples=votes), next(iter(self.threats.values()), self).manifest

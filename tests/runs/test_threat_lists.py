@@ -15,7 +15,7 @@ from tss_ray.cli.words import Words
 from tss_ray.commands.certify.task import Certification
 from tss_ray.commands.certify.worker import CertifyingWorker
 from tss_ray.commands.train.augmentation import Augmentation
-from tss_ray.commands.tune.trial import against_each
+from tss_ray.commands.tune.trial import certify_against_all
 from tss_ray.config.job_file import read_job
 from tss_ray.config.train_section import TrainSpec
 from tss_ray.runs.description import describe
@@ -149,7 +149,7 @@ def test_a_trial_counts_an_image_that_is_certified_against_each(tmp_path):
     plan = prepare(read_job(list_job(tmp_path, {"tilt": THREATS["tilt"], "fog": THREATS["fog"]})), Certification())
     worker = CertifyingWorker(plan.assignment, "cpu")
     members = list(map(worker.against, worker.job.members().values()))
-    rows = [alone(worker.classifier, against_each(members, index, plan.labels[index])) for index in (0, 3)]
+    rows = [alone(worker.classifier, certify_against_all(members, index, plan.labels[index])) for index in (0, 3)]
     assert [row["verdict"] for row in rows] == ["refuted", "certified"]
 
 

@@ -12,7 +12,7 @@ import tss_ray as tss
 from support.toys import Recorder, always_right, speckle
 from tss_ray.certificates.registry import CERTIFICATES
 from tss_ray.cli.report import write_report
-from tss_ray.commands.certify.noise_ladders import ladders
+from tss_ray.commands.certify.noise_candidates import candidate_noises
 from tss_ray.config.job_file import read_job
 from tss_ray.smoothers import SMOOTHERS
 from tss_ray.threats.noise import NOISE_KEYS
@@ -95,7 +95,7 @@ def test_votes_are_its_own_samples():
 
 
 def test_the_choice_of_a_noise_tries_it(job):
-    assert [{"coarse": scale} for scale in (0.05, 0.1, 0.2)] in ladders(read_job(job | {"noise": "auto"}))
+    assert [{"coarse": scale} for scale in (0.05, 0.1, 0.2)] in candidate_noises(read_job(job | {"noise": "auto"}))
 
 
 def test_no_other_certificate_claims_it():

@@ -92,7 +92,7 @@ def _shipping(words: Words, run: Run) -> list[str]:
     """For a run whose images are all certified. It offers no export that would be refused."""
     if run.summary["unmet"]:  # the line on `require` says why
         return []
-    if not (faults := run.shipping_faults()):
+    if not (faults := run.export_faults()):
         where = ", on a machine that sees the results" if submitted_words() else ""
         return [f"To ship the classifier{where}:", shlex.join(["tss", "export", str(run.out), "classifier.pt2"])]
     if (run.out / "attack").is_dir():

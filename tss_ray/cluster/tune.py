@@ -42,8 +42,8 @@ _SWITCHES = {
 
 @contextmanager
 def ray_search(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
-    with workers_for(study.work.job, "tune", study.left, study.observer) as (workers, gpus, private):
-        name, fixed = f"tune_{study.work.job.out.name}", private or study.work.job.workers
+    with workers_for(study.runner.job, "tune", study.remaining, study.observer) as (workers, gpus, private):
+        name, fixed = f"tune_{study.runner.job.out.name}", private or study.runner.job.workers
         try:
             with progress_bar(name) as show:
                 _fit(study, _Room(workers, gpus, grows=not fixed), _Reporter(study, name, show), stopping)
@@ -56,9 +56,9 @@ def ray_search(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
 
 def _fit(study: Study, room: "_Room", reporter: "_Reporter", stopping: Callable[[], bool]) -> None:
     gpus, searcher = room.gpus, _Proposals(study, room)
-    trainable = ray_tune.with_parameters(NoiseTrial, work=pack(study.work), device="cuda" if gpus else "cpu")
+    trainable = ray_tune.with_parameters(NoiseTrial, work=pack(study.runner), device="cuda" if gpus else "cpu")
     # The searcher proposes only what there is room for.
-    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(study.left + room.trials())}
+    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(study.remaining + room.trials())}
     with tempfile.TemporaryDirectory(prefix="tss-tune-") as scratch, environment(_SWITCHES | pending), _silence():
         ray_tune.Tuner(
             ray_tune.with_resources(trainable, {"cpu": 0 if gpus else 1, "gpu": gpus}),
@@ -77,7 +77,7 @@ def _fit(study: Study, room: "_Room", reporter: "_Reporter", stopping: Callable[
             ),
         ).fit()
     reporter.show()
-    if searcher.retired and study.left and not stopping():
+    if searcher.retired and study.remaining and not stopping():
         raise no_worker_left(next(iter(searcher.retired.values())))
 
 
@@ -156,7 +156,7 @@ class _Proposals(_NotSaved, Searcher):
         """Tune would wait for the retired workers' trials for ever."""
         if self._live or not self.retired:
             return False
-        return not self._study.left or len(self.retired) >= self._room.trials()
+        return not self._study.remaining or len(self.retired) >= self._room.trials()
 
     def _next_trial(self) -> Row | None:
         return self._study.trials[self._given_back.popleft()] if self._given_back else self._study.next_trial()
@@ -164,7 +164,7 @@ class _Proposals(_NotSaved, Searcher):
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         number = self._live.pop(trial_id, None)
         if error and number is not None:
-            self._study.lost(number)
+            self._study.record_crash(number)
 
 
 class _Judge(_NotSaved, FIFOScheduler):

@@ -7,9 +7,9 @@ import torch
 import tss_ray as tss
 from support.toys import Recorder, Rule, blob, half_space, speckle
 from support.voting import without_checks
-from tss_ray.commands.attack.defender import Defender
 from tss_ray.commands.attack.methods import Search
-from tss_ray.commands.attack.space import Space
+from tss_ray.commands.attack.space import SearchSpace
+from tss_ray.commands.attack.target import Target
 from tss_ray.config.attack_section import METHODS, AttackSpec
 from tss_ray.models.classifier import Classifier
 from tss_ray.sampling.descent import descend, slope
@@ -45,8 +45,8 @@ def voter(classifier, image, smoother, seed, smoothed):
 def searched(model, threat, noise, method, smoothed=True, image=None, seed=0, alpha=0.001, **spec):
     classifier, smoother = Classifier(model, "cpu"), parse_smoother(threat, noise)
     subject = voter(classifier, blob() if image is None else image, smoother, seed, smoothed)
-    defender = Defender(subject, 0, smoother.threat, alpha)
-    return alone(classifier, Search(defender, Space(smoother.threat), AttackSpec.parse(spec)).run(method))
+    defender = Target(subject, 0, smoother.threat, alpha)
+    return alone(classifier, Search(defender, SearchSpace(smoother.threat), AttackSpec.parse(spec)).run(method))
 
 
 def stream():
@@ -67,7 +67,7 @@ def test_every_threat_is_broken_by_a_witness_that_replays(threat, noise, edge, m
 
 @pytest.mark.parametrize("threat", [case[0] for case in CASES] + [{"translation": 0.5}, {"rotation": [7, 7]}])
 def test_starts_and_steps_stay_inside_the_set(threat):
-    space = Space(Threat.parse(threat))
+    space = SearchSpace(Threat.parse(threat))
     for towards_ends in (False, True):
         rows = space.draw(stream(), 30, towards_ends)
         for _ in range(2):
@@ -78,13 +78,13 @@ def test_starts_and_steps_stay_inside_the_set(threat):
 
 
 def test_random_is_uniform_and_random_plus_follows_the_arcsine_law():
-    space = Space(Threat.parse({"rotation": 10}))
+    space = SearchSpace(Threat.parse({"rotation": 10}))
     outer = [np.mean(np.abs(space.draw(stream(), 10_000, ends)[:, 0]) > 9) for ends in (False, True)]
     assert outer == pytest.approx([0.1, 2 / np.pi * np.arccos(0.9)], abs=0.015)
 
 
 def test_random_plus_favours_long_shifts():
-    space = Space(Threat.parse({"translation": 40}))
+    space = SearchSpace(Threat.parse({"translation": 40}))
     uniform, outward = (np.linalg.norm(space.draw(stream(), 500, ends), axis=1).mean() for ends in (False, True))
     assert uniform == pytest.approx(2 / 3 * 40, abs=1.5)
     assert outward > uniform + 2
@@ -153,8 +153,8 @@ def test_a_coin_flip_is_called_broken_no_more_often_than_alpha():
     coin, image = Rule(lambda images: images[:, 0, 1, 1] - images[:, 0, 2, 2]), torch.full((1, 4, 4), 0.5)
     smoother, classifier, broken = parse_smoother({"rotation": 5}, {"pixel": 0.5}), Classifier(coin, "cpu"), 0
     for seed in range(60):
-        defender = Defender(voter(classifier, image, smoother, seed, True), 0, smoother.threat, alpha=0.1)
-        search = Search(defender, Space(smoother.threat), AttackSpec(starts=20))
+        defender = Target(voter(classifier, image, smoother, seed, True), 0, smoother.threat, alpha=0.1)
+        search = Search(defender, SearchSpace(smoother.threat), AttackSpec(starts=20))
         broken += any([alone(classifier, search.run(method)) for method in METHODS])  # noqa: C419 (every method must run)
     assert broken <= 6
 

@@ -12,7 +12,7 @@ from support.jobs import write_job
 from tss_ray import memory
 from tss_ray.commands.attack.task import Attack
 from tss_ray.commands.certify import noise_search, pilot
-from tss_ray.commands.certify.advice import Sighting, _on_accuracy
+from tss_ray.commands.certify.advice import Observation, _on_accuracy
 from tss_ray.commands.certify.task import Certification
 from tss_ray.config.job_file import read_job
 from tss_ray.runs.engine import Observer
@@ -94,7 +94,7 @@ def test_a_deleted_file_is_named_when_it_blocks_resuming(tmp_path):
 
 @pytest.mark.parametrize(("noisy_right", "warned"), [(10, True), (15, False)])
 def test_the_warning_on_accuracy_that_the_noise_takes(noisy_right, warned):
-    seen = [Sighting(1, 1, int(number < noisy_right), 1) for number in range(16)]
+    seen = [Observation(1, 1, int(number < noisy_right), 1) for number in range(16)]
     assert bool(_on_accuracy(seen, 10)) == warned
 
 

@@ -11,7 +11,7 @@ from support.jobs import forge, write_job
 from tss_ray.cli.attack import attack_and_report
 from tss_ray.cli.certify import certify_and_report
 from tss_ray.cli.words import Words
-from tss_ray.commands import export as shipping
+from tss_ray.commands.export import classifier as exporting
 
 # Dark pictures have a shade near 0.2 and light ones near 0.8, so each is 0.3 from the boundary.
 SAFE = {"threat": {"brightness": 0.1}, "noise": {"brightness": 0.1}, "attack": {"starts": 20, "methods": "random+"}}
@@ -22,7 +22,7 @@ DARK_FALLS = SAFE | {"threat": {"brightness": [-0.1, 0.45]}}
 @pytest.fixture
 def metadata_only(monkeypatch):
     """Tracing takes seconds, and one test below does it."""
-    monkeypatch.setattr(shipping, "export_classifier", lambda *arguments: json.dumps(arguments[-1]).encode())
+    monkeypatch.setattr(exporting, "export_classifier", lambda *arguments: json.dumps(arguments[-1]).encode())
 
 
 def forced_for(out, words):

@@ -16,7 +16,9 @@ from torch import nn
 from support.plugins import Slope
 from support.toys import Rule, blob
 from tss_ray.commands.certify.deployment import Preprocessor
-from tss_ray.commands.export import export, export_classifier, rounds
+from tss_ray.commands.export import classifier as exporting
+from tss_ray.commands.export import voting_step
+from tss_ray.commands.export.classifier import export_classifier
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm
 from tss_ray.models.seeding import fixed_seeds
@@ -75,18 +77,18 @@ def classifier(file, factor=1):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder, preprocessors, trace = tmp_path_factory.mktemp("shipped"), {}, export._checked_preprocessor
+    folder, preprocessors, trace = tmp_path_factory.mktemp("shipped"), {}, exporting._checked_preprocessor
 
-    def traced_once(kind, *others):  # the files have one intake, which takes longest
+    def traced_once(kind, *others):  # the files have one preprocessor, which takes longest
         if type(kind) not in preprocessors:
             preprocessors[type(kind)] = trace(kind, *others)
         return preprocessors[type(kind)]
 
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stderr(said := io.StringIO()):
-        patch.setattr(export, "_checked_intake", traced_once)
+        patch.setattr(exporting, "_checked_preprocessor", traced_once)
         with contextlib.redirect_stdout(said), warnings.catch_warnings(record=True, action="always") as warned:
             for file in FILES:
-                patch.setattr(rounds, "_MOST_VOTES", 700 if file in SAMPLED else 40)
+                patch.setattr(voting_step, "_MOST_VOTES", 700 if file in SAMPLED else 40)
                 made = export_classifier(
                     classifier(file), SHAPE, file.split(".")[1], VOTES, {"statement": "Within ±10°."}
                 )
@@ -143,7 +145,7 @@ def test_a_file_says_what_it_is_and_not_where_it_was_made(folder, results, file)
         **{"channels": 3, "size": [12, 14], "resize": 16, "interpolation": "bicubic"},
         **{"shape": [3, 12, 14], "range": [-0.5, 200]},
     }
-    assert str(Path(export.__file__).parent).encode() not in (folder / file).read_bytes()
+    assert str(Path(exporting.__file__).parent).encode() not in (folder / file).read_bytes()
 
 
 def refusal(model, format="pt2", key="brightness", votes=4):

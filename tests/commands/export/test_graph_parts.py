@@ -12,7 +12,7 @@ from tss_ray.commands.certify.deployment import Preprocessor
 from tss_ray.commands.export import checks
 from tss_ray.commands.export.draws import GivenDraws
 from tss_ray.commands.export.preprocessor import GraphPreprocessor
-from tss_ray.commands.export.rounds import round_of
+from tss_ray.commands.export.voting_step import voting_step_for
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm
 from tss_ray.models.classifier import Classifier
@@ -48,7 +48,7 @@ def linear():
 
 
 def planned(classifier, votes, shape=SHAPE):
-    return round_of(classifier, Classifier(classifier.model, "cpu"), shape, votes)
+    return voting_step_for(classifier, Classifier(classifier.model, "cpu"), shape, votes)
 
 
 def shares(plan, image):

@@ -1,11 +1,11 @@
 import pytest
 
-from tss_ray.commands.tune.halving import Halving
+from tss_ray.commands.tune.halving import SuccessiveHalving
 from tss_ray.config.tune_section import TuneSpec
 
 
 def halving(images=40, earlier=(), **keys):
-    return Halving(TuneSpec(noise={"pixel": 1}, **keys), images, list(earlier))
+    return SuccessiveHalving(TuneSpec(noise={"pixel": 1}, **keys), images, list(earlier))
 
 
 def reports(trial, failures, images=40):

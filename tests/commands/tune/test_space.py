@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tss_ray.commands.tune.space import Space
+from tss_ray.commands.tune.space import NoiseSpace
 from tss_ray.config.job_file import read_job
 from tss_ray.errors import InputError
 
@@ -10,7 +10,7 @@ from tss_ray.errors import InputError
 def space_of(tune, threat=None, noise=None, seed=0):
     job = {"model": "m.safetensors", "data": "mnist", "tune": tune, "seed": seed}
     job = read_job(job | {"threat": threat or {"rotation": 30}, "noise": noise or {"pixel": 0.2}})
-    return Space(job, job.tune)
+    return NoiseSpace(job, job.tune)
 
 
 def search(space, score=lambda noise: 0.5):

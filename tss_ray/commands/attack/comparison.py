@@ -29,7 +29,7 @@ class Claim:
 
 
 @dataclass(frozen=True)
-class Claims:
+class Certificates:
     out: str
     threat: Threat
     radius_key: str | None

@@ -1,4 +1,4 @@
-"""Random, Random+ and PGD (Li et al. 2021, "Details on Attacks"). They only propose: `Defender.confirm` decides."""
+"""Random, Random+ and PGD (Li et al. 2021, "Details on Attacks"). They only propose: `Target.confirm` decides."""
 
 import math
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tss_ray.certificates.result import Finding
-from tss_ray.commands.attack.defender import Defender, Looks
-from tss_ray.commands.attack.space import Space
+from tss_ray.commands.attack.space import SearchSpace
+from tss_ray.commands.attack.target import Looks, Target
 from tss_ray.config.attack_section import AttackSpec, Method
 from tss_ray.sampling.descent import descend
 from tss_ray.sampling.votes import pick
@@ -30,8 +30,8 @@ class Hit:
 
 @dataclass(frozen=True)
 class Search:
-    defender: Defender
-    space: Space
+    defender: Target
+    space: SearchSpace
     spec: AttackSpec
 
     async def run(self, method: Method) -> Hit | None:
@@ -108,7 +108,7 @@ class Search:
 
 def usual_passes(spec: AttackSpec, threat: Threat) -> float:
     """A rough forecast for an image that holds. Screening adds about two thirds to the first look."""
-    columns = len(Space(threat).steps)
+    columns = len(SearchSpace(threat).steps)
     points = spec.starts * (1.7 * len(spec.methods) + ("pgd" in spec.methods) * spec.steps * columns**1.5 / 4)
     return len(spec.sets(threat)) * points * sum(spec.votes if model == "smoothed" else 1 for model in spec.models)
 

@@ -60,7 +60,7 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
 
     `sets` has, for the threat and then each wider set, {"threat": …, MODEL: {METHOD or "all": the share that held}}.
     `corruptions` has {"name", "severity", MODEL: accuracy} for each corrupted set.
-    `certification` is None, or the comparison that `attacks.comparison.Claims.compare` describes.
+    `certification` is None, or the comparison that `attacks.comparison.Certificates.compare` describes.
     """
     settings, labelled = manifest["fingerprint"]["attack"], manifest["labelled"]
     models, methods = settings["models"], settings["methods"]

@@ -8,7 +8,7 @@ from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Points
 
 
-class Space:
+class SearchSpace:
     """A row has the numbers of each key in turn."""
 
     def __init__(self, threat: Threat) -> None:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tss_ray.commands.attack.broken import record_breaks
-from tss_ray.commands.attack.comparison import Claims, contradiction_in_words
+from tss_ray.commands.attack.comparison import Certificates, contradiction_in_words
 from tss_ray.commands.attack.methods import usual_passes
 from tss_ray.commands.attack.rows import SCHEMA
-from tss_ray.commands.attack.worker import Attacker
-from tss_ray.commands.certify.trial_memory import trial_memory
+from tss_ray.commands.attack.worker import AttackWorker
+from tss_ray.commands.certify.driver_memory import guarded_memory
 from tss_ray.config.attack_section import AttackSpec
 from tss_ray.config.job import Job
 from tss_ray.data.corruptions import Corruptions, find_corruptions
@@ -35,7 +35,7 @@ _WARNINGS = 20
 
 @dataclass(frozen=True)
 class Attack(Task):
-    claims: Claims | None = None
+    claims: Certificates | None = None
     corruptions: Corruptions | None = None
 
     kind = "attack"
@@ -53,7 +53,7 @@ class Attack(Task):
 
     def pilot(self, plan: Plan, note: Callable[[str], None]) -> Pilot:
         device = pilot_device(plan.assignment.job)
-        with trial_memory(plan, device):
+        with guarded_memory(plan, device):
             return self._trial(plan, device)
 
     def _trial(self, plan: Plan, device: str) -> Pilot:
@@ -63,7 +63,7 @@ class Attack(Task):
             with contextlib.suppress(InputError):
                 image = plan.assignment.source.read(index, plan.assignment.form)
                 break
-        voter = Attacker(plan.assignment, device, plan.model).voter(image, "smoothed")
+        voter = AttackWorker(plan.assignment, device, plan.model).voter(image, "smoothed")
         classifier, identity = voter.classifier, job.threat.identity
         count = classifier.batch_for(image.numel())
         with one_torch_thread(), classifier.evaluating():
@@ -78,8 +78,8 @@ class Attack(Task):
         votes = usual_passes(spec, job.threat) + corrupted * _PASSES_A_PREDICTION
         return Pilot(rate * votes, warnings, {}, votes_an_image=votes)
 
-    def worker(self, assignment: Assignment, device: str) -> Attacker:
-        attacker = Attacker(assignment, device)
+    def worker(self, assignment: Assignment, device: str) -> AttackWorker:
+        attacker = AttackWorker(assignment, device)
         attacker.claims, attacker.corruptions = self.claims, self.corruptions
         return attacker
 
@@ -115,11 +115,11 @@ def checked_task(job: Job) -> tuple[Attack, dict[str, Any]]:
         corruptions = Corruptions.open(
             found, plan.assignment.source, plan.indexes, plan.model.class_names, plan.classes
         )
-    task = Attack(Claims.find(plan, spec), corruptions)
+    task = Attack(Certificates.find(plan, spec), corruptions)
     return task, plan.fingerprint | task.settings(job)
 
 
-def _compared(run: StoredRun, claims: Claims | None, observer: Observer) -> StoredRun:
+def _compared(run: StoredRun, claims: Certificates | None, observer: Observer) -> StoredRun:
     if claims is None:
         return run
     comparison = claims.compare(run)

@@ -7,11 +7,11 @@ from functools import cached_property
 import torch
 
 from tss_ray.certificates.options import MAX_VOTES
-from tss_ray.commands.attack.comparison import Claims
-from tss_ray.commands.attack.defender import Defender, clean_answer
+from tss_ray.commands.attack.comparison import Certificates
 from tss_ray.commands.attack.methods import Hit, Search
 from tss_ray.commands.attack.rows import BROKEN, HELD, NOT_ATTACKED, PREDICTIONS
-from tss_ray.commands.attack.space import Space
+from tss_ray.commands.attack.space import SearchSpace
+from tss_ray.commands.attack.target import Target, clean_answer
 from tss_ray.config.attack_section import AttackSpec, Method, Model
 from tss_ray.data.corruptions import Corruptions
 from tss_ray.runs.rows import Row
@@ -31,8 +31,8 @@ class Outcome:
     samples: int
 
 
-class Attacker(Worker):
-    claims: Claims | None = None
+class AttackWorker(Worker):
+    claims: Certificates | None = None
     corruptions: Corruptions | None = None
 
     @property
@@ -70,13 +70,13 @@ class Attacker(Worker):
     async def _attack(self, voter: ModelVoter, target: int | None, sets: list[Threat]) -> Outcome:
         prediction, leader = await clean_answer(voter, self.job.alpha)
         target, reach = leader if target is None else target, Threat.hull(*sets)
-        defender = Defender(voter, target, reach, self.job.alpha)
+        defender = Target(voter, target, reach, self.job.alpha)
         hits: list[tuple[Method, Hit]] = []
         doubtful = self._spec.methods and (defender.exact or prediction != target) and reach.holds(reach.identity)
         if doubtful and (finding := await defender.confirm(reach.identity)):
             hits = [(method, Hit(reach.identity, finding)) for method in self._spec.methods]
         for threat in sets:
-            search = Search(defender, Space(threat), self._spec)
+            search = Search(defender, SearchSpace(threat), self._spec)
             for method in self._spec.methods:
                 known = any(by == method and threat.holds(hit.point) for by, hit in hits)
                 if not known and (found := await search.run(method)):

@@ -19,14 +19,14 @@ _MOST_IMAGES = 64  # that are tried with their channels in the other order
 _SIGNIFICANCE = 0.05
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     label: int | None
     plain: int  # the model's answer on the clean image
     noisy: int  # and under the noise
     brightest: float
 
 
-def scores(seen: list[Sighting]) -> dict[str, int]:
+def scores(seen: list[Observation]) -> dict[str, int]:
     return {
         "labelled_images": sum(each.label is not None for each in seen),
         "plain_right": sum(each.plain == each.label for each in seen),
@@ -34,7 +34,7 @@ def scores(seen: list[Sighting]) -> dict[str, int]:
     }
 
 
-def advice(plan: Plan, seen: list[Sighting]) -> list[str]:
+def advice(plan: Plan, seen: list[Observation]) -> list[str]:
     threat = plan.assignment.job.threat
     found = [text for key, each in threat.transformations.items() if (text := each.warning(threat[key]))]
     if len(seen) < LEAST_IMAGES:
@@ -52,7 +52,7 @@ def advice(plan: Plan, seen: list[Sighting]) -> list[str]:
     return found + (_on_shifted_labels(plan, seen) or _on_channel_order(plan, seen) or _on_accuracy(seen, plan.classes))
 
 
-def _on_shifted_labels(plan: Plan, seen: list[Sighting]) -> list[str]:
+def _on_shifted_labels(plan: Plan, seen: list[Observation]) -> list[str]:
     pairs = [(each.label, each.plain) for each in seen if each.label is not None]
     labels = {label for label, _ in pairs}
     if len(pairs) < LEAST_IMAGES or len(labels) < 2:
@@ -73,7 +73,7 @@ def _on_shifted_labels(plan: Plan, seen: list[Sighting]) -> list[str]:
     return []
 
 
-def _on_channel_order(plan: Plan, seen: list[Sighting]) -> list[str]:
+def _on_channel_order(plan: Plan, seen: list[Observation]) -> list[str]:
     """A network with red and blue swapped is often still far above chance, so the other order is tried."""
     if plan.assignment.form.channels != 3 or all(each.label in (None, each.plain) for each in seen):
         return []
@@ -106,7 +106,7 @@ def _right_in_both_orders(plan: Plan, most: int) -> list[tuple[bool, bool]]:
     return right
 
 
-def _on_accuracy(seen: list[Sighting], classes: int) -> list[str]:
+def _on_accuracy(seen: list[Observation], classes: int) -> list[str]:
     images, plain, noisy = scores(seen).values()
     if images < LEAST_IMAGES:
         return []

@@ -13,7 +13,7 @@ _FEW_MORE_ABSTENTIONS = 0.01  # than with the most votes that were tried
 _REASON = pc.coalesce(pc.field("reason"), "")
 
 # It is shown that no budget would certify these rows.
-BEATEN = (pc.field("verdict") == "refuted") | _REASON.isin([NO_MAJORITY.reason, NO_CLEAN_MAJORITY.reason])
+NEVER_CERTIFIABLE = (pc.field("verdict") == "refuted") | _REASON.isin([NO_MAJORITY.reason, NO_CLEAN_MAJORITY.reason])
 
 
 def limited_by(table: pa.Table) -> dict[str, int]:
@@ -26,7 +26,7 @@ def limited_by(table: pa.Table) -> dict[str, int]:
     causes = {
         "model": wrong & (pc.field("plain_prediction") != wanted),
         "noise": wrong & (pc.field("samples") > 0),
-        "threat": BEATEN | (pc.field("win_rate") <= 0.5),
+        "threat": NEVER_CERTIFIABLE | (pc.field("win_rate") <= 0.5),
         "margin": ~too_few_votes,
     }
     counts = {}

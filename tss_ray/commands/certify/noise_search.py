@@ -18,10 +18,10 @@ from tss_dashboards.phrases import noise_phrase
 from tss_ray.certificates.bounds.chain import remembering_chains
 from tss_ray.certificates.method import DEFAULT_VOTES
 from tss_ray.certificates.witness_search import grid
-from tss_ray.commands.certify.noise_ladders import Costs, ladders
+from tss_ray.commands.certify.driver_memory import guarded_memory
+from tss_ray.commands.certify.noise_candidates import Costs, candidate_noises
 from tss_ray.commands.certify.pilot import MEASURING
 from tss_ray.commands.certify.task import Certification
-from tss_ray.commands.certify.trial_memory import trial_memory
 from tss_ray.config.fetching import fetched
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError
@@ -87,8 +87,8 @@ class Trial:
 
 def choose_noise(job: Job, observer: Observer) -> tuple[Job, dict[str, Any]]:
     """The job with a noise, perhaps with a budget too, and the record of the search."""
-    all_ladders, plan, device = ladders(job), prepare(job, Certification()), pilot_device(job)
-    with trial_memory(plan, device):
+    all_ladders, plan, device = candidate_noises(job), prepare(job, Certification()), pilot_device(job)
+    with guarded_memory(plan, device):
         return _choose(job, plan, all_ladders, device, observer)
 
 

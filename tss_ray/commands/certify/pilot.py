@@ -16,10 +16,10 @@ from tss_ray.certificates.plugin_checks import FalseDeclaration, check_plugins
 from tss_ray.certificates.pooled.cells import TooManyCells
 from tss_ray.certificates.registry import choose, least_votes
 from tss_ray.certificates.witness_search import grid
-from tss_ray.commands.certify.advice import LEAST_IMAGES, Sighting, advice, scores
-from tss_ray.commands.certify.suggestions import remedies, within_budget
+from tss_ray.commands.certify.advice import LEAST_IMAGES, Observation, advice, scores
+from tss_ray.commands.certify.driver_memory import guarded_memory
+from tss_ray.commands.certify.suggestions import suggest_changes, within_budget
 from tss_ray.commands.certify.timing import seconds_an_image
-from tss_ray.commands.certify.trial_memory import trial_memory
 from tss_ray.commands.certify.worker import CertifyingWorker
 from tss_ray.errors import InputError
 from tss_ray.models.pace import Pace, find_pace
@@ -43,7 +43,7 @@ _EXTREMES, _MOST_CORNERS = 4, 64
 def run_pilot(plan: Plan, in_a_list: bool, note: Callable[[str], None]) -> Pilot:
     """Its votes come from a stream of their own and reach no certificate."""
     device = pilot_device(plan.assignment.job)
-    with trial_memory(plan, device):
+    with guarded_memory(plan, device):
         return _trial(plan, device, in_a_list, note)
 
 
@@ -52,7 +52,7 @@ def _trial(plan: Plan, device: str, in_a_list: bool, note: Callable[[str], None]
     worker = CertifyingWorker(plan.assignment, device, plan.model)
     spread = plan.indexes[:: max(len(plan.indexes) // _MOST_IMAGES, 1)][:_MOST_IMAGES]
     images: dict[int, torch.Tensor] = {}  # the first few, by index
-    seen, errors = dict[int, Sighting](), []
+    seen, errors = dict[int, Observation](), []
     with one_torch_thread():
         started = time.monotonic()
         for tried, index in enumerate(_in_passes(spread)):
@@ -70,7 +70,7 @@ def _trial(plan: Plan, device: str, in_a_list: bool, note: Callable[[str], None]
                 continue
             if len(images) < _FORECASTS:
                 images[index] = image
-            seen[index] = Sighting(plan.labels[index], plain, int(counts.argmax()), float(image.max()))
+            seen[index] = Observation(plan.labels[index], plain, int(counts.argmax()), float(image.max()))
         if not images:
             raise errors[0]
         first = next(iter(images.values()))
@@ -151,7 +151,7 @@ def _forecast(
 
     def what_would_do(more_votes_help: bool) -> str:
         note("Pilot: the threat is out of reach; looking for a noise and for ranges that would do")
-        return remedies(images[0], job, in_a_list, more_votes_help)
+        return suggest_changes(images[0], job, in_a_list, more_votes_help)
 
     try:
         votes = float(np.mean([least_votes(image, job.smoother, job) for image in images[: 1 if large else None]]))

@@ -23,7 +23,7 @@ def keys_apart(in_a_list: bool) -> str:
     return "split it into threats with fewer keys" if in_a_list else "certify its keys apart, as a list of threats"
 
 
-def remedies(image: torch.Tensor, job: Job, in_a_list: bool, more_votes_help: bool) -> str:
+def suggest_changes(image: torch.Tensor, job: Job, in_a_list: bool, more_votes_help: bool) -> str:
     noisier = [smoother_for(job.threat, job.noise.times(factor)) for factor in _MORE_NOISE]
     narrower = [smoother_for(job.threat.times(share), job.noise) for share in _SHARES]
     first_noise, first_threat = (

@@ -15,7 +15,7 @@ from tss_ray.storage import Place
 
 @dataclass(frozen=True)
 class Certification(Task):
-    extremes: bool = False  # for a member of a list: the pilot names it, and stores pictures of its extremes
+    in_a_list: bool = False  # for a member of a list: the pilot names it, and stores pictures of its extremes
     noise_search: dict[str, Any] | None = None  # how the noise was chosen
 
     kind = "certify"
@@ -34,7 +34,7 @@ class Certification(Task):
         required = plan.assignment.job.as_json().get("require", {})
         if set(plan.labels.values()) == {None} and (keys := [key for key in required if key.endswith("accuracy")]):
             raise InputError(f"require.{keys[0]} needs labels, and these images have none; use certified_share")
-        return run_pilot(plan, self.extremes, note)
+        return run_pilot(plan, self.in_a_list, note)
 
     def worker(self, assignment: Assignment, device: str) -> CertifyingWorker:
         worker = CertifyingWorker(assignment, device)

@@ -30,7 +30,7 @@ def seconds_an_image(
     """A few hard images take much of a run, and one would take all of this trial. So theirs is extrapolated."""
     votes, seconds = easy
     total, cap = len(plan.indexes), votes * max(_HARD, _HARD_SECONDS / seconds)
-    trial = worker.against(worker.job.model_copy(update={"seed": search_seed(worker.job.seed)}))
+    trial = worker.for_threat(worker.job.model_copy(update={"seed": search_seed(worker.job.seed)}))
     started, times = time.monotonic(), list[float]()
     allowed = min(max(_SHARE * seconds * total, _LEAST_SECONDS), _MOST_SECONDS)
 

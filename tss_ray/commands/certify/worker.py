@@ -20,7 +20,7 @@ class CertifyingWorker(Worker):
     def certifier(self) -> Certifier:
         return Certifier(self.classifier, self.smoother, self.job)
 
-    def against(self, member: Job) -> "CertifyingWorker":
+    def for_threat(self, member: Job) -> "CertifyingWorker":
         """With the same model, for one of the job's threats."""
         own = copy.copy(self)
         own.job, own.smoother = member, member.smoother

@@ -1,34 +1,19 @@
-"""What a kind of file provides."""
+"""The formats that `tss export` writes."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any
+from tss_ray.errors import InputError
+from tss_ray.storage import Place
 
-import torch
-from torch.export import ExportedProgram
-
-from tss_ray.commands.export.rounds import Round
-
-METADATA = "tss"  # the key of the JSON in a file
-
-Runner = Callable[..., Sequence[torch.Tensor]]
+_FORMATS = ("csv", "tsv", "pt2", "onnx")
 
 
-class Format(ABC):
-    """A part is the intake or the round, in the format's own terms."""
-
-    way_round: str  # for a classifier that it cannot hold
-
-    @abstractmethod
-    def part(self, program: ExportedProgram) -> Any: ...
-
-    @abstractmethod
-    def saved(self, part: Any) -> bytes: ...
-
-    @abstractmethod
-    def joined(self, preprocessor: Any, step: Any, plan: Round, classes: int, metadata: str) -> bytes:
-        """The file: the intake, and then each image's rounds, each with noise of its own."""
-
-    @abstractmethod
-    def loaded(self, file: bytes) -> Runner:
-        """In the runtime that users have."""
+def format_of(path: Place, requested: str | None) -> str:
+    """Returns the requested format, or else the one that the file's ending names."""
+    ending = path.suffix.lower().removeprefix(".")
+    if ending in ("txt", ""):
+        ending = "tsv"
+    chosen = requested or ending
+    if chosen not in _FORMATS:
+        raise InputError(
+            f"cannot tell how to write {path.name}; end it in .csv, .tsv, .pt2 or .onnx, or give the format"
+        )
+    return chosen

@@ -8,9 +8,9 @@ import torch
 from onnx import compose, helper, parser
 from torch.export import ExportedProgram
 
-from tss_ray.commands.export.formats import METADATA, Format, Runner
+from tss_ray.commands.export.classifier_format import METADATA, Format, Runner
 from tss_ray.commands.export.onnx_noise import key_graph, normals_graph, reference_normals
-from tss_ray.commands.export.rounds import Round
+from tss_ray.commands.export.voting_step import Round
 from tss_ray.errors import InputError
 
 _OPSET = 20
@@ -22,7 +22,7 @@ _FATAL = 4  # onnxruntime would print the errors that it raises
 # The nodes with names in capitals stand for graphs of their own.
 _SHARES = """
 shares (float[batch, channels, height, width] images) => (float[batch, {classes}] shares) {{
-    ready = INTAKE(images)
+    ready = PREPROCESSOR(images)
     sizes = Shape<end = 1>(images)
     count = Squeeze(sizes)
     rounds = Constant<value = int64 {{{rounds}}}>()

@@ -9,8 +9,8 @@ from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_leaves
 
-from tss_ray.commands.export.formats import METADATA, Format, Runner
-from tss_ray.commands.export.rounds import Round
+from tss_ray.commands.export.classifier_format import METADATA, Format, Runner
+from tss_ray.commands.export.voting_step import Round
 from tss_ray.errors import InputError
 
 _OWN_OPERATORS = ("aten", "prims", "higher_order")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tss_dashboards.phrases import noise_phrase
-from tss_ray.commands.certify.noise_ladders import FIRST_GUESS, first_guess
+from tss_ray.commands.certify.noise_candidates import FIRST_GUESS, first_guess
 from tss_ray.commands.train import storage
 from tss_ray.commands.train.augmentation import Augmentation
 from tss_ray.commands.train.batches import NO_LABEL, Batches

@@ -9,13 +9,13 @@ from typing import Any
 from tss_ray.commands.certify.rows import summarise
 from tss_ray.commands.certify.task import Certification
 from tss_ray.commands.tune import folder
+from tss_ray.commands.tune.default_space import with_default_space
 from tss_ray.commands.tune.preparation import Prepared, prepare_study
 from tss_ray.commands.tune.rows import KIND, SCHEMA, best
-from tss_ray.commands.tune.space import Space, noise_in_words
+from tss_ray.commands.tune.space import NoiseSpace, noise_in_words
 from tss_ray.commands.tune.study import Study
 from tss_ray.commands.tune.trained import with_trained_model
 from tss_ray.commands.tune.trial import job_at
-from tss_ray.commands.tune.usual_space import with_usual_space
 from tss_ray.config.fetching import fetched
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError, RunError
@@ -40,16 +40,16 @@ Search = Callable[[Study, Callable[[], bool]], AbstractContextManager[None]]
 
 def run_study(job: Job, search: Search, engine: Engine, observer: Observer) -> StoredRun:
     if not (job.tune and job.tune.noise):
-        job = with_usual_space(job, observer)
+        job = with_default_space(job, observer)
     assert job.tune
-    space, out = Space(job, job.tune), folder.study_folder(job)
+    space, out = NoiseSpace(job, job.tune), folder.study_folder(job)
     prepared = prepare_study(job, job.tune, observer)
     if prepared.caveat:
         observer.warn(prepared.caveat)
     with Store.locked(out, SCHEMA) as store, contextlib.ExitStack() as stack:
         behaviour = prepared.plan.assignment.behaviour if prepared.plan else None
         attempt = Attempt(store, KIND, job, prepared.fingerprint, behaviour)
-        study = Study(prepared.work, space, store, _earlier_rows(out, prepared, attempt), observer)
+        study = Study(prepared.runner, space, store, _earlier_rows(out, prepared, attempt), observer)
         attempt.manifest |= _own_entries(job, prepared)
         attempt.select(range(study.planned))
         with attempt.running():
@@ -69,18 +69,20 @@ def run_study(job: Job, search: Search, engine: Engine, observer: Observer) -> S
 
 def _search(study: Study, search: Search, stack: contextlib.ExitStack) -> None:
     if study.earlier:
-        study.observer.note(f"{study.planned - study.left:,} of {study.planned:,} trials are already over")
+        study.observer.note(f"{study.planned - study.remaining:,} of {study.planned:,} trials are already over")
     else:
         study.observer.note(f"{study.planned:,} trials on {study.images:,} validation images")
-    if not study.left:
+    if not study.remaining:
         return
-    folder.remove_winner(study.work.job)
+    folder.remove_winner(study.runner.job)
     with deferred_interrupts() as interrupted:
         stack.enter_context(search(study, interrupted.is_set))
     if interrupted.is_set():
         raise KeyboardInterrupt
-    if study.left:  # Tune returns as if done however it was stopped
-        raise RunError(f"Ray Tune ended with {study.left:,} trials unfinished; the same command goes on from there")
+    if study.remaining:  # Tune returns as if done however it was stopped
+        raise RunError(
+            f"Ray Tune ended with {study.remaining:,} trials unfinished; the same command goes on from there"
+        )
 
 
 def _winning_job(job: Job, trial: Row) -> Job:
@@ -96,7 +98,7 @@ def _certify(winner: Job, trial: Row, engine: Engine, observer: Observer) -> dic
     """Returns the summary of the winner's run."""
     observer.next_stage()
     observer.note(f"Certifying the winner ({noise_in_words(json.loads(trial['noise']))}) on the job's own images")
-    task = Certification(extremes=bool(winner.threats))
+    task = Certification(in_a_list=bool(winner.threats))
     if winner.threats:
         runs = drive_each(winner, task, lambda member: drive(member, task, engine, observer), observer)
         run, table = (
@@ -112,7 +114,7 @@ def _certify(winner: Job, trial: Row, engine: Engine, observer: Observer) -> dic
 
 def _own_entries(job: Job, prepared: Prepared) -> dict[str, Any]:
     """What only a study's manifest has."""
-    validation = prepared.work.validation
+    validation = prepared.runner.validation
     return {
         "validation": {
             "data": as_given(validation.data.model_dump(mode="json", exclude_none=True)),

@@ -8,7 +8,7 @@ from tss_ray.runs.rows import Row
 _ROUNDING = 1e-6  # so that a trial exactly `margin` below an interpolated bar is stopped
 
 
-class Halving:
+class SuccessiveHalving:
     """The rungs are at `grace` images, times `reduction` again and again. The score is the number certified.
 
     ASHA alone stops a trial that is a fraction of an image below an interpolated quantile. Here it must be `margin`

@@ -11,7 +11,7 @@ from tss_ray.runs.worker import one_torch_thread
 
 @contextmanager
 def local_search(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
-    device = local_devices(study.work.job)[0]
+    device = local_devices(study.runner.job)[0]
 
     def checkpoint() -> None:
         study.show_progress()
@@ -20,7 +20,7 @@ def local_search(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
 
     with suppress(Cancelled), one_torch_thread():
         while trial := study.next_trial():
-            for report in study.work.reports(trial, device, checkpoint):
+            for report in study.runner.reports(trial, device, checkpoint):
                 over = study.record(report)
                 checkpoint()
                 if over:

@@ -10,7 +10,7 @@ from tss_ray.commands.train import holdout_indexes, training_data
 from tss_ray.commands.train.images import TrainingImages
 from tss_ray.commands.train.start import open_start, starting_spec
 from tss_ray.commands.tune.trained import training_fingerprint, training_settings
-from tss_ray.commands.tune.trial import Trials
+from tss_ray.commands.tune.trial import TrialRunner
 from tss_ray.commands.tune.validation import Candidates, Validation
 from tss_ray.config.job import Job
 from tss_ray.config.tune_section import TuneSpec
@@ -28,7 +28,7 @@ _NOT_IN_FINGERPRINT = {"trials", "certify_winner", "data", "images"}
 
 @dataclass(frozen=True)
 class Prepared:
-    work: Trials
+    runner: TrialRunner
     fingerprint: dict[str, Any]
     caveat: str | None  # why the validation figures may be too high
     plan: Plan | None  # None where each trial trains its own model
@@ -36,25 +36,25 @@ class Prepared:
 
 def prepare_study(job: Job, spec: TuneSpec, observer: Observer) -> Prepared:
     plan = None if spec.train else prepare(job, Certification())
-    work, model, caveat = _for_fixed_model(plan, spec, observer) if plan else _for_training(job, spec, observer)
+    runner, model, caveat = _for_fixed_model(plan, spec, observer) if plan else _for_training(job, spec, observer)
     settings = job.as_json()
     fingerprint = model | {key: settings.get(key) for key in _OPTIONS} | plugin_entry(*job.smoothers)
     fingerprint |= {"threats": settings["threats"]} if job.threats else {}
     fingerprint["tune"] = spec.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT, exclude_none=True)
-    fingerprint["validation"] = work.validation.digest
-    return Prepared(work, fingerprint, caveat, plan)
+    fingerprint["validation"] = runner.validation.digest
+    return Prepared(runner, fingerprint, caveat, plan)
 
 
-def _for_fixed_model(plan: Plan, spec: TuneSpec, observer: Observer) -> tuple[Trials, dict[str, Any], str | None]:
+def _for_fixed_model(plan: Plan, spec: TuneSpec, observer: Observer) -> tuple[TrialRunner, dict[str, Any], str | None]:
     job = plan.assignment.job
     card = _card(job.model)
     chosen = Candidates.choose(job, spec, card.holdout if card else 0)
     validation = Validation.read(chosen, job, plan.assignment.form, plan.model.class_names, plan.classes, observer)
     caveat = _may_have_seen(job, validation, card, "the model")
-    return Trials(job, validation, plan.model.digest), {"model": plan.model.digest}, caveat
+    return TrialRunner(job, validation, plan.model.digest), {"model": plan.model.digest}, caveat
 
 
-def _for_training(job: Job, spec: TuneSpec, observer: Observer) -> tuple[Trials, dict[str, Any], str | None]:
+def _for_training(job: Job, spec: TuneSpec, observer: Observer) -> tuple[TrialRunner, dict[str, Any], str | None]:
     given = training_settings(job, 0)
     source_model = starting_spec(job, given)
     chosen = Candidates.choose(job, spec, given.holdout)
@@ -68,8 +68,8 @@ def _for_training(job: Job, spec: TuneSpec, observer: Observer) -> tuple[Trials,
     caveat = None
     if not settings.architecture:
         caveat = _may_have_seen(job, validation, _card(source_model), "the model that trials start from")
-    work = Trials(job.model_copy(update={"train": settings}), validation, None)
-    return work, training_fingerprint(settings, start, images), caveat
+    runner = TrialRunner(job.model_copy(update={"train": settings}), validation, None)
+    return runner, training_fingerprint(settings, start, images), caveat
 
 
 def _refuse_training_images(validation: Validation, images: TrainingImages) -> None:

@@ -19,7 +19,7 @@ from tss_ray.threats.noise import Noise
 OPTUNA_TRIALS = 16
 
 
-class Space:
+class NoiseSpace:
     """The job's own noise supplies whatever `tune.noise` leaves out. A noise is named by its JSON."""
 
     def __init__(self, job: Job, spec: TuneSpec) -> None:

@@ -3,10 +3,10 @@
 import json
 from collections import Counter, deque
 
-from tss_ray.commands.tune.halving import Halving
+from tss_ray.commands.tune.halving import SuccessiveHalving
 from tss_ray.commands.tune.rows import FAILED, FINISHED, RUNNING, SCHEMA, STOPPED_EARLY, TOO_SMALL, last_rows
-from tss_ray.commands.tune.space import Space, noise_in_words
-from tss_ray.commands.tune.trial import Trials, ended
+from tss_ray.commands.tune.space import NoiseSpace, noise_in_words
+from tss_ray.commands.tune.trial import TrialRunner, ended
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.rows import Row
 from tss_ray.runs.store import Store
@@ -16,14 +16,16 @@ _ZEROS = dict.fromkeys(("images", "certified", "correct", "votes", "seconds"), 0
 
 
 class Study:
-    def __init__(self, work: Trials, space: Space, store: Store, rows: list[Row], observer: Observer) -> None:
-        self.work, self.space, self.observer, self.earlier = work, space, observer, rows
+    def __init__(
+        self, runner: TrialRunner, space: NoiseSpace, store: Store, rows: list[Row], observer: Observer
+    ) -> None:
+        self.runner, self.space, self.observer, self.earlier = runner, space, observer, rows
         self.trials = last_rows(rows)
-        self.images = len(work.validation.indexes)
+        self.images = len(runner.validation.indexes)
         self._store, self._index = store, rows[-1]["index"] + 1 if rows else 0
         self._waiting = deque(number for number, row in self.trials.items() if row["state"] in (RUNNING, FAILED))
         self._deaths: Counter[int] = Counter()
-        self._halving = Halving(space.spec, self.images, rows)
+        self._halving = SuccessiveHalving(space.spec, self.images, rows)
         self._exhausted = False
 
     @property
@@ -32,7 +34,7 @@ class Study:
         return len(self.trials) if self._exhausted else max(self.space.planned, len(self.trials))
 
     @property
-    def left(self) -> int:
+    def remaining(self) -> int:
         """The trials that this attempt has yet to end."""
         running = {number for number, row in self.trials.items() if row["state"] == RUNNING}
         return self.planned - len(self.trials) + len(running.union(self._waiting))
@@ -58,7 +60,7 @@ class Study:
             (self.observer.warn if report["state"] == FAILED else self.observer.note)(self._in_words(report))
         return report["state"] != RUNNING
 
-    def lost(self, number: int) -> None:
+    def record_crash(self, number: int) -> None:
         """The process of this trial died."""
         if self.trials[number]["state"] != RUNNING:
             return

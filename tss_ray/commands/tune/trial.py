@@ -36,7 +36,7 @@ def ended(trial: Row, state: str, reason: str) -> Row:
     return trial | {"state": state, "reason": utf8_safe(reason), "image": None, "verdict": None}
 
 
-async def against_each(workers: list[CertifyingWorker], index: int, label: int | None) -> Row:
+async def certify_against_all(workers: list[CertifyingWorker], index: int, label: int | None) -> Row:
     """An image counts if it is certified against every one of the job's threats."""
     votes = 0
     for worker in workers:
@@ -48,7 +48,7 @@ async def against_each(workers: list[CertifyingWorker], index: int, label: int |
 
 
 @dataclass(frozen=True)
-class Trials:
+class TrialRunner:
     """What all trials of a study share. It is pickled to the workers, and holds neither weights nor pixels."""
 
     job: Job
@@ -63,11 +63,13 @@ class Trials:
                 return
             worker = self._worker(trial, device, checkpoint)
             lanes, labels = worker.lanes, self.validation.labels
-            members = [worker.against(member) for member in worker.job.members().values()]
+            members = [worker.for_threat(member) for member in worker.job.members().values()]
             while indexes := self.validation.indexes[trial["images"] :][:lanes]:
                 started = time.monotonic()
                 rows = lock_step(
-                    worker.classifier, [against_each(members, index, labels[index]) for index in indexes], checkpoint
+                    worker.classifier,
+                    [certify_against_all(members, index, labels[index]) for index in indexes],
+                    checkpoint,
                 )
                 seconds = (time.monotonic() - started) / len(rows)
                 for row in rows:

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from tss_ray.commands.tune.trial import Trials
+from tss_ray.commands.tune.trial import TrialRunner
 from tss_ray.config.fetching import fetched
 from tss_ray.errors import InputError, one_line
 from tss_ray.models import load_model
@@ -12,15 +12,15 @@ from tss_ray.models.classifier import NOT_FINITE, Classifier
 _IMAGES = 16
 
 
-def worker_fault(work: Trials, device: str) -> str | None:
+def worker_fault(runner: TrialRunner, device: str) -> str | None:
     """Why this worker would fail every trial, if it would: it cannot read and classify any of a few images."""
-    indexes, errors = work.validation.indexes, []
+    indexes, errors = runner.validation.indexes, []
     try:
         # Where each trial trains its own model, a convolution stands in.
-        module = load_model(fetched(work.job.model)).module if work.model_digest else None
+        module = load_model(fetched(runner.job.model)).module if runner.model_digest else None
         for index in indexes[:: max(len(indexes) // _IMAGES, 1)]:
             try:
-                _classify(module, work.validation.source.read(index, work.validation.form), device)
+                _classify(module, runner.validation.source.read(index, runner.validation.form), device)
             except InputError as error:
                 errors.append(error)
             else:

@@ -105,7 +105,9 @@ class Counted(Round):
         return self._chances.index_select(0, self._places(number))
 
 
-def round_of(classifier: SmoothedClassifier, voter: Classifier, shape: tuple[int, int, int], votes: int) -> Round:
+def voting_step_for(
+    classifier: SmoothedClassifier, voter: Classifier, shape: tuple[int, int, int], votes: int
+) -> Round:
     smoother = classifier.smoother
     if not smoother.noise.keys:
         return Plain(voter, smoother, shape, 1)

@@ -15,10 +15,10 @@ from torch.export import Dim
 from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.commands.certify.deployment import Preprocessor
 from tss_ray.commands.export import checks
-from tss_ray.commands.export.formats import Format
+from tss_ray.commands.export.classifier_format import Format
 from tss_ray.commands.export.preprocessor import GraphPreprocessor
 from tss_ray.commands.export.pt2_file import Pt2
-from tss_ray.commands.export.rounds import Round, round_of
+from tss_ray.commands.export.voting_step import Round, voting_step_for
 from tss_ray.errors import InputError, one_line
 from tss_ray.models import InputForm
 from tss_ray.models.classifier import Classifier
@@ -51,7 +51,7 @@ def export_classifier(
     try:
         # The checks draw from torch's generator, which is the caller's.
         with _quietly(), fixed_seeds(), voter.evaluating():
-            plan = round_of(classifier, voter, shape, votes)
+            plan = voting_step_for(classifier, voter, shape, votes)
             return _checked_file(kind, plan, voter, preprocessor, shape, about_the_run)
     except Exception as error:
         parts = " or ".join(["model", *(f"plug-in {key}" for key in classifier.smoother.noise.plugins)])

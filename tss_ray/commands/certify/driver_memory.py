@@ -15,7 +15,7 @@ from tss_ray.transformations.rotation import disk_mask
 
 
 @contextmanager
-def trial_memory(plan: Plan, device: str) -> Iterator[None]:
+def guarded_memory(plan: Plan, device: str) -> Iterator[None]:
     """Refuses images that do not fit, and afterwards frees the GPU memory, which a worker on that card would lack.
 
     The block must leave no reference to the model's copy on the device.

@@ -60,7 +60,7 @@ async def clean_answer(voter: ModelVoter, alpha: float) -> tuple[int | None, int
     return answer, int(counts.argmax())
 
 
-class Defender:
+class Target:
     """An image's confirmations share one `CounterexampleTest`, so together they err at most alpha of the time."""
 
     def __init__(self, voter: ModelVoter, label: int, reach: Threat, alpha: float) -> None:

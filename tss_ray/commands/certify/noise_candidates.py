@@ -21,7 +21,7 @@ FIRST_GUESS = "a first guess that is cheap to certify; `tss tune` tries others"
 _CHEAP_VOTES, _MILD_PIXEL = 2500, 0.25
 
 
-def ladders(job: Job) -> list[list[NoiseSettings]]:
+def candidate_noises(job: Job) -> list[list[NoiseSettings]]:
     """Each smoother's certifiable noises, from weak to strong. InputError if there are none."""
     threats = [member.threat for member in job.members().values()]
     candidates = [noises for kind in SMOOTHERS.values() for noises in kind.noises_to_try(threats)]
@@ -80,7 +80,7 @@ class Costs:
 @remembering_chains()
 def first_guess(job: Job, image: torch.Tensor) -> NoiseSettings:
     """For a model that is yet to be trained: a mild noise that is cheap, or else the least that fits the budget."""
-    costs, all_ladders, budget = Costs(job, image), ladders(job), job.max_samples or DEFAULT_VOTES
+    costs, all_ladders, budget = Costs(job, image), candidate_noises(job), job.max_samples or DEFAULT_VOTES
     for votes, most in ((min(_CHEAP_VOTES, budget / 4), _MILD_PIXEL), (budget / 4, math.inf), (budget, math.inf)):
         for ladder in all_ladders:
             if (rungs := costs.within(ladder, votes)) and rungs[0].get(PIXEL, 0) <= most:

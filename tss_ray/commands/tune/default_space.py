@@ -5,7 +5,7 @@ import math
 import torch
 
 from tss_dashboards.phrases import noise_phrase
-from tss_ray.commands.certify.noise_ladders import first_guess
+from tss_ray.commands.certify.noise_candidates import first_guess
 from tss_ray.commands.certify.task import Certification
 from tss_ray.commands.train.images import TrainingImages
 from tss_ray.commands.train.start import open_start
@@ -22,7 +22,7 @@ _LARGEST_GRID = 27
 _LEAST_SCALE = 1e-4
 
 
-def with_usual_space(job: Job, observer: Observer) -> Job:
+def with_default_space(job: Job, observer: Observer) -> Job:
     """It depends on no vote, so a resumed study finds the same one."""
     spec = job.tune or TuneSpec.parse({})
     if job.wants_noise:

@@ -1,0 +1,38 @@
+"""The reasons for which a run's classifier is exported only with `--force`."""
+
+from typing import Any
+
+from tss_dashboards.wording import unmet
+from tss_ray.runs.requirements import BROKEN_CERTIFICATES
+
+
+def export_faults(
+    job: dict[str, Any], summary: dict[str, Any], attack_summary: dict[str, Any] | None
+) -> dict[str, str]:
+    """Returns a phrase for each fault of a certification, by the key that it gets in the metadata's `forced`.
+
+    `attack_summary` is that of the attack in the certification's folder, if there is one.
+    """
+    faults = {}
+    if summary["unfinished"]:
+        faults["unfinished"] = f"{summary['unfinished']:,} of its {summary['images']:,} images are unfinished"
+    if summary["errors"]:
+        faults["errors"] = f"{summary['errors']:,} of its images ended in an error"
+
+    missed = _missed_requirements(summary)
+    if attack_summary:
+        missed += _missed_requirements(attack_summary)
+    elif "empirical_accuracy" in job.get("require", {}):
+        missed.append("tss attack has yet to test empirical_accuracy")
+    if missed:
+        faults["require"] = f"it misses require ({'; '.join(missed)})"
+
+    if summary[BROKEN_CERTIFICATES]:
+        faults[BROKEN_CERTIFICATES] = f"an attack has broken {summary[BROKEN_CERTIFICATES]:,} of its certificates"
+    return faults
+
+
+def _missed_requirements(summary: dict[str, Any]) -> list[str]:
+    """Words what a run misses of `require`. Broken certificates are left out, since they are a fault of their own."""
+    missed = {key: least for key, least in summary["unmet"].items() if key != BROKEN_CERTIFICATES}
+    return [unmet(summary | {"unmet": missed})] if missed else []
