@@ -120,6 +120,10 @@ class Smoother(ABC):
         """For `noise: auto`: sequences of noises, each from weak to strong. Uncertifiable ones are dropped later."""
         return []
 
+    @classmethod  # noqa: B027
+    def clear_caches(cls) -> None:
+        """Drops the tensors that it keeps between calls, so that their device's memory can be freed."""
+
     @cached_property
     def paths(self) -> list[str]:
         """The threat's keys that move the image along a path, which must be measured on each image."""

@@ -89,6 +89,10 @@ class SteeredSmoother(Smoother):
         return self.noise.model_copy(update={BAND: usual_band(min(shape[1:]))})
 
     @classmethod
+    def clear_caches(cls) -> None:
+        rings_for.cache_clear()
+
+    @classmethod
     def noises_to_try(cls, threats: Sequence[Threat]) -> list[list[NoiseSettings]]:
         width = widest_range(threats, ANGLE)
         if width is None:

@@ -10,7 +10,7 @@ from tss_ray.errors import InputError
 from tss_ray.memory import BYTES_A_BLURRED_VALUE, check_memory
 from tss_ray.models.devices import is_out_of_memory
 from tss_ray.runs.task import Plan
-from tss_ray.smoothers.rings import rings_for
+from tss_ray.smoothers import SMOOTHERS
 from tss_ray.transformations.rotation import disk_mask
 
 
@@ -32,7 +32,8 @@ def guarded_memory(plan: Plan, device: str) -> Iterator[None]:
             f"the memory of {device} ran out on an image of {shape[1]} × {shape[2]} pixels; set a smaller data.resize"
         ) from None
     if device != "cpu":
-        rings_for.cache_clear()
+        for smoother in SMOOTHERS.values():
+            smoother.clear_caches()
         disk_mask.cache_clear()
         gc.collect()  # modules and coroutines hold tensors in reference cycles
         torch.cuda.empty_cache()
