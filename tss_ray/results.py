@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow.compute as pc
 
-from tss_dashboards.phrases import guarantee
-from tss_dashboards.wording import limits
 from tss_ray.commands.attack import rows as attack_rows
 from tss_ray.commands.attack.broken import Breaks, broken_certificates
 from tss_ray.commands.certify import rows as certify_rows
@@ -25,6 +23,7 @@ from tss_ray.runs.requirements import with_broken_certificates
 from tss_ray.runs.stored import MANIFEST, NoRun, StoredRun, read_manifest, read_rows
 from tss_ray.runs.threat_rows import list_kind, list_state, member_folder, worst_rows
 from tss_ray.storage import Place, S3Path, as_place, save
+from tss_ray.wording import guarantee, limits
 
 if TYPE_CHECKING:
     from tss_ray.smoothed_classifier import SmoothedClassifier

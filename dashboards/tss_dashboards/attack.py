@@ -11,7 +11,7 @@ from tss_dashboards.charts import named_axis, share_axis, share_bars
 from tss_dashboards.images import image_blocks
 from tss_dashboards.phrases import ABSENT, INTERVALS, counted, interval_in_words, percent, whole
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import attacked_models, printable, threat_in_words
+from tss_ray.wording import attacked_models, printable, threat_in_words
 
 _VERDICTS = ("held", "broken", "not attacked", "error")
 MEANING = (

@@ -5,7 +5,7 @@ from collections import defaultdict
 from tss_dashboards.blocks import Block, Note, Section, Table
 from tss_dashboards.phrases import counted, whole
 from tss_dashboards.runs import Break, RunData
-from tss_dashboards.wording import printable, witness_phrase
+from tss_ray.wording import printable, witness_phrase
 
 
 def alarm(runs: dict[str, RunData]) -> list[Section]:

@@ -6,17 +6,10 @@ from tss_dashboards import broken, common, unchanged
 from tss_dashboards.blocks import Block, Chart, Headline, Note, Section, Table, Tile
 from tss_dashboards.charts import bars, named_axis, share_axis
 from tss_dashboards.images import image_blocks, seen_blocks
-from tss_dashboards.phrases import (
-    counted,
-    guarantee,
-    interval_in_words,
-    noise_phrase,
-    percent,
-    whole,
-)
+from tss_dashboards.phrases import counted, interval_in_words, percent, whole
 from tss_dashboards.radii import radius_blocks
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import level, threat_in_words
+from tss_ray.wording import guarantee, significance_level, threat_in_words
 
 VERDICTS = ("certified", "refuted", "undecided", "error")
 _MOST_BARS = 20
@@ -73,7 +66,7 @@ def _small_print(run: RunData) -> str:
     job, sentences = run.job, []
     if run.description["smoothed"]:
         sentences.append(
-            f"The smoothed classifier gives the model's most likely answer under noise ({noise_phrase(job['noise'])}); "
+            f"The smoothed classifier gives the model's most likely answer under noise ({run.noise_in_words()}); "
             "the plain model is not certified."
         )
     if job["model"].get("denoiser"):
@@ -81,7 +74,7 @@ def _small_print(run: RunData) -> str:
     if run.labelled and certified_count(run) < run.summary["certified"]:
         sentences.append("An image without a label is certified as its predicted class, and adds nothing to accuracy.")
     if not run.description["exact"]:
-        expected = run.selected * level(run.manifest)
+        expected = run.selected * significance_level(run.manifest)
         sentences.append(f"The expected number of false certificates in this run is at most {expected:g}.")
     sentences.append("A refuted image has a witness at which another class wins; an undecided one has neither proof.")
     return " ".join(sentences)

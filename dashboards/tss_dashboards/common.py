@@ -12,18 +12,16 @@ import pyarrow.compute as pc
 from tss_dashboards import requirement
 from tss_dashboards.blocks import Block, Chart, Checklist, Item, Note, Table, Tile, Tone
 from tss_dashboards.charts import axis, bars, round_ticks
-from tss_dashboards.phrases import (
-    INTERVALS,
-    counted,
-    file_name,
-    interval_in_words,
-    noise_phrase,
-    percent,
-    sentence,
-    whole,
-)
+from tss_dashboards.phrases import INTERVALS, counted, file_name, interval_in_words, percent, sentence, whole
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import deploying, duration, limiting, limits, printable, threat_in_words
+from tss_ray.wording import (
+    deployment_sentence,
+    duration,
+    limited_by_sentence,
+    limits,
+    printable,
+    threat_in_words,
+)
 
 _BINS = 24
 _SCOPED = re.compile(r"\(([^()]+)\) (.+)", re.DOTALL)  # a list names the threats that a limit is about, if not all
@@ -112,8 +110,8 @@ def estimates(run: RunData) -> list[Block]:
     """What a certification's figures mean for its user."""
     return [
         *requirement.notes(run),
-        *said(limiting(run.summary), "What limits it"),
-        *said(deploying(run.summary), "Deploying"),
+        *said(limited_by_sentence(run.summary), "What limits it"),
+        *said(deployment_sentence(run.summary), "Deploying"),
     ]
 
 
@@ -165,7 +163,7 @@ def settings(run: RunData) -> Table:
     if run.kind == "tune":
         rows.append(["Validation data", _data_in_words(run.manifest["validation"]["data"])])
     else:
-        rows.append(["Noise", noise_phrase(job.get("noise", {}))])
+        rows.append(["Noise", run.noise_in_words()])
     if why := (run.manifest.get("noise_search") or {}).get("why"):
         rows.append(["Why this noise", why])
     if run.kind == "attack":

@@ -6,10 +6,10 @@ from tss_dashboards import attack, broken, requirement, tuning
 from tss_dashboards.blocks import Block, Chart, Section, Table
 from tss_dashboards.certification import certified_count
 from tss_dashboards.charts import bars, named_axis, share_axis, share_bars
-from tss_dashboards.phrases import ABSENT, INTERVALS, noise_phrase, percent, share_cells, whole
+from tss_dashboards.phrases import ABSENT, INTERVALS, percent, share_cells, whole
 from tss_dashboards.radii import radius_chart
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import attacked_models, level, printable, threat_in_words
+from tss_ray.wording import attacked_models, printable, significance_level, threat_in_words
 
 Runs = dict[str, RunData]
 
@@ -61,9 +61,9 @@ def _certifications(runs: Runs) -> list[Block]:
         [
             _name(title, run),
             threat_in_words(run.description),
-            noise_phrase(run.job.get("noise", {})),
+            run.noise_in_words(),
             run.job["method"],
-            "0" if run.description["exact"] else f"{level(run.manifest):g}",
+            "0" if run.description["exact"] else f"{significance_level(run.manifest):g}",
             whole(run.selected),
             whole(run.missing),
             *share_cells(certified_count(run), run.selected),
@@ -97,7 +97,7 @@ def _attacks(runs: Runs) -> list[Block]:
         [
             _name(title, run),
             threat_in_words(run.description),
-            noise_phrase(run.job.get("noise", {})),
+            run.noise_in_words(),
             _judged_model(run),
             whole(run.selected),
             whole(run.missing),
@@ -142,7 +142,7 @@ def _lists(runs: Runs) -> list[Block]:
         [
             _name(name, run),
             printable(", ".join(run.job["threats"])),
-            noise_phrase(run.job.get("noise", {})),
+            run.noise_in_words(),
             whole(run.selected),
             whole(run.missing),
             *share_cells(count(run), run.selected),

@@ -15,7 +15,7 @@ from tss_dashboards.blocks import Block, Gallery, Images, Pair
 from tss_dashboards.charts import label
 from tss_dashboards.phrases import rounded_down
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import UNCHANGED, change_phrase, changes_nothing, printable
+from tss_ray.wording import UNCHANGED, change_phrase, changes_nothing, printable
 
 GALLERY_SIZE = 24
 _PLACES = 2**16 - 1  # a win rate's angle or factor is kept to one part in this many of the range

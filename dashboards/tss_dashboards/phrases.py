@@ -2,22 +2,14 @@
 
 import re
 from decimal import ROUND_DOWN, Context
-from typing import Any
 
 from scipy import special
 
-from tss_dashboards.wording import level, level_note, printable, threat_in_words
+from tss_ray.wording import printable
 
 ABSENT = "–"
 INTERVALS = "Intervals are 95% Clopper–Pearson, and treat the images as a random sample."
 
-_CHECKED_WITH_A_LEAD = (
-    "every shift was checked, with a lead that rounding differences between back ends within our tolerance cannot "
-    "overturn, so no chance is involved."
-)
-_CHECKED_WITHOUT_A_LEAD = (
-    "every shift was checked on the run's own back end, and another precision or back end may change a near tie."
-)
 _FOUR_DIGITS_DOWN = Context(prec=4, rounding=ROUND_DOWN)
 _FOLDERS = re.compile(r"^(/|[A-Za-z]:\\|\w+://)(.*[/\\])?(?=.)")
 
@@ -67,34 +59,3 @@ def rounded_down(radius: float) -> float:
 
 def file_name(source: str) -> str:
     return printable(_FOLDERS.sub("", source))
-
-
-def noise_scale(setting: Any) -> float:
-    return setting["scale"] if isinstance(setting, dict) else setting
-
-
-def noise_family(setting: Any) -> str:
-    return setting["distribution"].replace("_", " ") if isinstance(setting, dict) else "gaussian"
-
-
-def noise_phrase(noise: dict[str, Any]) -> str:
-    parts = [
-        f"{key} {'' if key == 'band' else 'σ = '}{noise_scale(each):.4g}"
-        if noise_family(each) == "gaussian"
-        else f"{key} {noise_family(each)} with scale {noise_scale(each):.4g}"
-        for key, each in noise.items()
-    ]
-    return ", ".join(parts) or "none"
-
-
-def guarantee(description: dict[str, Any], manifest: dict[str, Any], threat: str = "") -> str:
-    """`threat` has other words for the run's threat."""
-    classifier = "the smoothed classifier" if description["smoothed"] else "the model itself, without noise,"
-    answer = "the image's label" if manifest.get("labelled", True) else "one and the same class"
-    claim = f"{classifier} gives {answer} under every change within {threat or threat_in_words(description)}"
-    if description["exact"]:
-        checked = _CHECKED_WITH_A_LEAD if description.get("lead") else _CHECKED_WITHOUT_A_LEAD
-        return f"For each image marked certified, {claim}; {checked}"
-    bound = f"{level(manifest):g}. {why}" if (why := level_note(manifest)) else f"α = {level(manifest):g}."
-    risk = f"an image for which this is untrue gets that mark with probability at most {bound}"
-    return f"For each image marked certified, {claim}; {risk}"

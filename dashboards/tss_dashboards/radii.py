@@ -8,7 +8,7 @@ from tss_dashboards.charts import Plotly, axis, label, share_axis
 from tss_dashboards.common import share_row
 from tss_dashboards.phrases import rounded_down
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import printable
+from tss_ray.wording import printable
 
 _MOST_POINTS, _MOST_ROWS = 400, 8
 

@@ -5,7 +5,7 @@ from typing import Any
 from tss_dashboards.blocks import Block, Note
 from tss_dashboards.phrases import ABSENT, sentence
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import unmet
+from tss_ray.wording import unmet_phrase
 
 _MET, _NOT_MET, _NOT_SETTLED = "met", "not met", "not settled"
 
@@ -24,7 +24,7 @@ def notes(run: RunData) -> list[Block]:
         return []
     title = f"Requirement {found}"
     if found == _NOT_MET:
-        return [Note(sentence(unmet(_summary(run))), "warning", title)]
+        return [Note(sentence(unmet_phrase(_summary(run))), "warning", title)]
     bounds = [f"{key} of at least {least:,.8g}" for key, least in run.required.items()]
     text = f"The job requires {' and '.join(bounds) or 'that no certificate is broken'}."
     return [Note(text if found == _MET else f"{text} That is judged when the run is complete.", title=title)]

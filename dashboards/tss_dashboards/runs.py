@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tss_dashboards.wording import printable
+from tss_ray.wording import noise_phrase, printable
 
 _INNER_FOLDER = re.compile(r"attack|tune|winner-\d+|threats")
 
@@ -71,6 +71,11 @@ class RunData:
     @property
     def labelled(self) -> bool:
         return self.manifest.get("labelled", True)
+
+    def noise_in_words(self, noise: dict[str, Any] | None = None) -> str:
+        """The job's noise in words, or that of one of a study's trials."""
+        shown = self.job.get("noise", {}) if noise is None else noise
+        return noise_phrase(shown, self.description["noise_settings"])
 
     @cached_property
     def _class_names(self) -> dict[int, str]:

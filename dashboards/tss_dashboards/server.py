@@ -16,7 +16,7 @@ from tss_dashboards.blocks import Note, Section
 from tss_dashboards.page import Content, as_json, content, page
 from tss_dashboards.report import sections
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import printable
+from tss_ray.wording import printable
 
 HOST = "127.0.0.1"
 # Another name that leads here is a foreign site's. Any port will do, because a tunnel may change it.

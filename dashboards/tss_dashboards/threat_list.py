@@ -6,9 +6,9 @@ from tss_dashboards import attack, broken, common, requirement, unchanged
 from tss_dashboards.blocks import Block, Gallery, Headline, Note, Pair, Section, Table
 from tss_dashboards.certification import certified_count
 from tss_dashboards.images import picture_address, row_in
-from tss_dashboards.phrases import INTERVALS, counted, guarantee, noise_phrase, share_cells, whole
+from tss_dashboards.phrases import INTERVALS, counted, share_cells, whole
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import change_phrase, printable, threat_in_words
+from tss_ray.wording import change_phrase, guarantee, printable, threat_in_words
 
 Members = dict[str, RunData]
 
@@ -29,7 +29,7 @@ def of_certifications(title: str, run: RunData, members: Members) -> Section:
         _certifications_table(run, members),
         *_extremes(members),
     ]
-    return Section(title, f"{threats} against one classifier, with the noise {noise_phrase(run.job['noise'])}", blocks)
+    return Section(title, f"{threats} against one classifier, with the noise {run.noise_in_words()}", blocks)
 
 
 def of_attacks(title: str, run: RunData, members: Members) -> Section:

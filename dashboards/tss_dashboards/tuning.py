@@ -7,9 +7,9 @@ from tss_dashboards import broken, common, requirement
 from tss_dashboards.blocks import COLOURS, Block, Chart, Headline, Note, Section, Table, Tile
 from tss_dashboards.certification import certified_count
 from tss_dashboards.charts import Plotly, axis, label, round_ticks, share_axis
-from tss_dashboards.phrases import counted, noise_family, noise_phrase, noise_scale, percent, whole
+from tss_dashboards.phrases import counted, percent, whole
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import printable, threat_in_words, why_it_won
+from tss_ray.wording import noise_family, noise_scale, printable, threat_in_words, why_it_won
 
 Trial = dict[str, Any]
 
@@ -34,7 +34,7 @@ def section(title: str, run: RunData, won: RunData | None) -> Section:
         _headline(run, won),
         *(requirement.notes(won) if won else []),
         *common.said(why_it_won(run.summary), "Why it won"),
-        *_charts(run.summary["trials"], run.summary["winner"]),
+        *_charts(run),
         *_trials(run),
         common.settings(run),
     ]
@@ -44,7 +44,7 @@ def section(title: str, run: RunData, won: RunData | None) -> Section:
 
 def winning_noise(run: RunData) -> str:
     winner = run.summary["winner"]
-    return noise_phrase(winner["noise"]) if winner else "none yet" if run.summary["unfinished"] else "none"
+    return run.noise_in_words(winner["noise"]) if winner else "none yet" if run.summary["unfinished"] else "none"
 
 
 def _warnings(run: RunData) -> list[Block]:
@@ -78,30 +78,33 @@ def _headline(run: RunData, won: RunData | None) -> Headline:
     return Headline([*tiles, Tile("Votes in the search", whole(summary["votes"]), saving)])
 
 
-def _charts(trials: list[Trial], winner: Trial | None) -> list[Block]:
+def _charts(run: RunData) -> list[Block]:
+    trials = run.summary["trials"]
     scored = [trial for trial in trials if trial["images"]]
     if not scored:
         return []
     keys = list(dict.fromkeys(key for trial in trials for key in trial["noise"]))
     varied = [key for key in keys if len({str(trial["noise"].get(key)) for trial in trials}) > 1] or keys[:1]
     alone = len(varied) == 1
-    return [_chart(key, [trial for trial in scored if key in trial["noise"]], alone, winner) for key in varied]
+    return [_chart(run, key, [trial for trial in scored if key in trial["noise"]], alone) for key in varied]
 
 
-def _chart(key: str, trials: list[Trial], alone: bool, winner: Trial | None) -> Chart:
+def _chart(run: RunData, key: str, trials: list[Trial], alone: bool) -> Chart:
+    winner = run.summary["winner"]
     trials = sorted(trials, key=lambda trial: noise_scale(trial["noise"][key]))
     scales = [noise_scale(trial["noise"][key]) for trial in trials]
     # A line would mislead where neighbours differ in more than this scale.
     joined = alone and len({noise_family(trial["noise"][key]) for trial in trials}) == 1
     traces = [
-        _points(key, chosen, measure, finished, joined)
+        _points(run, key, chosen, measure, finished, joined)
         for measure in _MEASURES
         for finished in (True, False)
         if (chosen := [trial for trial in trials if (trial["state"] == "finished") == finished])
     ]
     if winner and winner in trials:
         ring = {"color": COLOURS["refuted"], "symbol": "circle-open", "size": 22, "line": {"width": 2.5}}
-        traces.append(_points(key, [winner], "certified_accuracy", True, False) | {"name": "winner", "marker": ring})
+        point = _points(run, key, [winner], "certified_accuracy", finished=True, joined=False)
+        traces.append(point | {"name": "winner", "marker": ring})
     layout = {"xaxis": _scale_axis(key, scales), "yaxis": share_axis("validation accuracy") | _ROOM_FOR_MARKS}
     note = "A hollow mark is a trial that has not seen every image; its share is of those that it has seen."
     return Chart(f"Certified and clean accuracy against {key} noise", traces, layout | {"showlegend": True}, note)
@@ -115,13 +118,13 @@ def _scale_axis(key: str, scales: list[float]) -> Plotly:
     return axis(f"scale of {key} noise (log scale)", type="log", tickvals=ticks, ticktext=names)
 
 
-def _points(key: str, trials: list[Trial], measure: str, finished: bool, joined: bool) -> Plotly:
+def _points(run: RunData, key: str, trials: list[Trial], measure: str, finished: bool, joined: bool) -> Plotly:
     shape, size = ("circle", 8) if measure == "certified_accuracy" else ("square", 12)
     return {
         "name": measure.removesuffix("_accuracy") + ("" if finished else ", in part"),
         "x": [noise_scale(trial["noise"][key]) for trial in trials],
         "y": [trial[measure] for trial in trials],
-        "hovertext": [label(f"trial {each['trial']}: {noise_phrase(each['noise'])}") for each in trials],
+        "hovertext": [label(f"trial {each['trial']}: {run.noise_in_words(each['noise'])}") for each in trials],
         "mode": "lines+markers" if finished and joined else "markers",
         "marker": {"color": _MEASURES[measure], "symbol": shape + ("" if finished else "-open"), "size": size},
         "cliponaxis": False,
@@ -132,7 +135,7 @@ def _trials(run: RunData) -> list[Block]:
     rows = [
         [
             str(trial["trial"]),
-            noise_phrase(trial["noise"]),
+            run.noise_in_words(trial["noise"]),
             whole(trial["images"]),
             *(percent(trial[key] if trial["images"] else None) for key in ("certified_accuracy", "clean_accuracy")),
             whole(trial["votes"]),

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tss_dashboards.blocks import Block, Note
 from tss_dashboards.phrases import counted
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import changes_nothing
+from tss_ray.wording import changes_nothing
 
 _MODEL, _NOISE, _EITHER = "the model", "the noise", "the model or the noise"
 

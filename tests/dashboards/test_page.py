@@ -7,8 +7,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tss_dashboards import wording
-from tss_ray import load
+from tss_ray import load, wording
 from tss_ray.cli.report import write_report
 
 
@@ -94,9 +93,9 @@ def test_a_page_claims_no_more_than_its_runs_show(stored, visit, retried):
     small_print, without = (note for note in notes if "expected number" in note)
     assert "is at most 0.015." in small_print and "plain model leaves it out" in small_print
     assert "denoiser" not in without
-    for title, words in (("What limits it", wording.limiting), ("Deploying", wording.deploying)):
+    for title, words in (("What limits it", wording.limited_by_sentence), ("Deploying", wording.deployment_sentence)):
         assert f"{title}. {words(run.summary)}" in notes
-    expect(page.locator(".warning", has_text="Requirement not met")).to_contain_text(wording.unmet(run.summary))
+    expect(page.locator(".warning", has_text="Requirement not met")).to_contain_text(wording.unmet_phrase(run.summary))
     settings = dict(row.split("\t") for row in block(page, "Settings").first.locator("tr").all_inner_texts())
     assert (settings["Denoiser"], settings["Why this noise"]) == ("<b>.pt", stored.hostile)
     assert column(page.locator(".images").first, "Win rate") == [*"––––", "99.9%"]

@@ -1,6 +1,8 @@
 """What a report says, and where it goes."""
 
 import json
+import re
+import shutil
 from itertools import pairwise
 from pathlib import Path
 
@@ -8,21 +10,23 @@ import pyarrow as pa
 import pytest
 from markdown_it import MarkdownIt
 
-from tss_dashboards import fitting, phrases, wording
+from tss_dashboards import fitting, phrases
 from tss_dashboards.blocks import Images, Table
 from tss_dashboards.markup import MARKUPS
 from tss_dashboards.radii import radius_chart
 from tss_dashboards.report import sections
 from tss_dashboards.runs import RunData
-from tss_dashboards.wording import change_phrase, witness_phrase
-from tss_ray import InputError, load
+from tss_ray import InputError, load, wording
 from tss_ray.cli.report import write_or_serve, write_report
 from tss_ray.cli.report_runs import find_runs
+from tss_ray.cli.summary import summary_lines
 from tss_ray.runs.description import describe
 from tss_ray.runs.migration import up_to_date
 from tss_ray.runs.stored import StoredRun
 from tss_ray.runs.threat_rows import RECORDS_ITS_END, list_state
 from tss_ray.stats.confidence import rate_interval
+from tss_ray.threats.noise import NOISE_KEYS, NoiseKey
+from tss_ray.wording import change_phrase, witness_phrase
 
 SHIFTS = {"translation": 3, "padding": "wrap"}
 
@@ -74,7 +78,7 @@ def test_a_run_without_labels_claims_no_accuracy(stored):
 def test_the_guarantee_is_without_risk_only_where_every_shift_was_checked(changes, exact, about):
     job = {"threat": SHIFTS, "noise": {"translation": 2}, "method": "auto", "alpha": 0.01} | changes
     new, old = (
-        phrases.guarantee(describe({"job": job, "fingerprint": {}} | entries), {"job": job})
+        wording.guarantee(describe({"job": job, "fingerprint": {}} | entries), {"job": job})
         for entries in ({"lead_required": True}, {})
     )
     assert about in new
@@ -85,9 +89,9 @@ def test_the_guarantee_is_without_risk_only_where_every_shift_was_checked(change
 def test_broken_certificates_and_thin_majorities_are_put_in_words(stored):
     run = load(stored.copy("certify", "run"))
     summary = run.summary | {"broken_certificates": 2, "unmet": {"broken_certificates": 0}, "limited_by": {"margin": 3}}
-    assert wording.unmet(summary) == "broken_certificates is 2, and at most 0 are allowed"
-    assert dict(wording.summary_lines(run.manifest, summary, run.description))["Broken certificates"].startswith("2,")
-    assert wording.limiting(summary).endswith("too thin to prove within the budget on 3.")
+    assert wording.unmet_phrase(summary) == "broken_certificates is 2, and at most 0 are allowed"
+    assert dict(summary_lines(run.manifest, summary, run.description))["Broken certificates"].startswith("2,")
+    assert wording.limited_by_sentence(summary).endswith("too thin to prove within the budget on 3.")
 
 
 def test_rounding_never_overstates():
@@ -231,6 +235,20 @@ def test_the_guarantee_comes_with_what_it_leaves_out(stored, threat, words):
     out = stored.certification("run", [row], job={"threat": threat, "radius": None}, fingerprint=fingerprint)
     opening = markdown(out).partition("**")[0]
     assert all(each in opening for each in [*words, "shorter side of 256 and cropped to 224 by 224"]), opening
+
+
+def test_a_new_smoothers_setting_is_not_called_a_sigma_even_where_it_is_not_registered(stored, monkeypatch):
+    job = {"threat": {"rotation": [-5, 5]}, "noise": {"pixel": 0.5, "taps": 3}, "method": "auto", "radius": None}
+    with monkeypatch.context() as registered:
+        registered.setitem(NOISE_KEYS, "taps", NoiseKey(is_scale=False))
+        description = describe({"job": job, "fingerprint": {}})
+    out = stored.certification("run", [stored.row(0, win_rates=None)], job=job, description=description)
+    assert "| Noise | pixel σ = 0.5, taps 3 |" in markdown(out)
+
+
+def test_a_run_that_lists_no_noise_settings_has_those_of_its_release(tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "compatibility/format-1/runs/steered", tmp_path / "run")
+    assert re.search(r"\| Noise \| rotation σ = \S+, pixel σ = \S+, band [\d.]+ \|", markdown(run))
 
 
 def test_an_earlier_description_reads_as_todays(stored):

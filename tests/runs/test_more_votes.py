@@ -4,7 +4,7 @@ import pytest
 
 import tss_ray as tss
 from support.jobs import write_job
-from tss_dashboards.wording import summary_lines
+from tss_ray.cli.summary import summary_lines
 from tss_ray.runs.store import Store
 
 QUICK = {"batch_size": 256, "channels_last": False, "threat": {"brightness": 0.1}, "noise": {"brightness": 0.1}}

@@ -10,7 +10,7 @@ import pytest
 
 import tss_ray as tss
 from support.jobs import run_tss
-from tss_dashboards.wording import summary_lines
+from tss_ray.cli.summary import summary_lines
 from tss_ray.commands.certify.rows import SCHEMA
 from tss_ray.runs import store as store_module
 from tss_ray.runs.checksum import sealed

@@ -5,8 +5,8 @@ from collections import Counter
 from statistics import fmean
 from typing import Any
 
-from tss_dashboards.wording import attacked_models, duration, of_finished, threat_in_words
 from tss_ray.cli.gate import exit_status, requirement_lines
+from tss_ray.cli.summary import of_finished
 from tss_ray.cli.terminal import Terminal, first_error
 from tss_ray.cli.words import Words
 from tss_ray.commands.attack.comparison import contradiction_in_words
@@ -15,6 +15,7 @@ from tss_ray.commands.attack.task import Attack
 from tss_ray.config.job_file import read_job
 from tss_ray.launch import attack
 from tss_ray.results import Run
+from tss_ray.wording import attacked_models, duration, threat_in_words
 
 Lines = list[tuple[str, str]]
 

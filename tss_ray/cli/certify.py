@@ -3,15 +3,16 @@
 import json
 from typing import Any
 
-from tss_dashboards.wording import deploying, limiting, limits, summary_lines, threat_in_words
 from tss_ray.cli.gate import exit_status, requirement_lines
 from tss_ray.cli.next_step import next_steps, steps_without_a_run
+from tss_ray.cli.summary import summary_lines
 from tss_ray.cli.terminal import Terminal, first_error
 from tss_ray.cli.words import Words
 from tss_ray.commands.certify.noise_search import NothingCertifiable
 from tss_ray.config.job_file import read_job
 from tss_ray.launch import run
 from tss_ray.results import Run
+from tss_ray.wording import deployment_sentence, limited_by_sentence, limits, threat_in_words
 
 _RADIUS_POINTS = 4
 
@@ -37,7 +38,7 @@ def certify_and_report(words: Words, as_json: bool = False) -> int:
             from tss_ray.cli.report import write_report
 
             lines.append(("Report", str(write_report([str(result.out)]))))
-        lines += [("To deploy", deploying(summary)), ("Limited by", limiting(summary))]
+        lines += [("To deploy", deployment_sentence(summary)), ("Limited by", limited_by_sentence(summary))]
         if not summary["broken_certificates"]:
             lines += _next_lines(next_steps(words, job, result))
         lines += requirement_lines(result, "certify")

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tss_dashboards.wording import unmet
 from tss_ray.results import Run
 from tss_ray.runs.requirements import BROKEN_CERTIFICATES, TESTED_KEYS
+from tss_ray.wording import unmet_phrase
 
 UNMET = 3  # the exit status of a finished run that is not good enough
 
@@ -23,5 +23,5 @@ def requirement_lines(run: Run, command: str) -> list[tuple[str, str]]:
         keys = ", ".join(f"require.{key}" for key in untested)
         lines.append(("Not tested", f"{keys}: that is for tss {other_command}"))
     if run.summary["unmet"] and not run.summary["unfinished"]:
-        lines.append(("REQUIREMENT MISSED", unmet(run.summary)))
+        lines.append(("REQUIREMENT MISSED", unmet_phrase(run.summary)))
     return lines

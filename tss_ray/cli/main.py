@@ -198,7 +198,7 @@ def main(check: Callable[[], None] = lambda: None) -> None:
     except (InputError, RunError, OSError) as error:
         if not (isinstance(error, InputError | RunError) or is_storage_fault(error)):
             raise
-        from tss_dashboards.wording import printable
+        from tss_ray.wording import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -8,12 +8,12 @@ from tss_dashboards.markup import MARKUPS
 from tss_dashboards.page import content, page
 from tss_dashboards.report import sections
 from tss_dashboards.server import HOST, Reading, ReportServer
-from tss_dashboards.wording import printable
 from tss_ray.cli.report_runs import find_runs
 from tss_ray.errors import InputError
 from tss_ray.runs.overwriting import refuse_to_overwrite
 from tss_ray.runs.stored import MANIFEST
 from tss_ray.storage import as_place, save
+from tss_ray.wording import printable
 
 DEFAULT_NAME = "report.html"
 

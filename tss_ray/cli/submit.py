@@ -11,12 +11,12 @@ from pathlib import Path
 
 import yaml
 
-from tss_dashboards.wording import printable
 from tss_ray.cluster.jobs import Cluster, Submitted
 from tss_ray.errors import InputError, StorageError
 from tss_ray.files import cache_folder
 from tss_ray.spec import suggest
 from tss_ray.storage import save
+from tss_ray.wording import printable
 
 COMMANDS = ("certify", "train", "tune", "attack")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)

@@ -10,11 +10,11 @@ from typing import Self, TextIO, TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from tss_dashboards.wording import duration, printable
 from tss_ray.results import Run, load
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.rows import ERROR
 from tss_ray.storage import Place
+from tss_ray.wording import duration, printable
 
 _DRAW_SECONDS, _LOG_SECONDS = 0.1, 15
 _TELLING_ROWS = 8  # after which the run's own rate says more than the pilot's

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tss_dashboards.wording import limiting, summary_lines, why_it_won
 from tss_ray.cli.gate import exit_status, requirement_lines
+from tss_ray.cli.summary import summary_lines
 from tss_ray.cli.terminal import Terminal
 from tss_ray.cli.words import Words
 from tss_ray.commands.tune.folder import study_folder
@@ -12,6 +12,7 @@ from tss_ray.commands.tune.space import noise_in_words, noise_parts
 from tss_ray.config.job_file import read_job
 from tss_ray.launch import tune
 from tss_ray.results import Run, load
+from tss_ray.wording import limited_by_sentence, why_it_won
 
 
 def tune_and_report(words: Words) -> int:
@@ -34,7 +35,7 @@ def _report_winner(study: Run, terminal: Terminal) -> int:
     lines = [
         ("Winner's run", "on the job's own images, with fresh noise"),
         *summary_lines(won.manifest, won.summary, won.description),
-        ("Limited by", limiting(won.summary)),
+        ("Limited by", limited_by_sentence(won.summary)),
         *requirement_lines(won, "certify"),
     ]
     terminal.table([line for line in lines if line[1]])

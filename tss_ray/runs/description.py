@@ -7,7 +7,7 @@ import numpy as np
 from tss_ray.runs.migration import threats_named
 from tss_ray.smoothers import smoother_for
 from tss_ray.threats.combinations import only_shifts
-from tss_ray.threats.noise import Noise
+from tss_ray.threats.noise import Noise, setting_keys
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.compound_domains import Box
@@ -42,6 +42,7 @@ def describe(manifest: dict[str, Any]) -> dict[str, Any]:
         ],
         "limits": list(dict.fromkeys(filter(None, limits))),
         "smoothed": bool(smoother.noise.keys),
+        "noise_settings": setting_keys(),
         "exact": exact,
         "lead": exact and manifest.get("lead_required", False),
         "size": threat.domains[first].size_within(threat[first]),
@@ -63,6 +64,7 @@ def _of_a_list(manifest: dict[str, Any]) -> dict[str, Any]:
         "threats": [{"threat": manifest["job"]["threats"], "words": f"any one of {words}"}],
         "limits": [_ONE_AT_A_TIME, *(_for_some(text, own) for text in texts)],
         "smoothed": bool(job.get("noise")),
+        "noise_settings": setting_keys(),
         "exact": exact,
         "lead": exact and manifest.get("lead_required", False),
         "size": 0.0,

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tss_dashboards.wording import duration, level
 from tss_ray.config.job import Job
 from tss_ray.models.pace import Pace
 from tss_ray.runs.attempt import Attempt
@@ -20,6 +19,7 @@ from tss_ray.runs.rows import ERROR, Row, count_verdicts
 from tss_ray.runs.store import Store
 from tss_ray.runs.stored import StoredRun, read_run
 from tss_ray.runs.task import Forecast, Plan, Task
+from tss_ray.wording import duration, significance_level
 
 _ABOUT_THE_IMAGES = {"sizes": "size", "eight_bit": "eight_bit"}  # the manifest's lists, and each one's key in a row
 _VALUES_KEPT = 2  # in each: enough to tell that images vary
@@ -34,7 +34,7 @@ def drive(job: Job, task: Task, engine: Engine, observer: Observer) -> StoredRun
         if attempt.manifest.get(REOPENING):
             observer.note(
                 "max_samples is larger, so the undecided images are tried again. That raises an image's chance of a "
-                f"false certificate to at most {level(attempt.manifest):g}"
+                f"false certificate to at most {significance_level(attempt.manifest):g}"
             )
         plan = plan.with_seed(int(attempt.manifest["noise_seed"]))
         attempt.select(plan.indexes)

@@ -54,13 +54,17 @@ _REWORDED_LIMITS = {
 _STILL_AXIS = re.compile(r"down from -?0px to 0px and | and right from -?0px to 0px")
 _ONE_ANGLE = re.compile(r"at -?0° to 0°")
 _IDENTITIES = {"translation": [0.0, 0.0], "shift": [0.0, 0.0], "motion_blur": [0.0, None], "clip": 1.0}
+# The only key of `noise` that was no scale, before descriptions listed such keys.
+_FIRST_NOISE_SETTINGS = ["band"]
 
 
 def up_to_date(description: dict[str, Any]) -> dict[str, Any]:
     """A stored description in today's words, and with each key's identity."""
     threats = [each | {"words": _without_empty_ranges(each["words"])} for each in description["threats"]]
     keys = {key: {"identity": _identity(key, names)} | names for key, names in description["keys"].items()}
-    return description | {"threats": threats, "limits": list(map(_reworded, description["limits"])), "keys": keys}
+    limits = [_reworded(limit) for limit in description["limits"]]
+    settings = description.get("noise_settings", _FIRST_NOISE_SETTINGS)
+    return description | {"threats": threats, "limits": limits, "keys": keys, "noise_settings": settings}
 
 
 def _without_empty_ranges(words: str) -> str:
@@ -101,6 +105,7 @@ def first_description(manifest: dict[str, Any]) -> dict[str, Any]:
         "threats": [{"threat": each, "words": _in_words(each)} for each in threats_named(manifest)],
         "limits": [*limits, f"Clipping the changed image to [0, 1] and rounding it to 8 bits are not covered{beyond}."],
         "smoothed": padding == "wrap",
+        "noise_settings": _FIRST_NOISE_SETTINGS,
         "exact": padding != "wrap"
         or (keys == noise == ["translation"] and job["method"] == "auto" and not job.get("max_samples")),
         "lead": False,

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 
-from tss_dashboards.wording import duration
+from tss_ray.wording import duration
 
 _LEAST_SECONDS = 60.0
 _FACTOR = 5  # over the slowest image so far, or the pilot's forecast

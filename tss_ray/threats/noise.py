@@ -120,6 +120,11 @@ def is_setting(key: str) -> bool:
     return key in NOISE_KEYS and not NOISE_KEYS[key].is_scale
 
 
+def setting_keys() -> list[str]:
+    """The keys of `noise` that are settings of a registered smoother, and no scales."""
+    return [key for key in NOISE_KEYS if is_setting(key)]
+
+
 def _read(key: str, given: Any, laws: Mapping[str, Law]) -> Any:
     if isinstance(given, str) and key in registry.registered():
         given = given.removesuffix(registry.find(key).unit)

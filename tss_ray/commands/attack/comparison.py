@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tss_dashboards.wording import witness_phrase
 from tss_ray.commands.attack.rows import HELD
 from tss_ray.commands.certify import rows as certificate_rows
 from tss_ray.config.attack_section import NO_CERTIFICATION, AttackSpec
@@ -16,6 +15,7 @@ from tss_ray.runs.stored import MANIFEST, StoredRun, read_manifest, read_rows
 from tss_ray.runs.task import Plan
 from tss_ray.storage import as_place
 from tss_ray.threats.threat import Threat
+from tss_ray.wording import witness_phrase
 
 _COLUMNS = ["index", "name", "label", "digest", "verdict", "target", "radius"]
 _ADVICE = "name another run in attack.certification, or set it to none"

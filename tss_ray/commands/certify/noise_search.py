@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from tss_dashboards.phrases import noise_phrase
 from tss_ray.certificates.bounds.chain import remembering_chains
 from tss_ray.certificates.method import DEFAULT_VOTES
 from tss_ray.certificates.witness_search import grid
@@ -40,8 +39,9 @@ from tss_ray.sampling.votes import pick, size_of, votes_at
 from tss_ray.smoothers import Smoother
 from tss_ray.smoothers.base import NoiseSettings
 from tss_ray.smoothers.scales import rounded
-from tss_ray.threats.noise import is_setting
+from tss_ray.threats.noise import is_setting, setting_keys
 from tss_ray.transformations.base import Points
+from tss_ray.wording import noise_phrase
 
 _SECONDS = 90  # after which only each ladder's first rung is still tried
 _SECONDS_AN_IMAGE = 120  # where the default budget would take longer, a smaller one is chosen
@@ -117,7 +117,7 @@ def _choose(
         + (". The model was trained on it" if best.noise == trained else "")
         + (f". max_samples is {budget:,}, so that no image takes long here" if budget != job.max_samples else "")
     )
-    observer.note(f"Noise: {noise_phrase(best.noise)}. {why}.")
+    observer.note(f"Noise: {noise_phrase(best.noise, setting_keys())}. {why}.")
     return search.job.with_noise(best.noise), {"why": f"{why}.", "trials": list(map(asdict, search.trials))}
 
 
@@ -219,7 +219,9 @@ class _Search:
         needed = (1 + (votes / self._budget) ** (1 / 3)) / 2  # the cost grows about as (2p − 1)⁻³ at a win rate p
         chances = np.where(rates == 1, 1, np.clip((rates - needed) / _DOUBT + 0.5, 0, 1))
         self.trials.append(trial := Trial(noise, float(chances.mean()), votes))
-        self._observer.note(f"  {noise_phrase(noise)}: {trial.share:.0%} look certifiable, from {votes:,.0f} votes")
+        self._observer.note(
+            f"  {noise_phrase(noise, setting_keys())}: {trial.share:.0%} look certifiable, from {votes:,.0f} votes"
+        )
         return trial
 
     async def _weakest(self, smoother: Smoother, image: torch.Tensor, answer: int) -> float:

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tss_dashboards.wording import level
 from tss_ray.commands.certify.diagnosis import deployment_needs, limited_by
 from tss_ray.runs.requirements import required_of, unmet
 from tss_ray.runs.rows import ERROR, count_verdicts, later
 from tss_ray.stats.confidence import rate_interval
+from tss_ray.wording import significance_level
 
 SCHEMA = pa.schema(
     [
@@ -66,7 +66,7 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
         "mean_samples": float(np.mean(samples)) if len(samples) else None,
         "seconds": manifest.get("seconds"),
         "model_time_share": _sum(timed, "model_seconds") / _sum(timed, "seconds") if len(timed) else None,
-        "alpha": level(manifest),
+        "alpha": significance_level(manifest),
         "limited_by": limited_by(table),
         "deployment": deployment_needs(table),
     }

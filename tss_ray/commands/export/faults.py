@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tss_dashboards.wording import unmet
 from tss_ray.runs.requirements import BROKEN_CERTIFICATES
+from tss_ray.wording import unmet_phrase
 
 
 def export_faults(
@@ -35,4 +35,4 @@ def export_faults(
 def _missed_requirements(summary: dict[str, Any]) -> list[str]:
     """Words what a run misses of `require`. Broken certificates are left out, since they are a fault of their own."""
     missed = {key: least for key, least in summary["unmet"].items() if key != BROKEN_CERTIFICATES}
-    return [unmet(summary | {"unmet": missed})] if missed else []
+    return [unmet_phrase(summary | {"unmet": missed})] if missed else []

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from tss_dashboards.phrases import noise_phrase
 from tss_ray.commands.certify.noise_candidates import FIRST_GUESS, first_guess
 from tss_ray.commands.train import storage
 from tss_ray.commands.train.augmentation import Augmentation
@@ -30,6 +29,8 @@ from tss_ray.runs.engine import Observer
 from tss_ray.runs.folder import locked
 from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.storage import Place, as_place, local_copy
+from tss_ray.threats.noise import setting_keys
+from tss_ray.wording import noise_phrase
 
 
 def train(
@@ -56,7 +57,7 @@ def train(
         observer.warn(warning)
     if job.wants_noise and not settings.noise and settings.augment != "none":
         job = job.with_noise(first_guess(job, images.examples(network.form)[0]))
-        observer.note(f"Noise: {noise_phrase(job.as_json()['noise'])}, {FIRST_GUESS}")
+        observer.note(f"Noise: {noise_phrase(job.as_json()['noise'], setting_keys())}, {FIRST_GUESS}")
     augmentation = Augmentation(job, settings)
     labels = images.source.labels(images.indexes, network.class_names, start.classes)
     fingerprint = _fingerprint(settings, start, augmentation, images.digest(labels))

@@ -4,7 +4,6 @@ import math
 
 import torch
 
-from tss_dashboards.phrases import noise_phrase
 from tss_ray.commands.certify.noise_candidates import first_guess
 from tss_ray.commands.certify.task import Certification
 from tss_ray.commands.train.images import TrainingImages
@@ -16,6 +15,8 @@ from tss_ray.errors import InputError
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.plan import first_readable, prepare
 from tss_ray.smoothers.scales import rounded
+from tss_ray.threats.noise import setting_keys
+from tss_ray.wording import noise_phrase
 
 _ALONE, _TOGETHER = (0.25, 0.5, 1, 2, 4), (0.5, 1, 2)  # factors on a key's scale
 _LARGEST_GRID = 27
@@ -29,7 +30,9 @@ def with_default_space(job: Job, observer: Observer) -> Job:
         job = job.with_noise(first_guess(job, _example(job, spec)))
     if not (keys := job.noise.scaled_keys):
         raise InputError(f"there is nothing to tune: padding: {job.threat.padding} is certified without noise")
-    observer.note(f"Trying noises around {noise_phrase(job.as_json()['noise'])}; tune.noise can list others")
+    observer.note(
+        f"Trying noises around {noise_phrase(job.as_json()['noise'], setting_keys())}; tune.noise can list others"
+    )
     largest = {key: each.largest_noise for key, each in job.noise.transformations.items()}
     factors = _TOGETHER if keys[1:] else _ALONE
     scales = {
