@@ -12,6 +12,7 @@ from tss_ray.runs.store import Store, write_manifest
 from tss_ray.runs.threat_rows import RECORDS_ITS_END
 
 TESTS = Path(__file__).parents[1]
+FIXTURES = {"certify": "runs/format-1", "attack": "commands/attack/format-1", "tune": "commands/tune/study-format-1"}
 QUIET_CHROMIUM = [
     "--disable-gpu",
     "--disable-quic",
@@ -35,8 +36,7 @@ class Stored:
         self.root = root
 
     def copy(self, kind, name):
-        source = {"certify": "runs/format-1", "attack": "attacks/format-1", "tune": "tuning/study-format-1"}[kind]
-        return Path(shutil.copytree(TESTS / source, self.root / name))
+        return Path(shutil.copytree(TESTS / FIXTURES[kind], self.root / name))
 
     def certification(self, name, rows, selected=None, job=None, **changes):
         manifest = json.loads((TESTS / "runs/format-1/run.json").read_text())
