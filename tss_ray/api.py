@@ -16,7 +16,7 @@ from tss_ray.certificates.result import Certificate
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.pixels import as_image, as_pixels
-from tss_ray.sampling.loop import alone
+from tss_ray.sampling.loop import run_alone
 from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.combinations import path_keys
 from tss_ray.threats.threat import Threat, borders_of, geometry_of
@@ -72,7 +72,7 @@ def certify(
     certifier = Certifier(Classifier(model, device), parse_smoother(threat, noise), options)
     certifier.classifier.refuses_draws = True
     pixels, label = as_image(image), None if label is None else _class_number(label)
-    return alone(certifier.classifier, certifier.certify(pixels, label))
+    return run_alone(certifier.classifier, certifier.certify(pixels, label))
 
 
 def transform(

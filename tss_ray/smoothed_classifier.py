@@ -16,7 +16,7 @@ from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.devices import device_of
 from tss_ray.pixels import as_pixels, as_tensor
-from tss_ray.sampling.loop import Work, alone
+from tss_ray.sampling.loop import Work, run_alone
 from tss_ray.sampling.model_voter import CHECK_PASSES, ModelVoter
 from tss_ray.sampling.streams import NoiseStream
 from tss_ray.sampling.votes import votes_at
@@ -112,5 +112,5 @@ class SmoothedClassifier(nn.Module):
         for image in ready:
             budget = (image[0].numel() if self.exact else self.sampling.samples) + CHECK_PASSES
             stream = NoiseStream.for_image(image, self.sampling.seed, classifier.device, "predict")
-            answers.append(alone(classifier, ask(ModelVoter(classifier, image, self.smoother, stream, budget))))
+            answers.append(run_alone(classifier, ask(ModelVoter(classifier, image, self.smoother, stream, budget))))
         return answers

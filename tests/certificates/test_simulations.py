@@ -8,7 +8,7 @@ import tss_ray as tss
 from support.simulation import SimulatedVoter, run_pooled, settled, straight_path
 from support.toys import always_right, speckle
 from tss_ray.certificates import one_anchor, tss_dr
-from tss_ray.certificates.bounds.threshold import loss_floor
+from tss_ray.certificates.bounds.threshold import anchor_loss_lower_bound
 from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.options import Options
 from tss_ray.smoothers import parse_smoother
@@ -113,7 +113,10 @@ def test_false_refutations_stay_under_alpha_however_often_a_tie_is_challenged(ri
 @pytest.mark.parametrize("options", [{}, {"method": "paper"}, {"radius": "blur"}])
 def test_threshold_false_certificates_stay_under_alpha(options):
     smoother, options = parse_smoother({"blur": 10}, {"blur": 10}), Options(alpha=ALPHA, **options)
-    edge, method = 1 - loss_floor(smoother.threat, smoother.noise), one_anchor.OneAnchor(None, smoother, options)
+    edge, method = (
+        1 - anchor_loss_lower_bound(smoother.threat, smoother.noise),
+        one_anchor.OneAnchor(None, smoother, options),
+    )
 
     def runs(win_rate, count):
         for seed in range(count):

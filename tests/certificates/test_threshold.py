@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tss_ray.certificates.bounds.threshold import largest_size, loss_floor
+from tss_ray.certificates.bounds.threshold import anchor_loss_lower_bound, largest_size
 from tss_ray.smoothers import parse_smoother
 
 DENSITIES = {
@@ -32,7 +32,7 @@ def bins(distribution, reach, count):
 
 def floor_of(threat, noise, paper=False):
     smoother = parse_smoother(threat, noise)
-    return loss_floor(smoother.threat, smoother.noise, paper)
+    return anchor_loss_lower_bound(smoother.threat, smoother.noise, paper)
 
 
 def numeric_contrast_floor(factor, brightness, sigma, other=0.0):

@@ -21,7 +21,7 @@ from tss_ray.config.train_section import TrainSpec
 from tss_ray.runs.description import describe
 from tss_ray.runs.engine import Observer
 from tss_ray.runs.plan import prepare
-from tss_ray.sampling.loop import alone
+from tss_ray.sampling.loop import run_alone
 
 THREATS = {
     "tilt": {"rotation": 5},
@@ -149,7 +149,7 @@ def test_a_trial_counts_an_image_that_is_certified_against_each(tmp_path):
     plan = prepare(read_job(list_job(tmp_path, {"tilt": THREATS["tilt"], "fog": THREATS["fog"]})), Certification())
     worker = CertifyingWorker(plan.assignment, "cpu")
     members = list(map(worker.against, worker.job.members().values()))
-    rows = [alone(worker.classifier, certify_against_all(members, index, plan.labels[index])) for index in (0, 3)]
+    rows = [run_alone(worker.classifier, certify_against_all(members, index, plan.labels[index])) for index in (0, 3)]
     assert [row["verdict"] for row in rows] == ["refuted", "certified"]
 
 

@@ -14,7 +14,7 @@ from support.toys import Recorder, Rule, always_right, blob, half_space, speckle
 from support.voting import certify_with, without_checks
 from tss_kernels.geometry import disk
 from tss_ray.models.classifier import Classifier
-from tss_ray.sampling.loop import alone
+from tss_ray.sampling.loop import run_alone
 from tss_ray.sampling.model_voter import ModelVoter
 from tss_ray.sampling.streams import NoiseStream
 from tss_ray.smoothers import VoteSites, parse_smoother
@@ -276,7 +276,7 @@ def test_a_round_of_many_blocks_reads_back_once(device, monkeypatch):
     smoother = parse_smoother({"rotation": 20, "brightness": 0.1}, {"pixel": 0.1, "brightness": 0.1})
     classifier, points = Classifier(always_right(), device), {"rotation": np.arange(3.0), "brightness": np.zeros(3)}
     voter = ModelVoter(classifier, IMAGE, smoother, NoiseStream.for_image(IMAGE, 0, classifier.device), 10**6)
-    alone(classifier, voter.take(points, np.full(3, 4), 0))  # has the checks that an image gets once
+    run_alone(classifier, voter.take(points, np.full(3, 4), 0))  # has the checks that an image gets once
     reads = []
 
     def counted(name, original):
@@ -289,5 +289,5 @@ def test_a_round_of_many_blocks_reads_back_once(device, monkeypatch):
 
     for name in ("cpu", "item", "tolist", "__bool__", "__int__", "__float__"):
         monkeypatch.setattr(torch.Tensor, name, counted(name, getattr(torch.Tensor, name)))
-    assert alone(classifier, voter.take(points, np.full(3, voter._block), 0)).wins.tolist() == [voter._block] * 3
+    assert run_alone(classifier, voter.take(points, np.full(3, voter._block), 0)).wins.tolist() == [voter._block] * 3
     assert reads == ["cpu"]

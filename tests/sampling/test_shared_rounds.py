@@ -13,7 +13,7 @@ from tss_ray.certificates.options import Options
 from tss_ray.certificates.pooled.pool import Pool
 from tss_ray.certificates.witness_search import grid
 from tss_ray.models.classifier import Classifier
-from tss_ray.sampling.loop import alone, lock_step
+from tss_ray.sampling.loop import lock_step, run_alone
 from tss_ray.sampling.model_voter import ModelVoter
 from tss_ray.sampling.rounds import Round
 from tss_ray.sampling.streams import NoiseStream
@@ -101,14 +101,14 @@ def test_a_plan_is_made_once_for_images_that_win_every_vote_and_binds_no_other(m
     expected = [certify_with(classifier, smoother, image, **options) for image in images]
     monkeypatch.setattr(Pool, "settle", lambda *arguments: plans.append(None) or settle(*arguments))
     certifier = Certifier(classifier, smoother, Options(**options))
-    assert [alone(classifier, certifier.certify(image, 0)) for image in images] == expected
+    assert [run_alone(classifier, certifier.certify(image, 0)) for image in images] == expected
     assert {each.verdict for each in expected} >= {"certified", "refuted"} and 5 <= len(plans) <= len(images) - 2
 
 
 def test_a_large_batch_size_is_filled_though_noise_comes_in_smaller_blocks():
     classifier = Classifier(Recorder(), "cpu", 48)
     own = voter(classifier, blob(224, 224), parse_smoother({"l2": 0.1}, PIXEL))
-    alone(classifier, own.take({}, np.array([100]), 0))
+    run_alone(classifier, own.take({}, np.array([100]), 0))
     assert own._block == 16 and list(map(len, classifier.module.batches)) == [48, 48, 4, 2]
 
 

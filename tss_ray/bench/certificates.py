@@ -22,7 +22,7 @@ from tss_ray.environment import environment
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.pace import Pace, find_pace, seconds_a_pass
 from tss_ray.runs.task import Plan
-from tss_ray.sampling.loop import alone
+from tss_ray.sampling.loop import run_alone
 from tss_ray.sampling.model_voter import plain_answer
 from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.combinations import lone_warp
@@ -62,7 +62,7 @@ class _BarePasses:
     """The eager model on inputs that are ready, channels last where it takes that, at its best batch size."""
 
     def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
-        alone(classifier, plain_answer(torch.zeros(shape)))
+        run_alone(classifier, plain_answer(torch.zeros(shape)))
         usual, layout = classifier.batch_for(math.prod(shape)), classifier.channels_last
         paces = [Pace(classifier.device.type, max(int(usual * factor), 1), layout) for factor in _BARE_FACTORS]
         best = min(paces * 3, key=partial(seconds_a_pass, classifier, shape))
@@ -87,7 +87,7 @@ class AlwaysRight(nn.Module):
 
 
 def _certify(certifier: Certifier, example: Example) -> tuple[float, Certificate]:
-    return timed(partial(alone, certifier.classifier, certifier.certify(*example)), certifier.classifier.device)
+    return timed(partial(run_alone, certifier.classifier, certifier.certify(*example)), certifier.classifier.device)
 
 
 def _warm_up(certifier: Certifier, example: Example) -> None:

@@ -20,7 +20,7 @@ from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.result import Certificate
 from tss_ray.models.classifier import Classifier
-from tss_ray.sampling.loop import alone, lock_step
+from tss_ray.sampling.loop import lock_step, run_alone
 from tss_ray.sampling.sample_requests import Answers
 from tss_ray.smoothers import parse_smoother
 
@@ -46,7 +46,7 @@ def measure(device: torch.device, count: int) -> Iterator[Figure]:
         classifier = Classifier(AlwaysRight(), device, _BATCH)
         certifier = Certifier(classifier, parse_smoother(threat, noise), Options.parse({"method": method}))
         with empty_cache():
-            alone(classifier, certifier.certify(1 - images[0], 0))
+            run_alone(classifier, certifier.certify(1 - images[0], 0))
             plans = [timed(partial(planned, certifier, image), device) for image in images]
         with empty_cache(), _counting() as calls:
             lock_step(classifier, [certifier.certify(image, 0) for image in images])

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from functools import cached_property
 
-from tss_ray.certificates.bounds.threshold import anchor, largest_size, loss_floor
+from tss_ray.certificates.bounds.threshold import anchor, anchor_loss_lower_bound, largest_size
 from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.method import DEFAULT_VOTES, Method
 from tss_ray.certificates.prediction import PREDICTION_VOTES
@@ -34,7 +34,7 @@ class OneAnchor(Method):
 
     @cached_property
     def _floor(self) -> float:
-        return loss_floor(self.smoother.threat, self.smoother.noise, self._paper)
+        return anchor_loss_lower_bound(self.smoother.threat, self.smoother.noise, self._paper)
 
     def applies(self) -> bool:
         return not self.smoother.paths

@@ -14,7 +14,7 @@ from tss_ray.models.devices import check_alive
 from tss_ray.runs.pictures import thumbnail
 from tss_ray.runs.rows import Row, error_row
 from tss_ray.runs.task import Assignment
-from tss_ray.sampling.loop import spent
+from tss_ray.sampling.loop import seconds_spent
 
 
 class Decoded(NamedTuple):
@@ -43,7 +43,7 @@ class Worker(ABC):
 
     async def row(self, index: int, label: int | None, ahead: Future[Decoded] | None = None) -> Row:
         """A failure is an error row, unless it is a RunError, such as a failed device or an S3 outage."""
-        name, (started, _) = self.assignment.source.name(index), await spent()
+        name, (started, _) = self.assignment.source.name(index), await seconds_spent()
         try:
             digest, image, eight_bit = ahead.result() if ahead else self.decode(index)
             columns = await self.columns(index, image, label)
@@ -53,7 +53,7 @@ class Worker(ABC):
             check_alive(self.classifier.device)
             return error_row(index, name, label, one_line(error))
         row = {"index": index, "name": name, "label": label, "digest": digest, "eight_bit": eight_bit}
-        return row | columns | {"seconds": (await spent())[0] - started}
+        return row | columns | {"seconds": (await seconds_spent())[0] - started}
 
     def pictures(self, image: torch.Tensor, witness: dict[str, Any]) -> Row:
         attacked = self.smoother.threat.apply(image[None], self.job.threat.point(witness))[0]

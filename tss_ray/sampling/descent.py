@@ -35,7 +35,7 @@ async def descend(
     for _ in range(steps):
         await pause()
         try:
-            direction = slope(voter, point | {threat.ball: change[None]}, label, copies)
+            direction = ascent_direction(voter, point | {threat.ball: change[None]}, label, copies)
         except GradientTooLarge:
             if strict:
                 raise
@@ -51,7 +51,7 @@ async def descend(
     return point | {threat.ball: np.trunc(change[None] * scale) / scale}  # short as text, and no further out
 
 
-def slope(voter: ModelVoter, point: Points, label: int, copies: int) -> Floats | None:
+def ascent_direction(voter: ModelVoter, point: Points, label: int, copies: int) -> Floats | None:
     """The direction in pixels in which the mean cross-entropy rises fastest; None for a model without gradients.
 
     A gradient needs far more memory than a vote, so it has a batch size of its own, which is halved until it fits.

@@ -1,6 +1,7 @@
 """The one loop that serves many images in lock-step.
 
-The work on an image is a coroutine. It awaits `cast`, `spent` and `pause`, and nothing else: there is no event loop.
+The work on an image is a coroutine. It awaits `request_votes`, `seconds_spent` and `pause`, and nothing else: there is
+no event loop.
 """
 
 import time
@@ -27,19 +28,19 @@ class _Lane:
 
 
 @types.coroutine
-def cast(request: SampleRequest) -> Generator[SampleRequest, Answers, Answers]:
+def request_votes(request: SampleRequest) -> Generator[SampleRequest, Answers, Answers]:
     return (yield request)
 
 
 @types.coroutine
-def spent() -> Generator[None, tuple[float, float], tuple[float, float]]:
+def seconds_spent() -> Generator[None, tuple[float, float], tuple[float, float]]:
     """This work's seconds so far, and those of them inside the model. A shared round is split by votes."""
     return (yield None)
 
 
 async def pause() -> None:
     """Lets the loop stop a work that casts no ballot for a long time."""
-    await spent()
+    await seconds_spent()
 
 
 def serve(
@@ -97,7 +98,7 @@ def lock_step(
     return results
 
 
-def alone(classifier: Classifier, work: Work[T]) -> T:
+def run_alone(classifier: Classifier, work: Work[T]) -> T:
     return lock_step(classifier, [work])[0]
 
 

@@ -9,7 +9,7 @@ import torch
 
 from tss_kernels import to_device
 from tss_ray.models.classifier import Classifier
-from tss_ray.sampling.loop import cast
+from tss_ray.sampling.loop import request_votes
 from tss_ray.sampling.sample_requests import Answers, Block, SampleRequest, block_size
 from tss_ray.sampling.streams import NoiseStream
 from tss_ray.sampling.votes import Anchors, Tally, size_of
@@ -54,7 +54,7 @@ class ModelVoter:
         ends, done = repeats.cumsum(), 0
         wins, classes = np.zeros(len(repeats), dtype=np.int64), np.zeros(1, dtype=np.int64)
         for request in self._requests(points, repeats, ends, self.noisy, check_mixed=True, anchors=anchors):
-            answers = (await cast(request)).classes
+            answers = (await request_votes(request)).classes
             classes = classes + np.bincount(answers, minlength=self.classifier.classes)
             wins += np.bincount(ends.searchsorted(done + (answers == label).nonzero()[0], "right"), minlength=len(wins))
             done += len(answers)
@@ -88,7 +88,7 @@ class ModelVoter:
     ) -> list[Answers]:
         repeats = np.full(size_of(points), votes)
         requests = self._requests(points, repeats, repeats.cumsum(), noisy, check_mixed=False)
-        return [await cast(each._replace(label=label, leaders=leaders)) for each in requests]
+        return [await request_votes(each._replace(label=label, leaders=leaders)) for each in requests]
 
     def _requests(
         self, points: Points, repeats: Counts, ends: Counts, noisy: bool, check_mixed: bool, anchors: Anchors = None
@@ -127,4 +127,4 @@ class ModelVoter:
 
 
 async def plain_answer(image: torch.Tensor) -> int:
-    return int((await cast(SampleRequest(image, _AS_IT_IS, plain=True))).classes[0])
+    return int((await request_votes(SampleRequest(image, _AS_IT_IS, plain=True))).classes[0])

@@ -12,8 +12,8 @@ from tss_ray.commands.attack.space import SearchSpace
 from tss_ray.commands.attack.target import Target
 from tss_ray.config.attack_section import METHODS, AttackSpec
 from tss_ray.models.classifier import Classifier
-from tss_ray.sampling.descent import descend, slope
-from tss_ray.sampling.loop import alone
+from tss_ray.sampling.descent import ascent_direction, descend
+from tss_ray.sampling.loop import run_alone
 from tss_ray.sampling.model_voter import ModelVoter
 from tss_ray.sampling.streams import NoiseStream
 from tss_ray.sampling.votes import pick
@@ -46,7 +46,7 @@ def searched(model, threat, noise, method, smoothed=True, image=None, seed=0, al
     classifier, smoother = Classifier(model, "cpu"), parse_smoother(threat, noise)
     subject = voter(classifier, blob() if image is None else image, smoother, seed, smoothed)
     defender = Target(subject, 0, smoother.threat, alpha)
-    return alone(classifier, Search(defender, SearchSpace(smoother.threat), AttackSpec.parse(spec)).run(method))
+    return run_alone(classifier, Search(defender, SearchSpace(smoother.threat), AttackSpec.parse(spec)).run(method))
 
 
 def stream():
@@ -135,7 +135,7 @@ class Cramped(Rule):
 
 def test_gradients_that_do_not_fit_get_a_smaller_batch_and_leave_the_votes_theirs():
     classifier, smoother = Classifier(Cramped(5), "cpu", 64), parse_smoother({"l2": 1}, {"pixel": 0.05})
-    direction = slope(voter(classifier, blob(), smoother, 0, True), smoother.threat.identity, 0, copies=32)
+    direction = ascent_direction(voter(classifier, blob(), smoother, 0, True), smoother.threat.identity, 0, copies=32)
     assert direction == pytest.approx(np.full((1, 12, 12), -1 / 12))
     assert (classifier.gradient_batch_size, classifier.batch_size) == (4, 64)
 
@@ -145,7 +145,7 @@ def test_a_gradient_that_never_fits_stops_an_attack_but_not_a_certificates_searc
         searched(Cramped(0), {"l2": 0.1}, {"pixel": 0.05}, "pgd", smoothed=False)
     classifier, smoother = Classifier(Cramped(0), "cpu"), parse_smoother({"l2": 1}, {"pixel": 0.05})
     subject, threat = voter(classifier, blob(), smoother, 0, True), smoother.threat
-    assert threat.holds(alone(classifier, descend(subject, threat.identity, threat, 0, steps=2, copies=4)))
+    assert threat.holds(run_alone(classifier, descend(subject, threat.identity, threat, 0, steps=2, copies=4)))
 
 
 def test_a_coin_flip_is_called_broken_no_more_often_than_alpha():
@@ -155,7 +155,7 @@ def test_a_coin_flip_is_called_broken_no_more_often_than_alpha():
     for seed in range(60):
         defender = Target(voter(classifier, image, smoother, seed, True), 0, smoother.threat, alpha=0.1)
         search = Search(defender, SearchSpace(smoother.threat), AttackSpec(starts=20))
-        broken += any([alone(classifier, search.run(method)) for method in METHODS])  # noqa: C419 (every method must run)
+        broken += any([run_alone(classifier, search.run(method)) for method in METHODS])  # noqa: C419 (every method must run)
     assert broken <= 6
 
 

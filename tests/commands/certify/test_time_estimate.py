@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tss_ray.commands.certify.timing import _up_to, expected_votes
-from tss_ray.sampling.loop import cast, spent
+from tss_ray.sampling.loop import request_votes, seconds_spent
 from tss_ray.sampling.sample_requests import Block, SampleRequest
 
 
@@ -22,9 +22,11 @@ def test_no_image_is_expected_to_pass_its_budget():
 async def voting(rounds, heard):
     try:
         for size in rounds:
-            await spent()
+            await seconds_spent()
             try:
-                heard.append(await cast(SampleRequest(torch.zeros(1, 2, 2), [Block({}, np.array([size]), size)])))
+                heard.append(
+                    await request_votes(SampleRequest(torch.zeros(1, 2, 2), [Block({}, np.array([size]), size)]))
+                )
             except ValueError:
                 heard.append("failed")
     finally:

@@ -27,7 +27,7 @@ def anchor_gaps(threat: Threat, noise: Noise) -> list[Gap]:
     return gaps
 
 
-def loss_floor(threat: Threat, noise: Noise, paper: bool = False) -> float:
+def anchor_loss_lower_bound(threat: Threat, noise: Noise, paper: bool = False) -> float:
     """If some attack loses half its votes, then votes at the anchor lose with at least this probability."""
     return float(floors(threat, noise, anchor_gaps(threat, noise), one_step=not paper))
 
@@ -36,7 +36,7 @@ def largest_size(threat: Threat, noise: Noise, key: str, loss_bound: float, pape
     """The largest size of one key whose floor is above `loss_bound`, rounded down; None if not even size 0 is."""
 
     def holds(size: float) -> bool:
-        return loss_floor(threat.resized(key, size), noise, paper) > loss_bound
+        return anchor_loss_lower_bound(threat.resized(key, size), noise, paper) > loss_bound
 
     if not (loss_bound > 0 and holds(0.0)):
         return None

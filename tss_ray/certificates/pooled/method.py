@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import torch
 
-from tss_ray.certificates.bounds.threshold import loss_floor
+from tss_ray.certificates.bounds.threshold import anchor_loss_lower_bound
 from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.method import DEFAULT_VOTES, Method
 from tss_ray.certificates.options import MAX_VOTES
@@ -46,7 +46,7 @@ class Pooled(Method):
             return True
         if not composing_keys(threat, noise):  # a ball cannot be cut into cells
             return False
-        one_anchor = min_votes_to_clear(loss_floor(threat, noise), options.alpha)
+        one_anchor = min_votes_to_clear(anchor_loss_lower_bound(threat, noise), options.alpha)
         if options.radius and one_anchor <= self.budget():  # its radius can pass the threat's size
             return False
         try:

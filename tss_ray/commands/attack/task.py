@@ -25,8 +25,8 @@ from tss_ray.runs.store import Store
 from tss_ray.runs.stored import StoredRun, read_run
 from tss_ray.runs.task import Assignment, Pilot, Plan, Task
 from tss_ray.runs.worker import one_torch_thread
-from tss_ray.sampling.descent import slope
-from tss_ray.sampling.loop import alone
+from tss_ray.sampling.descent import ascent_direction
+from tss_ray.sampling.loop import run_alone
 from tss_ray.storage import Place, as_place
 
 _PASSES_A_PREDICTION = 20
@@ -67,11 +67,11 @@ class Attack(Task):
         classifier, identity = voter.classifier, job.threat.identity
         count = classifier.batch_for(image.numel())
         with one_torch_thread(), classifier.evaluating():
-            leader = int(alone(classifier, voter.measure(identity, 1, 0))[0][0])  # warms the kernels up too
+            leader = int(run_alone(classifier, voter.measure(identity, 1, 0))[0][0])  # warms the kernels up too
             started = time.perf_counter()
-            alone(classifier, voter.measure(identity, count, leader))
+            run_alone(classifier, voter.measure(identity, count, leader))
             rate = (time.perf_counter() - started) / count
-            if job.threat.ball and slope(voter, identity, leader, copies=count) is None:
+            if job.threat.ball and ascent_direction(voter, identity, leader, copies=count) is None:
                 warnings.append("The model gives no gradient, so its ℓ₂ changes are random, which is a weak attack.")
         spec = job.attack or AttackSpec()
         corrupted = len(self.corruptions.sets) if self.corruptions else 0

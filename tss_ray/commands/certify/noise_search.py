@@ -32,7 +32,7 @@ from tss_ray.runs.local import pilot_device
 from tss_ray.runs.plan import prepare
 from tss_ray.runs.task import Plan
 from tss_ray.runs.worker import one_torch_thread
-from tss_ray.sampling.loop import alone, lock_step
+from tss_ray.sampling.loop import lock_step, run_alone
 from tss_ray.sampling.model_voter import ModelVoter, plain_answer
 from tss_ray.sampling.streams import NoiseStream, search_seed
 from tss_ray.sampling.votes import pick, size_of, votes_at
@@ -142,7 +142,7 @@ class _Search:
         for place in np.linspace(0, len(plan.indexes) - 1, count).round().astype(int).tolist():
             try:
                 image = plan.assignment.source.read(plan.indexes[place], plan.assignment.form)
-                self.answers.append((image, alone(classifier, plain_answer(image))))
+                self.answers.append((image, run_alone(classifier, plain_answer(image))))
             except InputError as error:
                 errors.append(error)
         if not self.answers:

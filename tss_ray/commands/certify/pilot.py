@@ -27,7 +27,7 @@ from tss_ray.runs.local import pilot_device
 from tss_ray.runs.pictures import thumbnail
 from tss_ray.runs.task import Forecast, Pilot, Plan
 from tss_ray.runs.worker import one_torch_thread
-from tss_ray.sampling.loop import alone
+from tss_ray.sampling.loop import run_alone
 from tss_ray.sampling.model_voter import CHECK_PASSES, ModelVoter, plain_answer
 from tss_ray.sampling.streams import NoiseStream
 from tss_ray.sampling.votes import pick, votes_at
@@ -61,7 +61,7 @@ def _trial(plan: Plan, device: str, in_a_list: bool, note: Callable[[str], None]
             try:
                 image = plan.assignment.source.read(index, plan.assignment.form)
                 check_plugins(worker.smoother, image)
-                plain = alone(worker.classifier, plain_answer(image))
+                plain = run_alone(worker.classifier, plain_answer(image))
                 counts = _votes(worker, image, _VOTES)
             except FalseDeclaration:
                 raise
@@ -137,7 +137,7 @@ def _votes(worker: CertifyingWorker, image: torch.Tensor, count: int) -> np.ndar
     classifier = worker.classifier
     stream = NoiseStream.for_image(image, 0, classifier.device, "pilot")
     voter = ModelVoter(classifier, image, worker.smoother, stream, count + CHECK_PASSES)
-    return alone(classifier, votes_at(voter, {}, count, label=0)).classes
+    return run_alone(classifier, votes_at(voter, {}, count, label=0)).classes
 
 
 def _forecast(

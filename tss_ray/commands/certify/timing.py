@@ -10,7 +10,7 @@ from typing import Any
 
 from tss_ray.commands.certify.worker import CertifyingWorker
 from tss_ray.runs.task import Cancelled, Forecast, Plan
-from tss_ray.sampling.loop import Work, serve, spent
+from tss_ray.sampling.loop import Work, seconds_spent, serve
 from tss_ray.sampling.sample_requests import SampleRequest
 from tss_ray.sampling.streams import search_seed
 
@@ -41,7 +41,7 @@ def seconds_an_image(
     async def timed(index: int) -> None:
         cast = await _up_to(cap, trial.row(index, plan.labels[index]))
         rest = 0 if cast is None else max(expected_votes(cap, budget) - cast, 0)
-        times.append((await spent())[0] + rest * seconds / votes)
+        times.append((await seconds_spent())[0] + rest * seconds / votes)
 
     if not (tried := indexes[: int(_SHARE * total)]):
         return seconds

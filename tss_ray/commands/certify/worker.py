@@ -11,7 +11,7 @@ from tss_ray.config.job import Job
 from tss_ray.models.pace import find_pace
 from tss_ray.runs.rows import Row
 from tss_ray.runs.worker import Worker, one_torch_thread
-from tss_ray.sampling.loop import spent
+from tss_ray.sampling.loop import seconds_spent
 from tss_ray.sampling.model_voter import plain_answer
 
 
@@ -37,7 +37,7 @@ class CertifyingWorker(Worker):
                 self.classifier.compile(shape)
 
     async def columns(self, index: int, image: torch.Tensor, label: int | None) -> Row:
-        _, model_started = await spent()
+        _, model_started = await seconds_spent()
         plain = await plain_answer(image)
         found = await self.certifier.certify(image, label)
         timed = self.classifier.device.type == "cpu"
@@ -50,7 +50,7 @@ class CertifyingWorker(Worker):
             "samples": found.samples,
             "target": found.label,
             "plain_prediction": plain,
-            "model_seconds": (await spent())[1] - model_started if timed else None,
+            "model_seconds": (await seconds_spent())[1] - model_started if timed else None,
             "size": list(image.shape[1:]),  # for the manifest; it is no column
             "win_rate": found.win_rate,
             "clean_votes": found.clean_votes,
