@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tss_ray.errors import InputError
 from tss_ray.files import give_numba_a_cache
+from tss_ray.old_classifiers import install_finder
 from tss_ray.process import restore_environment
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 restore_environment()
 give_numba_a_cache()
+install_finder()
 
 __version__ = "0.1.0"
 __all__ = [

@@ -12,19 +12,25 @@ from torch import nn
 from tss_ray.certificates.exact import Exact
 from tss_ray.certificates.options import MAX_VOTES, Options
 from tss_ray.certificates.prediction import predict
+from tss_ray.data.preprocessor import Preprocessor
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.devices import device_of
+from tss_ray.old_classifiers import upgraded_state
 from tss_ray.pixels import as_pixels, as_tensor
 from tss_ray.sampling.loop import Work, run_alone
 from tss_ray.sampling.model_voter import CHECK_PASSES, ModelVoter
 from tss_ray.sampling.streams import NoiseStream
 from tss_ray.sampling.votes import votes_at
-from tss_ray.smoothers import parse_smoother
+from tss_ray.smoothers import parse_smoother, smoother_for
 from tss_ray.spec import Number, Spec, Whole
 from tss_ray.threats.combinations import only_shifts
+from tss_ray.threats.noise import Noise
+from tss_ray.threats.threat import Threat
 
 T = TypeVar("T")
+
+FORMAT = 2  # of a saved classifier
 
 
 class _Sampling(Spec):
@@ -51,10 +57,7 @@ class SmoothedClassifier(nn.Module):
         >>> tss.SmoothedClassifier(model, {"rotation": 30}, {"pixel": 0.12}).predict(images)
     """
 
-    exact = False
-    preprocessor: Callable[[torch.Tensor], torch.Tensor] | None = (
-        None  # from an image as it is given to what is smoothed
-    )
+    __module__ = "tss_ray"  # the name that saved classifiers refer to
 
     def __init__(
         self,
@@ -73,44 +76,102 @@ class SmoothedClassifier(nn.Module):
         self.model = model
         self.smoother = parse_smoother(threat, noise)
         self.sampling = _Sampling.parse({"samples": samples, "alpha": alpha, "seed": seed})
-        self.exact = exact and only_shifts(self.smoother.threat, self.smoother.noise) and bool(self.smoother.noise.keys)
+        noise = self.smoother.noise
+        self.exact = exact and bool(noise.keys) and only_shifts(self.smoother.threat, noise)
+        # From an image as it is given to the image that is smoothed.
+        self.preprocessor: Callable[[torch.Tensor], torch.Tensor] | None = None
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """From [B, C, H, W] to [B, classes]: each class's share of `samples` votes, or its exact probability."""
-        return torch.from_numpy(np.stack(self._each(images, self._shares))).float().to(device_of(self.model))
+        shares = self._for_each_image(images, self._class_shares)
+        return torch.from_numpy(np.stack(shares)).float().to(device_of(self.model))
 
     def predict(self, images: torch.Tensor) -> list[int | None]:
         """For [B, C, H, W]: each image's class, or None to abstain."""
         if not self.smoother.noise.keys:
             return self(images).argmax(dim=1).tolist()
-        if self.exact:
-            return [answer for answer, _ in self._each(images, lambda voter: self._counted(voter).predict(voter))]
-        alpha, samples = self.sampling.alpha, self.sampling.samples
-        if samples < (least := math.ceil(math.log2(2 / alpha)) + 1):
+        if not self.exact:
+            self._check_enough_samples()
+        return self._for_each_image(images, self._prediction)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model and plain settings, so that moving one of our classes cannot break a saved classifier."""
+        state = super().__getstate__()
+        smoother = state.pop("smoother")
+        preprocessor = state.pop("preprocessor", None)
+        state["settings"] = {
+            "format": FORMAT,
+            "threat": smoother.threat.as_saved(),
+            "noise": smoother.noise.as_saved(),
+            "sampling": state.pop("sampling").model_dump(),
+            "exact": state.pop("exact"),
+            "preprocessor": preprocessor.as_saved() if isinstance(preprocessor, Preprocessor) else preprocessor,
+        }
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgraded_state(state) if "smoothing" in state else dict(state)
+        settings = state.pop("settings")
+        if settings["format"] > FORMAT:
+            raise InputError(f"this classifier was saved in format {settings['format']}, not {FORMAT}; upgrade tss-ray")
+        super().__setstate__(state)
+        self.smoother = smoother_for(Threat.from_saved(settings["threat"]), Noise.from_saved(settings["noise"]))
+        self.sampling = _Sampling.parse(settings["sampling"])
+        self.exact = settings["exact"]
+        preprocessor = settings["preprocessor"]
+        if isinstance(preprocessor, dict):
+            self.preprocessor = Preprocessor.from_saved(preprocessor)
+        elif "preprocessor" not in self._modules:
+            self.preprocessor = preprocessor
+
+    def _check_enough_samples(self) -> None:
+        alpha = self.sampling.alpha
+        samples = self.sampling.samples
+        least = math.ceil(math.log2(2 / alpha)) + 1
+        if samples < least:
             raise InputError(
                 f"samples: {samples} votes could never give an answer at alpha {alpha:g}; use {least} or more"
             )
-        return [answer for answer, _ in self._each(images, lambda voter: predict(voter, alpha, samples))]
 
-    def _counted(self, voter: ModelVoter) -> Exact:
+    def _exact_certificate(self, voter: ModelVoter) -> Exact:
         return Exact(voter.image, self.smoother, Options.parse({}))
 
-    async def _shares(self, voter: ModelVoter) -> np.ndarray:
+    async def _prediction(self, voter: ModelVoter) -> int | None:
         if self.exact:
-            await (counted := self._counted(voter)).predict(voter)
-            return counted.shares(0)
-        votes = self.sampling.samples if self.smoother.noise.keys else 1
-        return (await votes_at(voter, {}, votes, label=0)).classes / votes
+            prediction, _ = await self._exact_certificate(voter).predict(voter)
+        else:
+            prediction, _ = await predict(voter, self.sampling.alpha, self.sampling.samples)
+        return prediction
 
-    def _each(self, images: torch.Tensor, ask: Callable[[ModelVoter], Work[T]]) -> list[T]:
-        images = as_tensor(images, "images").detach()
-        if images.ndim != 4 or images.numel() == 0:
-            raise InputError(f"images must have the shape [B, C, H, W], not {list(images.shape)}")
-        # Not `as_image`: attacked images may leave [0, 1].
-        ready = [as_pixels(self.preprocessor(each) if self.preprocessor else each, "images").float() for each in images]
-        classifier, answers = Classifier(self.model, device_of(self.model)), []
-        for image in ready:
-            budget = (image[0].numel() if self.exact else self.sampling.samples) + CHECK_PASSES
+    async def _class_shares(self, voter: ModelVoter) -> np.ndarray:
+        if self.exact:
+            certificate = self._exact_certificate(voter)
+            await certificate.predict(voter)
+            return certificate.shares(0)
+        votes = self.sampling.samples if self.smoother.noise.keys else 1
+        counts = await votes_at(voter, {}, votes, label=0)
+        return counts.classes / votes
+
+    def _for_each_image(self, images: torch.Tensor, ask: Callable[[ModelVoter], Work[T]]) -> list[T]:
+        """Runs `ask` with a voter on each image in turn."""
+        prepared = self._prepared(images)
+        classifier = Classifier(self.model, device_of(self.model))
+        answers = []
+        for image in prepared:
+            votes = image[0].numel() if self.exact else self.sampling.samples
             stream = NoiseStream.for_image(image, self.sampling.seed, classifier.device, "predict")
-            answers.append(run_alone(classifier, ask(ModelVoter(classifier, image, self.smoother, stream, budget))))
+            voter = ModelVoter(classifier, image, self.smoother, stream, votes + CHECK_PASSES)
+            answers.append(run_alone(classifier, ask(voter)))
         return answers
+
+    def _prepared(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """Each image as float pixels. Their range is not checked here, because an attacked image may leave [0, 1]."""
+        batch = as_tensor(images, "images").detach()
+        if batch.ndim != 4 or batch.numel() == 0:
+            raise InputError(f"images must have the shape [B, C, H, W], not {list(batch.shape)}")
+        prepared = []
+        for image in batch:
+            if self.preprocessor:
+                image = self.preprocessor(image)
+            prepared.append(as_pixels(image, "images").float())
+        return prepared

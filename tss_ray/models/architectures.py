@@ -9,6 +9,7 @@ from torch import nn
 
 from tss_ray.errors import InputError
 from tss_ray.spec import suggest
+from tss_ray.stable_names import stable_name
 
 
 def _mnist_43(channels: int, classes: int) -> nn.Module:
@@ -37,6 +38,7 @@ def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.
     return layer
 
 
+@stable_name
 class _ResidualBlock(nn.Module):
     """As torchvision's BasicBlock, which would cost every worker the seconds of importing torchvision."""
 

@@ -13,12 +13,14 @@ from torch.nn import functional
 from tss_ray.errors import InputError
 from tss_ray.models.files import damaged, file_format
 from tss_ray.spec import Spec
+from tss_ray.stable_names import stable_name
 
 FORMAT = 1
 DENOISER_CARD = "tss_ray.denoiser"
 _WIDTHS = (32, 48, 64)
 
 
+@stable_name
 class Denoised(nn.Module):
     """To a certificate this is just another model, so nothing is assumed of the denoiser."""
 
@@ -41,6 +43,7 @@ def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
     return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU())
 
 
+@stable_name
 class SmallDenoiser(nn.Module):
     """A U-Net for images of any size. It works at half resolution and below, and starts as the identity."""
 

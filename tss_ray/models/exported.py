@@ -15,8 +15,10 @@ from tss_ray.models.files import file_digest, untrusted
 from tss_ray.models.loaded import InputForm
 from tss_ray.models.network import Network
 from tss_ray.models.outputs import parts_of
+from tss_ray.stable_names import stable_name
 
 
+@stable_name
 class Exported(nn.Module):
     """An exported graph that behaves as other modules do: any batch size, any device, harmless mode switches."""
 

@@ -10,6 +10,7 @@ from tss_ray.models.architecture_spec import ArchitectureSpec
 from tss_ray.models.loaded import ChannelOrder, InputForm
 from tss_ray.models.outputs import Steps, logits_of
 from tss_ray.models.weights import Checkpoint
+from tss_ray.stable_names import stable_name
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,12 @@ class Network:
         return PixelsToLogits(self.module, self.mean, self.std, self.output, self.channel_order)
 
 
+@stable_name
 class PixelsToLogits(nn.Module):
     """Normalises after the noise is added, and never clips: the noise leaves [0, 1] on purpose."""
 
     mean: torch.Tensor
     std: torch.Tensor
-    output: Steps = ()  # these two are for saved classifiers that lack them
-    channel_order: ChannelOrder = "rgb"
 
     def __init__(
         self,

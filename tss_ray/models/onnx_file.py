@@ -14,10 +14,12 @@ from tss_ray.models.class_names import names_in_metadata
 from tss_ray.models.files import damaged, first_bytes
 from tss_ray.models.loaded import InputForm
 from tss_ray.models.network import Network
+from tss_ray.stable_names import stable_name
 
 _CHANNELS = (1, 3, 4)
 
 
+@stable_name
 class OnnxModel(nn.Module):
     def __init__(self, content: bytes, batch: int, channels_last: bool) -> None:
         """A `batch` of 0 is any."""

@@ -44,14 +44,24 @@ class Keyed(Spec):
     def __hash__(self) -> int:
         return hash(self.model_dump_json())
 
+    def as_saved(self) -> dict[str, Any]:
+        """The settings as plain data, and each plug-in as a pickle of its own."""
+        plugins = {key: plugin.packed() for key, plugin in self._plugins.items()}
+        return {"settings": self.model_dump(), "plugins": plugins}
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> Self:
+        section = cls.__new__(cls)
+        section.__setstate__(saved)
+        return section
+
     def __getstate__(self) -> dict[str, Any]:
-        return {"settings": self.model_dump(), "plugins": {key: each.packed() for key, each in self._plugins.items()}}
+        return self.as_saved()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A classifier that release 0.1 saved has a field for every key.
-        settings = state.get("settings") or state.get("__dict__", {})
-        with registry.preferring({key: pickle.loads(packed) for key, packed in state.get("plugins", {}).items()}):
-            Spec.__init__(self, **{key: value for key, value in settings.items() if value is not None})
+        plugins = {key: pickle.loads(packed) for key, packed in state.get("plugins", {}).items()}
+        with registry.preferring(plugins):
+            Spec.__init__(self, **state["settings"])
 
     @property
     def keys(self) -> list[str]:

@@ -55,9 +55,6 @@ class KeyNoise(Spec):
     scale: Scale
 
 
-BlurNoise = BrightnessNoise = KeyNoise  # as a classifier that release 0.1 saved names it
-
-
 class Noise(Keyed):
     """A key holds its scale, or where it has a choice of laws, its `distribution` and `scale`."""
 

@@ -52,6 +52,8 @@ class Transformation(ABC):
                 return (0.5 - image).norm()
     """
 
+    __module__ = "tss_ray"  # the name that saved classifiers refer to
+
     key: str
     domain: Any = Interval()
     unit = ""

@@ -38,6 +38,8 @@ class Interval:
     Example: `domain = tss.Interval(-45, 45)`.
     """
 
+    __module__ = "tss_ray"  # the name that saved classifiers refer to
+
     least: float = -1e6
     most: float = 1e6
 
@@ -147,6 +149,8 @@ class Amount(Interval):
     Example: `domain = tss.Amount(most=1)`.
     """
 
+    __module__ = "tss_ray"  # the name that saved classifiers refer to
+
     least: float = 0
 
     laws = laws.ONE_SIDED
@@ -171,6 +175,8 @@ class Factor(Interval):
 
     Example: `domain = tss.Factor(0.25, 4)`.
     """
+
+    __module__ = "tss_ray"  # the name that saved classifiers refer to
 
     least: float = 0.01
     most: float = 100

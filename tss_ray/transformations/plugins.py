@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from tss_ray.errors import InputError, one_line
+from tss_ray.stable_names import stable_name
 from tss_ray.transformations.affine import AffinePart
 from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.domains import Interval
@@ -23,6 +24,7 @@ _RESERVED = ("band", "geometry", "image", "padding", "pixel")
 _BUILT_IN_ONLY = ("arcs", "mask", "within")
 
 
+@stable_name
 @dataclass(frozen=True)
 class Plugin:
     digest: str  # of its code and settings
@@ -86,7 +88,7 @@ def users_code(what: str) -> Iterator[None]:
 
 def _source(kind: type) -> list[Any]:
     """The class's whole file, for what it calls, and its own members, for a class that a notebook or function made."""
-    if kind.__module__.startswith("tss_ray."):
+    if kind.__module__.partition(".")[0] == "tss_ray":
         return []
     members = [identity_of(member) for name, member in vars(kind).items() if not name.startswith(("__", "_abc"))]
     with contextlib.suppress(KeyError, OSError, TypeError):

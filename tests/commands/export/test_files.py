@@ -15,10 +15,10 @@ from torch import nn
 
 from support.plugins import Slope
 from support.toys import Rule, blob
-from tss_ray.commands.certify.deployment import Preprocessor
 from tss_ray.commands.export import classifier as exporting
 from tss_ray.commands.export import voting_step
 from tss_ray.commands.export.classifier import export_classifier
+from tss_ray.data.preprocessor import Preprocessor
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm
 from tss_ray.models.seeding import fixed_seeds

@@ -8,11 +8,11 @@ from torch import nn
 
 from support.plugins import Slope
 from support.toys import Recorder, speckle
-from tss_ray.commands.certify.deployment import Preprocessor
 from tss_ray.commands.export import checks
 from tss_ray.commands.export.draws import GivenDraws
 from tss_ray.commands.export.preprocessor import GraphPreprocessor
 from tss_ray.commands.export.voting_step import voting_step_for
+from tss_ray.data.preprocessor import Preprocessor
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm
 from tss_ray.models.classifier import Classifier

@@ -1,9 +1,8 @@
 """Rebuilding the classifier that a stored run certified, which takes only what its certificates speak of."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 
-import numpy as np
 import torch
 
 from tss_ray.certificates.exact import Exact
@@ -11,12 +10,11 @@ from tss_ray.certificates.options import Options
 from tss_ray.certificates.plugin_checks import plugin_entry
 from tss_ray.config.plugin_files import read_plugins
 from tss_ray.data import DataSpec, open_source
-from tss_ray.data.fitting import fit, mixes_pixels
+from tss_ray.data.preprocessor import Preprocessor
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm, ModelSpec, load_model
 from tss_ray.models.behaviour import behaves_as_stored
 from tss_ray.models.classifier import at_precision
-from tss_ray.pixels import as_image, as_pixels
 from tss_ray.smoothed_classifier import SmoothedClassifier
 from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.threat import Threat
@@ -24,48 +22,6 @@ from tss_ray.transformations.registry import preferring
 
 _SLACK = 0.01  # resampling filters and half precision overshoot a little
 _IMAGES_ASKED = 64
-
-
-@dataclass(frozen=True)
-class Preprocessor:
-    """The run's own resize and crop, and the pixel values that its threat can reach."""
-
-    form: InputForm
-    size: tuple[int, ...] | None  # of all the run's images, where they had but one
-    low: float
-    high: float
-    # Whether the run's images had 8 bits, and so were rounded as they were resized. None where they were of both kinds.
-    eight_bit: bool | None = None
-
-    def __call__(self, image: torch.Tensor) -> torch.Tensor:
-        if not self._is_ready(image):
-            image = self._fitted(image)
-        if self.size and image.shape[1:] != self.size:
-            raise InputError(
-                f"this run certified images of {self.size[0]} × {self.size[1]} and has no resize and crop that "
-                f"make one of {image.shape[1]} × {image.shape[2]} fit"
-            )
-        pixels = as_pixels(image)
-        low, high = float(pixels.min()), float(pixels.max())
-        if low < self.low or high > self.high:
-            raise InputError(
-                f"an image runs from {low:.3g} to {high:.3g}, but no attack in this run's threat leaves "
-                f"[{self.low:.3g}, {self.high:.3g}]; give pixels in [0, 1], neither 0–255 nor normalised"
-            )
-        return pixels
-
-    def _is_ready(self, image: torch.Tensor) -> bool:
-        """Attacks come after the resize and crop, so an image in the finished form is left as it is."""
-        form, size = self.form, image.shape[1:]
-        sized = size == form.size if form.size else form.resize in (None, min(size))
-        return sized and form.channels in (None, len(image))
-
-    def _fitted(self, image: torch.Tensor) -> torch.Tensor:
-        pixels = as_image(image, "an image that has yet to be resized or converted").cpu()
-        eight_bit = image.dtype == torch.uint8 if self.eight_bit is None else self.eight_bit
-        if eight_bit and mixes_pixels(pixels.shape, self.form):
-            pixels = (pixels.double() * 255).round().clamp(0, 255).byte()
-        return torch.from_numpy(np.array(fit(pixels.numpy().transpose(1, 2, 0), self.form, "an image")))
 
 
 def smoothed_classifier(manifest: dict[str, Any], largest_radius: float | None, **sampling: Any) -> SmoothedClassifier:

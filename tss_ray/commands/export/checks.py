@@ -2,10 +2,10 @@
 
 import torch
 
-from tss_ray.commands.certify.deployment import Preprocessor
 from tss_ray.commands.export.classifier_format import Runner
 from tss_ray.commands.export.voting_step import Round
 from tss_ray.data.fitting import mixes_pixels
+from tss_ray.data.preprocessor import Preprocessor
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import NOT_FINITE, Classifier
 

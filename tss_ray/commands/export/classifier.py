@@ -13,12 +13,12 @@ import torch
 from torch.export import Dim
 
 from tss_ray.certificates.options import MAX_VOTES
-from tss_ray.commands.certify.deployment import Preprocessor
 from tss_ray.commands.export import checks
 from tss_ray.commands.export.classifier_format import Format
 from tss_ray.commands.export.preprocessor import GraphPreprocessor
 from tss_ray.commands.export.pt2_file import Pt2
 from tss_ray.commands.export.voting_step import Round, voting_step_for
+from tss_ray.data.preprocessor import Preprocessor
 from tss_ray.errors import InputError, one_line
 from tss_ray.models import InputForm
 from tss_ray.models.classifier import Classifier

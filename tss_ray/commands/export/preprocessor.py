@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
-from tss_ray.commands.certify.deployment import Preprocessor
 from tss_ray.data.fitting import LUMA
+from tss_ray.data.preprocessor import Preprocessor
 from tss_ray.pixels import RANGE_SLACK
 
 _LONGEST = 2**15  # a resized side, under "nearest"
