@@ -19,8 +19,8 @@ from tss_ray.certificates.steered.orbit import Orbit
 from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
 from tss_ray.models.classifier import Classifier
-from tss_ray.process import tune_process
 from tss_ray.smoothers import parse_smoother
+from tss_ray.system.process import tune_process
 
 NOISES = {"pooled": {"pixel": 0.5}, "steered": {"rotation": 8, "pixel": 0.15, "band": 0.19}}
 geometry = [0.0]  # seconds in what a GPU would do

@@ -12,7 +12,7 @@ from tss_ray.certificates.witness_search import grid
 from tss_ray.commands.certify.task import Certification
 from tss_ray.config.job_file import read_job
 from tss_ray.models.denoiser import without_denoiser
-from tss_ray.runs.plan import prepare
+from tss_ray.runs.execution.plan import prepare
 
 
 def main(out: str, values: str = "9") -> None:
@@ -21,7 +21,7 @@ def main(out: str, values: str = "9") -> None:
     plan, points = prepare(job, Certification()), grid(job.threat, levels=int(values))
     model, right = without_denoiser(plan.model.module), 0
     for index, label in plan.labels.items():
-        attacked = job.smoother.threat.apply(plan.assignment.source.read(index, plan.assignment.form)[None], points)
+        attacked = job.smoother.threat.apply(plan.source.read(index, plan.form)[None], points)
         with torch.inference_mode():
             right += all((model(batch).argmax(dim=1) == label).all() for batch in attacked.split(8))
     print(f"{right} right at all {len(attacked)} points, {run.summary['certified']} certified, of {len(run.indexes)}")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tss_ray.errors import InputError
 from tss_ray.files import give_numba_a_cache
 from tss_ray.old_classifiers import install_finder
-from tss_ray.process import restore_environment
+from tss_ray.system.process import restore_environment
 
 if TYPE_CHECKING:
     from tss_ray.api import certify, interpolation_bound, path_length, transform

@@ -17,12 +17,12 @@ from tss_ray.config.job_file import JobSource, read_job
 from tss_ray.config.settings import read_settings
 from tss_ray.errors import InputError
 from tss_ray.results import Run, as_run, load
-from tss_ray.runs.driver import drive
-from tss_ray.runs.engine import Engine, Observer
-from tss_ray.runs.local import local_engine
-from tss_ray.runs.stored import MANIFEST, StoredRun
-from tss_ray.runs.task import Task
-from tss_ray.runs.threat_list import drive_each
+from tss_ray.runs.execution.driver import run_task
+from tss_ray.runs.execution.engine import Engine, Observer
+from tss_ray.runs.execution.local_engine import local_engine
+from tss_ray.runs.execution.task import Task
+from tss_ray.runs.execution.threat_list import run_each_threat
+from tss_ray.runs.reader import MANIFEST, StoredRun
 from tss_ray.spec import resolve_path
 from tss_ray.storage import Place
 
@@ -54,7 +54,7 @@ def run(job: JobSource = None, overrides: Iterable[str] = (), *, observer: Obser
         settings = _with_stored_noise(read_job(_with_keys(job, keys), overrides, copies=copies))
         settings, search = choose_noise(settings, told) if settings.wants_noise else (settings, None)
         task = Certification(in_a_list=bool(settings.threats), noise_search=search)
-        return _each_threat(settings, task, lambda member: drive(member, task, engine_for(member), told), told)
+        return _each_threat(settings, task, lambda member: run_task(member, task, engine_for(member), told), told)
 
 
 def train(
@@ -155,7 +155,7 @@ def _with_stored_noise(job: Job) -> Job:
 def _each_threat(job: Job, task: Task, run: Callable[[Job], StoredRun], observer: Observer) -> Run:
     if not job.threats:
         return as_run(run(job))
-    drive_each(job, task, run, observer)
+    run_each_threat(job, task, run, observer)
     return load(task.folder(job))
 
 

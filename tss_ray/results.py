@@ -19,8 +19,8 @@ from tss_ray.errors import InputError
 from tss_ray.files import MEMBERS
 from tss_ray.runs.migration import first_description
 from tss_ray.runs.overwriting import refuse_to_overwrite
+from tss_ray.runs.reader import MANIFEST, NoRun, StoredRun, read_manifest, read_rows
 from tss_ray.runs.requirements import with_broken_certificates
-from tss_ray.runs.stored import MANIFEST, NoRun, StoredRun, read_manifest, read_rows
 from tss_ray.runs.threat_rows import list_kind, list_state, member_folder, worst_rows
 from tss_ray.storage import Place, S3Path, as_place, save
 from tss_ray.wording import guarantee, limits

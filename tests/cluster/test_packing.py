@@ -12,9 +12,9 @@ import yaml
 import tss_ray as tss
 from support.jobs import results, run_tss, write_job
 from tss_ray.cli import submit, train
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.submit import Request, _recall, submit_or_manage
 from tss_ray.cli.submitted import check
-from tss_ray.cli.words import Words
 from tss_ray.cluster import packing
 from tss_ray.config.job_file import read_job
 from tss_ray.storage import upload
@@ -135,7 +135,7 @@ def test_next_commands_of_a_submitted_job_work_on_the_users_machine(tmp_path, mo
     monkeypatch.chdir(write_job(tmp_path / "my desk").rename(tmp_path / "my desk/digits.yaml").parent)
     request = Request(address="http://127.0.0.1:9", name="first", include=[Path("net.py")], detach=True)
     options = ["--address", request.address, "--include", str(Path("net.py").absolute())]
-    on_cluster = Words(Path(upload.JOB_FILE), [])
+    on_cluster = JobArguments(Path(upload.JOB_FILE), [])
 
     submit_or_manage(["digits.yaml", "data.limit=4", "max_samples=9"], [], request)
     words = ["tss", "submit", "digits.yaml", "data.limit=4", "max_samples=36", *options]

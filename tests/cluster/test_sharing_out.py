@@ -9,13 +9,13 @@ import torch
 from support.jobs import write_job
 from tss_ray.cluster.blocks import block_sizes
 from tss_ray.cluster.capacity import actor_shares, expected
-from tss_ray.cluster.ledger import Ledger
+from tss_ray.cluster.coordinator import Coordinator
 from tss_ray.cluster.workers import _cpus
 from tss_ray.commands.certify.task import Certification
 from tss_ray.config.job_file import read_job
-from tss_ray.runs.local import local_devices
-from tss_ray.runs.plan import prepare
-from tss_ray.runs.task import Forecast
+from tss_ray.runs.execution.local_engine import local_devices
+from tss_ray.runs.execution.plan import prepare
+from tss_ray.runs.execution.task import Forecast
 
 
 @pytest.mark.parametrize(
@@ -39,31 +39,36 @@ def test_one_actor_a_gpu_or_a_core_of_what_the_cluster_may_grow_to(tmp_path, dev
 
 
 def test_what_a_stalled_actor_gives_up_is_shared_out_once_among_the_others():
-    ledger, images, taken = Ledger(b""), [(index, None) for index in range(1, 40)], []
-    assert ledger.exchange("a", [0], images, taking=False) == [] and ledger.drain().in_hand == [0]
-    while some := ledger.exchange("bc"[len(taken) % 2], [], [], taking=True):
+    coordinator, images, taken = Coordinator(b""), [(index, None) for index in range(1, 40)], []
+    assert coordinator.exchange("a", [0], images, taking=False) == [] and coordinator.drain().in_progress == [0]
+    while some := coordinator.exchange("bc"[len(taken) % 2], [], [], taking=True):
         taken.append(some)
     assert [image for some in taken for image in some] == images and len(taken[0]) < len(images) / 2
-    ledger.stop()
-    assert ledger.exchange("a", [0], [], taking=True) is None and ledger.enrol("d", [None]) is None
+    coordinator.stop()
+    assert coordinator.exchange("a", [0], [], taking=True) is None and coordinator.enrol("d", [None]) is None
 
 
 def test_a_suspect_is_told_where_its_earlier_workers_died():
-    ledger = Ledger(b"")
-    assert [ledger.attempt(4, node) for node in "aba"] == [[], ["a"], ["a", "b"]] and ledger.attempt(5, "a") == []
+    coordinator = Coordinator(b"")
+    assert [coordinator.attempt(4, node) for node in "aba"] == [[], ["a"], ["a", "b"]] and coordinator.attempt(
+        5, "a"
+    ) == []
 
 
 def test_a_worker_takes_more_images_at_once_the_fewer_votes_each_needs(tmp_path):
-    assignment = prepare(read_job(write_job(tmp_path, images=2)), Certification()).assignment
+    worker_config = prepare(read_job(write_job(tmp_path, images=2)), Certification()).worker_config
     cases = [
         ((3, 32, 32), 3000, 0.5),
         ((3, 32, 32), 200, 0.01),
         ((3, 224, 224), 270, 30),
         ((3, 224, 224), 27_000, 3000),
     ]
-    jobs = [replace(assignment, shape=shape, forecast=Forecast(votes, seconds)) for shape, votes, seconds in cases]
-    assert [[each.lanes(on_gpu) for each in jobs] for on_gpu in (True, False)] == [[12, 128, 2, 2], [1, 5, 1, 1]]
-    assert jobs[1].shared_out(images=20, workers=4).lanes(on_gpu=True) == 5
+    jobs = [replace(worker_config, shape=shape, forecast=Forecast(votes, seconds)) for shape, votes, seconds in cases]
+    assert [[each.images_at_once(on_gpu) for each in jobs] for on_gpu in (True, False)] == [
+        [12, 128, 2, 2],
+        [1, 5, 1, 1],
+    ]
+    assert jobs[1].split_among(images=20, workers=4).images_at_once(on_gpu=True) == 5
 
 
 def test_a_private_ray_gets_only_the_cores_that_taskset_leaves(tmp_path, monkeypatch):

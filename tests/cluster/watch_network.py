@@ -17,7 +17,7 @@ import ray  # Imported first, as in a user's notebook: the guard must hold all t
 import torch
 
 import tss_ray as tss
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
 
 SET_FLAGS, UP = 0x8914, 0x1
 

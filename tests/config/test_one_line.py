@@ -11,8 +11,8 @@ import pytest
 
 import tss_ray as tss
 from support.jobs import results, write_job
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.certify import certify_and_report
-from tss_ray.cli.words import Words
 from tss_ray.commands.certify import noise_search
 from tss_ray.commands.certify.diagnosis import limited_by
 from tss_ray.commands.train.driver import output_of
@@ -35,7 +35,7 @@ def brief(tmp_path, monkeypatch):
 
 
 def certify(capsys, *words, as_json=False):
-    status = certify_and_report(Words.read(list(map(str, words))), as_json)
+    status = certify_and_report(JobArguments.read(list(map(str, words))), as_json)
     return status, *capsys.readouterr()
 
 
@@ -87,7 +87,7 @@ def test_a_run_says_what_limits_it_and_the_next_command(tmp_path, capsys, extra,
     counts = tss.load("out").summary["limited_by"]
     assert counts == dict.fromkeys(counts, 0) | {cause: 4}
     words = shlex.split(next(line for line in text.splitlines() if line.lstrip().startswith("tss ")))
-    assert words[1] == command and Words.read(words[2:]).file == job
+    assert words[1] == command and JobArguments.read(words[2:]).file == job
     assert ("train.denoiser=true" in words) == (cause in ("noise", "threat"))
     assert ("the budget ran out" in text) <= (cause == "budget")
     if cause == "noise":
@@ -99,7 +99,7 @@ def test_the_command_for_a_denoiser_is_taken_by_a_job_that_fine_tunes(tmp_path, 
     train = {"model": "net.py:build", "output": "tuned.safetensors", "augment": "none", "data": "images"}
     job = write_job(tmp_path, 4, threat={"brightness": 0.5}, noise={"brightness": 0.02}, train=train)
     _, text, _ = certify(capsys, job, *HERE)
-    words = Words.read(shlex.split(next(line for line in text.splitlines() if "train.denoiser" in line))[2:])
+    words = JobArguments.read(shlex.split(next(line for line in text.splitlines() if "train.denoiser" in line))[2:])
     assert output_of(read_job(words.file, words.overrides)).name == "denoiser.safetensors"
 
 
@@ -160,7 +160,7 @@ def test_stored_rows_are_put_under_their_cause():
 )
 def test_a_search_that_finds_nothing_stops_and_its_commands_run(tmp_path, capsys, extra, threat, cause, message):
     write_job(tmp_path, 2, extra).unlink()
-    words = Words.read(["model=net.py:build", "data=images", threat, "max_samples=300", *HERE])
+    words = JobArguments.read(["model=net.py:build", "data=images", threat, "max_samples=300", *HERE])
     with pytest.raises(noise_search.NothingCertifiable, match=message) as caught:
         tss.run(None, words.overrides)
     assert caught.value.cause == cause and not (tmp_path / "runs").exists()
@@ -180,7 +180,7 @@ def test_a_search_that_finds_nothing_stops_and_its_commands_run(tmp_path, capsys
 
 def test_next_offers_an_export_only_if_require_is_met(tmp_path, capsys):
     def certified_with(require):
-        status = certify_and_report(Words(job, [*HERE, f"require={require}"]))
+        status = certify_and_report(JobArguments(job, [*HERE, f"require={require}"]))
         return status, capsys.readouterr().out
 
     job = write_job(tmp_path, 2, threat={"brightness": 0.05}, noise={"brightness": 0.1}, attack={"starts": 2})

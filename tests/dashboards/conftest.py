@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from tss_ray.results import KINDS
-from tss_ray.runs.store import Store, write_manifest
 from tss_ray.runs.threat_rows import RECORDS_ITS_END
+from tss_ray.runs.writer import RunWriter, write_manifest
 
 TESTS = Path(__file__).parents[1]
 FIXTURES = {"certify": "runs/format-1", "attack": "commands/attack/format-1", "tune": "commands/tune/study-format-1"}
@@ -44,7 +44,7 @@ class Stored:
         manifest |= {"selection": {"start": 0, "stop": selected, "step": 1}, "pilot": None, "class_names": None}
         manifest |= {"state": "finished" if len(rows) == selected else "running", **changes}
         manifest["job"] |= job or {}
-        with Store.locked(self.root / name, KINDS["certify"].SCHEMA) as store:
+        with RunWriter.locked(self.root / name, KINDS["certify"].SCHEMA) as store:
             store.write_manifest(manifest)
         self.add(self.root / name, rows)
         return self.root / name
@@ -86,13 +86,13 @@ class Stored:
         return out
 
     def add(self, out, rows, kind="certify"):
-        with Store.locked(out, KINDS[kind].SCHEMA) as store:
+        with RunWriter.locked(out, KINDS[kind].SCHEMA) as store:
             store.add(rows)
             store.flush()
 
     def edit(self, out, **changes):
         manifest = json.loads((out / "run.json").read_text()) | changes
-        with Store.locked(out, KINDS[manifest["kind"]].SCHEMA) as store:
+        with RunWriter.locked(out, KINDS[manifest["kind"]].SCHEMA) as store:
             store.write_manifest(manifest)
 
     def row(self, index, verdict="certified", **changes):

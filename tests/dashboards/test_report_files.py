@@ -20,10 +20,12 @@ from tss_ray import InputError, load, wording
 from tss_ray.cli.report import write_or_serve, write_report
 from tss_ray.cli.report_runs import find_runs
 from tss_ray.cli.summary import summary_lines
-from tss_ray.runs.description import describe
+from tss_ray.runs.execution.description import describe
 from tss_ray.runs.migration import up_to_date
-from tss_ray.runs.stored import StoredRun
+from tss_ray.runs.reader import StoredRun
 from tss_ray.runs.threat_rows import RECORDS_ITS_END, list_state
+from tss_ray.smoothers.additive import AdditiveSmoother
+from tss_ray.smoothers.registry import SMOOTHERS
 from tss_ray.stats.confidence import rate_interval
 from tss_ray.threats.noise import NOISE_KEYS, NoiseKey
 from tss_ray.wording import change_phrase, witness_phrase
@@ -239,7 +241,14 @@ def test_the_guarantee_comes_with_what_it_leaves_out(stored, threat, words):
 
 def test_a_new_smoothers_setting_is_not_called_a_sigma_even_where_it_is_not_registered(stored, monkeypatch):
     job = {"threat": {"rotation": [-5, 5]}, "noise": {"pixel": 0.5, "taps": 3}, "method": "auto", "radius": None}
+
+    class Tapped(AdditiveSmoother):
+        @classmethod
+        def is_chosen_by(cls, threat, noise):
+            return "taps" in noise.keys
+
     with monkeypatch.context() as registered:
+        registered.setitem(SMOOTHERS, "tapped", Tapped)
         registered.setitem(NOISE_KEYS, "taps", NoiseKey(is_scale=False))
         description = describe({"job": job, "fingerprint": {}})
     out = stored.certification("run", [stored.row(0, win_rates=None)], job=job, description=description)

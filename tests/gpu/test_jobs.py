@@ -19,7 +19,7 @@ from tss_ray.commands.certify.task import Certification
 from tss_ray.config.job_file import read_job
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.pace import Pace
-from tss_ray.runs.plan import prepare
+from tss_ray.runs.execution.plan import prepare
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:Triton cannot run")]
 ROTATION = {"threat": {"rotation": 10}, "noise": {"pixel": 0.1}}
@@ -212,5 +212,5 @@ def test_a_worker_measures_its_own_pace_when_the_pilot_had_no_gpu(cuda, tmp_path
     plan, measured = prepare(read_job(write_job(tmp_path, 2)), Certification()), []
     monkeypatch.setattr(worker, "find_pace", lambda classifier, *_: measured.append(classifier.device.type))
     for pilot, device in (("cpu", "cpu"), ("cuda", "cuda"), ("cpu", "cuda")):
-        Certification().worker(plan.at(Pace(pilot, 64, True)).assignment, device)
+        Certification().worker(plan.with_pace(Pace(pilot, 64, True)).worker_config, device)
     assert measured == ["cuda"]

@@ -9,8 +9,8 @@ import pytest
 
 import tss_ray as tss
 from support.jobs import write_job
-from tss_ray.runs import overdue
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution import slow_images
+from tss_ray.runs.execution.engine import Observer
 
 QUICK = {"batch_size": 64, "channels_last": True}
 HANG = """
@@ -28,7 +28,7 @@ def test_an_image_that_hangs_is_named(tmp_path, monkeypatch):
                 del os.environ["HANG"]
 
     monkeypatch.setenv("HANG", "1")
-    monkeypatch.setattr(overdue, "_LEAST_SECONDS", 0.3)
+    monkeypatch.setattr(slow_images, "_LEAST_SECONDS", 0.3)
     job = write_job(tmp_path, 2, HANG.format(out=str(tmp_path / "out" / "run.json")), images_at_once=1, **QUICK)
     assert tss.run(job, observer=(heard := Releasing())).summary["certified"] == 2 and "1/001.png" in heard[-1]
 

@@ -11,7 +11,7 @@ from support.jobs import write_job
 from tss_ray.commands.certify.task import Certification
 from tss_ray.config.job_file import read_job
 from tss_ray.models.behaviour import Behaviour
-from tss_ray.runs.plan import prepare
+from tss_ray.runs.execution.plan import prepare
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_a_changed_setting_is_refused_wherever_changed_weights_are(job, tmp_path
         (lambda: tss.run(job), "answers differently"),
         (lambda: tss.attack(job), "cannot be compared: the model answers differently"),
         (run.classifier, "changed since this run"),
-        (lambda: plan.assignment.classifier("cpu"), "changed during the run"),
+        (lambda: plan.worker_config.classifier("cpu"), "changed during the run"),
     ]:
         with pytest.raises(tss.InputError, match=message):
             attempt()

@@ -22,7 +22,7 @@ from support.jobs import results
 from tss_ray.config.in_memory import InputCopies
 from tss_ray.config.job_file import read_job
 from tss_ray.models.contents import Contents
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
 
 IMAGES, LABELS = torch.tensor([0.2, 0.8, 0.4, 0.6]).view(4, 1, 1, 1).expand(4, 1, 6, 7), torch.tensor([0, 1, 0, 1])
 LEVELS = (IMAGES[:, 0] * 255).round().byte().numpy()

@@ -5,7 +5,7 @@ import pytest
 import tss_ray as tss
 from support.jobs import write_job
 from tss_ray.cli.summary import summary_lines
-from tss_ray.runs.store import Store
+from tss_ray.runs.writer import RunWriter
 
 QUICK = {"batch_size": 256, "channels_last": False, "threat": {"brightness": 0.1}, "noise": {"brightness": 0.1}}
 HARD_WHEN_DARK = "shade = shade + 0.16"  # dark images win about two votes in three at the end of the range
@@ -34,7 +34,7 @@ def test_only_undecided_images_are_redone_and_the_level_says_so(job):
 def test_a_stop_while_reopening_neither_hides_nor_repeats_the_attempt(job, monkeypatch):
     tss.run(job)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Store, "drop", lambda *_: 1 / 0)
+        patch.setattr(RunWriter, "drop", lambda *_: 1 / 0)
         tss.run(job, ["max_samples=20000"])
     assert tss.load(job.with_name("out")).summary["alpha"] == 0.002
     summary = tss.run(job, ["max_samples=20000"]).summary

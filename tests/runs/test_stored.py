@@ -12,13 +12,13 @@ import tss_ray as tss
 from support.jobs import run_tss
 from tss_ray.cli.summary import summary_lines
 from tss_ray.commands.certify.rows import SCHEMA
-from tss_ray.runs import store as store_module
-from tss_ray.runs.checksum import sealed
-from tss_ray.runs.description import describe
+from tss_ray.runs import writer as writer_module
+from tss_ray.runs.checksum import parquet_with_checksum
+from tss_ray.runs.execution.description import describe
 from tss_ray.runs.migration import first_description
+from tss_ray.runs.reader import read_part, read_rows
 from tss_ray.runs.rows import error_row
-from tss_ray.runs.store import Store
-from tss_ray.runs.stored import read_part, read_rows
+from tss_ray.runs.writer import RunWriter
 from tss_ray.threats.threat import Threat
 
 # Written by the release that introduced format 1. Never regenerate it: every later release must open it.
@@ -71,7 +71,7 @@ def test_a_damaged_run_is_named(tmp_path, damage, message):
 
 
 def test_a_reader_with_an_older_footer_still_reads_the_right_rows(tmp_path):
-    with Store.locked(tmp_path, SCHEMA) as store:
+    with RunWriter.locked(tmp_path, SCHEMA) as store:
         store.write_manifest({})
         for index in range(70):
             store.add([error_row(index, f"image {index}", None, "why")])
@@ -117,7 +117,7 @@ def test_clean_accuracy_is_of_the_finished_images():
 
 def test_no_flipped_bit_changes_a_row_in_silence(tmp_path):
     table, path = tss.load(FORMAT_1).table, tmp_path / "part.parquet"
-    content = sealed(SCHEMA, [table])
+    content = parquet_with_checksum(SCHEMA, [table])
     path.write_bytes(content)
     assert read_part(path, SCHEMA) == table
     for place in range(0, len(content), 3):
@@ -153,9 +153,9 @@ def fill(store, indexes):
 
 
 def test_the_parts_stay_few_however_long_a_run_lasts(tmp_path, monkeypatch):
-    monkeypatch.setattr(store_module, "_GROUPS_A_PART", 1)
+    monkeypatch.setattr(writer_module, "_GROUPS_A_PART", 1)
     order = np.random.default_rng(0).permutation(100).tolist()
-    with Store.locked(tmp_path, SCHEMA) as store:
+    with RunWriter.locked(tmp_path, SCHEMA) as store:
         store.write_manifest({})
         for index in order:
             fill(store, [index])
@@ -166,7 +166,7 @@ def test_the_parts_stay_few_however_long_a_run_lasts(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("steps", [0, 7, 16])
 def test_a_merge_that_is_cut_short_loses_and_doubles_no_row(tmp_path, monkeypatch, steps):
-    monkeypatch.setattr(store_module, "_GROUPS_A_PART", 1)
+    monkeypatch.setattr(writer_module, "_GROUPS_A_PART", 1)
     unlink, left = Path.unlink, iter(range(steps))
 
     def unlink_until_killed(path, missing_ok=False):
@@ -174,13 +174,13 @@ def test_a_merge_that_is_cut_short_loses_and_doubles_no_row(tmp_path, monkeypatc
             raise KeyboardInterrupt
         unlink(path, missing_ok)
 
-    with Store.locked(tmp_path, SCHEMA) as store, monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with RunWriter.locked(tmp_path, SCHEMA) as store, monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "unlink", unlink_until_killed)
         store.write_manifest({})
         fill(store, range(16))
     plain = pq.read_table(tmp_path / "results")["index"].to_pylist()
     assert read_rows(tmp_path, SCHEMA)["index"].to_pylist() == list(range(16)) and len(set(plain)) == len(plain)
-    with Store.locked(tmp_path, SCHEMA) as store:
+    with RunWriter.locked(tmp_path, SCHEMA) as store:
         store.drop("error")
         fill(store, [16])
     assert sorted(pq.read_table(tmp_path / "results")["index"].to_pylist()) == list(range(17))

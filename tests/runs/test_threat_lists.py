@@ -8,19 +8,19 @@ import torch
 
 import tss_ray as tss
 from support.jobs import write_job
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.attack import attack_and_report
 from tss_ray.cli.certify import certify_and_report
 from tss_ray.cli.report import write_report
-from tss_ray.cli.words import Words
 from tss_ray.commands.certify.task import Certification
 from tss_ray.commands.certify.worker import CertifyingWorker
 from tss_ray.commands.train.augmentation import Augmentation
 from tss_ray.commands.tune.trial import certify_against_all
 from tss_ray.config.job_file import read_job
 from tss_ray.config.train_section import TrainSpec
-from tss_ray.runs.description import describe
-from tss_ray.runs.engine import Observer
-from tss_ray.runs.plan import prepare
+from tss_ray.runs.execution.description import describe
+from tss_ray.runs.execution.engine import Observer
+from tss_ray.runs.execution.plan import prepare
 from tss_ray.sampling.loop import run_alone
 
 THREATS = {
@@ -38,7 +38,7 @@ def list_job(folder, threats=THREATS, **settings):
 def test_a_list_is_certified_attacked_reported_and_deployed(tmp_path, capsys):
     """Dusk flips the light images and fog the dark ones, so each threat leaves some and no image keeps all."""
     job = list_job(tmp_path, radius="haze", attack={"starts": 8, "steps": 2, "methods": "pgd"})
-    assert certify_and_report(Words(job, [])) == 0
+    assert certify_and_report(JobArguments(job, [])) == 0
     printed = capsys.readouterr().out
     assert "2 certified, 2 refuted: haze from 0 to 0.6" in printed and "A mixture of changes" in printed
     run = tss.load(tmp_path / "out")
@@ -57,7 +57,7 @@ def test_a_list_is_certified_attacked_reported_and_deployed(tmp_path, capsys):
     witness = json.loads(run.threats["dusk"].table["witness"][3].as_py())
     assert deployed.predict(torch.stack([light, tss.transform(light, **witness)])) == [1, 0]
 
-    assert attack_and_report(Words(job, [])) == 0
+    assert attack_and_report(JobArguments(job, [])) == 0
     compared = [each.summary["certification"] for each in tss.load(tmp_path / "out" / "attack").threats.values()]
     assert [(each["certified_broken"], each["refuted_broken"]) for each in compared] == [(0, 0), (0, 2), (0, 2), (0, 0)]
     page = write_report([str(run.out)]).read_text(encoding="utf-8")
@@ -147,7 +147,7 @@ def test_a_wider_training_threat_keeps_the_jobs_geometry(tmp_path):
 
 def test_a_trial_counts_an_image_that_is_certified_against_each(tmp_path):
     plan = prepare(read_job(list_job(tmp_path, {"tilt": THREATS["tilt"], "fog": THREATS["fog"]})), Certification())
-    worker = CertifyingWorker(plan.assignment, "cpu")
+    worker = CertifyingWorker(plan.worker_config, "cpu")
     members = list(map(worker.against, worker.job.members().values()))
     rows = [run_alone(worker.classifier, certify_against_all(members, index, plan.labels[index])) for index in (0, 3)]
     assert [row["verdict"] for row in rows] == ["refuted", "certified"]

@@ -9,7 +9,7 @@ from tss_ray.bench.figures import Figure
 from tss_ray.config.job import Job
 from tss_ray.errors import RunError
 from tss_ray.launch import run
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
 
 _WARM_UP_IMAGES = 4  # by then each actor has loaded its model and kernels
 

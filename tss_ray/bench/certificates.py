@@ -18,13 +18,13 @@ from tss_ray.certificates.pooled.method import Pooled
 from tss_ray.certificates.registry import choose
 from tss_ray.certificates.result import Certificate
 from tss_ray.commands.certify.worker import CertifyingWorker
-from tss_ray.environment import environment
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.pace import Pace, find_pace, seconds_a_pass
-from tss_ray.runs.task import Plan
+from tss_ray.runs.execution.task import Plan
 from tss_ray.sampling.loop import run_alone
 from tss_ray.sampling.model_voter import plain_answer
 from tss_ray.smoothers import parse_smoother
+from tss_ray.system.environment import environment
 from tss_ray.threats.combinations import lone_warp
 from tss_ray.threats.noise import PIXEL
 
@@ -35,14 +35,14 @@ _WARM_UP_VOTES = 2000
 
 def measure(plan: Plan, device: torch.device, images: int, paper_images: int, compiled: bool) -> Iterator[Figure]:
     """Runs on one thread. With `compiled`, the overhead is also measured with `compile: true`."""
-    assignment, job = plan.assignment, plan.assignment.job
+    worker_config, job = plan.worker_config, plan.job
     chosen = plan.indexes[: max(images, paper_images)]
-    examples = [(assignment.source.read(index, assignment.form), plan.labels[index]) for index in chosen]
+    examples = [(worker_config.source.read(index, worker_config.form), plan.labels[index]) for index in chosen]
     options = Options.parse({"alpha": job.alpha, "seed": job.seed, "max_samples": job.max_samples})
-    eager = replace(CertifyingWorker(assignment, str(device)).certifier, options=options)
+    eager = replace(CertifyingWorker(worker_config, str(device)).certifier, options=options)
     shape = tuple(examples[0][0].shape)
     find_pace(eager.classifier, shape, job.batch_size, job.channels_last)
-    bare = _BarePasses(assignment.classifier(str(device)), shape)
+    bare = _BarePasses(worker_config.classifier(str(device)), shape)
 
     yield from _cost_when_all_win(eager, examples[:images])
     has_warp = lone_warp(job.threat, job.noise) is not None
@@ -50,7 +50,7 @@ def measure(plan: Plan, device: torch.device, images: int, paper_images: int, co
         yield _votes_along_the_path(eager, examples[:images])
     yield _over_bare("certifying", eager, bare, examples[:images])
     if compiled:
-        fast = replace(eager, classifier=assignment.classifier(str(device)))
+        fast = replace(eager, classifier=worker_config.classifier(str(device)))
         find_pace(fast.classifier, shape, eager.classifier.batch_size, eager.classifier.channels_last)
         fast.classifier.compile(shape)
         yield _over_bare("certifying, compiled", fast, bare, examples[:images])

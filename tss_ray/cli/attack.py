@@ -5,10 +5,10 @@ from collections import Counter
 from statistics import fmean
 from typing import Any
 
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.gate import exit_status, requirement_lines
 from tss_ray.cli.summary import of_finished
 from tss_ray.cli.terminal import Terminal, first_error
-from tss_ray.cli.words import Words
 from tss_ray.commands.attack.comparison import contradiction_in_words
 from tss_ray.commands.attack.rows import ALL_METHODS, BROKEN
 from tss_ray.commands.attack.task import Attack
@@ -22,7 +22,7 @@ Lines = list[tuple[str, str]]
 _LISTED_CONTRADICTIONS = 5
 
 
-def attack_and_report(words: Words, as_json: bool = False) -> int:
+def attack_and_report(words: JobArguments, as_json: bool = False) -> int:
     """Returns the exit status."""
     with _AttackTerminal.beside_json(as_json) as (terminal, output):
         job = read_job(words.file, words.overrides, certifying=False)

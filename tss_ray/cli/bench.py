@@ -18,12 +18,12 @@ from tss_ray.config.job_file import read_job
 from tss_ray.demo.setup import set_up
 from tss_ray.errors import InputError
 from tss_ray.models.devices import choose_device
+from tss_ray.runs.execution.plan import prepare
+from tss_ray.runs.execution.worker import one_torch_thread
 from tss_ray.runs.overwriting import refuse_to_overwrite
-from tss_ray.runs.plan import prepare
-from tss_ray.runs.worker import one_torch_thread
 from tss_ray.spec import suggest
 from tss_ray.storage import save
-from tss_ray.versions import package_versions
+from tss_ray.system.versions import package_versions
 
 PARTS = ("start-up", "kernels", "certificates", "free-votes", "free-model", "actors")
 _ACTOR_IMAGES_FACTOR, _FREE_IMAGES_FACTOR = 3, 1000

@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.gate import exit_status, requirement_lines
 from tss_ray.cli.next_step import next_steps, steps_without_a_run
 from tss_ray.cli.summary import summary_lines
 from tss_ray.cli.terminal import Terminal, first_error
-from tss_ray.cli.words import Words
 from tss_ray.commands.certify.noise_search import NothingCertifiable
 from tss_ray.config.job_file import read_job
 from tss_ray.launch import run
@@ -17,7 +17,7 @@ from tss_ray.wording import deployment_sentence, limited_by_sentence, limits, th
 _RADIUS_POINTS = 4
 
 
-def certify_and_report(words: Words, as_json: bool = False) -> int:
+def certify_and_report(words: JobArguments, as_json: bool = False) -> int:
     """Returns the exit status."""
     with Terminal.beside_json(as_json) as (terminal, output):
         job = read_job(words.file, words.overrides)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tss_ray.errors import InputError, RunError, is_storage_fault
-from tss_ray.process import tune_process
+from tss_ray.system.process import tune_process
 
 if TYPE_CHECKING:
-    from tss_ray.cli.words import Words
+    from tss_ray.cli.arguments import JobArguments
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -22,10 +22,10 @@ JobWords = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary alone on standard output, as JSON.")]
 
 
-def _read(words: list[str] | None) -> "Words":
-    from tss_ray.cli.words import Words
+def _read(words: list[str] | None) -> "JobArguments":
+    from tss_ray.cli.arguments import JobArguments
 
-    return Words.read(words)
+    return JobArguments.read(words)
 
 
 @app.callback()

@@ -5,7 +5,7 @@ import shlex
 
 from tss_ray.certificates.method import DEFAULT_VOTES
 from tss_ray.certificates.options import MAX_VOTES
-from tss_ray.cli.words import Words
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.commands.certify.noise_search import NothingCertifiable
 from tss_ray.config.job import Job
 from tss_ray.data.spec import NAMED_SETS
@@ -16,7 +16,7 @@ from tss_ray.storage.upload import submitted_words
 _MORE_VOTES, _FOR_WEAKER_NOISE = 4, 10  # times the budget
 
 
-def next_steps(words: Words, job: Job, run: Run) -> list[str]:
+def next_steps(words: JobArguments, job: Job, run: Run) -> list[str]:
     """A reason, then a command; perhaps another pair."""
     summary = run.summary
     if summary["unfinished"] or summary["errors"]:
@@ -29,7 +29,7 @@ def next_steps(words: Words, job: Job, run: Run) -> list[str]:
     return _training(words, job, cause)
 
 
-def steps_without_a_run(words: Words, job: Job, stop: NothingCertifiable) -> list[str]:
+def steps_without_a_run(words: JobArguments, job: Job, stop: NothingCertifiable) -> list[str]:
     """As `next_steps`, where `noise: auto` found nothing to certify."""
     steps = _training(words, job, stop.cause)
     if stop.cause == "threat":
@@ -49,7 +49,7 @@ def _half_the_threat(job: Job) -> str:
     return f"threats={json.dumps(halves, ensure_ascii=False)}" if job.threats else f"threat={json.dumps(halves[''])}"
 
 
-def _training(words: Words, job: Job, cause: str) -> list[str]:
+def _training(words: JobArguments, job: Job, cause: str) -> list[str]:
     """For a model that is wrong, or that fails under the noise or the threat."""
     own_images = [] if (job.train and job.train.data) or _has_splits(job) else ["train.data=TRAINING_IMAGES"]
     fit_denoiser = words.again("train", "train.denoiser=true", *_not_for_a_denoiser(job), *own_images)
@@ -88,7 +88,7 @@ def _has_splits(job: Job) -> bool:
     return job.data.source in NAMED_SETS or any(as_place(job.data.source).glob("train*"))
 
 
-def _shipping(words: Words, run: Run) -> list[str]:
+def _shipping(words: JobArguments, run: Run) -> list[str]:
     """For a run whose images are all certified. It offers no export that would be refused."""
     if run.summary["unmet"]:  # the line on `require` says why
         return []
@@ -100,14 +100,14 @@ def _shipping(words: Words, run: Run) -> list[str]:
     return ["To test require.empirical_accuracy:", words.again("attack")]
 
 
-def _more_votes(words: Words, run: Run) -> list[str]:
+def _more_votes(words: JobArguments, run: Run) -> list[str]:
     spent = max(row for each in run.threats.values() or [run] for row in each.table["samples"].to_pylist())
     budget = min(_MORE_VOTES * (run.manifest["job"].get("max_samples") or max(spent, DEFAULT_VOTES)), MAX_VOTES)
     reason = "To try the undecided images again with more votes, which adds alpha to their chance of error:"
     return [reason, words.again("certify", f"max_samples={budget}")]
 
 
-def _other_noise(words: Words, job: Job) -> list[str]:
+def _other_noise(words: JobArguments, job: Job) -> list[str]:
     if job.wants_noise:
         return []
     return ["Or to let it choose the noise:", words.again("certify", "noise=auto", f"out={job.out}-auto")]

@@ -11,7 +11,7 @@ from tss_dashboards.server import HOST, Reading, ReportServer
 from tss_ray.cli.report_runs import find_runs
 from tss_ray.errors import InputError
 from tss_ray.runs.overwriting import refuse_to_overwrite
-from tss_ray.runs.stored import MANIFEST
+from tss_ray.runs.reader import MANIFEST
 from tss_ray.storage import as_place, save
 from tss_ray.wording import printable
 

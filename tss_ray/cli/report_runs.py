@@ -15,8 +15,8 @@ from tss_ray.commands.attack.broken import Breaks, outcome_of
 from tss_ray.identity import CLASSIFIER
 from tss_ray.results import Run, load
 from tss_ray.runs.migration import up_to_date
+from tss_ray.runs.reader import MANIFEST, NoRun, part_files
 from tss_ray.runs.requirements import TESTED_KEYS, required_of
-from tss_ray.runs.stored import MANIFEST, NoRun, part_files
 from tss_ray.runs.threat_rows import list_kind
 from tss_ray.storage import Place, S3Path
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from tss_ray.results import Run, load
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
 from tss_ray.runs.rows import ERROR
 from tss_ray.storage import Place
 from tss_ray.wording import duration, printable

@@ -3,14 +3,14 @@
 import json
 import os
 
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.terminal import Terminal
-from tss_ray.cli.words import Words
 from tss_ray.commands.train import train, trained_model
 from tss_ray.commands.train.loop import Progress, TrainingObserver
 from tss_ray.config.job import Job
 from tss_ray.config.job_file import read_job
 from tss_ray.models import ModelSpec
-from tss_ray.runs.stored import MANIFEST
+from tss_ray.runs.reader import MANIFEST
 from tss_ray.storage import Place
 from tss_ray.storage.upload import as_given
 
@@ -20,7 +20,7 @@ class TrainingTerminal(Terminal, TrainingObserver):
         self.show(progress.step, progress.steps, str(progress))
 
 
-def train_and_report(words: Words) -> int:
+def train_and_report(words: JobArguments) -> int:
     """Returns the exit status."""
     job, terminal = read_job(words.file, words.overrides), TrainingTerminal()
     if not (path := terminal.watch(lambda: _train(job, terminal))):
@@ -42,7 +42,7 @@ def _train(job: Job, terminal: TrainingTerminal) -> Place:
     return train_on_cluster(job, terminal)
 
 
-def _next_step(words: Words, job: Job, path: Place) -> str:
+def _next_step(words: JobArguments, job: Job, path: Place) -> str:
     wanted, model, changes = trained_model(job, path), job.model, list[str]()
     if wanted.denoiser:
         changes += [] if wanted.denoiser == model.denoiser else [f"model.denoiser={path}"]

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.gate import exit_status, requirement_lines
 from tss_ray.cli.summary import summary_lines
 from tss_ray.cli.terminal import Terminal
-from tss_ray.cli.words import Words
 from tss_ray.commands.tune.folder import study_folder
 from tss_ray.commands.tune.rows import FAILED, FINISHED, TOO_SMALL
 from tss_ray.commands.tune.space import noise_in_words, noise_parts
@@ -15,7 +15,7 @@ from tss_ray.results import Run, load
 from tss_ray.wording import limited_by_sentence, why_it_won
 
 
-def tune_and_report(words: Words) -> int:
+def tune_and_report(words: JobArguments) -> int:
     """Returns the exit status."""
     job, terminal = read_job(words.file, words.overrides), Terminal()
     if not (study := terminal.run(lambda: tune(job, observer=terminal), study_folder(job))):

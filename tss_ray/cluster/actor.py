@@ -22,14 +22,14 @@ import pyarrow as pa
 import ray
 import torch
 
-from tss_ray.cluster.ledger import Fault
+from tss_ray.cluster.coordinator import Fault
 from tss_ray.cluster.visibility import first_unseen
 from tss_ray.errors import InputError, RunError, StorageError, one_line
 from tss_ray.models.devices import cuda_problem
-from tss_ray.runs.health import reference_images
-from tss_ray.runs.image_queue import ImageQueue, Labelled
+from tss_ray.runs.execution.health import reference_images
+from tss_ray.runs.execution.image_queue import ImageQueue, Labelled
+from tss_ray.runs.execution.task import Cancelled
 from tss_ray.runs.rows import Row, error_row
-from tss_ray.runs.task import Cancelled
 from tss_ray.storage.upload import unpack
 
 _DEATHS = 2  # one may be chance
@@ -44,16 +44,20 @@ class _Call:
 
 
 class Actor:
-    def __init__(self, ledger_name: str, device: str, suspects: bool) -> None:
+    def __init__(self, coordinator_name: str, device: str, suspects: bool) -> None:
         """`suspects` come one to a block, and Ray runs a block again if its worker dies."""
         context = ray.get_runtime_context()
-        self._ledger, self._name, self._suspects = ray.get_actor(ledger_name), str(context.get_actor_id()), suspects
+        self._coordinator, self._name, self._suspects = (
+            ray.get_actor(coordinator_name),
+            str(context.get_actor_id()),
+            suspects,
+        )
         self._waiting: deque[Labelled] = deque()
         self._calls: dict[int, _Call] = {}  # by image
         self._changed, self._stopping, self._alive_at = threading.Condition(), False, time.monotonic()
         self._lanes: ImageQueue | None = None
         try:
-            if packed := ray.get(self._ledger.enrol.remote(self._name, [ray.put(context.current_actor)])):
+            if packed := ray.get(self._coordinator.enrol.remote(self._name, [ray.put(context.current_actor)])):
                 self._start(packed, device)
         except Exception as error:  # raising here would reach the user as a dead actor and a long trace
             with suppress(ray.exceptions.RayError):  # the pass is over
@@ -70,17 +74,21 @@ class Actor:
             yield from map(_output, self._rows(self._lanes, images))
 
     def _start(self, packed: bytes, device: str) -> None:
-        assignment, places = unpack(packed)
+        worker_config, places = unpack(packed)
         if problem := first_unseen(places):
             raise InputError(problem)
-        if device == "cuda" and assignment.job.device == "auto" and (problem := cuda_problem()):
+        if device == "cuda" and worker_config.job.device == "auto" and (problem := cuda_problem()):
             device = "cpu"
-            ray.get(self._ledger.note.remote(f"A worker on {ray.util.get_node_ip_address()} uses its CPU: {problem}"))
-        worker, self._source = assignment.task.worker(assignment, device), assignment.source
-        faults = ray.get(self._ledger.faults.remote())
+            ray.get(
+                self._coordinator.note.remote(f"A worker on {ray.util.get_node_ip_address()} uses its CPU: {problem}")
+            )
+        worker, self._source = worker_config.task.worker(worker_config, device), worker_config.source
+        faults = ray.get(self._coordinator.faults.remote())
         blamed = {fault.image for fault in faults}
-        references = sorted(reference_images(assignment), key=lambda index: index in blamed)
-        lanes = ImageQueue(worker, self._waiting, self._deliver, 1 if self._suspects else worker.lanes, references)
+        references = sorted(reference_images(worker_config), key=lambda index: index in blamed)
+        lanes = ImageQueue(
+            worker, self._waiting, self._deliver, 1 if self._suspects else worker.images_at_once, references
+        )
         checked = Future[None]()
         threading.Thread(target=self._vote, args=(lanes, bool(faults), checked), name="tss-worker", daemon=True).start()
         checked.result()
@@ -88,14 +96,14 @@ class Actor:
 
     def _cannot_start(self, error: Exception) -> None:
         """Where a worker has failed before, this one is retired. Otherwise the cause is one for the user to mend."""
-        if isinstance(error, StorageError) or not ray.get(self._ledger.faults.remote()):
+        if isinstance(error, StorageError) or not ray.get(self._coordinator.faults.remote()):
             node = ray.util.get_node_ip_address()
             kind = RunError if isinstance(error, RunError) else InputError
-            ray.get(self._ledger.fail.remote(kind(f"a worker on {node} cannot start: {one_line(error)}")))
+            ray.get(self._coordinator.fail.remote(kind(f"a worker on {node} cannot start: {one_line(error)}")))
             return
         restarted = ray.get_runtime_context().was_current_actor_reconstructed
-        ray.get(self._ledger.retire.remote(self._name, _on_this_node(error), restarted))
-        while not ray.get(self._ledger.is_stopping.remote()):
+        ray.get(self._coordinator.retire.remote(self._name, _on_this_node(error), restarted))
+        while not ray.get(self._coordinator.is_stopping.remote()):
             time.sleep(_REPORT_SECONDS)
 
     def _rows(self, lanes: ImageQueue, images: list[Labelled]) -> Iterator[list[Row]]:
@@ -116,7 +124,9 @@ class Actor:
                 rows, call.rows = call.rows, []
             if rows:
                 yield rows
-            images = ray.get(self._ledger.exchange.remote(self._name, list(lanes.in_hand.copy()), giving, free))
+            images = ray.get(
+                self._coordinator.exchange.remote(self._name, list(lanes.in_progress.copy()), giving, free)
+            )
             if images is None:
                 self._stopping = True
                 yield []  # the driver sees that it may stop only when something comes
@@ -124,8 +134,8 @@ class Actor:
                 return
 
     def _is_stalled(self, lanes: ImageQueue) -> bool:
-        since = lanes.begun_at if len(lanes.in_hand) >= lanes.width else self._alive_at
-        return bool(lanes.in_hand) and time.monotonic() - since > _PATIENCE_SECONDS
+        since = lanes.begun_at if len(lanes.in_progress) >= lanes.width else self._alive_at
+        return bool(lanes.in_progress) and time.monotonic() - since > _PATIENCE_SECONDS
 
     def _take_back(self, call: _Call) -> list[Labelled]:
         taken = []
@@ -164,7 +174,7 @@ class Actor:
         except BaseException as error:  # only a new process mends a failed GPU: Ray starts one
             logging.getLogger("tss_ray").error("%s", one_line(error))
             with suppress(ray.exceptions.RayError):
-                ray.get(self._ledger.report.remote(Fault(_on_this_node(error), lanes.failed_at)))
+                ray.get(self._coordinator.report.remote(Fault(_on_this_node(error), lanes.failed_at)))
             os._exit(1)
 
     def _checkpoint(self) -> None:
@@ -173,7 +183,7 @@ class Actor:
             raise Cancelled
 
     def _is_deadly(self, image: int) -> bool:
-        deaths = ray.get(self._ledger.attempt.remote(image, ray.get_runtime_context().get_node_id()))
+        deaths = ray.get(self._coordinator.attempt.remote(image, ray.get_runtime_context().get_node_id()))
         return len(deaths) >= _DEATHS and on_living_nodes(deaths) >= _DEATHS
 
 

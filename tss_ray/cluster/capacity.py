@@ -10,7 +10,7 @@ import yaml
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError
 from tss_ray.models.devices import cuda_problem
-from tss_ray.runs.local import usual_workers, wants_gpu
+from tss_ray.runs.execution.local_engine import usual_workers, wants_gpu
 
 _PARTS_A_GPU = 10_000  # Ray counts in ten-thousandths
 _UNBOUNDED = 10**6  # Ray gives a node group without a limit as the largest integer

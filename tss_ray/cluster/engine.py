@@ -17,17 +17,17 @@ import ray.data
 
 from tss_ray.cluster.blocks import BLOCKS_AN_ACTOR, block_sizes, image_blocks
 from tss_ray.cluster.capacity import waiting_note
+from tss_ray.cluster.coordinator import Fault, News
 from tss_ray.cluster.entry import ProcessImages
-from tss_ray.cluster.ledger import Fault, News
 from tss_ray.cluster.metrics import Metrics
 from tss_ray.cluster.stream import Stream
 from tss_ray.cluster.workers import workers_for
 from tss_ray.config.inputs import worker_places
 from tss_ray.errors import RunError
 from tss_ray.models.devices import cuda_problem
-from tss_ray.runs.engine import Observer, Started, no_worker_left, retired_warning
+from tss_ray.runs.execution.engine import Observer, RunningEngine, no_worker_left, retired_warning
+from tss_ray.runs.execution.task import WorkerConfig
 from tss_ray.runs.rows import Row
-from tss_ray.runs.task import Assignment
 from tss_ray.storage import Place
 from tss_ray.storage.upload import pack
 
@@ -39,36 +39,42 @@ _START_SECONDS = 15  # for Ray Data to start, and an actor to import torch
 
 
 @contextmanager
-def ray_engine(assignment: Assignment, labels: Mapping[int, int | None], observer: Observer) -> Iterator[Started]:
-    with workers_for(assignment.job, assignment.task.kind, len(labels), observer) as (workers, gpus, private):
-        passes = _Passes(assignment.shared_out(len(labels), workers), dict(labels), workers, gpus, private)
-        with closing(passes.ticks(observer)) as ticks:
-            yield Started(workers, ticks, passes.in_hand, not (gpus and cuda_problem()), _START_SECONDS)
+def ray_engine(
+    worker_config: WorkerConfig, labels: Mapping[int, int | None], observer: Observer
+) -> Iterator[RunningEngine]:
+    with workers_for(worker_config.job, worker_config.task.kind, len(labels), observer) as (workers, gpus, private):
+        passes = _Passes(worker_config.split_among(len(labels), workers), dict(labels), workers, gpus, private)
+        with closing(passes.new_rows(observer)) as new_rows:
+            yield RunningEngine(workers, new_rows, passes.in_progress, not (gpus and cuda_problem()), _START_SECONDS)
 
 
 class _Passes:
-    def __init__(self, assignment: Assignment, left: dict[int, int | None], workers: int, gpus: float, private: bool):
-        self._assignment, self._left, self._workers, self._gpus = assignment, left, workers, gpus
+    def __init__(
+        self, worker_config: WorkerConfig, left: dict[int, int | None], workers: int, gpus: float, private: bool
+    ):
+        self._assignment, self._left, self._workers, self._gpus = worker_config, left, workers, gpus
         # Actors that have no node yet wait, which is the autoscaler's cue. Others are added as room appears.
-        self._most = workers if private else assignment.job.workers or len(left)
-        self._name = f"{assignment.task.kind}_{assignment.job.out.name}"
+        self._most = workers if private else worker_config.job.workers or len(left)
+        self._name = f"{worker_config.task.kind}_{worker_config.job.out.name}"
         self._stream: Stream | None = None
         self._faults: list[Fault] = []
         self._warned: set[str] = set()
         self._worked_at = time.monotonic()
 
-    def in_hand(self) -> list[int]:
-        return [image for image in self._stream.news.in_hand if image in self._left] if self._stream else []
+    def in_progress(self) -> list[int]:
+        return [image for image in self._stream.news.in_progress if image in self._left] if self._stream else []
 
-    def ticks(self, observer: Observer) -> Generator[list[Row], None, None]:
-        assignment, left, metrics = self._assignment, self._left, Metrics(self._name, len(self._left))
-        packed = pack((assignment, worker_places(assignment.job, assignment.task.kind) | _one_image(assignment)))
+    def new_rows(self, observer: Observer) -> Generator[list[Row], None, None]:
+        worker_config, left, metrics = self._assignment, self._left, Metrics(self._name, len(self._left))
+        packed = pack(
+            (worker_config, worker_places(worker_config.job, worker_config.task.kind) | _one_image(worker_config))
+        )
         suspects = False
         while before := len(left):
             were_checked = bool(self._faults)
             self._stream = Stream(packed, partial(self._dataset, suspects), self._faults)
             try:
-                for arrived in self._stream.ticks(observer.warn):
+                for arrived in self._stream.new_rows(observer.warn):
                     rows = [row for row in arrived if left.pop(row["index"], left) is not left]  # each image once
                     metrics.count(rows)
                     yield rows
@@ -98,13 +104,15 @@ class _Passes:
                 self._warned.add(gist)
                 observer.warn(retired_warning(reason))
 
-    def _dataset(self, suspects: bool, ledger_name: str) -> Any:
-        assignment, count, on_gpu = self._assignment, len(self._left), bool(self._gpus)
-        seconds = assignment.forecast.seconds if assignment.forecast else _BRIEF_SECONDS
+    def _dataset(self, suspects: bool, coordinator_name: str) -> Any:
+        worker_config, count, on_gpu = self._assignment, len(self._left), bool(self._gpus)
+        seconds = worker_config.forecast.seconds if worker_config.forecast else _BRIEF_SECONDS
         if suspects:
             sizes = [1] * min(count, _SUSPECTS_A_WORKER * self._workers)
         else:
-            sizes = block_sizes(count, self._workers, assignment.lanes(on_gpu, assignment.job.batch_size), seconds)
+            sizes = block_sizes(
+                count, self._workers, worker_config.images_at_once(on_gpu, worker_config.job.batch_size), seconds
+            )
         at_once, blocks = 1 if suspects else BLOCKS_AN_ACTOR, image_blocks(self._left, sizes)
         blocks.context.max_errored_blocks = 0 if suspects else -1
         if self._faults:  # however few the images, the first actors may be the bad ones
@@ -122,7 +130,7 @@ class _Passes:
             warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # the retries have no other name yet
             rows = blocks.map_batches(
                 ProcessImages,
-                fn_constructor_args=(ledger_name, "cuda" if on_gpu else "cpu", suspects),
+                fn_constructor_args=(coordinator_name, "cuda" if on_gpu else "cpu", suspects),
                 batch_size=1,
                 batch_format="pyarrow",
                 compute=pool,
@@ -134,7 +142,7 @@ class _Passes:
         return rows
 
 
-def _one_image(assignment: Assignment) -> dict[str, Place]:
+def _one_image(worker_config: WorkerConfig) -> dict[str, Place]:
     """A table that workers see may list images that they do not."""
-    listed = next((path for path in islice(assignment.source.files(), _LOOKS) if path.is_file()), None)
+    listed = next((path for path in islice(worker_config.source.files(), _LOOKS) if path.is_file()), None)
     return {"data": listed} if listed else {}

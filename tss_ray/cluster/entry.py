@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tss_ray.process import tune_process
+from tss_ray.system.process import tune_process
 
 
 class ProcessImages:

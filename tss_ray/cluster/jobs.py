@@ -16,8 +16,8 @@ import ray
 import requests
 from ray.job_submission import JobSubmissionClient
 
-from tss_ray.environment import environment
 from tss_ray.errors import InputError, RunError, one_line
+from tss_ray.system.environment import environment
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 _STOP_SECONDS = 60  # for a stopped job to store its rows; Ray's own allowance is 3

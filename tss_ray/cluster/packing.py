@@ -21,7 +21,7 @@ from tss_ray.data.spec import default_root
 from tss_ray.errors import InputError, kind_of
 from tss_ray.storage.s3_requests import endpoint
 from tss_ray.storage.upload import INPUTS, JOB_FILE, NOTES
-from tss_ray.versions import package_versions
+from tss_ray.system.versions import package_versions
 
 UPLOAD_BYTES, UPLOAD_FILES = 95 * 2**20, 20_000  # Ray's dashboard takes 100 MiB
 _PACKAGES = ("tss_ray", "tss_kernels", "tss_dashboards")

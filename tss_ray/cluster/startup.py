@@ -20,9 +20,9 @@ from ray._private import auto_init_hook, ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from tss_ray.cluster.reaper import reaped
-from tss_ray.environment import environment
 from tss_ray.errors import InputError, RunError, one_line
-from tss_ray.process import WORKER_ENVIRONMENT
+from tss_ray.system.environment import environment
+from tss_ray.system.process import WORKER_ENVIRONMENT
 
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -16,9 +16,9 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tss_ray.cluster.ledger import Fault, Idle, Ledger, News
+from tss_ray.cluster.coordinator import Coordinator, Fault, Idle, News
 from tss_ray.errors import RunError, one_line
-from tss_ray.runs.engine import TICK
+from tss_ray.runs.execution.engine import POLL_SECONDS
 from tss_ray.runs.rows import Row
 
 _STDERR = 2
@@ -56,20 +56,20 @@ class Puller:
 
 
 class Stream:
-    def __init__(self, assignment: bytes, dataset_for: Callable[[str], Any], faults: Sequence[Fault]) -> None:
-        """`dataset_for` takes the name of the ledger."""
-        name = f"tss-ledger-{uuid.uuid4().hex}"
-        self._ledger = ray.remote(name=name, **beside_driver())(Ledger).remote(assignment, faults)
+    def __init__(self, worker_config: bytes, dataset_for: Callable[[str], Any], faults: Sequence[Fault]) -> None:
+        """`dataset_for` takes the name of the coordinator."""
+        name = f"tss-coordinator-{uuid.uuid4().hex}"
+        self._coordinator = ray.remote(name=name, **beside_driver())(Coordinator).remote(worker_config, faults)
         self._arrived: deque[Row] = deque()
         self.news = News([], [], None, list(faults), [], 0, False)
         dataset = dataset_for(name)
         absorb_false_alarm()
         self._puller = Puller(dataset, self._take)
 
-    def ticks(self, warn: Callable[[str], None]) -> Iterator[list[Row]]:
+    def new_rows(self, warn: Callable[[str], None]) -> Iterator[list[Row]]:
         over, asked = False, 0.0
         while not (over or self.news.spoilt):
-            over = self._puller.wait(TICK)
+            over = self._puller.wait(POLL_SECONDS)
             yield [self._arrived.popleft() for _ in range(len(self._arrived))]
             if over or time.monotonic() - asked > _NEWS_SECONDS:
                 asked = time.monotonic()
@@ -82,13 +82,13 @@ class Stream:
         with suppress(ray.exceptions.RayError):  # the cluster may be what was lost
             if not (finished and self._puller.wait(_GRACE_SECONDS)):
                 self._puller.stopping = True
-                self._ledger.stop.remote()
+                self._coordinator.stop.remote()
                 if has_nodes() and not self._puller.wait(_GRACE_SECONDS):
-                    for handle in ray.get(self._ledger.actors.remote(), timeout=_GRACE_SECONDS):
+                    for handle in ray.get(self._coordinator.actors.remote(), timeout=_GRACE_SECONDS):
                         with suppress(ray.exceptions.RayError):  # it is dead already
                             ray.kill(ray.get(handle, timeout=_GRACE_SECONDS))
                     self._puller.wait(_WIND_DOWN_SECONDS)
-            ray.kill(self._ledger)
+            ray.kill(self._coordinator)
 
     def _take(self, block: Any) -> None:
         for rows in block["rows"].to_pylist() if len(block) else ():
@@ -96,7 +96,7 @@ class Stream:
 
     def _read_news(self, warn: Callable[[str], None]) -> None:
         try:
-            self.news = ray.get(self._ledger.drain.remote())
+            self.news = ray.get(self._coordinator.drain.remote())
         except ray.exceptions.RayError as error:
             raise RunError(f"the Ray cluster was lost: {one_line(error, 200)}") from error
         for note in self.news.notes:

@@ -16,9 +16,9 @@ from tss_ray.config.inputs import worker_places
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError, RunError, one_line
 from tss_ray.models.devices import cuda_problem
-from tss_ray.runs.engine import TICK
-from tss_ray.runs.interrupts import deferred_interrupts
-from tss_ray.runs.task import Cancelled
+from tss_ray.runs.execution.engine import POLL_SECONDS
+from tss_ray.runs.execution.interrupts import deferred_interrupts
+from tss_ray.runs.execution.task import Cancelled
 from tss_ray.storage import Place
 from tss_ray.storage.upload import pack, unpack
 
@@ -60,9 +60,9 @@ def _follow(trainer: Any, running: Any, observer: TrainingObserver) -> None:
     with deferred_interrupts() as interrupted:
         started = over = False
         while not over:
-            over = bool(ray.wait([running], timeout=TICK)[0])
+            over = bool(ray.wait([running], timeout=POLL_SECONDS)[0])
             news = trainer.exchange.remote(interrupted.is_set())
-            while not ray.wait([news], timeout=TICK)[0]:
+            while not ray.wait([news], timeout=POLL_SECONDS)[0]:
                 if interrupted.is_set() and not started:  # still without a node, so there is nothing to save
                     raise KeyboardInterrupt
             started = True

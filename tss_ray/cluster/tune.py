@@ -23,11 +23,11 @@ from tss_ray.cluster.progress import progress_bar
 from tss_ray.cluster.tune_trial import NoiseTrial
 from tss_ray.cluster.workers import workers_for
 from tss_ray.commands.tune.study import Study
-from tss_ray.environment import environment
 from tss_ray.errors import InputError, RunError, one_line
-from tss_ray.runs.engine import no_worker_left, retired_warning
+from tss_ray.runs.execution.engine import no_worker_left, retired_warning
 from tss_ray.runs.rows import Row
 from tss_ray.storage.upload import pack
+from tss_ray.system.environment import environment
 
 _LOOK_SECONDS = 1.0
 _SWITCHES = {

@@ -13,8 +13,8 @@ from ray import tune
 from tss_ray.commands.tune.rows import FAILED
 from tss_ray.commands.tune.worker_check import worker_fault
 from tss_ray.models.devices import cuda_problem
+from tss_ray.runs.execution.task import Cancelled
 from tss_ray.runs.rows import Row
-from tss_ray.runs.task import Cancelled
 from tss_ray.storage.upload import unpack
 
 _HEARTBEAT_SECONDS = 1.0

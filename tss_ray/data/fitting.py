@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image
 
 from tss_ray.errors import InputError
-from tss_ray.memory import check_memory
 from tss_ray.models.loaded import InputForm
+from tss_ray.system.memory import check_memory
 
 MAX_DECODED_PIXELS = 128_000_000  # before cropping; above a phone's 108-megapixel photo
 

@@ -9,7 +9,7 @@ _KEY = b"tss_ray.sha256"
 _BLANK = b"0" * 64  # stands in the digest's place while it is taken
 
 
-def sealed(schema: pa.Schema, groups: list[pa.Table]) -> bytes:
+def parquet_with_checksum(schema: pa.Schema, groups: list[pa.Table]) -> bytes:
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(sink, schema, compression="zstd", write_statistics=False) as writer:
         for group in groups:
@@ -19,7 +19,7 @@ def sealed(schema: pa.Schema, groups: list[pa.Table]) -> bytes:
     return _swapped(content, _BLANK, _digest(content))
 
 
-def verified(content: bytes, columns: list[str]) -> pa.Table:
+def read_verified(content: bytes, columns: list[str]) -> pa.Table:
     """ValueError if the file has changed since it was sealed. One that never was is read as it is."""
     file = pq.ParquetFile(pa.BufferReader(content), pre_buffer=False)
     stated = (file.metadata.metadata or {}).get(_KEY)

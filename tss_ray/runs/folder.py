@@ -36,7 +36,7 @@ def describe_changes(stored: Any, wanted: Any, **digests: str) -> list[str]:
     return list(_changes(stored, json.loads(json.dumps(wanted)), _DIGESTS | digests, ""))
 
 
-def refuse(conflict: str, changes: list[str], advice: str = "Undo that, or choose another out") -> None:
+def refuse_changes(conflict: str, changes: list[str], advice: str = "Undo that, or choose another out") -> None:
     """InputError if there are changes."""
     if changes:
         raise InputError(f"{conflict}: {'; '.join(changes)}. {advice}")

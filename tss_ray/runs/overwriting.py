@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tss_ray.errors import InputError
-from tss_ray.runs.stored import MANIFEST, RESULTS, SPARE_MANIFEST
+from tss_ray.runs.reader import MANIFEST, RESULTS, SPARE_MANIFEST
 from tss_ray.storage import Place, S3Path, as_place
 
 # The settings, in any section of a job, that may name a file or a folder to read.

@@ -11,7 +11,7 @@ ERROR = "error"
 LATER = b"tss_ray.later"
 
 
-def later(name: str, kind: pa.DataType) -> pa.Field:
+def added_column(name: str, kind: pa.DataType) -> pa.Field:
     """A column that the first release's runs lack. In their rows it is null."""
     return pa.field(name, kind, metadata={LATER: b""})
 

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from tss_ray.files import MEMBERS
+from tss_ray.runs.reader import StoredRun
 from tss_ray.runs.rows import ERROR, Row
-from tss_ray.runs.stored import StoredRun
 from tss_ray.storage import Place
 
 RECORDS_ITS_END = "records_its_end"  # in a list's manifest; an earlier one says "running" for ever

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import pyarrow.fs as arrow
 
-from tss_ray.environment import environment
 from tss_ray.errors import InputError, StorageError, one_line
+from tss_ray.system.environment import environment
 
 T = TypeVar("T")
 

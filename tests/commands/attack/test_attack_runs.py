@@ -8,10 +8,10 @@ from PIL import Image
 
 import tss_ray as tss
 from support.jobs import forge, write_job
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.attack import attack_and_report
-from tss_ray.cli.words import Words
 from tss_ray.config.job_file import read_job
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
 
 # Dark pictures have a shade near 0.2 and light ones near 0.8, so each is 0.3 from the boundary.
 SAFE = {"threat": {"brightness": 0.1}, "noise": {"brightness": 0.1}, "attack": {"starts": 20}}
@@ -29,7 +29,7 @@ def rows(run):
 def test_certified_and_empirical_accuracy_stand_side_by_side(tmp_path, capsys):
     job = write_job(tmp_path, 4, **DARK_FALLS)
     tss.run(job)
-    assert attack_and_report(Words(job, [])) == 0
+    assert attack_and_report(JobArguments(job, [])) == 0
     run, printed = tss.load(tmp_path / "out" / "attack"), capsys.readouterr().out
     assert run.table["verdict"].to_pylist() == run.table["plain_verdict"].to_pylist() == ["broken"] * 2 + ["held"] * 2
     halves = {"random": 0.5, "random+": 0.5, "pgd": 0.5, "all": 0.5}
@@ -53,7 +53,7 @@ def test_a_forged_certificate_is_flagged_with_its_witness(tmp_path, capsys, atta
         assert attacked(job).summary["certification"] is None
     tss.run(job)
     forge(tmp_path / "out", verdict="certified", witness=None)
-    assert attack_and_report(Words(job, [])) == 1
+    assert attack_and_report(JobArguments(job, [])) == 1
     flagged = tss.load(tmp_path / "out" / "attack").summary["certification"]["contradictions"]
     assert [each["index"] for each in flagged] == [0, 1]
     printed = capsys.readouterr().out
@@ -139,7 +139,7 @@ def test_an_interrupted_run_resumes_to_the_same_rows_and_refuses_other_settings(
 def test_a_bad_image_is_one_error_row_and_counts_against_accuracy(tmp_path, capsys):
     job = write_job(tmp_path, 4, **SAFE)
     (tmp_path / "images" / "0" / "000.png").write_bytes(b"\x89PNG cut short")
-    assert attack_and_report(Words(job, [])) == 1
+    assert attack_and_report(JobArguments(job, [])) == 1
     assert tss.load(tmp_path / "out" / "attack").summary["empirical_accuracy"] == 0.75
     assert "the first is 0/000.png" in capsys.readouterr().out
 
@@ -151,7 +151,7 @@ def test_a_misread_image_is_broken_where_it_stands(tmp_path):
 
 def test_without_labels_the_predicted_class_is_attacked(tmp_path, capsys):
     job = write_job(tmp_path, 2, data="images/1", **SAFE)
-    assert attack_and_report(Words(job, [])) == 0
+    assert attack_and_report(JobArguments(job, [])) == 0
     run = tss.load(tmp_path / "out" / "attack")
     assert run.table["target"].to_pylist() == [1] and run.summary["empirical_accuracy"] is None
     assert "100.0% kept their answer" in capsys.readouterr().out
@@ -160,7 +160,7 @@ def test_without_labels_the_predicted_class_is_attacked(tmp_path, capsys):
 def test_without_noise_the_two_models_are_one(tmp_path, capsys):
     job = write_job(tmp_path, 2, threat={"translation": 6, "padding": "black"}, noise={})
     run = attacked(job)
-    attack_and_report(Words(job, []))
+    attack_and_report(JobArguments(job, []))
     printed = capsys.readouterr().out
     assert "  plain " in printed and "smoothed" not in printed
     assert run.table["verdict"].to_pylist() == run.table["plain_verdict"].to_pylist() == ["held", "broken"]

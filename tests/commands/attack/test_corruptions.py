@@ -6,8 +6,8 @@ from PIL import Image
 
 import tss_ray as tss
 from support.jobs import write_job
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.attack import attack_and_report
-from tss_ray.cli.words import Words
 from tss_ray.data import DataSpec, open_source
 from tss_ray.data.corruptions import Corruptions, find_corruptions
 from tss_ray.models import InputForm
@@ -44,7 +44,7 @@ def measure(tmp_path):
     job = write_job(tmp_path, 4, attack={"methods": [], "corruptions": "c"})
 
     def run(*overrides):
-        status = attack_and_report(Words(job, list(overrides)))
+        status = attack_and_report(JobArguments(job, list(overrides)))
         return status, tss.load(tmp_path / "out" / "attack")
 
     return run

@@ -9,14 +9,14 @@ from PIL import Image
 
 import tss_ray as tss
 from support.jobs import write_job
-from tss_ray import memory
 from tss_ray.commands.attack.task import Attack
 from tss_ray.commands.certify import noise_search, pilot
 from tss_ray.commands.certify.advice import Observation, _on_accuracy
 from tss_ray.commands.certify.task import Certification
 from tss_ray.config.job_file import read_job
-from tss_ray.runs.engine import Observer
-from tss_ray.runs.plan import prepare
+from tss_ray.runs.execution.engine import Observer
+from tss_ray.runs.execution.plan import prepare
+from tss_ray.system import memory
 from tss_ray.transformations.affine import Affine
 
 FIXED_PACE = ["batch_size=64", "channels_last=true"]

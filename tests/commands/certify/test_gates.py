@@ -8,9 +8,9 @@ import torch
 
 import tss_ray as tss
 from support.jobs import forge, write_job
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.attack import attack_and_report
 from tss_ray.cli.certify import certify_and_report
-from tss_ray.cli.words import Words
 from tss_ray.commands.export import classifier as exporting
 
 # Dark pictures have a shade near 0.2 and light ones near 0.8, so each is 0.3 from the boundary.
@@ -41,7 +41,7 @@ def test_an_attack_has_its_own_gate(tmp_path, capsys, models):
     job = write_job(tmp_path, 4, **DARK_FALLS)
 
     def status(require, as_json=False):
-        return attack_and_report(Words(job, [f"require={require}", f"attack.models={models}"]), as_json)
+        return attack_and_report(JobArguments(job, [f"require={require}", f"attack.models={models}"]), as_json)
 
     assert status("{empirical_accuracy: 0.6}") == 3
     assert "empirical_accuracy is 0.5, under the 0.6 required" in capsys.readouterr().out
@@ -54,7 +54,7 @@ def test_an_attack_has_its_own_gate(tmp_path, capsys, models):
 def test_an_image_must_hold_against_every_threat_of_a_list(tmp_path):
     threats = {"lighter": {"brightness": [0, 0.45]}, "darker": {"brightness": [-0.45, 0]}}
     job = write_job(tmp_path, 2, **SAFE | {"threat": None, "threats": threats, "require": {"empirical_accuracy": 0.5}})
-    assert attack_and_report(Words(job, [])) == 3
+    assert attack_and_report(JobArguments(job, [])) == 3
     summary = tss.load(tmp_path / "out" / "attack").summary
     assert [each["empirical_accuracy"] for each in (summary, *summary["threats"].values())] == [0, 0.5, 0.5]
 
@@ -75,17 +75,17 @@ def test_a_broken_certificate_fails_every_gate(tmp_path, capsys, metadata_only, 
     forge(out, verdict="certified", witness=None)
     released = shutil.copytree(out, tmp_path / "released", ignore=shutil.ignore_patterns("attack"))
     if attacked == "afterwards":
-        assert attack_and_report(Words(job, [])) == 3
+        assert attack_and_report(JobArguments(job, [])) == 3
     elif attacked == "from another folder":
         tss.attack(job, [f"out={tmp_path}/elsewhere", f"attack.certification={out}"])
 
     assert list(tss.load(out).broken_certificates) == [0, 1]
-    assert certify_and_report(Words(job, [])) == 3
+    assert certify_and_report(JobArguments(job, [])) == 3
     printed = capsys.readouterr().out
     assert "broken_certificates is 2" in printed and "To ship" not in printed
     assert list(tss.compare(released, out)["failures"]) == ["loss", "broken_certificates"]
     assert list(tss.compare(out, out)["failures"]) == ["broken_certificates"]
-    assert certify_and_report(Words(job, ["require=null"])) == 1
+    assert certify_and_report(JobArguments(job, ["require=null"])) == 1
     assert forced_for(out.rename(tmp_path / "moved"), "broken 2 of its certificates") == ["broken_certificates"]
 
 

@@ -11,8 +11,8 @@ import torch
 import yaml
 
 from support.jobs import wait_until
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.train import train_and_report
-from tss_ray.cli.words import Words
 from tss_ray.commands.train import batches, storage, train
 from tss_ray.errors import InputError
 
@@ -63,7 +63,7 @@ def test_a_killed_process_and_a_terminated_one_are_resumed(make_job, tmp_path, c
 
     with pytest.raises(KeyboardInterrupt):
         train(job, observer=Terminating())
-    assert train_and_report(Words(job_file, [])) == 0
+    assert train_and_report(JobArguments(job_file, [])) == 0
     assert "Going on from step" in capsys.readouterr().out
     assert (job.out / "model.safetensors").read_bytes() == unbroken(job, tmp_path)
 

@@ -7,7 +7,7 @@ from tss_ray.commands.train.images import TrainingImages
 from tss_ray.data import DataSpec, open_source
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm, read_card
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
 
 
 @pytest.fixture

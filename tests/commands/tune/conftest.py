@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
 
 # It compares the mean of an image with one half, so its certificates can be worked out by hand.
 LEVEL_MODEL = """

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 import tss_ray as tss
+from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.tune import tune_and_report
-from tss_ray.cli.words import Words
 from tss_ray.commands.tune.rows import best
 from tss_ray.config.job_file import read_job
 from tss_ray.sampling.streams import NoiseStream
@@ -137,13 +137,13 @@ def test_a_failing_trial_ends_alone_and_is_tried_again(settings, tmp_path, capsy
     model.write_text(model.read_text().replace("        level =", f"        {check}\n        level ="))
     trap.touch()
     (job := tmp_path / "job.yaml").write_text(yaml.safe_dump(settings))
-    assert tune_and_report(Words(job, [])) == 1
+    assert tune_and_report(JobArguments(job, [])) == 1
     assert "OverflowError: [too] big" in capsys.readouterr().out.split("First failure")[1]
     summary = tss.load(tmp_path / "out" / "tune").summary
     assert (summary["failed"], summary["finished"], summary["test"]["certified"]) == (1, 2, 6)
 
     trap.unlink()
-    assert tune_and_report(Words(job, [])) == 0
+    assert tune_and_report(JobArguments(job, [])) == 0
     printed = capsys.readouterr().out
     assert "an estimate: the 9 images skipped" in printed and "pixel 0.3 (trial 0; 12 of 12" in printed
 
@@ -151,13 +151,15 @@ def test_a_failing_trial_ends_alone_and_is_tried_again(settings, tmp_path, capsy
 @pytest.mark.parametrize("threat", [{"l2": 0.3}, {"rotation": 90}])
 def test_a_study_of_noise_that_is_all_too_small_has_no_winner(settings, tmp_path, capsys, threat):
     (job := tmp_path / "job.yaml").write_text(yaml.safe_dump(settings | {"threat": threat}))
-    assert tune_and_report(Words(job, ["tune.noise.pixel=[0.0001, 0.0002]"])) == 1
+    assert tune_and_report(JobArguments(job, ["tune.noise.pixel=[0.0001, 0.0002]"])) == 1
     assert "every noise is too small" in capsys.readouterr().out
     study = tss.load(tmp_path / "out" / "tune")
     assert (study.summary["votes"], study.summary["too_small"]) == (0, 2)
     assert not (study.out / "winner.yaml").exists()
 
-    tune_and_report(Words(job, ["tune.noise.pixel=0.3", "tune.images=1", "tune.certify_winner=false"]))  # as it advises
+    tune_and_report(
+        JobArguments(job, ["tune.noise.pixel=0.3", "tune.images=1", "tune.certify_winner=false"])
+    )  # as it advises
     assert [trial["images"] for trial in tss.load(study.out).summary["trials"]] == [1]
 
 

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from tss_ray.commands.attack.rows import SCHEMA
 from tss_ray.errors import InputError, one_line
 from tss_ray.identity import BEHAVIOUR_TOLERANCE, CLASSIFIER
+from tss_ray.runs.reader import MANIFEST, StoredRun, read_manifest, read_rows
 from tss_ray.runs.rows import Row
-from tss_ray.runs.stored import MANIFEST, StoredRun, read_manifest, read_rows
 from tss_ray.storage import Place, read_whole, save
 
 Breaks = dict[int, dict[str, Any]]  # by the image's index: its `name`, and the attack's `method` and `witness`

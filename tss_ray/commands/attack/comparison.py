@@ -10,9 +10,9 @@ from tss_ray.config.attack_section import NO_CERTIFICATION, AttackSpec
 from tss_ray.errors import InputError
 from tss_ray.identity import CLASSIFIER
 from tss_ray.models.behaviour import CHANGED, behaves_as_stored
+from tss_ray.runs.execution.task import Plan
+from tss_ray.runs.reader import MANIFEST, StoredRun, read_manifest, read_rows
 from tss_ray.runs.rows import ERROR, Row
-from tss_ray.runs.stored import MANIFEST, StoredRun, read_manifest, read_rows
-from tss_ray.runs.task import Plan
 from tss_ray.storage import as_place
 from tss_ray.threats.threat import Threat
 from tss_ray.wording import witness_phrase
@@ -38,7 +38,7 @@ class Certificates:
     @classmethod
     def find(cls, plan: Plan, spec: AttackSpec) -> Self | None:
         """InputError unless the run is about the same smoothed classifier and the same images."""
-        job = plan.assignment.job
+        job = plan.job
         if spec.certification == NO_CERTIFICATION or "smoothed" not in spec.models or not spec.methods:
             return None
         if spec.certification is None and not (job.out / MANIFEST).exists():
@@ -120,7 +120,7 @@ def _other_classifier(run: StoredRun, threat: Threat, plan: Plan) -> str | None:
             return f"it is about another {key}{values}"
     if not behaves_as_stored(run.manifest, plan.model.module):
         return CHANGED
-    ours = plan.assignment.job.threat
+    ours = plan.job.threat
     if (threat.keys, threat.padding) != (ours.keys, ours.padding):  # these fix the classifier's mask and borders
         return f"its threat is {' with '.join(threat.keys)} under {threat.padding} padding, and this job's is not"
     if threat.geometry != ours.geometry:
@@ -130,7 +130,7 @@ def _other_classifier(run: StoredRun, threat: Threat, plan: Plan) -> str | None:
 
 def _other_image(rows: list[Row], plan: Plan) -> str | None:
     for row in rows:
-        if plan.assignment.source.digest(row["index"]) != row["digest"]:
+        if plan.source.digest(row["index"]) != row["digest"]:
             return f"its image {row['index']} ({row['name']}) has other content"
         if plan.labels[row["index"]] != row["label"]:
             return f"its image {row['index']} ({row['name']}) has another label"

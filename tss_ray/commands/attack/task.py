@@ -16,15 +16,15 @@ from tss_ray.config.attack_section import AttackSpec
 from tss_ray.config.job import Job
 from tss_ray.data.corruptions import Corruptions, find_corruptions
 from tss_ray.errors import InputError
-from tss_ray.runs.description import describe
-from tss_ray.runs.driver import drive
-from tss_ray.runs.engine import Engine, Observer
-from tss_ray.runs.local import pilot_device
-from tss_ray.runs.plan import prepare
-from tss_ray.runs.store import Store
-from tss_ray.runs.stored import StoredRun, read_run
-from tss_ray.runs.task import Assignment, Pilot, Plan, Task
-from tss_ray.runs.worker import one_torch_thread
+from tss_ray.runs.execution.description import describe
+from tss_ray.runs.execution.driver import run_task
+from tss_ray.runs.execution.engine import Engine, Observer
+from tss_ray.runs.execution.local_engine import pilot_device
+from tss_ray.runs.execution.plan import prepare
+from tss_ray.runs.execution.task import Pilot, Plan, Task, WorkerConfig
+from tss_ray.runs.execution.worker import one_torch_thread
+from tss_ray.runs.reader import StoredRun, read_run
+from tss_ray.runs.writer import RunWriter
 from tss_ray.sampling.descent import ascent_direction
 from tss_ray.sampling.loop import run_alone
 from tss_ray.storage import Place, as_place
@@ -52,18 +52,18 @@ class Attack(Task):
         return {"attack": settings | {"corruptions": self.corruptions and self.corruptions.digests}}
 
     def pilot(self, plan: Plan, note: Callable[[str], None]) -> Pilot:
-        device = pilot_device(plan.assignment.job)
+        device = pilot_device(plan.job)
         with guarded_memory(plan, device):
             return self._trial(plan, device)
 
     def _trial(self, plan: Plan, device: str) -> Pilot:
         """Times one batch of votes: a whole attack on a large model would take minutes."""
-        job, warnings = plan.assignment.job, []
+        job, warnings = plan.job, []
         for index in plan.indexes:  # `prepare` has found that one can be read
             with contextlib.suppress(InputError):
-                image = plan.assignment.source.read(index, plan.assignment.form)
+                image = plan.source.read(index, plan.form)
                 break
-        voter = AttackWorker(plan.assignment, device, plan.model).voter(image, "smoothed")
+        voter = AttackWorker(plan.worker_config, device, plan.model).voter(image, "smoothed")
         classifier, identity = voter.classifier, job.threat.identity
         count = classifier.batch_for(image.numel())
         with one_torch_thread(), classifier.evaluating():
@@ -78,8 +78,8 @@ class Attack(Task):
         votes = usual_passes(spec, job.threat) + corrupted * _PASSES_A_PREDICTION
         return Pilot(rate * votes, warnings, {}, votes_an_image=votes)
 
-    def worker(self, assignment: Assignment, device: str) -> AttackWorker:
-        attacker = AttackWorker(assignment, device)
+    def worker(self, worker_config: WorkerConfig, device: str) -> AttackWorker:
+        attacker = AttackWorker(worker_config, device)
         attacker.claims, attacker.corruptions = self.claims, self.corruptions
         return attacker
 
@@ -90,7 +90,7 @@ def attack(job: Job, engine: Engine, observer: Observer) -> StoredRun:
     if task.claims and not task.claims.by_index:
         observer.warn(f"The certification in {task.claims.out} has finished none of these images.")
     try:
-        run = drive(job, task, engine, observer)
+        run = run_task(job, task, engine, observer)
     except KeyboardInterrupt:
         with contextlib.suppress(InputError):  # it may have stopped before anything was stored
             run = read_run(task.folder(job), task.kind, SCHEMA)
@@ -112,9 +112,7 @@ def checked_task(job: Job) -> tuple[Attack, dict[str, Any]]:
             raise InputError("require.empirical_accuracy needs an attack, and attack.methods is empty")
     if spec.corruptions:
         found = find_corruptions(spec.corruptions, spec.corruption_names, spec.severities)
-        corruptions = Corruptions.open(
-            found, plan.assignment.source, plan.indexes, plan.model.class_names, plan.classes
-        )
+        corruptions = Corruptions.open(found, plan.source, plan.indexes, plan.model.class_names, plan.classes)
     task = Attack(Certificates.find(plan, spec), corruptions)
     return task, plan.fingerprint | task.settings(job)
 
@@ -125,7 +123,7 @@ def _compared(run: StoredRun, claims: Certificates | None, observer: Observer) -
     comparison = claims.compare(run)
     manifest = run.manifest | {"certification": comparison}
     manifest["description"] = describe(manifest)
-    with Store.locked(run.out, SCHEMA) as store:
+    with RunWriter.locked(run.out, SCHEMA) as store:
         store.write_manifest(manifest)
     for contradiction in comparison["contradictions"][:_WARNINGS]:
         observer.warn(f"BROKEN CERTIFICATE: {contradiction_in_words(contradiction, manifest['description'])}")

@@ -14,8 +14,8 @@ from tss_ray.commands.attack.space import SearchSpace
 from tss_ray.commands.attack.target import Target, clean_answer
 from tss_ray.config.attack_section import AttackSpec, Method, Model
 from tss_ray.data.corruptions import Corruptions
+from tss_ray.runs.execution.worker import Worker
 from tss_ray.runs.rows import Row
-from tss_ray.runs.worker import Worker
 from tss_ray.sampling.model_voter import ModelVoter
 from tss_ray.sampling.streams import NoiseStream
 from tss_ray.threats.threat import Threat
@@ -88,7 +88,7 @@ class AttackWorker(Worker):
             return None, 0
         entries, samples = [], 0
         for (name, severity), source in self.corruptions.sets.items():
-            image = source.read(index, self.assignment.form)
+            image = source.read(index, self.worker_config.form)
             entry: Row = {"name": name, "severity": severity, "label": self.corruptions.labels[index]}
             for model in self._spec.models:
                 voter = self.voter(image, model)

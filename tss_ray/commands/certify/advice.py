@@ -8,9 +8,9 @@ import torch
 from scipy.special import bdtr
 
 from tss_ray.errors import InputError
-from tss_ray.runs.local import pilot_device
-from tss_ray.runs.task import Plan
-from tss_ray.runs.worker import one_torch_thread
+from tss_ray.runs.execution.local_engine import pilot_device
+from tss_ray.runs.execution.task import Plan
+from tss_ray.runs.execution.worker import one_torch_thread
 
 LEAST_IMAGES = 8
 _KEPT = 0.8  # of the clean accuracy; a noise that leaves no more is too strong for the model
@@ -35,7 +35,7 @@ def scores(seen: list[Observation]) -> dict[str, int]:
 
 
 def advice(plan: Plan, seen: list[Observation]) -> list[str]:
-    threat = plan.assignment.job.threat
+    threat = plan.job.threat
     found = [text for key, each in threat.transformations.items() if (text := each.warning(threat[key]))]
     if len(seen) < LEAST_IMAGES:
         return found
@@ -57,7 +57,7 @@ def _on_shifted_labels(plan: Plan, seen: list[Observation]) -> list[str]:
     labels = {label for label, _ in pairs}
     if len(pairs) < LEAST_IMAGES or len(labels) < 2:
         return []
-    offset = plan.assignment.job.data.label_offset or 0
+    offset = plan.job.data.label_offset or 0
     under = sum(plain == label - 1 for label, plain in pairs)
     if under > len(pairs) / 2 and min(labels) > 0:
         return [
@@ -75,7 +75,7 @@ def _on_shifted_labels(plan: Plan, seen: list[Observation]) -> list[str]:
 
 def _on_channel_order(plan: Plan, seen: list[Observation]) -> list[str]:
     """A network with red and blue swapped is often still far above chance, so the other order is tried."""
-    if plan.assignment.form.channels != 3 or all(each.label in (None, each.plain) for each in seen):
+    if plan.form.channels != 3 or all(each.label in (None, each.plain) for each in seen):
         return []
     right = _right_in_both_orders(plan, min(_MOST_IMAGES, 4 * len(seen)))  # about the pilot's own forward passes
     gained = right.count((False, True))
@@ -92,14 +92,14 @@ def _on_channel_order(plan: Plan, seen: list[Observation]) -> list[str]:
 
 def _right_in_both_orders(plan: Plan, most: int) -> list[tuple[bool, bool]]:
     """For labelled images from across the set: whether the plain model is right as they are, and when swapped."""
-    assignment = plan.assignment
-    classifier = assignment.classifier(pilot_device(assignment.job), plan.model).plain
+    worker_config = plan.worker_config
+    classifier = worker_config.classifier(pilot_device(worker_config.job), plan.model).plain
     labelled = [index for index, label in plan.labels.items() if label is not None]
     right = []
     with one_torch_thread(), classifier.evaluating():
         for index in labelled[:: math.ceil(len(labelled) / most)]:
             with contextlib.suppress(InputError):  # that image's own row reports it
-                image = assignment.source.read(index, assignment.form)
+                image = worker_config.source.read(index, worker_config.form)
                 both = torch.stack([image, image.flip(0)]).to(classifier.device)
                 as_it_is, swapped = classifier.logits(both).argmax(dim=1).tolist()
                 right.append((as_it_is == plan.labels[index], swapped == plan.labels[index]))

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import torch
 
 from tss_ray.errors import InputError
-from tss_ray.memory import BYTES_A_BLURRED_VALUE, check_memory
 from tss_ray.models.devices import is_out_of_memory
-from tss_ray.runs.task import Plan
+from tss_ray.runs.execution.task import Plan
 from tss_ray.smoothers import SMOOTHERS
+from tss_ray.system.memory import BYTES_A_BLURRED_VALUE, check_memory
 from tss_ray.transformations.rotation import disk_mask
 
 
@@ -20,7 +20,7 @@ def guarded_memory(plan: Plan, device: str) -> Iterator[None]:
 
     The block must leave no reference to the model's copy on the device.
     """
-    job, shape = plan.assignment.job, plan.assignment.shape or ()
+    job, shape = plan.job, plan.worker_config.shape or ()
     if device == "cpu" and any("blur" in (*each.threat.keys, *each.noise.keys) for each in job.smoothers):
         check_memory(shape, "the image to blur", BYTES_A_BLURRED_VALUE)
     try:

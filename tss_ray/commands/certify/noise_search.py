@@ -27,11 +27,11 @@ from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.load import trained_noise
 from tss_ray.models.pace import find_pace, seconds_a_pass
-from tss_ray.runs.engine import Observer
-from tss_ray.runs.local import pilot_device
-from tss_ray.runs.plan import prepare
-from tss_ray.runs.task import Plan
-from tss_ray.runs.worker import one_torch_thread
+from tss_ray.runs.execution.engine import Observer
+from tss_ray.runs.execution.local_engine import pilot_device
+from tss_ray.runs.execution.plan import prepare
+from tss_ray.runs.execution.task import Plan
+from tss_ray.runs.execution.worker import one_torch_thread
 from tss_ray.sampling.loop import lock_step, run_alone
 from tss_ray.sampling.model_voter import ModelVoter, plain_answer
 from tss_ray.sampling.streams import NoiseStream, search_seed
@@ -96,8 +96,8 @@ def _choose(
     job: Job, plan: Plan, all_ladders: list[list[NoiseSettings]], device: str, observer: Observer
 ) -> tuple[Job, dict[str, Any]]:
     with one_torch_thread(), remembering_chains():
-        classifier = plan.assignment.classifier(device, plan.model)
-        shape = plan.assignment.shape or ()
+        classifier = plan.worker_config.classifier(device, plan.model)
+        shape = plan.worker_config.shape or ()
         seconds = seconds_a_pass(classifier, shape, find_pace(classifier, shape, job.batch_size, job.channels_last))
         search = _Search(job, plan, classifier, seconds)
         observer.note(f"Choosing the noise on {len(search.answers)} of the images, without their labels")
@@ -141,7 +141,7 @@ class _Search:
         errors = []
         for place in np.linspace(0, len(plan.indexes) - 1, count).round().astype(int).tolist():
             try:
-                image = plan.assignment.source.read(plan.indexes[place], plan.assignment.form)
+                image = plan.source.read(plan.indexes[place], plan.form)
                 self.answers.append((image, run_alone(classifier, plain_answer(image))))
             except InputError as error:
                 errors.append(error)

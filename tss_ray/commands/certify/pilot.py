@@ -23,10 +23,10 @@ from tss_ray.commands.certify.timing import seconds_an_image
 from tss_ray.commands.certify.worker import CertifyingWorker
 from tss_ray.errors import InputError
 from tss_ray.models.pace import Pace, find_pace
-from tss_ray.runs.local import pilot_device
-from tss_ray.runs.pictures import thumbnail
-from tss_ray.runs.task import Forecast, Pilot, Plan
-from tss_ray.runs.worker import one_torch_thread
+from tss_ray.runs.execution.local_engine import pilot_device
+from tss_ray.runs.execution.pictures import thumbnail
+from tss_ray.runs.execution.task import Forecast, Pilot, Plan
+from tss_ray.runs.execution.worker import one_torch_thread
 from tss_ray.sampling.loop import run_alone
 from tss_ray.sampling.model_voter import CHECK_PASSES, ModelVoter, plain_answer
 from tss_ray.sampling.streams import NoiseStream
@@ -42,14 +42,14 @@ _EXTREMES, _MOST_CORNERS = 4, 64
 
 def run_pilot(plan: Plan, in_a_list: bool, note: Callable[[str], None]) -> Pilot:
     """Its votes come from a stream of their own and reach no certificate."""
-    device = pilot_device(plan.assignment.job)
+    device = pilot_device(plan.job)
     with guarded_memory(plan, device):
         return _trial(plan, device, in_a_list, note)
 
 
 def _trial(plan: Plan, device: str, in_a_list: bool, note: Callable[[str], None]) -> Pilot:
     note("Pilot: trying the model on a few images")
-    worker = CertifyingWorker(plan.assignment, device, plan.model)
+    worker = CertifyingWorker(plan.worker_config, device, plan.model)
     spread = plan.indexes[:: max(len(plan.indexes) // _MOST_IMAGES, 1)][:_MOST_IMAGES]
     images: dict[int, torch.Tensor] = {}  # the first few, by index
     seen, errors = dict[int, Observation](), []
@@ -59,7 +59,7 @@ def _trial(plan: Plan, device: str, in_a_list: bool, note: Callable[[str], None]
             if tried >= LEAST_IMAGES and time.monotonic() - started > _SECONDS:
                 break
             try:
-                image = plan.assignment.source.read(index, plan.assignment.form)
+                image = plan.source.read(index, plan.form)
                 check_plugins(worker.smoother, image)
                 plain = run_alone(worker.classifier, plain_answer(image))
                 counts = _votes(worker, image, _VOTES)
@@ -77,7 +77,7 @@ def _trial(plan: Plan, device: str, in_a_list: bool, note: Callable[[str], None]
         pace = _pace(worker, first)
         if worker.job.compile:  # a model that cannot be compiled is refused here, and the workers find a warm cache
             note("Pilot: compiling the model, which can take minutes")
-            worker.classifier.compile(plan.assignment.shape or ())
+            worker.classifier.compile(plan.worker_config.shape or ())
         with remembering_chains():
             votes, seconds, warnings = _forecast(worker, list(images.values()), in_a_list, note)
             budget = 0 if warnings else choose(first, worker.smoother, worker.job).most_votes()
@@ -97,7 +97,7 @@ def _view(worker: CertifyingWorker, index: int, image: torch.Tensor) -> dict[str
     """For the report: the image, and one input that the model gets for it."""
     noisy = worker.smoother.add_noise(image[None], 1, NoiseStream.for_image(image, 0, image.device, "pilot"))[0]
     picture, given = (base64.b64encode(thumbnail(each)).decode() for each in (image, noisy))
-    name = worker.assignment.source.name(index)
+    name = worker.worker_config.source.name(index)
     return {"index": index, "name": name, "picture": picture, "input": given}
 
 
@@ -125,7 +125,7 @@ def _in_passes(indexes: range) -> list[int]:
 
 def _pace(worker: CertifyingWorker, image: torch.Tensor) -> Pace:
     """An earlier attempt's is kept, so that the rest of its rows are rounded as the first were."""
-    job, earlier, classifier = worker.assignment.job, worker.assignment.pace, worker.classifier
+    job, earlier, classifier = worker.worker_config.job, worker.worker_config.pace, worker.classifier
     batch_size, channels_last = job.batch_size, job.channels_last
     if earlier and earlier.device == classifier.device.type:
         batch_size = batch_size or earlier.batch_size

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tss_ray.commands.certify.diagnosis import deployment_needs, limited_by
 from tss_ray.runs.requirements import required_of, unmet
-from tss_ray.runs.rows import ERROR, count_verdicts, later
+from tss_ray.runs.rows import ERROR, added_column, count_verdicts
 from tss_ray.stats.confidence import rate_interval
 from tss_ray.wording import significance_level
 
@@ -31,8 +31,8 @@ SCHEMA = pa.schema(
         ("win_rates", pa.list_(pa.struct([("at", pa.float64()), ("wins", pa.int64()), ("votes", pa.int64())]))),
         ("picture", pa.binary()),  # these two for refuted images only
         ("witness_picture", pa.binary()),
-        later("win_rate", pa.float64()),
-        later("clean_votes", pa.int64()),
+        added_column("win_rate", pa.float64()),
+        added_column("clean_votes", pa.int64()),
     ]
 )
 

@@ -9,7 +9,7 @@ from tss_ray.commands.certify.rows import SCHEMA
 from tss_ray.commands.certify.worker import CertifyingWorker
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError
-from tss_ray.runs.task import Assignment, Pilot, Plan, Task
+from tss_ray.runs.execution.task import Pilot, Plan, Task, WorkerConfig
 from tss_ray.storage import Place
 
 
@@ -31,12 +31,12 @@ class Certification(Task):
         return {"noise_search": self.noise_search} if self.noise_search else {}
 
     def pilot(self, plan: Plan, note: Callable[[str], None]) -> Pilot:
-        required = plan.assignment.job.as_json().get("require", {})
+        required = plan.job.as_json().get("require", {})
         if set(plan.labels.values()) == {None} and (keys := [key for key in required if key.endswith("accuracy")]):
             raise InputError(f"require.{keys[0]} needs labels, and these images have none; use certified_share")
         return run_pilot(plan, self.in_a_list, note)
 
-    def worker(self, assignment: Assignment, device: str) -> CertifyingWorker:
-        worker = CertifyingWorker(assignment, device)
+    def worker(self, worker_config: WorkerConfig, device: str) -> CertifyingWorker:
+        worker = CertifyingWorker(worker_config, device)
         worker.get_ready()
         return worker

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from tss_ray.commands.certify.worker import CertifyingWorker
-from tss_ray.runs.task import Cancelled, Forecast, Plan
+from tss_ray.runs.execution.task import Cancelled, Forecast, Plan
 from tss_ray.sampling.loop import Work, seconds_spent, serve
 from tss_ray.sampling.sample_requests import SampleRequest
 from tss_ray.sampling.streams import search_seed
@@ -47,7 +47,9 @@ def seconds_an_image(
         return seconds
     note(f"Pilot: timing a few certificates, for up to about {allowed:.0f} s")
     works = map(timed, tried)
-    lanes = min(plan.at(None, easy).assignment.lanes(trial.classifier.device.type != "cpu"), len(tried))
+    lanes = min(
+        plan.with_pace(None, easy).worker_config.images_at_once(trial.classifier.device.type != "cpu"), len(tried)
+    )
     with contextlib.suppress(Cancelled):
         serve(trial.classifier, lambda: next(works, None), lanes, checkpoint)
     return statistics.mean(times) if times else max(seconds, allowed / lanes)

@@ -9,8 +9,8 @@ import torch
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.config.job import Job
 from tss_ray.models.pace import find_pace
+from tss_ray.runs.execution.worker import Worker, one_torch_thread
 from tss_ray.runs.rows import Row
-from tss_ray.runs.worker import Worker, one_torch_thread
 from tss_ray.sampling.loop import seconds_spent
 from tss_ray.sampling.model_voter import plain_answer
 
@@ -29,7 +29,12 @@ class CertifyingWorker(Worker):
 
     def get_ready(self) -> None:
         """A GPU finds its own pace if the pilot had none. Compiled code is tied to that, and to the threads."""
-        job, pace, shape, kind = self.job, self.assignment.pace, self.assignment.shape, self.classifier.device.type
+        job, pace, shape, kind = (
+            self.job,
+            self.worker_config.pace,
+            self.worker_config.shape,
+            self.classifier.device.type,
+        )
         with one_torch_thread():
             if shape and kind != "cpu" and pace and pace.device != kind:
                 find_pace(self.classifier, shape, job.batch_size, job.channels_last)

@@ -15,7 +15,7 @@ from tss_ray.data.npz import NpzImages
 from tss_ray.data.parquet import ParquetImages
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm
-from tss_ray.runs.engine import TICK
+from tss_ray.runs.execution.engine import POLL_SECONDS
 
 NO_LABEL = -1
 WINDOW_VALUES = 2**28  # pixel values held at a time, besides the window being read ahead
@@ -57,7 +57,7 @@ class Batches:
                 steps = next(windows, [])
                 coming = ahead.submit(self._read, [np.arange(len(self._indexes))] if self._fits else steps)
                 while steps:
-                    while not wait([coming], TICK).done:
+                    while not wait([coming], POLL_SECONDS).done:
                         waiting()
                     held, following = coming.result(), next(windows, [])
                     if following and not self._fits:

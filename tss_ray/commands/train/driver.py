@@ -25,9 +25,9 @@ from tss_ray.models.devices import choose_device
 from tss_ray.models.rebuilding import rebuild
 from tss_ray.models.seeding import fixed_seeds
 from tss_ray.models.trained import model_file_content
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
+from tss_ray.runs.execution.interrupts import deferred_interrupts
 from tss_ray.runs.folder import locked
-from tss_ray.runs.interrupts import deferred_interrupts
 from tss_ray.storage import Place, as_place, local_copy
 from tss_ray.threats.noise import setting_keys
 from tss_ray.wording import noise_phrase

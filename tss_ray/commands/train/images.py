@@ -13,7 +13,7 @@ from tss_ray.config.train_section import TrainSpec
 from tss_ray.data import DataSpec, Source, open_source
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
 
 _HASHED_IN_FULL = 100_000  # images; a larger set would be read twice before the first step
 _HASHED_OF_MORE = 1_000

@@ -10,7 +10,7 @@ from tss_ray.commands.train.batches import Batches
 from tss_ray.commands.train.learner import Diverged, Learner, learning_rate
 from tss_ray.commands.train.storage import STATE, load_state, save_state
 from tss_ray.config.train_section import TrainSpec
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
 from tss_ray.storage import Place
 
 SAVE_SECONDS = 30.0

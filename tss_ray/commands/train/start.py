@@ -17,7 +17,7 @@ from tss_ray.models.load import as_loaded, load_network, with_settings
 from tss_ray.models.network import Network
 from tss_ray.models.rebuilding import rebuild, with_new_head
 from tss_ray.models.seeding import fixed_seeds
-from tss_ray.runs.plan import with_stored_names
+from tss_ray.runs.execution.plan import with_stored_names
 from tss_ray.storage import as_place
 
 _PREPROCESSING = ("mean", "std", "input_size", "channels", "channel_order", "output")

@@ -11,7 +11,7 @@ import torch
 from tss_ray.errors import InputError, one_line
 from tss_ray.models import read_card
 from tss_ray.models.denoiser import read_denoiser_card
-from tss_ray.runs.folder import describe_changes, refuse, saving
+from tss_ray.runs.folder import describe_changes, refuse_changes, saving
 from tss_ray.storage import Place, S3Path, local_copy, write_whole
 
 FORMAT = 1
@@ -40,7 +40,7 @@ def load_state(folder: Place, fingerprint: dict[str, Any]) -> dict[str, Any] | N
         raise InputError(f"{path} has the format {version!r}, not {FORMAT}; upgrade tss-ray")
     changes = describe_changes(state["fingerprint"], fingerprint, model=_MODEL_CHANGED)
     advice = f"Undo that, choose another out, or delete {STATE} there to start again"
-    refuse(f"{folder} holds an unfinished training with other settings", changes, advice)
+    refuse_changes(f"{folder} holds an unfinished training with other settings", changes, advice)
     return state
 
 
@@ -53,7 +53,7 @@ def is_finished(output: Place, fingerprint: dict[str, Any]) -> bool:
         if card := read_card(file) or read_denoiser_card(file):
             changes = describe_changes(card.training, fingerprint, model=_MODEL_CHANGED)
     advice = "Move it away, or name another file with train.output"
-    refuse(f"{output} exists and will not be overwritten", changes, advice)
+    refuse_changes(f"{output} exists and will not be overwritten", changes, advice)
     return True
 
 

@@ -12,8 +12,8 @@ from tss_ray.commands.tune.trained import training_settings
 from tss_ray.config.job import Job
 from tss_ray.config.tune_section import TuneSpec
 from tss_ray.errors import InputError
-from tss_ray.runs.engine import Observer
-from tss_ray.runs.plan import first_readable, prepare
+from tss_ray.runs.execution.engine import Observer
+from tss_ray.runs.execution.plan import first_readable, prepare
 from tss_ray.smoothers.scales import rounded
 from tss_ray.threats.noise import setting_keys
 from tss_ray.wording import noise_phrase
@@ -48,7 +48,7 @@ def with_default_space(job: Job, observer: Observer) -> Job:
 def _example(job: Job, spec: TuneSpec) -> torch.Tensor:
     if not spec.train:
         plan = prepare(job, Certification())
-        return first_readable(plan.assignment.source, plan.indexes, plan.assignment.form)
+        return first_readable(plan.source, plan.indexes, plan.form)
     settings = training_settings(job, 0)
     images = TrainingImages.open(settings, job.data, Observer())
     return images.examples(open_start(job, settings, images).network.form)[0]

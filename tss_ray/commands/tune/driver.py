@@ -20,16 +20,16 @@ from tss_ray.config.fetching import fetched
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError, RunError
 from tss_ray.models import load_model
-from tss_ray.runs.attempt import Attempt
-from tss_ray.runs.driver import drive
-from tss_ray.runs.engine import Engine, Observer
-from tss_ray.runs.folder import refuse
-from tss_ray.runs.interrupts import deferred_interrupts
+from tss_ray.runs.execution.driver import run_task
+from tss_ray.runs.execution.engine import Engine, Observer
+from tss_ray.runs.execution.interrupts import deferred_interrupts
+from tss_ray.runs.execution.recorder import RunRecorder
+from tss_ray.runs.execution.threat_list import run_each_threat
+from tss_ray.runs.folder import refuse_changes
+from tss_ray.runs.reader import StoredRun, earlier_run, read_run
 from tss_ray.runs.rows import ERROR, Row
-from tss_ray.runs.store import Store
-from tss_ray.runs.stored import StoredRun, earlier_run, read_run
-from tss_ray.runs.threat_list import drive_each
 from tss_ray.runs.threat_rows import worst_rows
+from tss_ray.runs.writer import RunWriter
 from tss_ray.sampling.streams import search_seed
 from tss_ray.storage import Place
 from tss_ray.storage.upload import as_given
@@ -46,24 +46,24 @@ def run_study(job: Job, search: Search, engine: Engine, observer: Observer) -> S
     prepared = prepare_study(job, job.tune, observer)
     if prepared.caveat:
         observer.warn(prepared.caveat)
-    with Store.locked(out, SCHEMA) as store, contextlib.ExitStack() as stack:
-        behaviour = prepared.plan.assignment.behaviour if prepared.plan else None
-        attempt = Attempt(store, KIND, job, prepared.fingerprint, behaviour)
-        study = Study(prepared.runner, space, store, _earlier_rows(out, prepared, attempt), observer)
-        attempt.manifest |= _own_entries(job, prepared)
-        attempt.select(range(study.planned))
-        with attempt.running():
+    with RunWriter.locked(out, SCHEMA) as store, contextlib.ExitStack() as stack:
+        behaviour = prepared.plan.worker_config.behaviour if prepared.plan else None
+        recorder = RunRecorder(store, KIND, job, prepared.fingerprint, behaviour)
+        study = Study(prepared.runner, space, store, _earlier_rows(out, prepared, recorder), observer)
+        recorder.manifest |= _own_entries(job, prepared)
+        recorder.select(range(study.planned))
+        with recorder.running():
             try:
                 _search(study, search, stack)
             finally:
-                attempt.select(range(study.planned))  # the search may have run out of noises
+                recorder.select(range(study.planned))  # the search may have run out of noises
             if trial := best(study.trials.values()):
                 winner = _winning_job(job, trial)
                 folder.write_winner(job, winner)
-                attempt.write(winner={"trial": trial["trial"], "job": folder.WINNER_JOB, "out": winner.out.name})
+                recorder.write(winner={"trial": trial["trial"], "job": folder.WINNER_JOB, "out": winner.out.name})
                 if job.tune.certify_winner:
-                    attempt.manifest["winner"]["test"] = _certify(winner, trial, engine, observer)
-            attempt.finished = True
+                    recorder.manifest["winner"]["test"] = _certify(winner, trial, engine, observer)
+            recorder.finished = True
     return read_run(out, KIND, SCHEMA)
 
 
@@ -100,15 +100,15 @@ def _certify(winner: Job, trial: Row, engine: Engine, observer: Observer) -> dic
     observer.note(f"Certifying the winner ({noise_in_words(json.loads(trial['noise']))}) on the job's own images")
     task = Certification(in_a_list=bool(winner.threats))
     if winner.threats:
-        runs = drive_each(winner, task, lambda member: drive(member, task, engine, observer), observer)
+        runs = run_each_threat(winner, task, lambda member: run_task(member, task, engine, observer), observer)
         run, table = (
             next(iter(runs.values())),
             worst_rows({name: each.table for name, each in runs.items()}, task.schema),
         )
         seconds = sum(each.manifest["seconds"] for each in runs.values())
-        attempts = max(each.manifest.get("attempts", 1) for each in runs.values())
-        return summarise(table, len(run.indexes), run.manifest | {"seconds": seconds, "attempts": attempts})
-    run = drive(winner, task, engine, observer)
+        recorders = max(each.manifest.get("attempts", 1) for each in runs.values())
+        return summarise(table, len(run.indexes), run.manifest | {"seconds": seconds, "attempts": recorders})
+    run = run_task(winner, task, engine, observer)
     return summarise(run.table, len(run.indexes), run.manifest)
 
 
@@ -126,16 +126,16 @@ def _own_entries(job: Job, prepared: Prepared) -> dict[str, Any]:
     }
 
 
-def _earlier_rows(out: Place, prepared: Prepared, attempt: Attempt) -> list[Row]:
+def _earlier_rows(out: Place, prepared: Prepared, recorder: RunRecorder) -> list[Row]:
     if (earlier := earlier_run(out, KIND, SCHEMA)) is None:
         return []
     rows = earlier.table.to_pylist()
-    changes = attempt.changes_since(earlier, prepared.plan.model.module if prepared.plan else None)
+    changes = recorder.changes_since(earlier, prepared.plan.model.module if prepared.plan else None)
     if changes and not any(row["images"] for row in rows):
         # All failed or were too small, and the change is the cure. This keeps only rows with a verdict: none.
-        attempt.store.drop(ERROR)
+        recorder.writer.drop(ERROR)
         return []
-    refuse(f"{out} holds another study", changes)
-    attempt.resume(earlier)
-    attempt.store.tidy()
+    refuse_changes(f"{out} holds another study", changes)
+    recorder.resume(earlier)
+    recorder.writer.tidy()
     return rows

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from tss_ray.commands.tune.study import Study
-from tss_ray.runs.local import local_devices
-from tss_ray.runs.task import Cancelled
-from tss_ray.runs.worker import one_torch_thread
+from tss_ray.runs.execution.local_engine import local_devices
+from tss_ray.runs.execution.task import Cancelled
+from tss_ray.runs.execution.worker import one_torch_thread
 
 
 @contextmanager

@@ -16,9 +16,9 @@ from tss_ray.config.job import Job
 from tss_ray.config.tune_section import TuneSpec
 from tss_ray.errors import InputError
 from tss_ray.models import ModelCard, ModelSpec, read_card
-from tss_ray.runs.engine import Observer
-from tss_ray.runs.plan import prepare
-from tss_ray.runs.task import Plan
+from tss_ray.runs.execution.engine import Observer
+from tss_ray.runs.execution.plan import prepare
+from tss_ray.runs.execution.task import Plan
 from tss_ray.storage import as_place, local_copy
 
 _OPTIONS = ("threat", "noise", "alpha", "seed", "precision", "method", "max_samples", "anchors", "steps")
@@ -46,10 +46,10 @@ def prepare_study(job: Job, spec: TuneSpec, observer: Observer) -> Prepared:
 
 
 def _for_fixed_model(plan: Plan, spec: TuneSpec, observer: Observer) -> tuple[TrialRunner, dict[str, Any], str | None]:
-    job = plan.assignment.job
+    job = plan.job
     card = _card(job.model)
     chosen = Candidates.choose(job, spec, card.holdout if card else 0)
-    validation = Validation.read(chosen, job, plan.assignment.form, plan.model.class_names, plan.classes, observer)
+    validation = Validation.read(chosen, job, plan.form, plan.model.class_names, plan.classes, observer)
     caveat = _may_have_seen(job, validation, card, "the model")
     return TrialRunner(job, validation, plan.model.digest), {"model": plan.model.digest}, caveat
 

@@ -7,9 +7,9 @@ from tss_ray.commands.tune.halving import SuccessiveHalving
 from tss_ray.commands.tune.rows import FAILED, FINISHED, RUNNING, SCHEMA, STOPPED_EARLY, TOO_SMALL, last_rows
 from tss_ray.commands.tune.space import NoiseSpace, noise_in_words
 from tss_ray.commands.tune.trial import TrialRunner, ended
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
 from tss_ray.runs.rows import Row
-from tss_ray.runs.store import Store
+from tss_ray.runs.writer import RunWriter
 
 _DEATHS = 2  # one may be the node's fault
 _ZEROS = dict.fromkeys(("images", "certified", "correct", "votes", "seconds"), 0)
@@ -17,7 +17,7 @@ _ZEROS = dict.fromkeys(("images", "certified", "correct", "votes", "seconds"), 0
 
 class Study:
     def __init__(
-        self, runner: TrialRunner, space: NoiseSpace, store: Store, rows: list[Row], observer: Observer
+        self, runner: TrialRunner, space: NoiseSpace, store: RunWriter, rows: list[Row], observer: Observer
     ) -> None:
         self.runner, self.space, self.observer, self.earlier = runner, space, observer, rows
         self.trials = last_rows(rows)

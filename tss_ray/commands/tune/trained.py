@@ -10,7 +10,7 @@ from tss_ray.commands.tune import folder
 from tss_ray.config.job import Job
 from tss_ray.config.train_section import TrainSpec
 from tss_ray.errors import InputError
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
 
 
 class _Unheard(Observer):

@@ -18,8 +18,8 @@ from tss_ray.config.job import Job
 from tss_ray.data.source import utf8_safe
 from tss_ray.errors import InputError, one_line
 from tss_ray.models import LoadedModel, load_model
+from tss_ray.runs.execution.task import WorkerConfig
 from tss_ray.runs.rows import ERROR, Row
-from tss_ray.runs.task import Assignment
 from tss_ray.sampling.loop import lock_step
 from tss_ray.sampling.streams import search_seed
 from tss_ray.threats.noise import Noise
@@ -62,7 +62,7 @@ class TrialRunner:
                 yield ended(trial, TOO_SMALL, reason)
                 return
             worker = self._worker(trial, device, checkpoint)
-            lanes, labels = worker.lanes, self.validation.labels
+            lanes, labels = worker.images_at_once, self.validation.labels
             members = [worker.for_threat(member) for member in worker.job.members().values()]
             while indexes := self.validation.indexes[trial["images"] :][:lanes]:
                 started = time.monotonic()
@@ -75,7 +75,7 @@ class TrialRunner:
                 for row in rows:
                     if row["verdict"] == ERROR:
                         raise InputError(f"{row['name']}: {row['reason']}")
-                    trial = self._with_image(trial, row, seconds) | {"model": worker.assignment.model_digest}
+                    trial = self._with_image(trial, row, seconds) | {"model": worker.worker_config.model_digest}
                     yield trial
         except (Exception, SystemExit) as error:
             yield ended(trial, FAILED, one_line(error))
@@ -115,8 +115,8 @@ class TrialRunner:
         source, form = self.validation.source, self.validation.form
         digest = self.model_digest or trial["model"] or model.digest  # a resumed trial must not change its model
         shape = tuple(source.read(self.validation.indexes[0], form).shape)
-        assignment = Assignment(Certification(), self._voting(job), source, form, digest, shape)
-        worker = CertifyingWorker(assignment, device, model)
+        worker_config = WorkerConfig(Certification(), self._voting(job), source, form, digest, shape)
+        worker = CertifyingWorker(worker_config, device, model)
         worker.get_ready()
         return worker
 

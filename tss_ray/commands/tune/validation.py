@@ -13,7 +13,7 @@ from tss_ray.config.tune_section import TuneSpec
 from tss_ray.data import DataSpec, Source, open_source
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.engine import Observer
 
 DEFAULT_IMAGES = 100
 _DEFAULT_SHARE = 5  # by default, at most one training image in this many is held out

@@ -10,7 +10,7 @@ from tss_ray.data import Source, open_source
 from tss_ray.errors import InputError, all_mistakes
 from tss_ray.models import InputForm, LoadedModel, load_model, probe_model
 from tss_ray.models.behaviour import Behaviour
-from tss_ray.runs.task import Assignment, Plan, Task
+from tss_ray.runs.execution.task import Plan, Task, WorkerConfig
 
 _TRIES = 16
 
@@ -28,13 +28,15 @@ def prepare(job: Job, task: Task) -> Plan:
     labels = dict(zip(indexes, source.labels(indexes, model.class_names, classes), strict=True))
     form, shape = replace(form, channels=channels), (channels, *example.shape[1:])
     job = job.model_copy(update={"noise": job.smoother.noise_for(shape)})  # so that the run stores it
-    assignment = Assignment(task, job, source, form, model.digest, shape, behaviour=Behaviour.of(model.module, shape))
-    return Plan(assignment, model, classes, indexes, labels)
+    worker_config = WorkerConfig(
+        task, job, source, form, model.digest, shape, behaviour=Behaviour.of(model.module, shape)
+    )
+    return Plan(worker_config, model, classes, indexes, labels)
 
 
 def input_warnings(plan: Plan) -> list[str]:
     """What opening the model and the data found that may make the figures wrong."""
-    return [*plan.model.warnings, *plan.assignment.source.warnings]
+    return [*plan.model.warnings, *plan.source.warnings]
 
 
 def with_stored_names(model: LoadedModel, source: Source, classes: int) -> LoadedModel:

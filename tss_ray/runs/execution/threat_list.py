@@ -8,16 +8,16 @@ from typing import Any
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError
 from tss_ray.files import MEMBERS
-from tss_ray.runs.attempt import Attempt
-from tss_ray.runs.description import describe
-from tss_ray.runs.engine import Observer
+from tss_ray.runs.execution.description import describe
+from tss_ray.runs.execution.engine import Observer
+from tss_ray.runs.execution.plan import prepare
+from tss_ray.runs.execution.recorder import RunRecorder
+from tss_ray.runs.execution.resume import finished_rows
+from tss_ray.runs.execution.task import Plan, Task
 from tss_ray.runs.folder import locked
-from tss_ray.runs.plan import prepare
-from tss_ray.runs.resume import finished_rows
-from tss_ray.runs.store import Store, write_manifest
-from tss_ray.runs.stored import FORMAT, MANIFEST, StoredRun, read_manifest
-from tss_ray.runs.task import Plan, Task
+from tss_ray.runs.reader import FORMAT, MANIFEST, StoredRun, read_manifest
 from tss_ray.runs.threat_rows import RECORDS_ITS_END, list_kind
+from tss_ray.runs.writer import RunWriter, write_manifest
 from tss_ray.storage import Place
 from tss_ray.storage.upload import as_given
 from tss_ray.threats.threat import Threat
@@ -26,10 +26,10 @@ from tss_ray.transformations.registry import BUILT_IN
 _SHARED = ("model", "preprocessing", "noise", "precision", "alpha", "seed")  # of the members' fingerprints
 
 
-def drive_each(job: Job, task: Task, run: Callable[[Job], StoredRun], observer: Observer) -> dict[str, StoredRun]:
+def run_each_threat(job: Job, task: Task, run: Callable[[Job], StoredRun], observer: Observer) -> dict[str, StoredRun]:
     members, out, runs = job.members(), task.folder(job), {}
     plan = prepare(job, task)
-    first = _for_member(plan, next(iter(plan.assignment.job.members().values())))
+    first = _for_member(plan, next(iter(plan.job.members().values())))
     manifest = {
         "format": FORMAT,
         "kind": list_kind(task.kind),
@@ -41,8 +41,8 @@ def drive_each(job: Job, task: Task, run: Callable[[Job], StoredRun], observer: 
         "labelled": any(label is not None for label in plan.labels.values()),
     }
     with locked(out):
-        attempts = _members_attempts(plan, manifest["kind"])
-        manifest["lead_required"] = all(each.manifest["lead_required"] for each in attempts)
+        recorders = _members_recorders(plan, manifest["kind"])
+        manifest["lead_required"] = all(each.manifest["lead_required"] for each in recorders)
         manifest["description"] = describe(manifest)
         with _running(out, manifest):
             for number, (name, member) in enumerate(members.items(), 1):
@@ -65,44 +65,44 @@ def _running(out: Place, manifest: dict[str, Any]) -> Iterator[None]:
     write_manifest(out, manifest | {"state": "finished"})
 
 
-def _members_attempts(plan: Plan, kind: str) -> list[Attempt]:
+def _members_recorders(plan: Plan, kind: str) -> list[RunRecorder]:
     """Every member must be able to resume before the list's manifest speaks for its rows. Nothing is written."""
-    task, out = plan.assignment.task, plan.assignment.folder
+    task, out = plan.task, plan.worker_config.folder
     if (out / MANIFEST).exists() and (earlier := read_manifest(out)["kind"]) != kind:
         raise InputError(f"{out} holds the results of tss {earlier}, for one threat; choose another out")
-    attempts = []
+    recorders = []
     finished = 0
-    for member in plan.assignment.job.members().values():
+    for member in plan.job.members().values():
         own = _for_member(plan, member)
-        store = Store(own.assignment.folder, task.schema)
-        attempt = Attempt(store, task.kind, member, own.fingerprint, own.assignment.behaviour)
-        attempts.append(attempt)
-        finished += len(finished_rows(own, attempt))
+        writer = RunWriter(own.worker_config.folder, task.schema)
+        recorder = RunRecorder(writer, task.kind, member, own.fingerprint, own.worker_config.behaviour)
+        recorders.append(recorder)
+        finished += len(finished_rows(own, recorder))
     if not finished:  # so no member has shown that the folder's classifier is this one
         for name in _left_out(plan):
             _refuse_another_classifier(plan, name)
-    return attempts
+    return recorders
 
 
 def _left_out(plan: Plan) -> list[str]:
     """The threats that have a folder in `out`, and that the list no longer names."""
-    job = plan.assignment.job
+    job = plan.job
     folders = (job.out / MEMBERS).iterdir() if (job.out / MEMBERS).is_dir() else ()
     return sorted({folder.name for folder in folders} - set(job.members()))
 
 
 def _refuse_another_classifier(plan: Plan, name: str) -> None:
     """That threat's run must be able to resume under all that the list's members share."""
-    job, task = plan.assignment.job, plan.assignment.task
+    job, task = plan.job, plan.task
     first_name, first = next(iter(job.members().items()))
     own = _for_member(plan, first.model_copy(update={"out": job.out / MEMBERS / name}))
-    folder = own.assignment.folder
+    folder = own.worker_config.folder
     if not (folder / MANIFEST).is_file():
         return
     stored = read_manifest(folder)
     fingerprint = stored["fingerprint"] | {key: own.fingerprint[key] for key in _SHARED}
-    attempt = Attempt(Store(folder, task.schema), task.kind, first, fingerprint, own.assignment.behaviour)
-    if not len(finished_rows(own, attempt)):
+    recorder = RunRecorder(RunWriter(folder, task.schema), task.kind, first, fingerprint, own.worker_config.behaviour)
+    if not len(finished_rows(own, recorder)):
         return
     # Only built-in keys decide what the classifier sees, and that run's plug-ins may not be loaded.
     built_in = {key: each for key, each in stored["job"]["threat"].items() if key in (*BUILT_IN, *Threat.model_fields)}
@@ -114,4 +114,4 @@ def _refuse_another_classifier(plan: Plan, name: str) -> None:
 
 
 def _for_member(plan: Plan, member: Job) -> Plan:
-    return replace(plan, assignment=replace(plan.assignment, job=member))
+    return replace(plan, worker_config=replace(plan.worker_config, job=member))

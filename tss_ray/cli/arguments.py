@@ -12,7 +12,7 @@ from tss_ray.storage.upload import submitted_words
 
 
 @dataclass(frozen=True)
-class Words:
+class JobArguments:
     file: Path | None
     overrides: list[str]
 

@@ -8,17 +8,17 @@ import math
 from collections.abc import Callable, Sequence
 
 from tss_ray.errors import WorkerFailed
+from tss_ray.runs.execution.task import RowMaker, WorkerConfig
 from tss_ray.runs.rows import ERROR, Row
-from tss_ray.runs.task import Assignment, RowMaker
 from tss_ray.sampling.loop import lock_step
 
 _MOST_HELD = 16  # error rows, so that a long run of bad images costs one extra image in so many
 _REFERENCES = 64  # as many as the pilot tries, which must finish one of them for the run to begin
 
 
-def reference_images(assignment: Assignment) -> list[int]:
+def reference_images(worker_config: WorkerConfig) -> list[int]:
     """Spread over the job's whole selection: what is left of a resumed run may be only its bad images."""
-    indexes = assignment.job.data.select(len(assignment.source))
+    indexes = worker_config.job.data.select(len(worker_config.source))
     return list(indexes[:: max(len(indexes) // _REFERENCES, 1)][:_REFERENCES])
 
 

@@ -21,7 +21,7 @@ class Fault(NamedTuple):
 
 class News(NamedTuple):
     notes: list[str]  # since the last call
-    in_hand: list[int]
+    in_progress: list[int]
     failure: Exception | None  # why a worker could not start
     faults: list[Fault]  # these and the rest are of the whole pass
     retired: list[str]  # why, for each actor that is
@@ -29,10 +29,10 @@ class News(NamedTuple):
     spoilt: bool  # an actor was retired that Ray had sent blocks to, so the pass must be begun again
 
 
-class Ledger:
-    def __init__(self, assignment: bytes, faults: Sequence[Fault] = ()) -> None:
+class Coordinator:
+    def __init__(self, worker_config: bytes, faults: Sequence[Fault] = ()) -> None:
         """`faults` are those of earlier passes."""
-        self._assignment = assignment
+        self._assignment = worker_config
         self._faults = list(faults)
         self._retired: dict[str, str] = {}
         self._spoilt = False
@@ -52,9 +52,11 @@ class Ledger:
     def actors(self) -> list[Any]:
         return list(self._actors.values())
 
-    def exchange(self, name: str, in_hand: list[int], giving: list[Labelled], taking: bool) -> list[Labelled] | None:
+    def exchange(
+        self, name: str, in_progress: list[int], giving: list[Labelled], taking: bool
+    ) -> list[Labelled] | None:
         """A stalled actor gives up its waiting images, and a free one takes a share of them. None says to stop."""
-        self._in_hand[name] = in_hand
+        self._in_hand[name] = in_progress
         self._spare += giving
         count = math.ceil(len(self._spare) / (2 * len(self._in_hand))) if taking else 0
         taken, self._spare = self._spare[:count], self._spare[count:]
@@ -67,9 +69,11 @@ class Ledger:
 
     def drain(self) -> News:
         notes, self._notes = self._notes, []
-        in_hand = [image for own in self._in_hand.values() for image in own]
+        in_progress = [image for own in self._in_hand.values() for image in own]
         working = len(self._actors) - len(self._retired)
-        return News(notes, in_hand, self._failure, self._faults, list(self._retired.values()), working, self._spoilt)
+        return News(
+            notes, in_progress, self._failure, self._faults, list(self._retired.values()), working, self._spoilt
+        )
 
     def report(self, fault: Fault) -> None:
         self._faults.append(fault)

@@ -7,9 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from tss_ray.errors import RunError
-from tss_ray.runs.health import Health
+from tss_ray.runs.execution.health import Health
+from tss_ray.runs.execution.task import RowMaker
 from tss_ray.runs.rows import Row
-from tss_ray.runs.task import RowMaker
 from tss_ray.sampling.loop import Work, serve
 
 Labelled = tuple[int, int | None]  # an image's index and label
@@ -33,7 +33,7 @@ class ImageQueue:
         self.health = Health(worker, references, deliver)
         self._ahead: deque[tuple[Labelled, Future[Any] | None]] = deque()
         self._decoders = ThreadPoolExecutor(_DECODERS, "tss-decode") if worker.classifier.device.type != "cpu" else None
-        self.in_hand: dict[int, int | None] = {}
+        self.in_progress: dict[int, int | None] = {}
         self.begun_at = time.monotonic()  # of the latest image
         self.failed_at: int | None = None  # the image that met a RunError
 
@@ -49,9 +49,11 @@ class ImageQueue:
                 serve(self._worker.classifier, self._next, self.width, checkpoint)
         finally:
             failed = [(row["index"], row["label"]) for row in self.health.held]
-            self._waiting.extendleft(reversed([*failed, *self.in_hand.items(), *(image for image, _ in self._ahead)]))
+            self._waiting.extendleft(
+                reversed([*failed, *self.in_progress.items(), *(image for image, _ in self._ahead)])
+            )
             self.health.held.clear()
-            self.in_hand.clear()
+            self.in_progress.clear()
             self._ahead.clear()
 
     def _next(self) -> Work[None] | None:
@@ -63,7 +65,7 @@ class ImageQueue:
         if not self._ahead:
             return None
         (index, label), decoded = self._ahead.popleft()
-        self.in_hand[index], self.begun_at = label, time.monotonic()
+        self.in_progress[index], self.begun_at = label, time.monotonic()
         return self._work(index, label, decoded)
 
     async def _work(self, index: int, label: int | None, decoded: Future[Any] | None) -> None:
@@ -73,7 +75,7 @@ class ImageQueue:
         except RunError:
             self.failed_at = index
             raise
-        del self.in_hand[index]
+        del self.in_progress[index]
         self.health.record(row, errors_before)
 
 

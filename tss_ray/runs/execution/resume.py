@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from tss_ray.data import Source
 from tss_ray.models.behaviour import first_changed
 from tss_ray.models.denoiser import without_denoiser
-from tss_ray.runs.attempt import Attempt
-from tss_ray.runs.folder import refuse
+from tss_ray.runs.execution.recorder import RunRecorder
+from tss_ray.runs.execution.task import Plan
+from tss_ray.runs.folder import refuse_changes
+from tss_ray.runs.reader import earlier_run
 from tss_ray.runs.rows import ERROR
-from tss_ray.runs.stored import earlier_run
-from tss_ray.runs.task import Plan
 
 UNDECIDED = "undecided"
 REOPENING = "reopening"  # in the manifest, until the undecided rows of a smaller budget are gone
@@ -23,38 +23,38 @@ _ASKED_AGAIN = 16  # images
 _ROWS_AT_ONCE = 2**14
 
 
-def finished_rows(plan: Plan, attempt: Attempt) -> pa.Table:
-    """The index and verdict of each row that need not be made again; `attempt` then resumes their run."""
-    task = plan.assignment.task
+def finished_rows(plan: Plan, recorder: RunRecorder) -> pa.Table:
+    """The index and verdict of each row that need not be made again; `recorder` then resumes their run."""
+    task = plan.task
     schema = pa.schema(map(task.schema.field, _COMPARED))
-    earlier = earlier_run(plan.assignment.folder, task.kind, schema)
+    earlier = earlier_run(plan.worker_config.folder, task.kind, schema)
     stored = earlier.table if earlier else schema.empty_table()
     rows = stored.filter(pc.field("verdict") != ERROR)
     if earlier and (len(rows) or "attempts" in earlier.manifest):
         undecided = rows.filter(pc.field("verdict") == UNDECIDED)
-        budget = attempt.manifest["fingerprint"].get("max_samples")
+        budget = recorder.manifest["fingerprint"].get("max_samples")
         if raised := _is_raised(budget, earlier.manifest["fingerprint"].get("max_samples"), rows):
             earlier.manifest["fingerprint"]["max_samples"] = budget
-        changes = attempt.changes_since(earlier, plan.model.module)
+        changes = recorder.changes_since(earlier, plan.model.module)
         if not changes and (change := _data_change(plan, rows, stored) or _answer_change(plan, rows)):
             changes = [change]
-        refuse(f"{earlier.out} holds results of another job", changes)
-        attempt.resume(earlier)
+        refuse_changes(f"{earlier.out} holds results of another job", changes)
+        recorder.resume(earlier)
         if raised and len(undecided):
-            attempt.manifest |= {"attempts": earlier.manifest.get("attempts", 1) + 1, REOPENING: True}
-        if attempt.manifest.get(REOPENING):
+            recorder.manifest |= {"attempts": earlier.manifest.get("attempts", 1) + 1, REOPENING: True}
+        if recorder.manifest.get(REOPENING):
             rows = rows.filter(pc.field("verdict") != UNDECIDED)
     return rows.select(["index", "verdict"])
 
 
-def drop_unsettled(attempt: Attempt) -> None:
+def drop_unsettled(recorder: RunRecorder) -> None:
     """The rows that `finished_rows` left out. The larger level is stored first, so that no kill can hide an attempt."""
-    if attempt.manifest.get(REOPENING):
-        attempt.write()
-        attempt.store.drop(UNDECIDED)
-        del attempt.manifest[REOPENING]
-        attempt.write()
-    attempt.store.drop(ERROR)
+    if recorder.manifest.get(REOPENING):
+        recorder.write()
+        recorder.writer.drop(UNDECIDED)
+        del recorder.manifest[REOPENING]
+        recorder.write()
+    recorder.writer.drop(ERROR)
 
 
 def _is_raised(budget: int | None, before: int | None, rows: pa.Table) -> bool:
@@ -68,7 +68,7 @@ def _in_parts(rows: pa.Table, *columns: str) -> Iterator[list[list]]:
 
 
 def _data_change(plan: Plan, rows: pa.Table, stored: pa.Table) -> str | None:
-    source, count = plan.assignment.source, len(plan.assignment.source)
+    source, count = plan.source, len(plan.source)
     for indexes, names in _in_parts(rows, "index", "name"):
         for index, name in zip(indexes, names, strict=True):
             renamed = index >= count or source.name(index) != name
@@ -93,7 +93,7 @@ def _answer_change(plan: Plan, rows: pa.Table) -> str | None:
     """The run's own images can show a change that the fixed ones do not, also where no behaviour was stored."""
     answered = np.flatnonzero(rows["plain_prediction"].is_valid())
     asked = rows.take(answered[:: len(answered) // _ASKED_AGAIN + 1]).to_pylist()
-    images = [plan.assignment.source.read(row["index"], plan.assignment.form) for row in asked]
+    images = [plan.source.read(row["index"], plan.form) for row in asked]
     if (
         place := first_changed(without_denoiser(plan.model.module), images, [row["plain_prediction"] for row in asked])
     ) is None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tss_ray.errors import InputError, StorageError, is_storage_fault, one_line
-from tss_ray.runs.checksum import verified
+from tss_ray.runs.checksum import read_verified
 from tss_ray.runs.rows import LATER
 from tss_ray.storage import Place, read_whole
 
@@ -148,7 +148,7 @@ def _is_part(path: Place) -> bool:
 
 def read_part(path: Place, schema: pa.Schema) -> pa.Table:
     try:
-        part = verified(read_whole(path), schema.names)
+        part = read_verified(read_whole(path), schema.names)
         for column in schema:
             if LATER in (column.metadata or ()) and column.name not in part.column_names:
                 part = part.append_column(column, pa.nulls(len(part), column.type))

@@ -11,20 +11,22 @@ from torch import nn
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError, StorageError
 from tss_ray.models.behaviour import CHANGED, Behaviour, behaves_as_stored
-from tss_ray.runs.description import describe
+from tss_ray.runs.execution.description import describe
 from tss_ray.runs.folder import describe_changes
-from tss_ray.runs.store import Store
-from tss_ray.runs.stored import FORMAT, StoredRun
+from tss_ray.runs.reader import FORMAT, StoredRun
+from tss_ray.runs.writer import RunWriter
 from tss_ray.sampling.streams import seed_for_model
 from tss_ray.storage.upload import as_given
-from tss_ray.versions import package_versions
+from tss_ray.system.versions import package_versions
 
 
-class Attempt:
+class RunRecorder:
     """It writes nothing before `write` or `running`, so a refused job leaves the folder as it was."""
 
-    def __init__(self, store: Store, kind: str, job: Job, fingerprint: dict[str, Any], behaviour: Behaviour | None):
-        self.store, self.finished = store, False
+    def __init__(
+        self, writer: RunWriter, kind: str, job: Job, fingerprint: dict[str, Any], behaviour: Behaviour | None
+    ):
+        self.writer, self.finished = writer, False
         self.manifest: dict[str, Any] = {
             "format": FORMAT,
             "kind": kind,
@@ -55,7 +57,7 @@ class Attempt:
     def write(self, **entries: Any) -> None:
         self.manifest |= entries
         self.manifest["description"] = describe(self.manifest)
-        self.store.write_manifest(self.manifest)
+        self.writer.write_manifest(self.manifest)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -71,6 +73,6 @@ class Attempt:
         self._close(started)
 
     def _close(self, started: float) -> None:
-        self.store.flush()
+        self.writer.flush()
         seconds = self.manifest["seconds"] + time.monotonic() - started
         self.write(state="finished" if self.finished else "stopped", seconds=seconds)

@@ -11,9 +11,9 @@ import torch
 from tss_ray.errors import RunError, one_line
 from tss_ray.models import LoadedModel
 from tss_ray.models.devices import check_alive
-from tss_ray.runs.pictures import thumbnail
+from tss_ray.runs.execution.pictures import thumbnail
+from tss_ray.runs.execution.task import WorkerConfig
 from tss_ray.runs.rows import Row, error_row
-from tss_ray.runs.task import Assignment
 from tss_ray.sampling.loop import seconds_spent
 
 
@@ -26,24 +26,28 @@ class Decoded(NamedTuple):
 class Worker(ABC):
     """Turns an index into a row. Both engines run this, so both give the same rows."""
 
-    def __init__(self, assignment: Assignment, device: str, model: LoadedModel | None = None) -> None:
-        self.assignment, self.job, self.classifier = assignment, assignment.job, assignment.classifier(device, model)
+    def __init__(self, worker_config: WorkerConfig, device: str, model: LoadedModel | None = None) -> None:
+        self.worker_config, self.job, self.classifier = (
+            worker_config,
+            worker_config.job,
+            worker_config.classifier(device, model),
+        )
         self.smoother = self.job.smoother  # only ballots with the same one share kernels
 
     @abstractmethod
     async def columns(self, index: int, image: torch.Tensor, label: int | None) -> Row: ...
 
     @property
-    def lanes(self) -> int:
-        return self.assignment.lanes(self.classifier.device.type != "cpu", self.classifier.batch_size)
+    def images_at_once(self) -> int:
+        return self.worker_config.images_at_once(self.classifier.device.type != "cpu", self.classifier.batch_size)
 
     def decode(self, index: int) -> Decoded:
-        source = self.assignment.source
-        return Decoded(source.digest(index), *source.read_with_depth(index, self.assignment.form))
+        source = self.worker_config.source
+        return Decoded(source.digest(index), *source.read_with_depth(index, self.worker_config.form))
 
     async def row(self, index: int, label: int | None, ahead: Future[Decoded] | None = None) -> Row:
         """A failure is an error row, unless it is a RunError, such as a failed device or an S3 outage."""
-        name, (started, _) = self.assignment.source.name(index), await seconds_spent()
+        name, (started, _) = self.worker_config.source.name(index), await seconds_spent()
         try:
             digest, image, eight_bit = ahead.result() if ahead else self.decode(index)
             columns = await self.columns(index, image, label)

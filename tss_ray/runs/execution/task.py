@@ -34,7 +34,7 @@ class RowMaker(Protocol):
     classifier: Classifier
 
     @property
-    def lanes(self) -> int: ...
+    def images_at_once(self) -> int: ...
 
     def decode(self, index: int) -> Any: ...
 
@@ -80,11 +80,11 @@ class Task(ABC):
         """`note` tells the user of each slow step as it begins."""
 
     @abstractmethod
-    def worker(self, assignment: "Assignment", device: str) -> RowMaker: ...
+    def worker(self, worker_config: "WorkerConfig", device: str) -> RowMaker: ...
 
 
 @dataclass(frozen=True)
-class Assignment:
+class WorkerConfig:
     """What a worker needs. It is small, and holds neither weights nor pixels."""
 
     task: Task
@@ -102,7 +102,7 @@ class Assignment:
     def folder(self) -> Place:
         return self.task.folder(self.job)
 
-    def lanes(self, on_gpu: bool, batch_size: int | None = None) -> int:
+    def images_at_once(self, on_gpu: bool, batch_size: int | None = None) -> int:
         """How many images a worker serves in lock-step. A GPU wants one full batch at work, and one being planned."""
         if self.job.images_at_once or not self.shape:
             return self.job.images_at_once or 1
@@ -113,7 +113,7 @@ class Assignment:
             wanted = int(_SHARED_SECONDS / self.forecast.seconds) if self.forecast and self.forecast.seconds else 1
         return max(min(wanted, _MOST_LANES[on_gpu], self.images_a_worker or wanted), 1)
 
-    def shared_out(self, images: int, workers: int) -> "Assignment":
+    def split_among(self, images: int, workers: int) -> "WorkerConfig":
         """So that the first worker to start does not take all images into its lanes."""
         return replace(self, images_a_worker=-(-images // workers))
 
@@ -134,30 +134,46 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Plan:
-    assignment: Assignment
+    worker_config: WorkerConfig
     model: LoadedModel
     classes: int
     indexes: range
     labels: dict[int, int | None]
 
-    def at(self, pace: Pace | None, forecast: Forecast | None = None) -> "Plan":
-        return replace(self, assignment=replace(self.assignment, pace=pace, forecast=forecast))
+    @property
+    def task(self) -> Task:
+        return self.worker_config.task
+
+    @property
+    def job(self) -> Job:
+        return self.worker_config.job
+
+    @property
+    def source(self) -> Source:
+        return self.worker_config.source
+
+    @property
+    def form(self) -> InputForm:
+        return self.worker_config.form
+
+    def with_pace(self, pace: Pace | None, forecast: Forecast | None = None) -> "Plan":
+        return replace(self, worker_config=replace(self.worker_config, pace=pace, forecast=forecast))
 
     def with_seed(self, seed: int) -> "Plan":
-        job = self.assignment.job.model_copy(update={"seed": seed})
-        return replace(self, assignment=replace(self.assignment, job=job))
+        job = self.worker_config.job.model_copy(update={"seed": seed})
+        return replace(self, worker_config=replace(self.worker_config, job=job))
 
     @property
     def fingerprint(self) -> dict[str, Any]:
         """What a certificate depends on, apart from its own image and label, which each row records."""
-        job, form = self.assignment.job.as_json(), asdict(self.assignment.form)
+        job, form = self.worker_config.job.as_json(), asdict(self.worker_config.form)
         keys = ("threat", "noise", "alpha", "seed", "precision")
         preprocessing = form | {"size": form["size"] and list(form["size"])}
-        if depth := self.assignment.job.data.bit_depth:
+        if depth := self.worker_config.job.data.bit_depth:
             preprocessing["bit_depth"] = depth
         shared = {"model": self.model.digest, "preprocessing": preprocessing} | {key: job[key] for key in keys}
         return (
             shared
-            | plugin_entry(self.assignment.job.smoother, shape=self.assignment.shape)
-            | self.assignment.task.settings(self.assignment.job)
+            | plugin_entry(self.worker_config.job.smoother, shape=self.worker_config.shape)
+            | self.worker_config.task.settings(self.worker_config.job)
         )

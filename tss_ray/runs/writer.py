@@ -10,10 +10,10 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tss_ray.runs.checksum import sealed
+from tss_ray.runs.checksum import parquet_with_checksum
 from tss_ray.runs.folder import locked, saving
+from tss_ray.runs.reader import MANIFEST, MERGING, RESULTS, SPARE_MANIFEST, is_within, part_files, read_part
 from tss_ray.runs.rows import Row
-from tss_ray.runs.stored import MANIFEST, MERGING, RESULTS, SPARE_MANIFEST, is_within, part_files, read_part
 from tss_ray.storage import Place, S3Path, read_whole, write_whole
 
 _FLUSH_SECONDS, _S3_FLUSH_SECONDS = 0.5, 2.0
@@ -28,7 +28,7 @@ def write_manifest(out: Place, manifest: dict[str, Any]) -> None:
             write_whole(out / name, json.dumps(manifest, indent=2).encode() + b"\n")
 
 
-class Store:
+class RunWriter:
     """The open part is written again with one more row group at each flush.
 
     As the earlier groups keep their offsets, a reader who has the old footer is not misled. Small parts are merged
@@ -120,4 +120,4 @@ class Store:
 
     def _write(self, path: Place, groups: list[pa.Table]) -> None:
         with saving(self._out):
-            write_whole(path, sealed(self._schema, groups), scratch=self._out)
+            write_whole(path, parquet_with_checksum(self._schema, groups), scratch=self._out)

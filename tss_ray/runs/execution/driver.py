@@ -9,94 +9,94 @@ import pyarrow as pa
 
 from tss_ray.config.job import Job
 from tss_ray.models.pace import Pace
-from tss_ray.runs.attempt import Attempt
-from tss_ray.runs.engine import Engine, Observer, Started
-from tss_ray.runs.interrupts import deferred_interrupts
-from tss_ray.runs.overdue import Overdue
-from tss_ray.runs.plan import input_warnings, prepare
-from tss_ray.runs.resume import REOPENING, drop_unsettled, finished_rows
+from tss_ray.runs.execution.engine import Engine, Observer, RunningEngine
+from tss_ray.runs.execution.interrupts import deferred_interrupts
+from tss_ray.runs.execution.plan import input_warnings, prepare
+from tss_ray.runs.execution.recorder import RunRecorder
+from tss_ray.runs.execution.resume import REOPENING, drop_unsettled, finished_rows
+from tss_ray.runs.execution.slow_images import SlowImageWatch
+from tss_ray.runs.execution.task import Forecast, Plan, Task
+from tss_ray.runs.reader import StoredRun, read_run
 from tss_ray.runs.rows import ERROR, Row, count_verdicts
-from tss_ray.runs.store import Store
-from tss_ray.runs.stored import StoredRun, read_run
-from tss_ray.runs.task import Forecast, Plan, Task
+from tss_ray.runs.writer import RunWriter
 from tss_ray.wording import duration, significance_level
 
 _ABOUT_THE_IMAGES = {"sizes": "size", "eight_bit": "eight_bit"}  # the manifest's lists, and each one's key in a row
 _VALUES_KEPT = 2  # in each: enough to tell that images vary
 
 
-def drive(job: Job, task: Task, engine: Engine, observer: Observer) -> StoredRun:
+def run_task(job: Job, task: Task, engine: Engine, observer: Observer) -> StoredRun:
     plan, out = prepare(job, task), task.folder(job)
-    with Store.locked(out, task.schema) as store:
-        attempt = Attempt(store, task.kind, plan.assignment.job, plan.fingerprint, plan.assignment.behaviour)
-        if len(done := finished_rows(plan, attempt)):
+    with RunWriter.locked(out, task.schema) as writer:
+        recorder = RunRecorder(writer, task.kind, plan.job, plan.fingerprint, plan.worker_config.behaviour)
+        if len(done := finished_rows(plan, recorder)):
             observer.note(f"{len(done):,} of {len(plan.indexes):,} images are already finished in {out}")
-        if attempt.manifest.get(REOPENING):
+        if recorder.manifest.get(REOPENING):
             observer.note(
                 "max_samples is larger, so the undecided images are tried again. That raises an image's chance of a "
-                f"false certificate to at most {significance_level(attempt.manifest):g}"
+                f"false certificate to at most {significance_level(recorder.manifest):g}"
             )
-        plan = plan.with_seed(int(attempt.manifest["noise_seed"]))
-        attempt.select(plan.indexes)
-        attempt.manifest |= task.entries() | {
-            **{entry: attempt.manifest.get(entry) if len(done) else [] for entry in _ABOUT_THE_IMAGES},
+        plan = plan.with_seed(int(recorder.manifest["noise_seed"]))
+        recorder.select(plan.indexes)
+        recorder.manifest |= task.entries() | {
+            **{entry: recorder.manifest.get(entry) if len(done) else [] for entry in _ABOUT_THE_IMAGES},
             "labelled": any(label is not None for label in plan.labels.values()),
             "class_names": plan.model.class_names,
             "model_notes": plan.model.notes,
-            "pilot": attempt.manifest.get("pilot"),
+            "pilot": recorder.manifest.get("pilot"),
         }
         if len(done) < len(plan.labels):
-            _make_rows(_run_pilot(plan, attempt, observer), done, attempt, engine, observer)
+            _make_rows(_run_pilot(plan, recorder, observer), done, recorder, engine, observer)
         else:
-            drop_unsettled(attempt)
-            attempt.write(state="finished")
+            drop_unsettled(recorder)
+            recorder.write(state="finished")
     return read_run(out, task.kind, task.schema)
 
 
-def _run_pilot(plan: Plan, attempt: Attempt, observer: Observer) -> Plan:
+def _run_pilot(plan: Plan, recorder: RunRecorder, observer: Observer) -> Plan:
     """Returns the plan at the pilot's pace."""
     for note in (*plan.model.notes, _preprocessing_in_words(plan)):
         observer.note(note)
     doubts = input_warnings(plan)
     for warning in doubts:  # before the pilot, since they may be why it fails
         observer.warn(warning)
-    stored = (attempt.manifest["pilot"] or {}).get("pace")
-    pilot = plan.assignment.task.pilot(plan.at(stored and Pace(**stored)), observer.note)
-    attempt.manifest["pilot"] = asdict(pilot) | {"warnings": [*doubts, *pilot.warnings]}
+    stored = (recorder.manifest["pilot"] or {}).get("pace")
+    pilot = plan.task.pilot(plan.with_pace(stored and Pace(**stored)), observer.note)
+    recorder.manifest["pilot"] = asdict(pilot) | {"warnings": [*doubts, *pilot.warnings]}
     for warning in pilot.warnings:
         observer.warn(warning)
-    return plan.at(pilot.pace, Forecast(pilot.votes_an_image, pilot.seconds_an_image))
+    return plan.with_pace(pilot.pace, Forecast(pilot.votes_an_image, pilot.seconds_an_image))
 
 
-def _make_rows(plan: Plan, done: pa.Table, attempt: Attempt, engine: Engine, observer: Observer) -> None:
+def _make_rows(plan: Plan, done: pa.Table, recorder: RunRecorder, engine: Engine, observer: Observer) -> None:
     selected = np.arange(plan.indexes.start, plan.indexes.stop, plan.indexes.step)
     todo = {index: plan.labels[index] for index in selected[~np.isin(selected, done["index"].to_numpy())].tolist()}
     verdicts, waiting = count_verdicts(done), set(todo)
-    pilot = attempt.manifest["pilot"]
-    drop_unsettled(attempt)
+    pilot = recorder.manifest["pilot"]
+    drop_unsettled(recorder)
     # In this order the attempt is closed before the engine, which may take seconds to wind down.
-    with deferred_interrupts() as interrupted, ExitStack() as stack, attempt.running():
-        started = stack.enter_context(engine(plan.assignment, todo, observer))
+    with deferred_interrupts() as interrupted, ExitStack() as stack, recorder.running():
+        started = stack.enter_context(engine(plan.worker_config, todo, observer))
         if started.like_the_pilot:
             _estimate(started, (pilot["mean_seconds"] or pilot["seconds_an_image"]) * len(todo), observer)
-        overdue = Overdue(pilot["seconds_an_image"], plan.assignment.source.name, observer.warn)
-        for rows in started.ticks:
-            overdue.follow(started.in_hand())
+        slow_images = SlowImageWatch(pilot["seconds_an_image"], plan.source.name, observer.warn)
+        for rows in started.new_rows:
+            slow_images.follow(started.in_progress())
             for row in rows:
                 waiting.remove(row["index"])
                 verdicts[row["verdict"]] += 1
                 if row["verdict"] == ERROR and verdicts[ERROR] == 1:  # its cause may spoil the rest of a long run too
                     observer.warn(f"the first error, on {row['name']}: {row['reason']}")
-            if _record_image_facts(attempt.manifest, rows):
-                attempt.write()
-            attempt.store.add(rows)
-            attempt.finished = not waiting
+            if _record_image_facts(recorder.manifest, rows):
+                recorder.write()
+            recorder.writer.add(rows)
+            recorder.finished = not waiting
             observer.progress(verdicts, len(plan.indexes))
             if interrupted.is_set() and waiting:
                 raise KeyboardInterrupt
 
 
-def _estimate(started: Started, work: float, observer: Observer) -> None:
+def _estimate(started: RunningEngine, work: float, observer: Observer) -> None:
     seconds = started.delay + work / started.workers
     observer.note(f"Time estimate: about {duration(seconds)} on {started.workers} worker(s), more if many are hard")
     if isinstance(observer, Observer):  # any object with `note`, `warn` and `progress` may watch
@@ -104,7 +104,7 @@ def _estimate(started: Started, work: float, observer: Observer) -> None:
 
 
 def _preprocessing_in_words(plan: Plan) -> str:
-    form, normalisation = plan.assignment.form, plan.model.normalisation
+    form, normalisation = plan.form, plan.model.normalisation
     target = " × ".join(map(str, form.resize)) if isinstance(form.resize, tuple) else form.resize
     steps = [f"{form.interpolation} resize to {target}" if form.resize else "" if form.size else "no resize"]
     if form.size and form.size != form.resize:

@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from tss_ray.errors import RunError
+from tss_ray.runs.execution.task import WorkerConfig
 from tss_ray.runs.rows import Row
-from tss_ray.runs.task import Assignment
 
-TICK = 0.2  # seconds
+POLL_SECONDS = 0.2  # seconds
 
 
 class Observer:
@@ -34,10 +34,10 @@ class Observer:
 
 
 @dataclass(frozen=True)
-class Started:
+class RunningEngine:
     workers: int
-    ticks: Iterator[list[Row]]  # the newly finished rows, perhaps none, about once a TICK
-    in_hand: Callable[[], Iterable[int]]  # the images at work
+    new_rows: Iterator[list[Row]]  # the newly finished rows, perhaps none, about once a TICK
+    in_progress: Callable[[], Iterable[int]]  # the images at work
     like_the_pilot: bool = True  # False where the workers have GPUs and the driver has none
     delay: float = 0  # seconds until the workers are ready, roughly
 
@@ -50,4 +50,4 @@ def no_worker_left(reason: str) -> RunError:
     return RunError(f"no worker is left: {reason}; the finished rows are kept, and the same command goes on from here")
 
 
-Engine = Callable[[Assignment, Mapping[int, int | None], Observer], AbstractContextManager[Started]]
+Engine = Callable[[WorkerConfig, Mapping[int, int | None], Observer], AbstractContextManager[RunningEngine]]

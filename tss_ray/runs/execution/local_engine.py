@@ -12,12 +12,12 @@ import torch
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError, RunError
 from tss_ray.models.devices import cuda_problem
-from tss_ray.runs.engine import TICK, Observer, Started, no_worker_left, retired_warning
-from tss_ray.runs.health import reference_images
-from tss_ray.runs.image_queue import ImageQueue
+from tss_ray.runs.execution.engine import POLL_SECONDS, Observer, RunningEngine, no_worker_left, retired_warning
+from tss_ray.runs.execution.health import reference_images
+from tss_ray.runs.execution.image_queue import ImageQueue
+from tss_ray.runs.execution.task import Cancelled, WorkerConfig
+from tss_ray.runs.execution.worker import one_torch_thread
 from tss_ray.runs.rows import Row
-from tss_ray.runs.task import Assignment, Cancelled
-from tss_ray.runs.worker import one_torch_thread
 
 _MOST_WORKERS_A_GPU = 8  # each takes some of its memory
 
@@ -59,7 +59,9 @@ def pilot_device(job: Job) -> str:
 
 
 @contextmanager
-def local_engine(assignment: Assignment, labels: Mapping[int, int | None], observer: Observer) -> Iterator[Started]:
+def local_engine(
+    worker_config: WorkerConfig, labels: Mapping[int, int | None], observer: Observer
+) -> Iterator[RunningEngine]:
     todo, done, stopping = deque(labels.items()), deque[Row](), threading.Event()
     retired: dict[ImageQueue, str] = {}  # with the reason
 
@@ -72,13 +74,13 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
         try:
             own.run(checkpoint)
         except RunError as error:
-            where = "" if own.failed_at is None else f" at {assignment.source.name(own.failed_at)}"
+            where = "" if own.failed_at is None else f" at {worker_config.source.name(own.failed_at)}"
             retired[own] = f"{error}{where}"
 
-    def ticks() -> Iterator[list[Row]]:
+    def new_rows() -> Iterator[list[Row]]:
         running, warned = True, 0
         while running:
-            running = bool(wait(futures.values(), timeout=TICK).not_done)
+            running = bool(wait(futures.values(), timeout=POLL_SECONDS).not_done)
             for own in [own for own, future in futures.items() if future.done()]:
                 futures[own].result()
                 if todo and own not in retired:  # it had run out of images before a retired worker gave some back
@@ -93,15 +95,19 @@ def local_engine(assignment: Assignment, labels: Mapping[int, int | None], obser
             raise no_worker_left(next(iter(retired.values())))
 
     # Each has a model of its own: a user's module need not be thread-safe.
-    devices = local_devices(assignment.job)[: len(labels)]
-    if wants_gpu(assignment.job) and devices[0] == "cpu" and torch.cuda.is_available():
+    devices = local_devices(worker_config.job)[: len(labels)]
+    if wants_gpu(worker_config.job) and devices[0] == "cpu" and torch.cuda.is_available():
         observer.note(f"Using the CPU: {cuda_problem()}")
-    workers = [assignment.task.worker(assignment.shared_out(len(labels), len(devices)), device) for device in devices]
-    references = reference_images(assignment)
-    lanes = [ImageQueue(worker, todo, done.append, worker.lanes, references) for worker in workers]
+    workers = [
+        worker_config.task.worker(worker_config.split_among(len(labels), len(devices)), device) for device in devices
+    ]
+    references = reference_images(worker_config)
+    lanes = [ImageQueue(worker, todo, done.append, worker.images_at_once, references) for worker in workers]
     with one_torch_thread(), ThreadPoolExecutor(len(workers), "tss-worker") as pool:
         try:
             futures = {own: pool.submit(work, own) for own in lanes}
-            yield Started(len(workers), ticks(), lambda: [index for own in lanes for index in own.in_hand.copy()])
+            yield RunningEngine(
+                len(workers), new_rows(), lambda: [index for own in lanes for index in own.in_progress.copy()]
+            )
         finally:
             stopping.set()
