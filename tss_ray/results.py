@@ -3,7 +3,6 @@
 import contextlib
 import os
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow.compute as pc
@@ -22,7 +21,7 @@ from tss_ray.runs.overwriting import refuse_to_overwrite
 from tss_ray.runs.reader import MANIFEST, NoRun, StoredRun, read_manifest, read_rows
 from tss_ray.runs.requirements import with_broken_certificates
 from tss_ray.runs.threat_rows import list_kind, list_state, member_folder, worst_rows
-from tss_ray.storage import Place, S3Path, as_place, save
+from tss_ray.storage import Place, as_place, save
 from tss_ray.wording import guarantee, limits
 
 if TYPE_CHECKING:
@@ -251,7 +250,7 @@ class ThreatList(Run):
         raise InputError(f"{self.out} holds several threats; open the run of one, in {MEMBERS}/NAME")
 
 
-def load(out: str | os.PathLike[str] | S3Path) -> Run:
+def load(out: str | os.PathLike[str] | Place) -> Run:
     """Open a finished, stopped or running run. Nothing is written.
 
     Args:
@@ -266,9 +265,7 @@ def load(out: str | os.PathLike[str] | S3Path) -> Run:
     Example:
         >>> tss.load("runs/demo").summary["certified"]
     """
-    folder = as_place(out)
-    if isinstance(folder, Path):
-        folder = folder.expanduser().absolute()
+    folder = as_place(out).expanduser().absolute()
     manifest = read_manifest(folder)
     for each in ("certify", "attack"):
         if manifest["kind"] == list_kind(each):

@@ -19,9 +19,10 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import InitErrorDetails
+from upath import UPath
 
 from tss_ray.errors import InputError
-from tss_ray.storage import Place, S3Path, as_place
+from tss_ray.storage import Place, as_place, is_remote
 
 
 def _refuse_yes_and_no(value: Any) -> Any:
@@ -31,10 +32,10 @@ def _refuse_yes_and_no(value: Any) -> Any:
 
 
 def _as_location(value: Any) -> Place:
-    if not isinstance(value, str | os.PathLike | S3Path):
+    if not isinstance(value, str | os.PathLike | Place):
         raise ValueError("needs a path, or s3://BUCKET/PREFIX")
     expanded = as_place(os.path.expandvars(str(value)))
-    return expanded if isinstance(expanded, S3Path) else Path(str(value))
+    return expanded if is_remote(expanded) else Path(str(value))
 
 
 Location = Annotated[Place, PlainValidator(_as_location), PlainSerializer(str, return_type=str)]
@@ -134,11 +135,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
 @overload
 def resolve_path(text: Path, base: Path) -> Path: ...
 @overload
-def resolve_path(text: str | S3Path, base: Path) -> Place: ...
+def resolve_path(text: str | UPath, base: Path) -> Place: ...
 def resolve_path(text: str | Place, base: Path) -> Place:
     """An S3 address or an absolute path, with `~` and `$NAME` expanded and a relative path taken from `base`."""
     expanded = os.path.expandvars(str(text))
-    if isinstance(address := as_place(expanded), S3Path):
+    if is_remote(address := as_place(expanded)):
         if isinstance(text, Path):
             raise InputError(f"{address}: this setting takes a path on a disk, not an S3 address")
         return address

@@ -8,7 +8,7 @@ import pytest
 import tss_ray as tss
 from support.jobs import write_job
 from tss_ray.config.job_file import read_job
-from tss_ray.storage import S3Path, as_place
+from tss_ray.storage import as_place
 from tss_ray.storage import s3_requests as s3
 
 
@@ -16,10 +16,11 @@ def test_an_address_keeps_its_form_through_a_job(tmp_path, monkeypatch):
     monkeypatch.setenv("BUCKET", "s3://b")
     job = write_job(tmp_path, out="s3://b/my runs/é/", data={"source": "cifar10", "root": "$BUCKET/sets"})
     read = read_job(job, ["model.weights=s3://b/w.pt"])
-    assert (read.out, read.data.root) == (S3Path("b", "my runs/é"), S3Path("b", "sets"))
+    assert (read.out.path, read.data.root.path) == ("b/my runs/é", "b/sets")
     assert read.as_json()["out"] == "s3://b/my runs/é" and read.model.weights == "s3://b/w.pt"
     assert read_job(read) == pickle.loads(pickle.dumps(read)) == read
-    assert as_place(Path("s3://b/a")) / "../c.csv" == S3Path("b", "c.csv")
+    assert str(as_place(Path("s3://b/a")) / "../c.csv") == "s3://b/c.csv"
+    assert pickle.loads(pickle.dumps(as_place("s3://b/a::b") / "c")).path == "b/a::b/c"
 
 
 @pytest.mark.parametrize("out", ["s3://key:hunter2@b/a", "s3://b/a?secret_key=hunter2", "s3://", "gs://hunter2/a"])

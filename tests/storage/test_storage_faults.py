@@ -13,9 +13,9 @@ from support.jobs import write_job
 from tss_ray.cli import main
 from tss_ray.demo.setup import set_up
 from tss_ray.errors import RunError
-from tss_ray.storage import S3Path, local_copy, s3, s3_requests, save
+from tss_ray.storage import as_place, local_copy, s3, s3_requests, save
 
-OBJECT = S3Path("bucket", "object")
+OBJECT = as_place("s3://bucket/object")
 
 
 class Server(http.server.ThreadingHTTPServer):
@@ -126,7 +126,7 @@ def test_a_write_that_waited_out_an_outage_needs_its_lease_still(server, monkeyp
         if server.heard:
             raise RunError("lost its claim")
 
-    monkeypatch.setitem(s3.GUARDS, OBJECT.parent, lease)
+    monkeypatch.setitem(s3.GUARDS, "bucket/", lease)
     server.errors = [(503, "SlowDown")] * 3
     with pytest.raises(RunError, match="lost its claim"):
         save(OBJECT, b"rows")
@@ -154,6 +154,14 @@ def test_a_run_on_a_server_that_is_down_is_not_called_damaged(server, monkeypatc
     server.lasting = (503, "ServiceUnavailable")
     with pytest.raises(RunError, match="down or overloaded"):
         tss.load("s3://bucket/run")
+
+
+@pytest.mark.parametrize("question", ["exists", "is_file", "is_dir"])
+def test_a_server_that_is_down_does_not_make_a_file_missing(server, monkeypatch, question):
+    monkeypatch.setattr(s3_requests, "_OUTAGE_SECONDS", 0)
+    server.lasting = (503, "ServiceUnavailable")
+    with pytest.raises(RunError, match="down or overloaded"):
+        getattr(OBJECT, question)()
 
 
 def test_another_server_gets_no_checksum_trailer(server):

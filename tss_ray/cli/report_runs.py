@@ -18,7 +18,7 @@ from tss_ray.runs.migration import up_to_date
 from tss_ray.runs.reader import MANIFEST, NoRun, part_files
 from tss_ray.runs.requirements import TESTED_KEYS, required_of
 from tss_ray.runs.threat_rows import list_kind
-from tss_ray.storage import Place, S3Path
+from tss_ray.storage import Place
 
 _QUIET_SECONDS, _QUIET_IMAGES = 120, 3  # a run may be dead once it has stored nothing for the longer of these
 
@@ -127,7 +127,7 @@ def _stored_lately(run: Run) -> bool:
 def _age(path: Place) -> float:
     """A part that is gone has just been merged away."""
     try:
-        written = path.info().mtime_ns if isinstance(path, S3Path) else path.stat().st_mtime_ns
+        written = path.stat().st_mtime
     except FileNotFoundError:
         return 0
-    return time.time() - written / 1e9 if written else 0
+    return time.time() - written if written else 0

@@ -9,7 +9,7 @@ from tss_ray.commands.train.driver import output_of
 from tss_ray.config.inputs import inputs
 from tss_ray.config.job_file import read_job
 from tss_ray.errors import InputError
-from tss_ray.storage import Place, S3Path
+from tss_ray.storage import Place, is_remote
 from tss_ray.storage.s3_requests import endpoint
 from tss_ray.storage.upload import JOB_FILE, NOTES
 
@@ -18,7 +18,7 @@ def check(upload: Path, command: str) -> None:
     job, notes = read_job(upload / JOB_FILE, certifying=command != "attack"), json.loads((upload / NOTES).read_bytes())
     outputs = {"out": job.out} | ({"train.output": output_of(job)} if command == "train" else {})
     places = [*outputs.values(), *(each.place for each in inputs(job, command))]
-    if notes["names_endpoint"] and not endpoint() and any(isinstance(place, S3Path) for place in places):
+    if notes["names_endpoint"] and not endpoint() and any(map(is_remote, places)):
         raise InputError("AWS_ENDPOINT_URL is set where you submitted, but not on the cluster; set it on every node")
     for setting, path in notes["too_large"].items():
         if not Path(path).exists():
@@ -33,7 +33,7 @@ def check(upload: Path, command: str) -> None:
 
 def _check_lasting(setting: str, place: Place, upload: Path) -> None:
     """A folder of the user's own machine would be made anew on the head, where nobody looks for it."""
-    if isinstance(place, S3Path):
+    if is_remote(place):
         return
     advice = "give s3://BUCKET/PREFIX, or a path in a folder that the cluster shares"
     if place.resolve().is_relative_to(upload.resolve().parents[2]):  # Ray's folder for this session

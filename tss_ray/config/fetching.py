@@ -4,7 +4,7 @@ from typing import Any
 
 from tss_ray.errors import InputError
 from tss_ray.models import ModelSpec
-from tss_ray.storage import S3Path, local_copy
+from tss_ray.storage import as_place, local_copy
 
 
 def fetched(model: ModelSpec) -> ModelSpec:
@@ -17,7 +17,7 @@ def fetched(model: ModelSpec) -> ModelSpec:
         if key == "source" and model.origin.kind == "python":
             raise InputError(f"model.source: {address} is code, which is not run from S3; tss submit uploads your copy")
         try:
-            copies[key] = str(local_copy(S3Path.parse(address)))
+            copies[key] = str(local_copy(as_place(address)))
         except FileNotFoundError:
             hint = "; run `tss train` to make it" if key == "source" and address.endswith(".safetensors") else ""
             raise InputError(f"model.{key}: {address} does not exist{hint}") from None

@@ -9,7 +9,7 @@ from tss_ray.config.job import Job
 from tss_ray.data import DataSpec
 from tss_ray.data.spec import NAMED_SETS
 from tss_ray.models import ModelSpec
-from tss_ray.storage import Place, S3Path, as_place
+from tss_ray.storage import Place, as_place, is_remote
 
 
 @dataclass(frozen=True)
@@ -75,5 +75,5 @@ def _of_data(name: str, data: DataSpec) -> Iterator[Input]:
         if data.image_folder:
             yield Input(f"{name}.image_folder", data.image_folder)
     elif data.root and data.source != "mnist-5k":
-        downloads_its_own = data.source != "imagenet" and not isinstance(data.root, S3Path)
+        downloads_its_own = data.source != "imagenet" and not is_remote(data.root)
         yield Input(f"{name}.root", data.root, data, for_workers=not downloads_its_own)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from tss_ray.errors import InputError, kind_of, one_line
-from tss_ray.storage import Place, S3Path
+from tss_ray.storage import Place, is_remote
 
 log = logging.getLogger(__name__)
 
@@ -13,7 +13,7 @@ def download(target: Place, mirrors: Sequence[str], md5: str) -> Place:
     """`target`, fetched from the first mirror that has it intact unless it is there already."""
     if target.is_file():
         return target
-    if isinstance(target, S3Path):
+    if is_remote(target):
         raise InputError(f"{target} is missing; put it there, or leave data.root out to have each machine download it")
     import pooch
     from requests import RequestException

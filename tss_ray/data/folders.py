@@ -10,7 +10,7 @@ from pathlib import Path
 from tss_ray.data.labels import Labels
 from tss_ray.data.source import Source, reading
 from tss_ray.errors import InputError
-from tss_ray.storage import Place, S3Path
+from tss_ray.storage import Place, is_remote, remote_entries
 
 SPLITS = frozenset({"train", "training", "test", "testing", "val", "valid", "validation"})
 
@@ -33,7 +33,7 @@ class ImageFiles(Source):
         return (self._folder / path for path in self._paths)
 
     def digests(self, indexes: Iterable[int]) -> Iterator[str]:
-        if isinstance(self._folder, Path):
+        if not is_remote(self._folder):
             return super().digests(indexes)
         with ThreadPoolExecutor(_S3_READERS) as readers:  # the time is all spent waiting
             return iter(list(readers.map(self.digest, indexes)))
@@ -51,8 +51,8 @@ def has_image_suffix(name: str) -> bool:
 
 def list_files(folder: Place) -> list[str]:
     """Relative paths of all but litter, in torchvision's order, whichever way the file system spells accents."""
-    if isinstance(folder, S3Path):
-        paths = (path for path, found in folder.listing(recursive=True).items() if found.is_file)
+    if is_remote(folder):
+        paths = (path for path, kind in remote_entries(folder, recursive=True).items() if kind == "file")
         return sorted((path for path in paths if not any(map(_is_litter, path.split("/")))), key=_place)
     return sorted(walk_files(folder), key=_place)
 
@@ -72,8 +72,8 @@ def _is_litter(name: str) -> bool:
 
 
 def _subfolders(folder: Place) -> list[str]:
-    if isinstance(folder, S3Path):
-        return sorted(name for name, found in folder.listing().items() if not (found.is_file or _is_litter(name)))
+    if is_remote(folder):
+        return sorted(name for name, kind in remote_entries(folder).items() if kind != "file" and not _is_litter(name))
     return sorted(entry.name for entry in entries(folder) if entry.is_dir())
 
 

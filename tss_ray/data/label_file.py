@@ -21,7 +21,7 @@ from tss_ray.data.listed_files import ListedFiles
 from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import DataSpec
 from tss_ray.errors import InputError
-from tss_ray.storage import Place, S3Path
+from tss_ray.storage import Place, is_remote
 from tss_ray.text import decode_text
 
 Row = tuple[int, list[str]]  # a line number and its cells
@@ -75,7 +75,7 @@ def open_label_file(file: Place, spec: DataSpec) -> Source:
         first_line, first_label = first_seen.setdefault(paths[-1], (line, labels[-1]))
         if first_label != labels[-1]:
             raise InputError(f"{where}: {paths[-1]} has another label on line {first_line}")
-    sample = paths[:: len(paths) // _S3_SAMPLE + 1] if isinstance(folder, S3Path) else paths
+    sample = paths[:: len(paths) // _S3_SAMPLE + 1] if is_remote(folder) else paths
     if not any(map(files.exists, sample)):
         raise InputError(
             f"none of the images in {file} exists, such as {folder / paths[0]}; "

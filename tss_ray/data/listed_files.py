@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from tss_ray.data.folders import has_image_suffix, list_files
 from tss_ray.errors import InputError
-from tss_ray.storage import Place, S3Path
+from tss_ray.storage import Place, is_remote
 
 
 class ListedFiles:
@@ -17,7 +17,7 @@ class ListedFiles:
     def path(self, cell: str, where: str) -> str:
         """The spelling of a path that is on disk. A missing image keeps its row, to be reported as an error."""
         path = cell.replace("\\", "/").removeprefix("./")
-        if isinstance(self._folder, S3Path) and path.isascii() and has_image_suffix(path):
+        if is_remote(self._folder) and path.isascii() and has_image_suffix(path):
             return path
         for spelling in (path, cell, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
             if self.exists(spelling):

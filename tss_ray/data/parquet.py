@@ -26,7 +26,7 @@ from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import DataSpec, check_count
 from tss_ray.data.streaming import ForwardReader
 from tss_ray.errors import InputError
-from tss_ray.storage import Place, S3Path
+from tss_ray.storage import Place, arrow_source, version_of
 
 STORED_ROWS = b"tss_ray.rows"  # in the metadata of a copy from memory: the range of the rows that have their pixels
 
@@ -44,7 +44,7 @@ class ParquetImages(Source):
         labels: list[Label | None] = []
         layout = None
         for shard in shards:
-            with reading(shard), pq.ParquetFile(_readable(shard)) as file:
+            with reading(shard), pq.ParquetFile(arrow_source(shard)) as file:
                 layout, before = table_layout(file.schema_arrow, shard, spec), layout
                 if before not in (None, layout):
                     raise InputError(f"{shard} has other columns or class names than {shards[0]}")
@@ -94,21 +94,21 @@ def _refuse_rows_not_stored(file: pq.ParquetFile, shard: Place, spec: DataSpec) 
             )
 
 
-def _readable(shard: Place) -> Any:
-    return shard.reader() if isinstance(shard, S3Path) else shard
-
-
 @lru_cache(maxsize=2)
 def _footer(shard: Place, _version: object) -> pq.FileMetaData:
     """It describes every row group, so parsing it again for each would be quadratic."""
-    return pq.read_metadata(_readable(shard))
+    return pq.read_metadata(arrow_source(shard))
 
 
 def _batches(groups: list[tuple[Place, int]], column: str, part: int) -> Iterator[Sequence[Any]]:
     shard, group = groups[part]
-    footer = _footer(shard, shard.version() if isinstance(shard, S3Path) else shard.stat().st_mtime_ns)
+    footer = _footer(shard, version_of(shard))
     with pq.ParquetFile(
-        _readable(shard), metadata=footer, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+        arrow_source(shard),
+        metadata=footer,
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
     ) as file:
         for batch in file.iter_batches(_BATCH_ROWS, row_groups=[group], columns=[column], use_threads=False):
             yield batch.column(column)

@@ -10,7 +10,7 @@ from tss_ray.data.parquet import ParquetImages
 from tss_ray.data.source import Source
 from tss_ray.data.spec import DataSpec
 from tss_ray.errors import InputError
-from tss_ray.storage import Place, S3Path
+from tss_ray.storage import Place
 
 # Only these are surely labels. A sample_submission.csv or a predictions.csv has the same columns.
 _LABEL_TABLE = re.compile(r"(metadata|labels)\.(csv|tsv|txt|jsonl|parquet)", re.IGNORECASE)
@@ -85,7 +85,7 @@ def _mentions(table: Place, names: set[str], stems: set[str]) -> bool:
     if table.suffix.lower() in _NOT_SEARCHED:
         return True
     try:
-        with table.reader() if isinstance(table, S3Path) else table.open("rb") as file:
+        with table.open("rb") as file:
             start = file.read(_SEARCHED_BYTES)
     except OSError:
         return bool(_LABEL_TABLE.fullmatch(table.name))  # reading it then says what is wrong

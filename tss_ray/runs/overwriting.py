@@ -8,7 +8,7 @@ from typing import Any
 
 from tss_ray.errors import InputError
 from tss_ray.runs.reader import MANIFEST, RESULTS, SPARE_MANIFEST
-from tss_ray.storage import Place, S3Path, as_place
+from tss_ray.storage import Place, as_place, is_remote
 
 # The settings, in any section of a job, that may name a file or a folder to read.
 _PATH_KEYS = ("source", "weights", "classes", "root", "image_folder", "architecture", "plugins", "corruptions")
@@ -21,8 +21,7 @@ _OUTPUT_ENDINGS = (".pt2", ".onnx", ".html", ".htm", ".md", ".tex")  # no data s
 
 def refuse_to_overwrite(target: Place, job: dict[str, Any], out: Place | None = None) -> None:
     """InputError if `target` exists, and is one of the job's inputs or a file of its run in `out`."""
-    if isinstance(target, Path):
-        target = target.expanduser().absolute()
+    target = target.expanduser().absolute()
     if _exists(target) and (role := _role(target, job, out)):
         raise InputError(f"{target} is {role}, and will not be overwritten; choose another name")
 
@@ -55,7 +54,7 @@ def _named_places(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[s
 
 
 def _exists(place: Place) -> bool:
-    return place.exists() if isinstance(place, S3Path) else os.path.exists(place)  # noqa: PTH110 (never raises)
+    return place.exists() if is_remote(place) else os.path.exists(place)  # noqa: PTH110 (never raises)
 
 
 def _is_same(one: Place, other: Place) -> bool:
@@ -67,8 +66,6 @@ def _is_same(one: Place, other: Place) -> bool:
 
 
 def _is_inside(target: Place, folder: Place) -> bool:
-    if isinstance(target, S3Path):
-        return str(target).startswith(f"{str(folder).rstrip('/')}/")
     return any(_is_same(parent, folder) for parent in (*target.parents, *target.resolve().parents))
 
 

@@ -14,7 +14,7 @@ from tss_ray.runs.checksum import parquet_with_checksum
 from tss_ray.runs.folder import locked, saving
 from tss_ray.runs.reader import MANIFEST, MERGING, RESULTS, SPARE_MANIFEST, is_within, part_files, read_part
 from tss_ray.runs.rows import Row
-from tss_ray.storage import Place, S3Path, read_whole, write_whole
+from tss_ray.storage import Place, is_remote, read_whole, write_whole
 
 _FLUSH_SECONDS, _S3_FLUSH_SECONDS = 0.5, 2.0
 _GROUPS_A_PART, _BYTES_A_PART = 32, 2**21
@@ -74,7 +74,7 @@ class RunWriter:
 
     def add(self, rows: list[Row]) -> None:
         self._pending += rows
-        if time.monotonic() - self._flushed >= (_S3_FLUSH_SECONDS if isinstance(self._out, S3Path) else _FLUSH_SECONDS):
+        if time.monotonic() - self._flushed >= (_S3_FLUSH_SECONDS if is_remote(self._out) else _FLUSH_SECONDS):
             self.flush()
 
     def flush(self) -> None:
@@ -101,7 +101,7 @@ class RunWriter:
     def _small_parts(self) -> dict[Place, int]:
         paths = [path for path in part_files(self._out)[1:] if path.name not in self._large]
         with saving(self._out):
-            sizes = {path: path.info().size if isinstance(path, S3Path) else path.stat().st_size for path in paths}
+            sizes = {path: path.stat().st_size for path in paths}
         self._large |= {path.name for path, size in sizes.items() if size >= _SMALL_BYTES}
         return {path: size for path, size in sizes.items() if size < _SMALL_BYTES}
 

@@ -1,170 +1,161 @@
-"""An `s3://` address that behaves like the part of `pathlib.Path` that runs and data need."""
+"""S3 as an fsspec file system, and universal-pathlib's path over it.
 
+The requests are Arrow's. s3fs would bring botocore, which finds credentials in other ways.
+"""
+
+import errno
 import fnmatch
-import io
 import posixpath
-import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import PurePosixPath
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import pyarrow.fs as arrow
+from fsspec import AbstractFileSystem
+from upath._chain import FSSpecChainParser
+from upath.implementations.cloud import CloudPath
 
-from tss_ray.errors import InputError
-from tss_ray.storage.s3_requests import S3Error, ask
+from tss_ray.storage.s3_requests import S3Error, send
 
-T = TypeVar("T")
+# By prefix, as `BUCKET/PREFIX/`: a check that must pass before this process changes anything there. Leases add theirs.
+GUARDS: dict[str, Callable[[], None]] = {}
 
-_BUCKET = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
-_CHUNK_BYTES = 2**24
-
-# By prefix, what must pass before this process changes anything under it. A lease puts its check here.
-GUARDS: dict["S3Path", Callable[[], None]] = {}
+# fsspec reads `a::b` as one file system inside another, but here `::` may be part of a key. No key holds a NUL.
+_NO_CHAINING = FSSpecChainParser()
+_NO_CHAINING.link = "\0"
 
 
-@dataclass(frozen=True, order=True)
-class S3Path:
-    """It has no `__fspath__`, so that code for disks fails on it rather than making a folder called `s3:`."""
+class S3FileSystem(AbstractFileSystem):
+    """Every request waits out a short outage. Paths are `BUCKET/KEY`.
 
-    bucket: str
-    key: str = ""
+    fsspec's own wrapper for Arrow answers "not a file" when the server is down, which would drop images in silence.
+    """
 
-    @classmethod
-    def parse(cls, address: str) -> Self:
-        rest = address[3:].lstrip("/")
-        bucket, _, key = rest.partition("/")
-        if not _BUCKET.fullmatch(bucket) or re.search(r"\?.*=", key):  # not quoted: it may hold a secret
-            raise InputError(
-                "an S3 address is s3://BUCKET/PREFIX and no more; give keys in AWS_ACCESS_KEY_ID and "
-                "AWS_SECRET_ACCESS_KEY, and another server in AWS_ENDPOINT_URL"
-            )
-        return cls(bucket) / key
+    protocol = "s3"
 
-    def __str__(self) -> str:
-        return f"s3://{self._location}"
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        info = send(path, lambda server: server.get_file_info(path))
+        if info.type == arrow.FileType.NotFound:
+            raise FileNotFoundError(errno.ENOENT, "No such object", f"s3://{path}")
+        return _details(info)
 
-    def __truediv__(self, more: str) -> Self:
-        return type(self)(self.bucket, posixpath.normpath(f"/{self.key}/{more}").lstrip("/"))
+    def exists(self, path: str, **_: Any) -> bool:
+        return self._type(path) is not None
 
-    @property
-    def parts(self) -> tuple[str, ...]:
-        return PurePosixPath(self._location).parts
+    def isfile(self, path: str) -> bool:
+        return self._type(path) == "file"
 
-    @property
-    def name(self) -> str:
-        return self.parts[-1]
+    def isdir(self, path: str) -> bool:
+        return self._type(path) == "directory"
 
-    @property
-    def stem(self) -> str:
-        return PurePosixPath(self.name).stem
+    def ls(self, path: str, detail: bool = True, recursive: bool = False, **_: Any) -> list[Any]:
+        selector = arrow.FileSelector(path.rstrip("/"), allow_not_found=True, recursive=recursive)
+        infos = send(path, lambda server: server.get_file_info(selector))
+        return [_details(info) if detail else info.path for info in infos]
 
-    @property
-    def suffix(self) -> str:
-        return PurePosixPath(self.name).suffix
-
-    @property
-    def parent(self) -> Self:
-        return self / ".."
-
-    def with_name(self, name: str) -> Self:
-        return self.parent / name
-
-    def exists(self) -> bool:
-        return self.info().type != arrow.FileType.NotFound
-
-    def is_file(self) -> bool:
-        return self.info().is_file
-
-    def is_dir(self) -> bool:
-        return self.info().type == arrow.FileType.Directory
-
-    def info(self) -> arrow.FileInfo:
-        return self._ask(lambda server: server.get_file_info(self._location))
-
-    def listing(self, recursive: bool = False) -> dict[str, arrow.FileInfo]:
-        """What lies under this prefix, by relative path."""
-        selector = arrow.FileSelector(self._location, allow_not_found=True, recursive=recursive)
-        found = self._ask(lambda server: server.get_file_info(selector))
-        return {each.path.removeprefix(f"{self._location}/"): each for each in found}
-
-    def iterdir(self) -> Iterator[Self]:
-        return self.glob("*")
-
-    def glob(self, pattern: str) -> Iterator[Self]:
-        return (self / name for name in self.listing() if fnmatch.fnmatchcase(name, pattern))
-
-    def reader(self) -> Any:
-        """A seekable Arrow file that fetches only the ranges that are read."""
-        return self._ask(lambda server: server.open_input_file(self._location))
-
-    def chunks(self) -> Iterator[bytes]:
-        """The content, for an object that may not fit in memory."""
-        with self.reader() as file:
-            for start in range(0, file.size(), _CHUNK_BYTES):
-                yield self._ask(lambda _, start=start: file.read_at(_CHUNK_BYTES, start))  # type: ignore[misc]
-
-    def version(self) -> str:
-        """Text that changes when the content does."""
-        with self.reader() as file:
+    def ukey(self, path: str) -> str:
+        with self.open_arrow_file(path) as file:
             return f"{file.size()} {file.metadata().get('ETag')!r} {file.metadata().get('Last-Modified')!r}"
 
-    def read_bytes(self) -> bytes:
+    def open_arrow_file(self, path: str) -> Any:
+        return send(path, lambda server: server.open_input_file(path))
+
+    def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
         def read(server: arrow.S3FileSystem) -> bytes:
-            with server.open_input_file(self._location) as file:
-                return file.read()
+            with server.open_input_file(path) as file:
+                file.seek(start or 0)
+                return file.read(None if end is None else end - file.tell())
 
         with suppress(S3Error):  # Arrow tries a request again, but not a transfer that breaks off
-            return self._ask(read)
-        return self._ask(read)
+            return send(path, read)
+        return send(path, read)
 
-    def open(self, mode: str = "rb") -> io.BytesIO:
-        if mode != "rb":
-            raise io.UnsupportedOperation("objects are written whole")
-        return io.BytesIO(self.read_bytes())
-
-    def write_bytes(self, content: bytes) -> None:
-        # Off the main thread, since Ctrl-C inside the `with` would close the stream, which stores what it has so far.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(self.put, content, self._pass_guards).result()
-
-    def unlink(self, missing_ok: bool = False) -> None:
-        self.delete(missing_ok, self._pass_guards)
-
-    def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
-        """A prefix needs no making."""
-
-    def put(self, content: bytes, guard: Callable[[], None] = lambda: None) -> None:
-        """`guard` goes before each try, since a lease may lapse during an outage. The lease's own object has none."""
+    def pipe_file(self, path: str, value: bytes, guarded: bool = True, **_: Any) -> None:
+        """Store an object whole. The guards go before each try, since a lease may lapse during an outage."""
 
         def write(server: arrow.S3FileSystem) -> None:
-            guard()
-            with server.open_output_stream(self._location, compression=None) as stream:
-                stream.write(content)
+            if guarded:
+                _check_guards(path)
+            with server.open_output_stream(path, compression=None) as stream:
+                stream.write(value)
 
-        self._ask(write)
+        send(path, write)
 
-    def delete(self, missing_ok: bool = True, guard: Callable[[], None] = lambda: None) -> None:
-        def remove(server: arrow.S3FileSystem) -> None:
-            guard()
-            server.delete_file(self._location)
+    def rm_file(self, path: str, guarded: bool = True) -> None:
+        def delete(server: arrow.S3FileSystem) -> None:
+            if guarded:
+                _check_guards(path)
+            server.delete_file(path)
 
+        send(path, delete)
+
+    def _type(self, path: str) -> str | None:
         try:
-            self._ask(remove)
+            return self.info(path)["type"]
+        except FileNotFoundError:
+            return None
+
+
+class S3Path(CloudPath):
+    """A path on that file system. It has no `__fspath__`, so code for disks fails rather than make a folder `s3:`."""
+
+    __slots__ = ()
+
+    def __new__(cls, *_segments: Any, **_options: Any) -> Self:
+        # Not registered for `s3://`, because that would change what `UPath` gives to the rest of a user's program.
+        return object.__new__(cls)
+
+    def __init__(self, *segments: Any, **options: Any) -> None:
+        super().__init__(*segments, chain_parser=_NO_CHAINING, **options)
+
+    @classmethod
+    def _fs_factory(cls, *_: Any) -> S3FileSystem:
+        return S3FileSystem()
+
+    def __str__(self) -> str:
+        return f"s3://{self.path.rstrip('/')}"
+
+    def __truediv__(self, relative: Any) -> Self:
+        """Join and resolve `..`, which a table of images may hold, and which S3 would take as part of a key."""
+        bucket, _, key = self.path.partition("/")
+        joined = posixpath.normpath(f"/{key}/{relative}").lstrip("/")
+        return self.with_segments(f"{bucket}/{joined}")
+
+    def glob(self, pattern: str, **_: Any) -> Iterator[Self]:
+        """The children whose names match. fsspec would take the brackets in a prefix like `run[1]` for a pattern."""
+        names = map(posixpath.basename, self.fs.ls(self.path, detail=False))
+        return (self / name for name in names if fnmatch.fnmatchcase(name, pattern))
+
+    def iterdir(self) -> Iterator[Self]:
+        """The children. An empty prefix cannot be told from a missing one, so neither is an error."""
+        return self.glob("*")
+
+    def read_bytes(self) -> bytes:
+        return self.fs.cat_file(self.path)
+
+    def write_bytes(self, data: Any) -> int:
+        # Off the main thread, since Ctrl-C during the upload would close the stream, which stores what it has so far.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(self.fs.pipe_file, self.path, data).result()
+        return len(data)
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        try:
+            self.fs.rm_file(self.path)
         except FileNotFoundError:
             if not missing_ok:
                 raise
 
-    @property
-    def _location(self) -> str:
-        return f"{self.bucket}/{self.key}".rstrip("/")
 
-    def _pass_guards(self) -> None:
-        for prefix, guard in list(GUARDS.items()):
-            if self.parts[: len(prefix.parts)] == prefix.parts:
-                guard()
+def _details(info: arrow.FileInfo) -> dict[str, Any]:
+    """Arrow's description of an object or a prefix, in fsspec's form."""
+    if info.is_file:
+        return {"name": info.path, "type": "file", "size": info.size, "mtime": (info.mtime_ns or 0) / 1e9}
+    return {"name": info.path, "type": "directory", "size": 0}
 
-    def _ask(self, request: Callable[[arrow.S3FileSystem], T]) -> T:
-        return ask(self.bucket, str(self), request)
+
+def _check_guards(path: str) -> None:
+    for prefix, guard in list(GUARDS.items()):
+        if path.startswith(prefix):
+            guard()

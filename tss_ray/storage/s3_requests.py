@@ -1,4 +1,4 @@
-"""Asking an S3 server: connecting, waiting out a short outage, and telling an outage from a refusal."""
+"""Sending requests to an S3 server: connecting, waiting out a short outage, and telling an outage from a refusal."""
 
 import errno
 import os
@@ -17,7 +17,9 @@ T = TypeVar("T")
 
 _TIMEOUT_SECONDS = 10
 _OUTAGE_SECONDS = 60.0
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 8.0
+_FIRST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 8.0
+_CHECKSUM_SETTING = "AWS_REQUEST_CHECKSUM_CALCULATION"
 
 # Arrow gives the cause in its text alone.
 _FULL = re.compile(r"HTTP status 507|ExceptionName: \w*Quota")
@@ -27,30 +29,39 @@ _BUSY = re.compile(
 )
 _UNREACHABLE = re.compile(r"AWS Error NETWORK_CONNECTION|curlCode")
 
-# By bucket and endpoint: since when it has been down, or None if its last answer was good.
+# By bucket and endpoint: since when the server has been down, or None if its last answer was good.
 _DOWN_SINCE: dict[tuple[str, str | None], float | None] = {}
 
 
 class S3Error(InputError, OSError):
-    """The server refused."""
+    """The server refused a request."""
 
 
-def ask(bucket: str, address: str, request: Callable[[arrow.S3FileSystem], T]) -> T:
-    """The request's result. An outage is waited for once, and not again by each request that meets it."""
-    server, pause = (bucket, endpoint()), _FIRST_PAUSE_SECONDS
-    settings = tuple(sorted(each for each in os.environ.items() if each[0].startswith("AWS_")))
+def endpoint() -> str | None:
+    """The S3-compatible server that the environment names, or None for AWS itself."""
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
+
+
+def send(path: str, request: Callable[[arrow.S3FileSystem], T]) -> T:
+    """Run a request about `BUCKET/KEY`. An outage is waited for once, and not again by each request that meets it."""
+    address = f"s3://{path}"
+    bucket = path.partition("/")[0]
+    server = (bucket, endpoint())
+    aws_settings = tuple(sorted((name, value) for name, value in os.environ.items() if name.startswith("AWS_")))
+    pause = _FIRST_PAUSE_SECONDS
     while True:
         try:
-            result = request(_connect(*server, settings, os.getpid()))
+            result = request(_connect(bucket, endpoint(), aws_settings, os.getpid()))
         except (S3Error, StorageError):
             raise
         except FileNotFoundError:
             _DOWN_SINCE[server] = None
             raise FileNotFoundError(errno.ENOENT, "No such object", address) from None
         except OSError as error:
-            _raise_unless_outage(error, address, known=server in _DOWN_SINCE)
-            since = _DOWN_SINCE[server] = _DOWN_SINCE.get(server) or time.monotonic()
-            if time.monotonic() - since >= _OUTAGE_SECONDS:
+            _raise_unless_outage(error, address, has_answered=server in _DOWN_SINCE)
+            down_since = _DOWN_SINCE.get(server) or time.monotonic()
+            _DOWN_SINCE[server] = down_since
+            if time.monotonic() - down_since >= _OUTAGE_SECONDS:
                 raise StorageError(f"{address}: the S3 server is down or overloaded ({_cause(error)})") from None
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
@@ -59,13 +70,14 @@ def ask(bucket: str, address: str, request: Callable[[arrow.S3FileSystem], T]) -
             return result
 
 
-def _raise_unless_outage(error: OSError, address: str, known: bool) -> None:
-    """A server that has never answered is not waited for: its address may be mistyped."""
-    text, cause = str(error), _cause(error)
+def _raise_unless_outage(error: OSError, address: str, has_answered: bool) -> None:
+    """Raise what waiting cannot mend. A server that has never answered may just have a mistyped address."""
+    text = str(error)
+    cause = _cause(error)
     if _FULL.search(text):
         raise StorageError(f"{address}: the bucket has no room left ({cause})") from None
     if _UNREACHABLE.search(text):
-        if not known:
+        if not has_answered:
             raise StorageError(f"{address}: {cause} (check the network and AWS_ENDPOINT_URL)") from None
     elif not _BUSY.search(text):
         raise S3Error(
@@ -78,24 +90,23 @@ def _cause(error: OSError) -> str:
     return one_line(error, 300).removeprefix("OSError: ")
 
 
-def endpoint() -> str | None:
-    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
-
-
 @lru_cache(maxsize=16)
-def _connect(bucket: str, server: str | None, _settings: object, _process: int) -> arrow.S3FileSystem:
-    """Credentials come from AWS's usual chain. Only AWS itself is asked for a bucket's region."""
+def _connect(bucket: str, endpoint_url: str | None, _aws_settings: object, _process_id: int) -> arrow.S3FileSystem:
+    """Connect with credentials from AWS's usual chain. The last two arguments only key the cache.
+
+    Only AWS itself is asked for a bucket's region.
+    """
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    if server is None:
+    if endpoint_url is None:
         try:
             region = arrow.resolve_s3_region(bucket)
         except OSError:
             if region is None:
                 raise
-    scheme, _, host = (server or "").rpartition("://")
+    scheme, _, host = (endpoint_url or "").rpartition("://")
     # The AWS library ends each upload with a checksum trailer, which other servers may refuse.
-    checksums = "AWS_REQUEST_CHECKSUM_CALCULATION"
-    with environment({checksums: "when_required"} if server and checksums not in os.environ else {}):
+    omit_checksums = endpoint_url is not None and _CHECKSUM_SETTING not in os.environ
+    with environment({_CHECKSUM_SETTING: "when_required"} if omit_checksums else {}):
         return arrow.S3FileSystem(
             region=region or "us-east-1",
             scheme=scheme or "https",

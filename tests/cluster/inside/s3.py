@@ -19,7 +19,7 @@ from tss_ray.commands.train import train
 from tss_ray.config.job_file import read_job
 from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
-from tss_ray.storage import as_place
+from tss_ray.storage import as_place, remote_entries
 from tss_ray.storage.lease import Lease
 
 HOLDING = """
@@ -88,13 +88,15 @@ def test_a_run_that_stalled_while_another_took_over_writes_no_more(bucket, job, 
     first.send_signal(signal.SIGSTOP)
     try:
         tss.run(job, [f"out={out}"])
-        stored = {name: (out / name).read_bytes() for name, each in out.listing(True).items() if each.is_file}
+        stored = {name: (out / name).read_bytes() for name, kind in remote_entries(out, True).items() if kind == "file"}
     finally:
         (tmp_path / "hold").unlink()
         first.send_signal(signal.SIGCONT)
     output, _ = first.communicate(timeout=300)
     assert first.returncode == 1 and "lost its claim" in output and "Traceback" not in output, output
-    assert stored == {name: (out / name).read_bytes() for name, each in out.listing(True).items() if each.is_file}
+    assert stored == {
+        name: (out / name).read_bytes() for name, kind in remote_entries(out, True).items() if kind == "file"
+    }
 
 
 def test_of_claimants_that_start_together_one_wins(bucket, monkeypatch):
@@ -112,6 +114,18 @@ def test_a_claim_of_format_1_lasts_as_long_as_it_says(bucket):
     lease = Lease(dead.parent.parent)
     assert lease._term("dead") == 2 and lease.acquire() and not dead.exists()
     lease.release()
+
+
+@pytest.mark.parametrize("name", ["run[1]", "a::b", "a#b?c", "50%20 é*"])
+def test_a_name_is_no_pattern_or_address(bucket, name):
+    folder = as_place(f"{bucket}/names/{name}")
+    file = folder / name
+    file.write_bytes(b"first\nsecond\n")
+    assert list(folder.glob("*")) == [file] and file.name == name and file.stat().st_size == 13
+    with file.open("rb") as opened:
+        assert opened.readline() == b"first\n"
+    file.unlink()
+    assert not file.exists()
 
 
 def test_tables_and_arrays_read_as_they_do_from_a_disk(bucket, job, tmp_path):

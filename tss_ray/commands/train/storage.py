@@ -12,7 +12,7 @@ from tss_ray.errors import InputError, one_line
 from tss_ray.models import read_card
 from tss_ray.models.denoiser import read_denoiser_card
 from tss_ray.runs.folder import describe_changes, refuse_changes, saving
-from tss_ray.storage import Place, S3Path, local_copy, write_whole
+from tss_ray.storage import Place, is_remote, local_copy, write_whole
 
 FORMAT = 1
 STATE = "state.pt"
@@ -30,7 +30,7 @@ def load_state(folder: Place, fingerprint: dict[str, Any]) -> dict[str, Any] | N
     path = folder / STATE
     if not path.exists():
         return None
-    content = io.BytesIO(path.read_bytes()) if isinstance(path, S3Path) else path
+    content = io.BytesIO(path.read_bytes())
     try:
         state = torch.load(content, map_location="cpu", weights_only=True)
         version = state["format"]
@@ -46,7 +46,7 @@ def load_state(folder: Place, fingerprint: dict[str, Any]) -> dict[str, Any] | N
 
 def is_finished(output: Place, fingerprint: dict[str, Any]) -> bool:
     """Whether `output` is this training's model. Anything else there is refused, never overwritten."""
-    if not (output.exists() if isinstance(output, S3Path) else os.path.lexists(output)):
+    if not (output.exists() if is_remote(output) else os.path.lexists(output)):
         return False
     file, changes = local_copy(output), ["this training did not write it"]
     with suppress(InputError):
@@ -67,7 +67,7 @@ def check_writable(output: Place) -> None:
 
 
 def write_model(output: Place, content: bytes, fingerprint: dict[str, Any]) -> None:
-    if isinstance(output, S3Path):
+    if is_remote(output):
         if not is_finished(output, fingerprint):
             with saving(output.parent):
                 write_whole(output, content)
