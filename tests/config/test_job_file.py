@@ -3,6 +3,7 @@ import yaml
 
 from tss_ray import InputError
 from tss_ray.config.job_file import read_job
+from tss_ray.config.yaml_file import format_yaml, read_yaml
 
 JOB = """\
 model:
@@ -107,8 +108,16 @@ def test_names_stay_names_and_yes_stays_yes(path):
 def test_a_job_that_we_write_reads_back_the_same(path):
     settings = read_job(path, ["alpha=1e-20"]).as_json()
     settings["model"]["classes"] = [*NAMES, "yes", "null", "1.5", "é°"]
-    path.write_text(yaml.safe_dump(settings, allow_unicode=True), encoding="utf-8")
-    assert read_job(path).as_json() == settings
+    for text in (format_yaml(settings), yaml.safe_dump(settings, allow_unicode=True)):  # earlier releases used PyYAML
+        path.write_text(text, encoding="utf-8")
+        assert read_job(path).as_json() == read_yaml(path) == yaml.safe_load(text) == settings
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_name_with_an_accent_is_never_misread(path, encoding):
+    for name in ("é", "Äpfel", "Öl", "Größe", "ÉTÉ", "ñandú", "œuf", "±30°", "données", "µm", "maçã", "l’eau", "“a”"):
+        path.write_text(f"model: m.pt\ndata: {name}\n", encoding=encoding)
+        assert read_yaml(path)["data"] == name
 
 
 def write(path, text):

@@ -35,6 +35,11 @@ FORMS = {
     "two files joined": "path,label\nx/a.png,2\n\ufeffpath,label\nx/é b.png,0\n",
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "notes": 'path,note,label\nx/a.png,"dark;\nblurred",2\nx/é b.png,,0\n',
+    "a comma in a column's name": "path;label;size, mm\nx/a.png;2;1,5\nx/é b.png;0;2,5\n",
+    "a title with another separator": "Images; all of them\n" + CLEAN,
+    "ended by Ctrl-Z": CLEAN + "\x1a",
+    "bars": CLEAN.replace(",", "|"),
+    "apostrophes": "path,label,note\nx/a.png,2,it's;'a';b\nx/é b.png,0,\n",
     "splits": "path,label,split\nx/a.png,2,test\nx/c.png,1,train\nx/é b.png,0,test\n",
 }
 

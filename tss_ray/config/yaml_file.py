@@ -1,5 +1,6 @@
-"""YAML as people write it, read without silent surprises."""
+"""Reading YAML as people write it, without silent surprises, and writing it."""
 
+import io
 import re
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,13 @@ _MAX_VALUES = 200_000  # a few nested aliases can stand for billions
 _YES_OR_NO = re.compile("yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF")
 # Such as 007, 1e3 or 2024-05-01. As text it is kept where a name is wanted, and read where a number is.
 _MAY_BE_A_NAME = re.compile(r"[-+]?(0[\d_o]+|[\d_]+[eE].+|[\d_.]+[eE]\d+|\.?_.*)|[-+]\.\d.*|\d{4}-.+|.*:.*|[yYnN]")
+# Text pasted from a web page often has no-break spaces in its indentation and after its colons.
+_LAYOUT_SPACES = re.compile(r"(?m)^[ \xa0]+|(?<=:)\xa0")
 
 
 class _Resolver(VersionedResolver):
+    """YAML 1.2's types, except that yes and no are booleans, and what may be a name stays text."""
+
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         if kind is ScalarNode and implicit[0] and _YES_OR_NO.fullmatch(value):
             return Tag(suffix="tag:yaml.org,2002:bool")
@@ -31,6 +36,7 @@ class _Resolver(VersionedResolver):
 
 
 def read_yaml(path: Path) -> Any:
+    """The content of a job file."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_JOB_BYTES + 1)
@@ -38,19 +44,21 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"cannot read the job file {path}: {getattr(error, 'strerror', error)}") from None
     if len(content) > MAX_JOB_BYTES:
         raise InputError(f"{path} is over the job-file limit of 1 MiB; is it a job file?")
-    # Mac Roman has every byte, so a comment in any code page does no harm.
-    text = decode_text(content, f"{path} is not valid YAML: it", "mac_roman")
-    # Text pasted from a web page is often indented with no-break spaces.
-    return parse_yaml(re.sub(r"(?m)^[ \xa0]+|(?<=:)\xa0", lambda spaces: " " * len(spaces[0]), text), str(path))
+    text = decode_text(content, f"{path} is not valid YAML: it", more_encodings=["cp932"])  # for comments in Japanese
+    text = _LAYOUT_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
+    return parse_yaml(text, str(path))
 
 
 def parse_yaml(text: str, where: str) -> Any:
+    """The value of YAML text. `where` names the text in the InputError for a mistake."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Resolver = _Resolver
     try:
         root = yaml.compose(text)
+        if root is None:
+            return None
         _check_nodes(root, where)
-        return root and yaml.constructor.construct_document(root)
+        return yaml.constructor.construct_document(root)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
@@ -61,22 +69,39 @@ def parse_yaml(text: str, where: str) -> Any:
         raise InputError(f"{where} is not valid YAML: {str(error).splitlines()[0]}") from None
 
 
-def _check_nodes(root: Node | None, where: str) -> None:
-    pending, count = [root], 0
+def format_yaml(settings: dict[str, Any]) -> str:
+    """Settings as YAML, in their own order. Version 1.1 quotes `no` and writes `1.0e-05`, so other readers agree."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.version = (1, 1)
+    yaml.default_flow_style = False
+    yaml.width = MAX_JOB_BYTES  # a path stays on one line
+    yaml.representer.sort_base_mapping_type_on_output = False
+    text = io.StringIO()
+    yaml.dump(settings, text)
+    return text.getvalue().removeprefix("%YAML 1.1\n---\n")
+
+
+def _check_nodes(root: Node, where: str) -> None:
+    """Refuse a document that expands too far, or that repeats a key."""
+    pending = [root]
+    visited = 0
     while pending:
-        node, count = pending.pop(), count + 1
-        if count + len(pending) > _MAX_VALUES:
+        node = pending.pop()
+        visited += 1
+        if visited + len(pending) > _MAX_VALUES:
             raise InputError(f"{where} expands to more than {_MAX_VALUES:,} values")
         if isinstance(node, SequenceNode):
             pending += node.value
         elif isinstance(node, MappingNode):
-            pending += [each for pair in node.value for each in pair]
+            pending += [child for pair in node.value for child in pair]
             _check_keys(node)
 
 
 def _check_keys(mapping: MappingNode) -> None:
     seen = set()
-    for key, value in (pair for pair in mapping.value if isinstance(pair[0], ScalarNode)):
+    for key, value in mapping.value:
+        if not isinstance(key, ScalarNode):
+            continue
         if key.style is None and value.value == "":  # {limit:} is an empty key, though YAML 1.2 wants a space
             key.value = key.value.removesuffix(":")
         if key.value in seen:  # the library looks for these only where there is no `<<`
@@ -90,6 +115,6 @@ def _check_keys(mapping: MappingNode) -> None:
 
 
 def _keep_empty(node: Node) -> None:
-    """A forgotten value becomes empty text, so that unlike a written null it removes nothing that is inherited."""
+    """Read a forgotten value as empty text, so that unlike a written null it removes nothing that is inherited."""
     if node.value == "":
         node.tag = _Resolver.DEFAULT_SCALAR_TAG

@@ -8,7 +8,7 @@ from tss_ray.data.labels import Label
 from tss_ray.errors import InputError
 from tss_ray.spec import suggest
 
-# Most telling first. Names are compared by `plain`.
+# Most telling first. Names are compared by `normalized`.
 IMAGE_COLUMNS = (
     *("path", "filepath", "imagepath", "imgpath", "filename", "file"),
     *("image", "img", "images", "imagename", "imagefile", "imageid", "jpg", "png"),
@@ -20,7 +20,7 @@ LABEL_COLUMNS = (
 _MOST_COLUMNS = 48  # a wider table with no images in it is taken for one pixel a column
 
 
-def plain(name: str) -> str:
+def normalized(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -28,8 +28,8 @@ def find_column(setting: str, given: str | None, columns: Sequence[str], usual: 
     """The column that the user named, else the first with a usual name."""
     if given in columns and columns.count(given) == 1:
         return given
-    for wanted in usual if given is None else [plain(given)]:
-        found = [column for column in columns if plain(column) == wanted]
+    for wanted in usual if given is None else [normalized(given)]:
+        found = [column for column in columns if normalized(column) == wanted]
         if len(found) > 1:
             raise InputError(f"data.{setting}: could be {found[0]!r} or {found[1]!r}; name one, or rename the other")
         if found:
@@ -55,7 +55,7 @@ def find_label_column(
 
 
 def refuse_pixel_table(file: object, columns: Sequence[str], has_arrays: bool = False) -> None:
-    if has_arrays or len(columns) > _MOST_COLUMNS or "pixels" in map(plain, columns):
+    if has_arrays or len(columns) > _MOST_COLUMNS or "pixels" in map(normalized, columns):
         raise InputError(
             f"{file} seems to hold the pixels themselves, a row an image, which is not read; reshape them to "
             "[N, H, W] or [N, H, W, C] and save them with np.savez(FILE, images=…, labels=…). If a column does hold "

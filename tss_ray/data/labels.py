@@ -105,6 +105,13 @@ class Labels:
         return dict(zip(used, numbers, strict=True))
 
 
+def of_one_type(labels: list[Label | None]) -> list[Label | None]:
+    """The same labels, all as names if any is one: beside `cat`, 3 is a name too."""
+    if any(isinstance(label, str) for label in labels):
+        return [None if label is None else str(label) for label in labels]
+    return labels
+
+
 def _in_order(value: Label) -> tuple[bool, Label]:
     return isinstance(value, str), value
 

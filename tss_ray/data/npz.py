@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tss_ray.data.columns import LABEL_COLUMNS, as_labels, find_column, find_label_column, plain
+from tss_ray.data.columns import LABEL_COLUMNS, as_labels, find_column, find_label_column, normalized
 from tss_ray.data.decoding import at_depth
 from tss_ray.data.folders import SPLITS
 from tss_ray.data.labels import Labels
@@ -99,18 +99,18 @@ def _choose_keys(file: Place, keys: list[str], names_key: str | None, spec: Data
     """Names such as Keras's x_test and MedMNIST's test_images carry the split."""
 
     def of_split(names: tuple[str, ...], split: str) -> list[str]:
-        return [key for name in names for key in (name + plain(split), plain(split) + name)]
+        return [key for name in names for key in (name + normalized(split), normalized(split) + name)]
 
     image_key = find_column("image_column", spec.image_column, keys, [*of_split(_IMAGE_KEYS, spec.split), *_IMAGE_KEYS])
     if image_key is None:
-        if len(keys) != 1 or any(split in plain(keys[0]) for split in SPLITS):
+        if len(keys) != 1 or any(split in normalized(keys[0]) for split in SPLITS):
             raise InputError(
                 f"{file}: cannot tell which of {', '.join(keys)} holds the {spec.split} images; "
                 "set data.split or data.image_column"
             )
         image_key = keys[0]
     # The labels follow the split of the images, and never come from another.
-    split = next((s for s in (spec.split, *SPLITS) if plain(image_key) in of_split(_IMAGE_KEYS, s)), "")
+    split = next((s for s in (spec.split, *SPLITS) if normalized(image_key) in of_split(_IMAGE_KEYS, s)), "")
     others = [key for key in keys if key != image_key and (key != names_key or spec.label_column)]
     if not spec.label_column and names_key and not others:
         others = [names_key]  # "classes" alone may be the labels: the user says

@@ -17,7 +17,7 @@ from tss_ray.data.columns import (
     as_labels,
     find_column,
     find_label_column,
-    plain,
+    normalized,
     refuse_pixel_table,
 )
 from tss_ray.data.folders import SPLITS
@@ -144,7 +144,7 @@ def table_layout(schema: pa.Schema, shard: Place, spec: DataSpec) -> tuple[str, 
         for column, feature in features.items()
         if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and feature.get("names")
     }
-    usual = (*LABEL_COLUMNS, *(map(plain, classes) if len(classes) == 1 else ()))
+    usual = (*LABEL_COLUMNS, *(map(normalized, classes) if len(classes) == 1 else ()))
     others = [name for name in schema.names if name != image and not name.startswith("__index_level_")]
     label = find_label_column(spec.label_column, others, shard, usual)
     return image, label, classes.get(label or "")
