@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-import yaml
-
 from tss_ray.cluster.jobs import Cluster, Submitted
+from tss_ray.config.yaml_file import format_yaml, parse_yaml
 from tss_ray.errors import InputError, StorageError
 from tss_ray.files import cache_folder
 from tss_ray.spec import suggest
@@ -123,16 +122,16 @@ def _job_file(name: str) -> Path:
 def _remember(name: str, record: dict) -> None:
     """Here and not on the cluster: it outlives the cluster, and says which of this machine's files to upload."""
     try:
-        save(_record_file(name), yaml.safe_dump({"format": _RECORD_FORMAT, **record}).encode())
-        save(_job_file(name), yaml.safe_dump(record["job"], sort_keys=False).encode())
+        save(_record_file(name), format_yaml({"format": _RECORD_FORMAT, **record}).encode())
+        save(_job_file(name), format_yaml(record["job"]).encode())
     except (InputError, StorageError) as error:
         _say(f"Warning: {error}; to resume, submit the job file again")
 
 
 def _recall(name: str) -> dict:
     try:
-        record = yaml.safe_load(_record_file(name).read_bytes()) if _NAME.fullmatch(name) else None
-    except (OSError, yaml.YAMLError):
+        record = parse_yaml(_record_file(name).read_text("utf-8"), name) if _NAME.fullmatch(name) else None
+    except (OSError, ValueError):
         record = None
     if not isinstance(record, dict) or record.get("format") != _RECORD_FORMAT or record.get("command") not in COMMANDS:
         raise InputError(f"--resume: {name} was not submitted from here; submitting its job file again resumes it too")

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import ray
-import yaml
 
 from tss_ray.config.job import Job
+from tss_ray.config.yaml_file import parse_yaml
 from tss_ray.errors import InputError
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.execution.local_engine import usual_workers, wants_gpu
@@ -27,7 +27,8 @@ def capacity(job: Job, private: bool) -> dict[str, float]:
 def autoscaler_limits() -> dict[str, float]:
     """From the file that `ray up` leaves on the head. Ray itself does not report them, and KubeRay leaves none."""
     try:
-        config = yaml.safe_load((Path.home() / "ray_bootstrap_config.yaml").read_bytes())
+        file = Path.home() / "ray_bootstrap_config.yaml"
+        config = parse_yaml(file.read_text("utf-8"), str(file))
     except FileNotFoundError:
         return {}
     types = config.get("available_node_types", {})

@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from tss_ray.commands.train.driver import output_of
 from tss_ray.config.inputs import Input, holder_of, inputs
 from tss_ray.config.job import Job
+from tss_ray.config.yaml_file import format_yaml
 from tss_ray.data import DataSpec, open_source
 from tss_ray.data.folders import walk_files
 from tss_ray.data.spec import default_root
@@ -56,7 +55,7 @@ def pack_job(
             note(f"{each.setting}: {each.place} is too large to upload, so the cluster must have it at that path")
             left_out[each.setting] = str(each.place)
     texts = {
-        JOB_FILE: yaml.safe_dump(settings),
+        JOB_FILE: format_yaml(settings),
         NOTES: json.dumps({"too_large": left_out, "names_endpoint": endpoint() is not None, "words": words}),
     }
     if version := package_versions()["tss-ray"]:  # for run.json, on a cluster where the package is not installed

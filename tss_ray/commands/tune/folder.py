@@ -1,8 +1,7 @@
 """Everything in a study's folder that is not a stored run's own: the winner's job, and where trials keep models."""
 
-import yaml
-
 from tss_ray.config.job import Job
+from tss_ray.config.yaml_file import format_yaml
 from tss_ray.storage import Place, save
 from tss_ray.storage.upload import as_given
 
@@ -30,7 +29,7 @@ def write_winner(job: Job, winner: Job) -> None:
     heading = "# The winner of `tss tune`, which writes this file afresh each time. Copy it before changing it.\n"
     settings = as_given(winner.as_json())
     first = {key: settings[key] for key in ("model", "data", "threat", "threats", "noise") if key in settings}
-    text = heading + yaml.safe_dump(first | settings, sort_keys=False, allow_unicode=True)
+    text = heading + format_yaml(first | settings)
     save(study_folder(job) / WINNER_JOB, text.encode())
 
 
