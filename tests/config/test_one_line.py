@@ -13,7 +13,8 @@ import tss_ray as tss
 from support.jobs import results, write_job
 from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.certify import certify_and_report
-from tss_ray.commands.certify import noise_search
+from tss_ray.cli.words import Words
+from tss_ray.commands.certify import noise_scoring, noise_search
 from tss_ray.commands.certify.diagnosis import limited_by
 from tss_ray.commands.train.driver import output_of
 from tss_ray.config.job_file import read_job
@@ -31,7 +32,7 @@ ALLERGIC = "shade = torch.where((images * 255 - (images * 255).round()).abs().am
 @pytest.fixture(autouse=True)
 def brief(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(noise_search, "_SECONDS_A_TRIAL", 0)
+    monkeypatch.setattr(noise_scoring, "_SECONDS_PER_NOISE", 0)
 
 
 def certify(capsys, *words, as_json=False):
@@ -66,7 +67,7 @@ def test_the_choice_suits_the_model_and_not_the_labels(tmp_path):
 
 
 def test_a_threat_that_no_noise_covers_within_the_budget(tmp_path):
-    with pytest.raises(tss.InputError, match="none lets even a perfect model be certified within 20 votes"):
+    with pytest.raises(tss.InputError, match="no noise lets even a perfect model be certified within 20 votes"):
         tss.run(write_job(tmp_path, 2, noise="auto", max_samples=20, threat={"l2": 5}), HERE)
 
 
@@ -154,7 +155,7 @@ def test_stored_rows_are_put_under_their_cause():
 @pytest.mark.parametrize(
     ("extra", "threat", "cause", "message"),
     [
-        (ALLERGIC, "threat.l2=0.01", "noise", "cannot stand the noise: without it, the answer holds on 2"),
+        (ALLERGIC, "threat.l2=0.01", "noise", "noise is the cause: without it, the model keeps its answer on 2"),
         ("", "threat.brightness=0.5", "threat", "Even without noise, the threat changes the model's answer on 2"),
     ],
 )
@@ -167,7 +168,7 @@ def test_a_search_that_finds_nothing_stops_and_its_commands_run(tmp_path, capsys
 
     assert certify_and_report(words) == 2
     text = capsys.readouterr().out
-    assert message in text and "best trade" not in text
+    assert message in text and "best balance" not in text
     fit, other, anyway = (shlex.split(line)[2:] for line in text.splitlines() if line.lstrip().startswith("tss "))
     assert tss.run(None, anyway).summary["certified"] == 0
     if cause == "threat":

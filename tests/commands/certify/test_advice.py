@@ -11,7 +11,7 @@ import tss_ray as tss
 from support.jobs import write_job
 from tss_ray.commands.attack.task import Attack
 from tss_ray.commands.certify import noise_search, pilot
-from tss_ray.commands.certify.advice import Observation, _on_accuracy
+from tss_ray.commands.certify.advice import Observation, _low_accuracy
 from tss_ray.commands.certify.task import Certification
 from tss_ray.config.job_file import read_job
 from tss_ray.runs.execution.engine import Observer
@@ -95,7 +95,7 @@ def test_a_deleted_file_is_named_when_it_blocks_resuming(tmp_path):
 @pytest.mark.parametrize(("noisy_right", "warned"), [(10, True), (15, False)])
 def test_the_warning_on_accuracy_that_the_noise_takes(noisy_right, warned):
     seen = [Observation(1, 1, int(number < noisy_right), 1) for number in range(16)]
-    assert bool(_on_accuracy(seen, 10)) == warned
+    assert bool(_low_accuracy(seen, 10)) == warned
 
 
 @pytest.mark.parametrize("noise", [{"pixel": 0.002}, "auto"])
@@ -107,7 +107,7 @@ def test_forecasts_measure_a_threat_once_and_say_what_they_do(tmp_path, monkeypa
         return measure(self, net, allowed)
 
     monkeypatch.setattr(Affine, "measure", counted)
-    monkeypatch.setattr(noise_search, "_SECONDS", 0)
+    monkeypatch.setattr(noise_search, "_SEARCH_SECONDS", 0)
     np.savez(tmp_path / "a.npz", images=np.random.default_rng(0).uniform(0.1, 0.3, (1, 112, 112)))
     job = read_job(write_job(tmp_path, data="a.npz", threat={"shift": 0.05}, noise=noise, max_samples=2000), FIXED_PACE)
     listener = Listener()
@@ -129,7 +129,7 @@ def test_the_driver_gives_back_the_gpu_memory_of_its_trials(tmp_path, monkeypatc
     def on_the_gpu():
         return [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor) and each.is_cuda]
 
-    monkeypatch.setattr(noise_search, "_SECONDS", 0)
+    monkeypatch.setattr(noise_search, "_SEARCH_SECONDS", 0)
     job = read_job(write_job(tmp_path, 2, noise=noise, device="cuda"), FIXED_PACE)
     weights = "model = Shade(); model.register_buffer('weights', torch.ones(3)); return model"
     (tmp_path / "net.py").write_text((tmp_path / "net.py").read_text().replace("return Shade()", weights))
@@ -166,6 +166,6 @@ def test_a_run_hears_from_its_pilot(tmp_path):
 
 
 def test_memory_that_runs_out_in_the_pilot_gets_one_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(pilot, "_votes", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(pilot, "_count_votes", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(tss.InputError, match="memory of cpu ran out on an image of 10 × 10 pixels"):
         tss.run(write_job(tmp_path, 2))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tss_ray.commands.certify.timing import _up_to, expected_votes
+from tss_ray.commands.certify.timing import _run_up_to, expected_votes
 from tss_ray.sampling.loop import request_votes, seconds_spent
 from tss_ray.sampling.sample_requests import Block, SampleRequest
 
@@ -45,11 +45,11 @@ def outcome(work, replies):
 
 def test_an_image_is_stopped_before_the_round_that_would_pass_the_cap():
     heard = []
-    assert outcome(_up_to(100, voting([30, 60, 20], heard)), ["a", "b", "c"]) == 90
+    assert outcome(_run_up_to(100, voting([30, 60, 20], heard)), ["a", "b", "c"]) == 90
     assert heard == ["a", "b", "closed"]
 
 
 def test_an_image_within_the_cap_gets_its_answers_and_its_failures():
     heard = []
-    assert outcome(_up_to(100, voting([40, 60], heard)), [ValueError(), "b"]) is None
+    assert outcome(_run_up_to(100, voting([40, 60], heard)), [ValueError(), "b"]) is None
     assert heard == ["failed", "b", "closed"]

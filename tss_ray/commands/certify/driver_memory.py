@@ -1,4 +1,4 @@
-"""The memory of the driver's trials before a run: the noise search and the pilot."""
+"""A guard for the memory that the driver uses before a run, in the noise search and in the pilot."""
 
 import gc
 from collections.abc import Iterator
@@ -20,8 +20,9 @@ def guarded_memory(plan: Plan, device: str) -> Iterator[None]:
 
     The block must leave no reference to the model's copy on the device.
     """
-    job, shape = plan.job, plan.worker_config.shape or ()
-    if device == "cpu" and any("blur" in (*each.threat.keys, *each.noise.keys) for each in job.smoothers):
+    shape = plan.assignment.shape or ()
+    blurs = any("blur" in (*smoother.threat.keys, *smoother.noise.keys) for smoother in plan.assignment.job.smoothers)
+    if device == "cpu" and blurs:
         check_memory(shape, "the image to blur", BYTES_A_BLURRED_VALUE)
     try:
         yield
@@ -32,8 +33,12 @@ def guarded_memory(plan: Plan, device: str) -> Iterator[None]:
             f"the memory of {device} ran out on an image of {shape[1]} × {shape[2]} pixels; set a smaller data.resize"
         ) from None
     if device != "cpu":
-        for smoother in SMOOTHERS.values():
-            smoother.clear_caches()
-        disk_mask.cache_clear()
-        gc.collect()  # modules and coroutines hold tensors in reference cycles
-        torch.cuda.empty_cache()
+        _free_gpu_memory()
+
+
+def _free_gpu_memory() -> None:
+    for smoother in SMOOTHERS.values():
+        smoother.clear_caches()
+    disk_mask.cache_clear()
+    gc.collect()  # modules and coroutines hold tensors in reference cycles
+    torch.cuda.empty_cache()

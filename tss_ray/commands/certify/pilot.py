@@ -1,10 +1,12 @@
-"""A few seconds of trial before a run: is the model right, does it stand the noise, and how long will it take?"""
+"""A few seconds of trial before a run: is the model right, does it stand the noise, and how long will it take?
 
-import base64
+The pilot's votes come from a stream of their own, and reach no certificate.
+"""
+
 import contextlib
-import json
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,158 +17,188 @@ from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.plugin_checks import FalseDeclaration, check_plugins
 from tss_ray.certificates.pooled.cells import TooManyCells
 from tss_ray.certificates.registry import choose, least_votes
-from tss_ray.certificates.witness_search import grid
-from tss_ray.commands.certify.advice import LEAST_IMAGES, Observation, advice, scores
+from tss_ray.commands.certify.advice import MIN_IMAGES, Observation, accuracy_counts, advice
 from tss_ray.commands.certify.driver_memory import guarded_memory
+from tss_ray.commands.certify.pilot_pictures import extreme_pictures, model_input_picture
 from tss_ray.commands.certify.suggestions import suggest_changes, within_budget
-from tss_ray.commands.certify.timing import seconds_an_image
+from tss_ray.commands.certify.timing import mean_seconds_per_image
 from tss_ray.commands.certify.worker import CertifyingWorker
+from tss_ray.config.job import Job
 from tss_ray.errors import InputError
 from tss_ray.models.pace import Pace, find_pace
-from tss_ray.runs.execution.local_engine import pilot_device
-from tss_ray.runs.execution.pictures import thumbnail
-from tss_ray.runs.execution.task import Forecast, Pilot, Plan
-from tss_ray.runs.execution.worker import one_torch_thread
+from tss_ray.runs.local import pilot_device
+from tss_ray.runs.task import Forecast, Pilot, Plan
+from tss_ray.runs.worker import one_torch_thread
 from tss_ray.sampling.loop import run_alone
 from tss_ray.sampling.model_voter import CHECK_PASSES, ModelVoter, plain_answer
 from tss_ray.sampling.streams import NoiseStream
-from tss_ray.sampling.votes import pick, votes_at
-from tss_ray.smoothers import Smoother
+from tss_ray.sampling.votes import votes_at
 
 MEASURING = "measuring how far the threat moves an image, which on a CPU can take many seconds for each image"
 
-_SECONDS, _MOST_IMAGES, _VOTES = 3.0, 64, 8
-_FORECASTS = 4
-_EXTREMES, _MOST_CORNERS = 4, 64
+_SAMPLING_SECONDS = 3.0
+_MAX_IMAGES = 64
+_VOTES_PER_IMAGE = 8
+_KEPT_IMAGES = 4  # for the forecast and the report
+_LARGE_IMAGE = 3 * 64 * 64  # values; the forecast measures only one image that has more
+_VOTES_WHEN_HOPELESS = 1000  # that an image is taken to spend, where the budget cannot certify it
+
+Note = Callable[[str], None]
 
 
-def run_pilot(plan: Plan, in_a_list: bool, note: Callable[[str], None]) -> Pilot:
-    """Its votes come from a stream of their own and reach no certificate."""
-    device = pilot_device(plan.job)
+@dataclass
+class _Sample:
+    """What came of trying a few images. Both mappings are by the image's index."""
+
+    observations: dict[int, Observation] = field(default_factory=dict)
+    images: dict[int, torch.Tensor] = field(default_factory=dict)  # only the first few
+    errors: list[InputError] = field(default_factory=list)
+
+
+def run_pilot(plan: Plan, in_a_list: bool, note: Note) -> Pilot:
+    """Tries the job on a few images. `in_a_list` says that it is one of a job's `threats`."""
+    device = pilot_device(plan.assignment.job)
     with guarded_memory(plan, device):
-        return _trial(plan, device, in_a_list, note)
+        return _run_pilot(plan, device, in_a_list, note)
 
 
-def _trial(plan: Plan, device: str, in_a_list: bool, note: Callable[[str], None]) -> Pilot:
+def _run_pilot(plan: Plan, device: str, in_a_list: bool, note: Note) -> Pilot:
+    """Does the work of `run_pilot`, in a frame of its own so that the model is released when it returns."""
     note("Pilot: trying the model on a few images")
-    worker = CertifyingWorker(plan.worker_config, device, plan.model)
-    spread = plan.indexes[:: max(len(plan.indexes) // _MOST_IMAGES, 1)][:_MOST_IMAGES]
-    images: dict[int, torch.Tensor] = {}  # the first few, by index
-    seen, errors = dict[int, Observation](), []
+    worker = CertifyingWorker(plan.assignment, device, plan.model)
     with one_torch_thread():
-        started = time.monotonic()
-        for tried, index in enumerate(_in_passes(spread)):
-            if tried >= LEAST_IMAGES and time.monotonic() - started > _SECONDS:
-                break
-            try:
-                image = plan.source.read(index, plan.form)
-                check_plugins(worker.smoother, image)
-                plain = run_alone(worker.classifier, plain_answer(image))
-                counts = _votes(worker, image, _VOTES)
-            except FalseDeclaration:
-                raise
-            except InputError as error:
-                errors.append(error)
-                continue
-            if len(images) < _FORECASTS:
-                images[index] = image
-            seen[index] = Observation(plan.labels[index], plain, int(counts.argmax()), float(image.max()))
-        if not images:
-            raise errors[0]
-        first = next(iter(images.values()))
-        pace = _pace(worker, first)
+        sample = _try_images(worker, plan)
+        images = list(sample.images.values())
+        pace = _choose_pace(worker, images[0])
         if worker.job.compile:  # a model that cannot be compiled is refused here, and the workers find a warm cache
             note("Pilot: compiling the model, which can take minutes")
             worker.classifier.compile(plan.worker_config.shape or ())
         with remembering_chains():
-            votes, seconds, warnings = _forecast(worker, list(images.values()), in_a_list, note)
-            budget = 0 if warnings else choose(first, worker.smoother, worker.job).most_votes()
+            forecast, budget_warning = _forecast(worker, images, in_a_list, note)
+            budget = None if budget_warning else choose(images[0], worker.smoother, worker.job).most_votes()
         mean_seconds = None
-        if not warnings:
-            mean_seconds = seconds_an_image(worker, plan, list(seen), Forecast(votes, seconds), budget, note)
-    if errors:
+        if budget is not None:
+            mean_seconds = mean_seconds_per_image(worker, plan, list(sample.observations), forecast, budget, note)
+
+    observations = list(sample.observations.values())
+    figures = accuracy_counts(observations) | _pictures(worker, sample.images, in_a_list)
+    warnings = advice(plan, observations)
+    if budget_warning:
+        warnings.append(budget_warning)
+    if errors := sample.errors:
         warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
-    views = {"seen": [_view(worker, *each) for each in images.items()]} if worker.smoother.description else {}
-    if in_a_list:
-        views["extremes"] = _extremes(worker.smoother, *next(iter(images.items())))
-    sightings = list(seen.values())
-    return Pilot(seconds, advice(plan, sightings) + warnings, scores(sightings) | views, pace, votes, mean_seconds)
+    return Pilot(forecast.seconds, warnings, figures, pace, forecast.votes, mean_seconds)
 
 
-def _view(worker: CertifyingWorker, index: int, image: torch.Tensor) -> dict[str, Any]:
-    """For the report: the image, and one input that the model gets for it."""
-    noisy = worker.smoother.add_noise(image[None], 1, NoiseStream.for_image(image, 0, image.device, "pilot"))[0]
-    picture, given = (base64.b64encode(thumbnail(each)).decode() for each in (image, noisy))
-    name = worker.worker_config.source.name(index)
-    return {"index": index, "name": name, "picture": picture, "input": given}
+def _try_images(worker: CertifyingWorker, plan: Plan) -> _Sample:
+    """Classifies images with and without the noise, for a few seconds. If all of them fail, it raises the first."""
+    sample = _Sample()
+    deadline = time.monotonic() + _SAMPLING_SECONDS
+    for tried, index in enumerate(_sampling_order(plan.indexes)):
+        if tried >= MIN_IMAGES and time.monotonic() > deadline:
+            break
+        try:
+            image = plan.assignment.source.read(index, plan.assignment.form)
+            check_plugins(worker.smoother, image)
+            clean_prediction = run_alone(worker.classifier, plain_answer(image))
+            noisy_prediction = int(_count_votes(worker, image, _VOTES_PER_IMAGE).argmax())
+        except FalseDeclaration:
+            raise
+        except InputError as error:
+            sample.errors.append(error)
+            continue
+        if len(sample.images) < _KEPT_IMAGES:
+            sample.images[index] = image
+        label = plan.labels[index]
+        sample.observations[index] = Observation(label, clean_prediction, noisy_prediction, float(image.max()))
+    if not sample.images:
+        raise sample.errors[0]
+    return sample
 
 
-def _extremes(smoother: Smoother, index: int, image: torch.Tensor) -> list[dict[str, Any]]:
-    """For the report: the threat's corners that lie furthest from the image, and from one another."""
-    threat, found = smoother.threat, list[dict[str, Any]]()
-    corners = grid(threat, levels=2)
-    corners = {key: values[:: len(values) // _MOST_CORNERS + 1] for key, values in corners.items()}
-    changed = smoother.threat.apply(image[None], corners)
-    apart = (changed - image).flatten(1).norm(dim=1)
-    while len(found) < _EXTREMES and (not found or apart.max() > 0):
-        far = int(apart.argmax())
-        picture, shown = (base64.b64encode(thumbnail(each)).decode() for each in (image, changed[far]))
-        witness = json.dumps(threat.witness(pick(corners, far)))
-        found.append({"index": index, "witness": witness, "picture": picture, "changed": shown})
-        apart = torch.minimum(apart, (changed - changed[far]).flatten(1).norm(dim=1))
-    return found
+def _sampling_order(indexes: range) -> list[int]:
+    """Orders a sample of the images in ascending passes, each spread over the whole set.
+
+    A set may be sorted by class, and may be slow to read backwards.
+    """
+    stride = max(len(indexes) // _MAX_IMAGES, 1)
+    sampled = indexes[::stride][:_MAX_IMAGES]
+    passes = max(len(sampled) // MIN_IMAGES, 1)
+    return [index for start in range(passes) for index in sampled[start::passes]]
 
 
-def _in_passes(indexes: range) -> list[int]:
-    """Ascending passes, each spread over the whole set: it may be sorted by class, and slow to read backwards."""
-    passes = max(len(indexes) // LEAST_IMAGES, 1)
-    return [index for start in range(passes) for index in indexes[start::passes]]
-
-
-def _pace(worker: CertifyingWorker, image: torch.Tensor) -> Pace:
-    """An earlier attempt's is kept, so that the rest of its rows are rounded as the first were."""
-    job, earlier, classifier = worker.worker_config.job, worker.worker_config.pace, worker.classifier
-    batch_size, channels_last = job.batch_size, job.channels_last
-    if earlier and earlier.device == classifier.device.type:
-        batch_size = batch_size or earlier.batch_size
-        channels_last = earlier.channels_last if channels_last is None else channels_last
-    return find_pace(classifier, tuple(image.shape), batch_size, channels_last)
-
-
-def _votes(worker: CertifyingWorker, image: torch.Tensor, count: int) -> np.ndarray:
+def _count_votes(worker: CertifyingWorker, image: torch.Tensor, votes: int) -> np.ndarray:
+    """Returns each class's votes on the clean image."""
     classifier = worker.classifier
     stream = NoiseStream.for_image(image, 0, classifier.device, "pilot")
-    voter = ModelVoter(classifier, image, worker.smoother, stream, count + CHECK_PASSES)
-    return run_alone(classifier, votes_at(voter, {}, count, label=0)).classes
+    voter = ModelVoter(classifier, image, worker.smoother, stream, votes + CHECK_PASSES)
+    return run_alone(classifier, votes_at(voter, {}, votes, label=0)).classes
+
+
+def _choose_pace(worker: CertifyingWorker, image: torch.Tensor) -> Pace:
+    """Chooses the batch size and memory format. A resumed run keeps its own, so that all its rows round alike."""
+    batch_size = worker.assignment.job.batch_size
+    channels_last = worker.assignment.job.channels_last
+    earlier = worker.assignment.pace
+    if earlier and earlier.device == worker.classifier.device.type:
+        batch_size = batch_size or earlier.batch_size
+        if channels_last is None:
+            channels_last = earlier.channels_last
+    return find_pace(worker.classifier, tuple(image.shape), batch_size, channels_last)
 
 
 def _forecast(
-    worker: CertifyingWorker, images: list[torch.Tensor], in_a_list: bool, note: Callable[[str], None]
-) -> tuple[float, float, list[str]]:
-    """An easy image's votes and seconds, and warnings."""
-    job, large = worker.job, images[0].numel() > 3 * 64 * 64
-    member = f"threats.{job.out.name}: " if in_a_list else ""
-    if large and job.smoother.paths:
-        note(f"Pilot: {MEASURING}")
+    worker: CertifyingWorker, images: list[torch.Tensor], in_a_list: bool, note: Note
+) -> tuple[Forecast, str | None]:
+    """Returns the votes and seconds of an image that wins every vote, and a warning if that is over the budget."""
+    job = worker.job
+    prefix = f"threats.{job.out.name}: " if in_a_list else ""
 
-    def what_would_do(more_votes_help: bool) -> str:
-        note("Pilot: the threat is out of reach; looking for a noise and for ranges that would do")
+    def suggestions(more_votes_help: bool) -> str:
+        note("Pilot: no model could be certified with these settings; looking for a noise and for ranges that would do")
         return suggest_changes(images[0], job, in_a_list, more_votes_help)
 
     try:
-        votes = float(np.mean([least_votes(image, job.smoother, job) for image in images[: 1 if large else None]]))
+        votes = _mean_least_votes(job, images, note)
     except TooManyCells as error:
         cause = str(error).partition(";")[0]
-        raise InputError(f"{member}{cause}; {what_would_do(more_votes_help=False)}") from None
+        raise InputError(f"{prefix}{cause}; {suggestions(more_votes_help=False)}") from None
     except InputError as error:
-        raise InputError(f"{member}{error}") from None
-    count = 2 * len(worker.classifier.trial_batch(tuple(images[0].shape)))
+        raise InputError(f"{prefix}{error}") from None
+    seconds_per_vote = _time_a_vote(worker, images[0])
+    if within_budget(votes, job):
+        return Forecast(votes, votes * seconds_per_vote), None
+    need = f"about {votes:,.0f} votes an image, over max_samples" if votes < np.inf else "more votes than the budget"
+    warning = f"{prefix}Even a perfect model needs {need}; {suggestions(more_votes_help=True)}."
+    return Forecast(min(votes, MAX_VOTES), _VOTES_WHEN_HOPELESS * seconds_per_vote), warning
+
+
+def _mean_least_votes(job: Job, images: list[torch.Tensor], note: Note) -> float:
+    if images[0].numel() > _LARGE_IMAGE:
+        images = images[:1]
+        if job.smoother.paths:
+            note(f"Pilot: {MEASURING}")
+    return float(np.mean([least_votes(image, job.smoother, job) for image in images]))
+
+
+def _time_a_vote(worker: CertifyingWorker, image: torch.Tensor) -> float:
+    """Returns the seconds that one vote takes, timed over two batches."""
+    votes = 2 * len(worker.classifier.trial_batch(tuple(image.shape)))
     started = time.perf_counter()
     with contextlib.suppress(InputError):  # a rare failure is for that image's own row to report
-        _votes(worker, images[0], count)
-    rate = (time.perf_counter() - started) / (count + CHECK_PASSES)
-    if within_budget(votes, job):
-        return votes, votes * rate, []
-    need = f"about {votes:,.0f} votes an image, over max_samples" if votes < np.inf else "more votes than the budget"
-    warning = f"{member}Even a perfect model needs {need}; {what_would_do(more_votes_help=True)}."
-    return min(votes, MAX_VOTES), 1000 * rate, [warning]
+        _count_votes(worker, image, votes)
+    return (time.perf_counter() - started) / (votes + CHECK_PASSES)
+
+
+def _pictures(worker: CertifyingWorker, images: dict[int, torch.Tensor], in_a_list: bool) -> dict[str, Any]:
+    smoother = worker.smoother
+    source = worker.assignment.source
+    pictures = {}
+    if smoother.description:
+        pictures["seen"] = [
+            model_input_picture(smoother, index, source.name(index), image) for index, image in images.items()
+        ]
+    if in_a_list:
+        first = next(iter(images))
+        pictures["extremes"] = extreme_pictures(smoother, first, images[first])
+    return pictures

@@ -38,16 +38,21 @@ SCHEMA = pa.schema(
 
 
 def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[str, Any]:
-    """Shares are of all selected images, so errors and unfinished images count against them. Clean accuracy is
-    of the finished images: it is a measurement, where the others are lower bounds."""
+    """Returns a certification's headline figures (docs/results.md).
+
+    Certified shares are of all selected images, so errors and unfinished images count against them. Clean accuracy is
+    of the finished images: it is a measurement, where the others are lower bounds.
+    """
     verdicts = count_verdicts(table)
     labelled = manifest.get("labelled", True)
     samples = table["samples"].drop_null().to_numpy()
-    right = _count(pc.and_(pc.equal(table["verdict"], "certified"), table["label"].is_valid()))
+    certified_with_label = _count(pc.and_(pc.equal(table["verdict"], "certified"), table["label"].is_valid()))
     timed = table.select(["seconds", "model_seconds"]).filter(table["model_seconds"].is_valid())
 
     def accuracy(column: str) -> float | None:
-        return _count(pc.equal(table[column], table["label"])) / len(table) if labelled and len(table) else None
+        if not labelled or not len(table):
+            return None
+        return _count(pc.equal(table[column], table["label"])) / len(table)
 
     figures = {
         "state": manifest["state"],
@@ -58,8 +63,8 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
         "errors": verdicts[ERROR],
         "unfinished": selected - len(table),
         "certified_share": verdicts["certified"] / selected,
-        "certified_accuracy": right / selected if labelled else None,
-        "certified_accuracy_interval": rate_interval(right, selected) if labelled else None,
+        "certified_accuracy": certified_with_label / selected if labelled else None,
+        "certified_accuracy_interval": rate_interval(certified_with_label, selected) if labelled else None,
         "smoothed_accuracy": accuracy("prediction"),
         "plain_accuracy": accuracy("plain_prediction"),
         "median_samples": float(np.median(samples)) if len(samples) else None,

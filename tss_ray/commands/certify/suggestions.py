@@ -1,7 +1,6 @@
-"""What would bring a threat that no model could meet within the budget."""
+"""Suggestions for a job that not even a perfect model could certify within its budget."""
 
 import bisect
-import math
 
 import torch
 
@@ -11,34 +10,48 @@ from tss_ray.config.job import Job
 from tss_ray.errors import InputError
 from tss_ray.smoothers import Smoother, smoother_for
 
-_MORE_NOISE = (1.5, 2, 3, 4, 6, 8, 12, 16, 32, 64)
-_SHARES = (0.75, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01)  # of every range
+_NOISE_FACTORS = (1.5, 2, 3, 4, 6, 8, 12, 16, 32, 64)
+_THREAT_FACTORS = (0.75, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01)  # on every range
 
 
 def within_budget(votes: float, job: Job) -> bool:
     return votes <= (job.max_samples or MAX_VOTES)
 
 
-def keys_apart(in_a_list: bool) -> str:
-    return "split it into threats with fewer keys" if in_a_list else "certify its keys apart, as a list of threats"
+def suggest_splitting(in_a_list: bool) -> str:
+    if in_a_list:
+        return "split it into threats with fewer keys"
+    return "certify its keys separately, by listing them under `threats`"
 
 
 def suggest_changes(image: torch.Tensor, job: Job, in_a_list: bool, more_votes_help: bool) -> str:
-    noisier = [smoother_for(job.threat, job.noise.times(factor)) for factor in _MORE_NOISE]
-    narrower = [smoother_for(job.threat.times(share), job.noise) for share in _SHARES]
-    first_noise, first_threat = (
-        bisect.bisect(each, False, key=lambda smoother: _would_do(image, smoother, job)) for each in (noisier, narrower)
-    )
-    noise = f" ({_MORE_NOISE[first_noise]:g} times as much would do)" if first_noise < len(noisier) else ""
-    ranges = f" ({narrower[first_threat].threat.in_words()} would do)" if first_threat < len(narrower) else ""
-    apart = f", or {keys_apart(in_a_list)}" if len(job.smoother.paths) > 1 else ""
-    budget = " or max_samples" if more_votes_help else ""
-    return f"raise the noise{noise}{budget}, or narrow the threat{ranges}{apart}"
+    """Words the smallest rise of the noise, and the smallest cut of the threat, that would fit the budget."""
+    noisier = [smoother_for(job.threat, job.noise.times(factor)) for factor in _NOISE_FACTORS]
+    narrower = [smoother_for(job.threat.times(factor), job.noise) for factor in _THREAT_FACTORS]
+    enough_noise = _first_within_budget(image, noisier, job)
+    narrow_enough = _first_within_budget(image, narrower, job)
+
+    advice = "raise the noise"
+    if enough_noise is not None:
+        advice += f" ({_NOISE_FACTORS[enough_noise]:g} times as much would do)"
+    if more_votes_help:
+        advice += " or max_samples"
+    advice += ", or narrow the threat"
+    if narrow_enough is not None:
+        advice += f" ({narrower[narrow_enough].threat.in_words()} would do)"
+    if len(job.smoother.paths) > 1:
+        advice += f", or {suggest_splitting(in_a_list)}"
+    return advice
 
 
-def _would_do(image: torch.Tensor, smoother: Smoother, job: Job) -> bool:
-    try:
-        votes = least_votes(image, smoother, job)
-    except InputError:  # past a limit on cells or memory
-        votes = math.inf
-    return within_budget(votes, job)
+def _first_within_budget(image: torch.Tensor, smoothers: list[Smoother], job: Job) -> int | None:
+    """Finds the first that fits the budget, among smoothers that take ever fewer votes."""
+
+    def fits(smoother: Smoother) -> bool:
+        try:
+            return within_budget(least_votes(image, smoother, job), job)
+        except InputError:  # past a limit on cells or memory
+            return False
+
+    first = bisect.bisect(smoothers, False, key=fits)
+    return first if first < len(smoothers) else None

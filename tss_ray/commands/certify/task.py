@@ -15,7 +15,9 @@ from tss_ray.storage import Place
 
 @dataclass(frozen=True)
 class Certification(Task):
-    in_a_list: bool = False  # for a member of a list: the pilot names it, and stores pictures of its extremes
+    """Certifying each image of a job."""
+
+    in_a_list: bool = False  # for one of a job's `threats`: the pilot names it, and stores pictures of its extremes
     noise_search: dict[str, Any] | None = None  # how the noise was chosen
 
     kind = "certify"
@@ -31,9 +33,12 @@ class Certification(Task):
         return {"noise_search": self.noise_search} if self.noise_search else {}
 
     def pilot(self, plan: Plan, note: Callable[[str], None]) -> Pilot:
-        required = plan.job.as_json().get("require", {})
-        if set(plan.labels.values()) == {None} and (keys := [key for key in required if key.endswith("accuracy")]):
-            raise InputError(f"require.{keys[0]} needs labels, and these images have none; use certified_share")
+        required = plan.assignment.job.as_json().get("require", {})
+        accuracies = [key for key in required if key.endswith("accuracy")]
+        if accuracies and set(plan.labels.values()) == {None}:
+            raise InputError(
+                f"require.{accuracies[0]} needs labels, and these images have none; use require.certified_share"
+            )
         return run_pilot(plan, self.in_a_list, note)
 
     def worker(self, worker_config: WorkerConfig, device: str) -> CertifyingWorker:

@@ -1,4 +1,7 @@
-"""How long an image takes, from really certifying a few. Their votes have another seed, and their verdicts are lost."""
+"""An estimate of how long an image takes, from really certifying a few.
+
+Their votes have another seed than the run's, and their verdicts are thrown away.
+"""
 
 import contextlib
 import math
@@ -14,12 +17,15 @@ from tss_ray.sampling.loop import Work, seconds_spent, serve
 from tss_ray.sampling.sample_requests import SampleRequest
 from tss_ray.sampling.streams import search_seed
 
-_SHARE = 0.1  # of the run's images, and of its time if all were easy
-_LEAST_SECONDS, _MOST_SECONDS = 4.0, 60.0
-_HARD, _HARD_SECONDS = 3, 1.0  # a hard image takes over that many times an easy one's votes, and over that long
+_MAX_SHARE = 0.1  # of the run's images, and of the time that it would take if all were easy
+_MIN_SECONDS = 4.0
+_MAX_SECONDS = 60.0
+# An image is hard if it takes over this many times the votes of an easy one, and also over this long.
+_HARD_FACTOR = 3
+_HARD_SECONDS = 1.0
 
 
-def seconds_an_image(
+def mean_seconds_per_image(
     worker: CertifyingWorker,
     plan: Plan,
     indexes: Sequence[int],
@@ -27,54 +33,62 @@ def seconds_an_image(
     budget: int,
     note: Callable[[str], None],
 ) -> float:
-    """A few hard images take much of a run, and one would take all of this trial. So theirs is extrapolated."""
-    votes, seconds = easy
-    total, cap = len(plan.indexes), votes * max(_HARD, _HARD_SECONDS / seconds)
-    trial = worker.for_threat(worker.job.model_copy(update={"seed": search_seed(worker.job.seed)}))
-    started, times = time.monotonic(), list[float]()
-    allowed = min(max(_SHARE * seconds * total, _LEAST_SECONDS), _MOST_SECONDS)
+    """Times the certificates of some of `indexes`. `easy` is the forecast for an image that wins every vote.
 
-    def checkpoint() -> None:
-        if time.monotonic() - started > allowed:
+    A few hard images take much of a run, and one of them would take all the time allowed here. So a hard image is
+    stopped early, and the rest of its time is extrapolated.
+    """
+    indexes = indexes[: int(_MAX_SHARE * len(plan.indexes))]
+    if not indexes:
+        return easy.seconds
+    vote_cap = easy.votes * max(_HARD_FACTOR, _HARD_SECONDS / easy.seconds)
+    time_limit = min(max(_MAX_SHARE * easy.seconds * len(plan.indexes), _MIN_SECONDS), _MAX_SECONDS)
+    reseeded = worker.for_threat(worker.job.model_copy(update={"seed": search_seed(worker.job.seed)}))
+    deadline = time.monotonic() + time_limit
+    times: list[float] = []
+
+    def stop_at_deadline() -> None:
+        if time.monotonic() > deadline:
             raise Cancelled
 
-    async def timed(index: int) -> None:
-        cast = await _up_to(cap, trial.row(index, plan.labels[index]))
-        rest = 0 if cast is None else max(expected_votes(cap, budget) - cast, 0)
-        times.append((await seconds_spent())[0] + rest * seconds / votes)
+    async def time_image(index: int) -> None:
+        stopped_at = await _run_up_to(vote_cap, reseeded.row(index, plan.labels[index]))
+        seconds, _ = await seconds_spent()
+        if stopped_at is not None:
+            votes_left = max(expected_votes(vote_cap, budget) - stopped_at, 0)
+            seconds += votes_left * easy.seconds / easy.votes
+        times.append(seconds)
 
-    if not (tried := indexes[: int(_SHARE * total)]):
-        return seconds
-    note(f"Pilot: timing a few certificates, for up to about {allowed:.0f} s")
-    works = map(timed, tried)
-    lanes = min(
-        plan.with_pace(None, easy).worker_config.images_at_once(trial.classifier.device.type != "cpu"), len(tried)
-    )
+    note(f"Pilot: timing a few certificates, for up to about {time_limit:.0f} s")
+    on_gpu = reseeded.classifier.device.type != "cpu"
+    images_at_once = min(plan.at(None, easy).assignment.lanes(on_gpu), len(indexes))
+    waiting = map(time_image, indexes)
     with contextlib.suppress(Cancelled):
-        serve(trial.classifier, lambda: next(works, None), lanes, checkpoint)
-    return statistics.mean(times) if times else max(seconds, allowed / lanes)
+        serve(reseeded.classifier, lambda: next(waiting, None), images_at_once, stop_at_deadline)
+    return statistics.mean(times) if times else max(easy.seconds, time_limit / images_at_once)
 
 
 def expected_votes(least: float, budget: int) -> float:
-    """Of an image known to need `least`.
+    """Returns the mean votes of an image that is known to need at least `least`.
 
-    A margin ε over the bar costs about 1/ε² votes, and small margins are evenly spread. So the share of such images
-    that need over n votes is √(least / n), up to the budget.
+    A win rate that is ε over the threshold costs about 1/ε² votes, and small margins are evenly spread. So the share
+    of such images that need over n votes is √(least / n), up to the budget.
     """
     return 2 * math.sqrt(least * budget) - least if least < budget else budget
 
 
 @types.coroutine
-def _up_to(cap: float, work: Work[Any]) -> Generator[SampleRequest | None, Any, int | None]:
-    """None if the work ends within `cap` votes, or else the votes that it had cast when it was stopped."""
-    cast, reply = 0, None
+def _run_up_to(vote_cap: float, work: Work[Any]) -> Generator[SampleRequest | None, Any, int | None]:
+    """Awaits `work`, but stops it before it passes the cap. Returns its votes if it was stopped, and else None."""
+    votes = 0
+    reply = None
     with contextlib.closing(work), contextlib.suppress(StopIteration):
         while True:
             request = work.throw(reply) if isinstance(reply, Exception) else work.send(reply)
-            asked = sum(block.size for block in request.blocks) if request else 0
-            if cast + asked > cap:
-                return cast
-            cast += asked
+            requested = sum(block.size for block in request.blocks) if request else 0
+            if votes + requested > vote_cap:
+                return votes
+            votes += requested
             try:
                 reply = yield request
             except Exception as error:

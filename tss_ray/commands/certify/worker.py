@@ -16,48 +16,59 @@ from tss_ray.sampling.model_voter import plain_answer
 
 
 class CertifyingWorker(Worker):
+    """Holds the model on one device, and certifies the images that it is given."""
+
     @cached_property
     def certifier(self) -> Certifier:
         return Certifier(self.classifier, self.smoother, self.job)
 
     def for_threat(self, member: Job) -> "CertifyingWorker":
-        """With the same model, for one of the job's threats."""
-        own = copy.copy(self)
-        own.job, own.smoother = member, member.smoother
-        own.certifier = Certifier(self.classifier, own.smoother, member)
-        return own
+        """Returns a worker that shares this one's model, for one of the job's threats."""
+        worker = copy.copy(self)
+        worker.job = member
+        worker.smoother = member.smoother
+        worker.certifier = Certifier(self.classifier, worker.smoother, member)
+        return worker
 
     def get_ready(self) -> None:
-        """A GPU finds its own pace if the pilot had none. Compiled code is tied to that, and to the threads."""
-        job, pace, shape, kind = (
-            self.job,
-            self.worker_config.pace,
-            self.worker_config.shape,
-            self.classifier.device.type,
-        )
+        """Chooses a GPU's batch size if the pilot ran on another kind of device, and compiles the model if asked.
+
+        Compiling comes second, because compiled code is tied to the batch size and to the number of threads.
+        """
+        shape = self.assignment.shape
+        if not shape:
+            return
+        pace = self.assignment.pace
+        device_type = self.classifier.device.type
         with one_torch_thread():
-            if shape and kind != "cpu" and pace and pace.device != kind:
-                find_pace(self.classifier, shape, job.batch_size, job.channels_last)
-            if shape and job.compile:
+            if device_type != "cpu" and pace and pace.device != device_type:
+                find_pace(self.classifier, shape, self.job.batch_size, self.job.channels_last)
+            if self.job.compile:
                 self.classifier.compile(shape)
 
     async def columns(self, index: int, image: torch.Tensor, label: int | None) -> Row:
         _, model_started = await seconds_spent()
         plain = await plain_answer(image)
-        found = await self.certifier.certify(image, label)
-        timed = self.classifier.device.type == "cpu"
-        return {
-            "prediction": found.prediction,
-            "verdict": found.verdict.value,
-            "reason": found.reason,
-            "radius": found.radius,
-            "witness": found.witness and json.dumps(found.witness, separators=(",", ":")),
-            "samples": found.samples,
-            "target": found.label,
+        certificate = await self.certifier.certify(image, label)
+        model_seconds = None
+        if self.classifier.device.type == "cpu":  # a GPU works while the host goes on, so it is not timed
+            _, model_ended = await seconds_spent()
+            model_seconds = model_ended - model_started
+        row: Row = {
+            "prediction": certificate.prediction,
+            "verdict": certificate.verdict.value,
+            "reason": certificate.reason,
+            "radius": certificate.radius,
+            "witness": certificate.witness and json.dumps(certificate.witness, separators=(",", ":")),
+            "samples": certificate.samples,
+            "target": certificate.label,
             "plain_prediction": plain,
-            "model_seconds": (await seconds_spent())[1] - model_started if timed else None,
+            "model_seconds": model_seconds,
             "size": list(image.shape[1:]),  # for the manifest; it is no column
-            "win_rate": found.win_rate,
-            "clean_votes": found.clean_votes,
-            "win_rates": found.win_rates or None,
-        } | (self.pictures(image, found.witness) if found.witness else {})
+            "win_rate": certificate.win_rate,
+            "clean_votes": certificate.clean_votes,
+            "win_rates": certificate.win_rates or None,
+        }
+        if certificate.witness:
+            row |= self.pictures(image, certificate.witness)
+        return row

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tss_ray.commands.certify.noise_candidates import FIRST_GUESS, first_guess
+from tss_ray.commands.certify.noise_candidates import first_guess
 from tss_ray.commands.train import storage
 from tss_ray.commands.train.augmentation import Augmentation
 from tss_ray.commands.train.batches import NO_LABEL, Batches
@@ -57,7 +57,8 @@ def train(
         observer.warn(warning)
     if job.wants_noise and not settings.noise and settings.augment != "none":
         job = job.with_noise(first_guess(job, images.examples(network.form)[0]))
-        observer.note(f"Noise: {noise_phrase(job.as_json()['noise'], setting_keys())}, {FIRST_GUESS}")
+        noise = noise_phrase(job.as_json()["noise"], setting_keys())
+        observer.note(f"Noise: {noise}, a first guess that is cheap to certify; `tss tune` tries others")
     augmentation = Augmentation(job, settings)
     labels = images.source.labels(images.indexes, network.class_names, start.classes)
     fingerprint = _fingerprint(settings, start, augmentation, images.digest(labels))
