@@ -88,7 +88,7 @@ def folder(tmp_path_factory):
         patch.setattr(exporting, "_checked_preprocessor", traced_once)
         with contextlib.redirect_stdout(said), warnings.catch_warnings(record=True, action="always") as warned:
             for file in FILES:
-                patch.setattr(voting_step, "_MOST_VOTES", 700 if file in SAMPLED else 40)
+                patch.setattr(voting_step, "_MAX_BATCH_SIZE", 700 if file in SAMPLED else 40)
                 made = export_classifier(
                     classifier(file), SHAPE, file.split(".")[1], VOTES, {"statement": "Within ±10°."}
                 )

@@ -47,12 +47,12 @@ def linear():
     return model
 
 
-def planned(classifier, votes, shape=SHAPE):
+def step_for(classifier, votes, shape=SHAPE):
     return voting_step_for(classifier, Classifier(classifier.model, "cpu"), shape, votes)
 
 
-def shares(plan, image):
-    return sum(plan(image[None], torch.tensor(each), normals(plan.normals))[0] for each in range(plan.rounds))
+def shares(step, image):
+    return sum(step(image[None], torch.tensor(each), normals(step.normals_per_step))[0] for each in range(step.steps))
 
 
 @pytest.mark.parametrize("shape", [SHAPE, (1, 13, 11)])
@@ -83,25 +83,25 @@ def test_each_law_is_made_of_normal_numbers(law):
 )
 def test_a_classifier_without_chance_gives_the_same_shares(threat, noise, method):
     classifier, image = SmoothedClassifier(linear(), threat, noise), speckle(*SHAPE, seed=2)
-    plan = planned(classifier, 10)
-    assert (plan.method, plan.normals) == (method, 0)
-    torch.testing.assert_close(shares(plan, image).float(), classifier(image[None])[0])
+    step = step_for(classifier, 10)
+    assert (step.method, step.normals_per_step) == (method, 0)
+    torch.testing.assert_close(shares(step, image).float(), classifier(image[None])[0])
 
 
 def test_many_shifts_are_counted_only_within_the_votes():
     classifier, shape = SmoothedClassifier(Recorder(), {"translation": 2}, {"translation": 20}), (1, 70, 70)
-    plans = [planned(classifier, votes, shape) for votes in (4899, 4900)]
-    assert [(each.method, each.votes) for each in plans] == [("sampled", 4899), ("counted", 4900)]
+    steps = [step_for(classifier, votes, shape) for votes in (4899, 4900)]
+    assert [(each.method, each.votes) for each in steps] == [("sampled", 4899), ("counted", 4900)]
     classifier.exact = False
-    assert planned(classifier, 4900, shape).method == "sampled"
+    assert step_for(classifier, 4900, shape).method == "sampled"
 
 
-def test_rounds_are_small_and_their_spare_votes_count_for_nothing():
+def test_steps_are_small_and_their_spare_votes_count_for_nothing():
     classifier = SmoothedClassifier(Recorder(), *NOISES["disk"])
-    assert planned(classifier, 256, (3, 224, 224)).size == 13
-    plan = planned(classifier, 131)
-    assert plan.rounds * plan.size > 131
-    assert shares(plan, speckle(*SHAPE)).tolist() == pytest.approx([1, 0], abs=1e-12)
+    assert step_for(classifier, 256, (3, 224, 224)).batch_size == 13
+    step = step_for(classifier, 131)
+    assert step.steps * step.batch_size > 131
+    assert shares(step, speckle(*SHAPE)).tolist() == pytest.approx([1, 0], abs=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -109,8 +109,8 @@ def test_rounds_are_small_and_their_spare_votes_count_for_nothing():
     [([1, -np.inf], [1, 0]), ([2, 2], [1, 0]), ([1, np.nan], None), ([np.inf, 0], None), ([-np.inf, -np.inf], None)],
 )
 def test_logits_that_are_no_vote_give_nan(logits, expected):
-    plan, image = planned(SmoothedClassifier(Recorder(), *NOISES["disk"]), 1), speckle(1, *SHAPE)
-    tally = plan.tally(image, image, torch.tensor([logits], dtype=torch.float32), torch.tensor(0))
+    step, image = step_for(SmoothedClassifier(Recorder(), *NOISES["disk"]), 1), speckle(1, *SHAPE)
+    tally = step.tally(image, image, torch.tensor([logits], dtype=torch.float32), torch.tensor(0))
     np.testing.assert_array_equal(tally, expected or [np.nan, np.nan])
 
 
@@ -155,17 +155,17 @@ def test_a_run_on_images_of_both_depths_exports_only_what_needs_no_rounding():
 
 
 @pytest.mark.parametrize(("output", "words"), [(0, "counts votes wrongly"), (1, "noise differs"), (2, "logits differ")])
-def test_a_round_that_is_off_by_a_hundredth_is_refused(output, words):
+def test_a_step_that_is_off_by_a_hundredth_is_refused(output, words):
     classifier = SmoothedClassifier(linear(), *NOISES["disk"])
-    plan, voter = planned(classifier, 8), Classifier(classifier.model, "cpu")
+    step, base = step_for(classifier, 8), Classifier(classifier.model, "cpu")
 
     def off(*arguments):
-        return [each * (1.01 if place == output else 1) for place, each in enumerate(plan(*arguments))]
+        return [each * (1.01 if place == output else 1) for place, each in enumerate(step(*arguments))]
 
-    with voter.evaluating():
-        checks.check_round(plan, plan, voter, checks.trial(plan, SHAPE))
+    with base.evaluating():
+        checks.check_step(step, step, base, checks.example_arguments(step, SHAPE))
         with pytest.raises(InputError, match=words):
-            checks.check_round(off, plan, voter, checks.trial(plan, SHAPE))
+            checks.check_step(off, step, base, checks.example_arguments(step, SHAPE))
 
 
 def test_another_resize_is_refused():

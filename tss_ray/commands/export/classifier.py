@@ -1,4 +1,4 @@
-"""Tracing a smoothed classifier, checking what came of it, and joining that into a file."""
+"""Exporting a smoothed classifier: trace its two parts, check each, and join them into a file."""
 
 import io
 import json
@@ -14,10 +14,10 @@ from torch.export import Dim
 
 from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.commands.export import checks
-from tss_ray.commands.export.classifier_format import Format
+from tss_ray.commands.export.classifier_format import ClassifierFormat
 from tss_ray.commands.export.preprocessor import GraphPreprocessor
 from tss_ray.commands.export.pt2_file import Pt2
-from tss_ray.commands.export.voting_step import Round, voting_step_for
+from tss_ray.commands.export.voting_step import ImageShape, VotingStep, voting_step_for
 from tss_ray.data.preprocessor import Preprocessor
 from tss_ray.errors import InputError, one_line
 from tss_ray.models import InputForm
@@ -26,78 +26,94 @@ from tss_ray.models.seeding import fixed_seeds
 from tss_ray.smoothed_classifier import SmoothedClassifier
 
 _ANY_PIXEL = torch.finfo(torch.float32).max
-_ANY_IMAGES = (2, 3, 5, 7)  # tracing takes a size of 1, and equal sizes, for a rule
+_EXAMPLE_SIZES = (
+    2,
+    3,
+    5,
+    7,
+)  # tracing would assume that a size of 1 is always 1, and that equal sizes are always equal
 
 
 def export_classifier(
     classifier: SmoothedClassifier,
-    shape: tuple[int, int, int],
+    shape: ImageShape,
     format: Literal["pt2", "onnx"],
     votes: int,
     about_the_run: dict[str, Any],
 ) -> bytes:
-    """A file that maps images [B, C, H, W] to vote shares [B, classes].
+    """Returns a file that maps images [B, C, H, W] to vote shares [B, classes].
 
     `shape` is after the resize and crop. `about_the_run` starts the file's metadata.
     """
     if isinstance(votes, bool) or not isinstance(votes, int) or not 1 <= votes <= MAX_VOTES:
         raise InputError(f"votes must be a whole number from 1 to {MAX_VOTES:,}, not {votes!r}")
-    shape, preprocessor = (shape[0], shape[1], shape[2]), classifier.preprocessor
-    preprocessor = preprocessor or Preprocessor(InputForm(), None, -_ANY_PIXEL, _ANY_PIXEL)
+    shape = (shape[0], shape[1], shape[2])
+    preprocessor = classifier.preprocessor or Preprocessor(InputForm(), None, -_ANY_PIXEL, _ANY_PIXEL)
     if not isinstance(preprocessor, Preprocessor):
-        raise InputError("only a run's own intake can be exported; prepare the images outside the file")
-    kind, voter = _format(format), Classifier(classifier.model, "cpu")
-    voter.refuses_draws = True
+        raise InputError("only a run's own preprocessing can be exported; prepare the images outside the file")
+    file_format = _format_named(format)
+    base = Classifier(classifier.model, "cpu")
+    base.refuses_draws = True
     try:
         # The checks draw from torch's generator, which is the caller's.
-        with _quietly(), fixed_seeds(), voter.evaluating():
-            plan = voting_step_for(classifier, voter, shape, votes)
-            return _checked_file(kind, plan, voter, preprocessor, shape, about_the_run)
+        with _quietly(), fixed_seeds(), base.evaluating():
+            step = voting_step_for(classifier, base, shape, votes)
+            return _checked_file(file_format, step, base, preprocessor, shape, about_the_run)
     except Exception as error:
-        parts = " or ".join(["model", *(f"plug-in {key}" for key in classifier.smoother.noise.plugins)])
-        precision = "" if voter.dtype == torch.float32 else f" in {str(voter.dtype).removeprefix('torch.')}"
+        suspects = " or ".join(["model", *(f"plug-in {key}" for key in classifier.smoother.noise.plugins)])
+        precision = "" if base.dtype == torch.float32 else f" in {str(base.dtype).removeprefix('torch.')}"
         raise InputError(
-            f"the {parts}{precision} cannot be exported as .{format} ({_cause(error)}); {kind.way_round}"
+            f"the {suspects}{precision} cannot be exported as .{format} ({_cause(error)}); {file_format.alternative}"
         ) from error
 
 
 def _checked_file(
-    kind: Format,
-    plan: Round,
-    voter: Classifier,
+    file_format: ClassifierFormat,
+    step: VotingStep,
+    base: Classifier,
     preprocessor: Preprocessor,
-    shape: tuple[int, int, int],
+    shape: ImageShape,
     about_the_run: dict[str, Any],
 ) -> bytes:
-    arguments = checks.trial(plan, shape)
-    voter.logits(plan.own_inputs(*arguments))  # what a model sets up at its first call must not be traced
-    step = kind.part(torch.export.export(plan, arguments, strict=False))
-    checks.check_round(kind.loaded(kind.saved(step)), plan, voter, arguments)
-    metadata = about_the_run | {
-        "method": plan.method,
-        "votes": plan.votes,
-        "classes": voter.classes,
-        "noise": plan.smoother.noise_for(shape).model_dump(),
-        "preprocessing": asdict(preprocessor.form)
-        | {"shape": shape, "range": [preprocessor.low, preprocessor.high], "eight_bit": preprocessor.eight_bit},
+    arguments = checks.example_arguments(step, shape)
+    step_graph = _checked_step(file_format, step, base, arguments)
+    preprocessor_graph = _checked_preprocessor(file_format, preprocessor, shape)
+    preprocessing = asdict(preprocessor.form) | {
+        "shape": shape,
+        "range": [preprocessor.low, preprocessor.high],
+        "eight_bit": preprocessor.eight_bit,
     }
-    file = kind.joined(
-        _checked_preprocessor(kind, preprocessor, shape), step, plan, voter.classes, json.dumps(metadata)
-    )
-    checks.check_file(kind.loaded(file), plan, arguments[0])
+    metadata = about_the_run | {
+        "method": step.method,
+        "votes": step.votes,
+        "classes": base.classes,
+        "noise": step.smoother.noise_for(shape).model_dump(),
+        "preprocessing": preprocessing,
+    }
+    file = file_format.assemble(preprocessor_graph, step_graph, step, base.classes, json.dumps(metadata))
+    checks.check_file(file_format.load(file), step, arguments.image)
     return file
 
 
-def _checked_preprocessor(kind: Format, preprocessor: Preprocessor, shape: tuple[int, int, int]) -> Any:
-    example, sizes = (torch.zeros(_ANY_IMAGES),), [[Dim.DYNAMIC] * 4]
-    part = kind.part(
-        torch.export.export(GraphPreprocessor(preprocessor, shape), example, dynamic_shapes=sizes, strict=False)
-    )
-    checks.check_preprocessor(kind.loaded(kind.saved(part)), preprocessor, shape)
-    return part
+def _checked_step(
+    file_format: ClassifierFormat, step: VotingStep, base: Classifier, arguments: checks.StepArguments
+) -> Any:
+    base.logits(step.reference_inputs(*arguments))  # what a model sets up at its first call must not be traced
+    graph = file_format.convert(torch.export.export(step, tuple(arguments), strict=False))
+    checks.check_step(file_format.load(file_format.serialise(graph)), step, base, arguments)
+    return graph
 
 
-def _format(name: str) -> Format:
+def _checked_preprocessor(file_format: ClassifierFormat, preprocessor: Preprocessor, shape: ImageShape) -> Any:
+    module = GraphPreprocessor(preprocessor, shape)
+    example = torch.zeros(_EXAMPLE_SIZES)
+    program = torch.export.export(module, (example,), dynamic_shapes=[[Dim.DYNAMIC] * 4], strict=False)
+    graph = file_format.convert(program)
+    checks.check_preprocessor(file_format.load(file_format.serialise(graph)), preprocessor, shape)
+    return graph
+
+
+def _format_named(name: str) -> ClassifierFormat:
     if name == "pt2":
         return Pt2()
     if name != "onnx":
@@ -114,7 +130,7 @@ def _format(name: str) -> Format:
 
 
 def _cause(error: BaseException) -> str:
-    """The exporters wrap it in pages of advice."""
+    """Words an error's root cause in one line. The exporters wrap it in pages of advice."""
     while error.__cause__ and not isinstance(error, InputError):
         error = error.__cause__
     if "DataDependent" in type(error).__name__:
@@ -124,7 +140,7 @@ def _cause(error: BaseException) -> str:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporters warn, log and print whole graphs."""
+    """Silences the exporters, which warn, log and print whole graphs."""
     before = logging.root.manager.disable
     logging.disable()
     try:

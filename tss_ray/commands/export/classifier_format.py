@@ -1,4 +1,4 @@
-"""What a kind of file provides."""
+"""What a file format for the smoothed classifier must provide."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -7,28 +7,32 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from tss_ray.commands.export.voting_step import Round
+from tss_ray.commands.export.voting_step import VotingStep
 
 METADATA = "tss"  # the key of the JSON in a file
 
 Runner = Callable[..., Sequence[torch.Tensor]]
 
 
-class Format(ABC):
-    """A part is the intake or the round, in the format's own terms."""
+class ClassifierFormat(ABC):
+    """A file has two traced graphs, the preprocessor and the voting step, and a loop that joins them."""
 
-    way_round: str  # for a classifier that it cannot hold
-
-    @abstractmethod
-    def part(self, program: ExportedProgram) -> Any: ...
+    alternative: str  # the advice for a classifier that this format cannot hold
 
     @abstractmethod
-    def saved(self, part: Any) -> bytes: ...
+    def convert(self, program: ExportedProgram) -> Any:
+        """Turns a traced module into a graph of this format. InputError if the format cannot hold it."""
 
     @abstractmethod
-    def joined(self, preprocessor: Any, step: Any, plan: Round, classes: int, metadata: str) -> bytes:
-        """The file: the intake, and then each image's rounds, each with noise of its own."""
+    def serialise(self, graph: Any) -> bytes:
+        """Writes one graph as a file, so that it can be checked alone."""
 
     @abstractmethod
-    def loaded(self, file: bytes) -> Runner:
-        """In the runtime that users have."""
+    def assemble(
+        self, preprocessor_graph: Any, step_graph: Any, step: VotingStep, classes: int, metadata: str
+    ) -> bytes:
+        """Writes the whole file. It preprocesses the images, and runs each one's steps, each with fresh noise."""
+
+    @abstractmethod
+    def load(self, file: bytes) -> Runner:
+        """Opens a file in the runtime that users will have."""

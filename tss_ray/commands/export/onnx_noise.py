@@ -17,7 +17,7 @@ _KEY_PARTS = 4  # the runtime's floats, of 24 random bits each
 
 
 def key_graph() -> onnx.GraphProto:
-    """A fresh key. Its one random node has no seed, so that each session takes its own."""
+    """Draws a fresh key. Its one random node has no seed, so that each session takes its own."""
     lines = [
         f"uniform = RandomUniform<shape = [{_KEY_PARTS}], high = {2.0**24}>()",
         f"parts = Cast<to = {onnx.TensorProto.INT64}>(uniform)",
@@ -34,18 +34,18 @@ def key_graph() -> onnx.GraphProto:
 
 
 def normals_graph(count: int) -> onnx.GraphProto:
-    """`count` numbers for one round. Rounds with one key take consecutive stretches of its stream."""
+    """Makes `count` numbers for one voting step. Steps with one key take consecutive stretches of its stream."""
     pairs = math.ceil(count / 2)
     lines = [
         _constant("one", "int64", 1),
         _constant("pairs", "int64", pairs),
         _constant("gamma", "int64", _as_signed(_GOLDEN_GAMMA)),
-        "before = Mul(round, pairs)",
+        "before = Mul(step, pairs)",
         "first = Add(before, one)",
         "after = Add(first, pairs)",
         "counters = Range(first, after, one)",
-        "steps = Mul(counters, gamma)",
-        "states = Add(steps, key)",
+        "offsets = Mul(counters, gamma)",
+        "states = Add(offsets, key)",
         *_mixed("states", "bits"),
         *_shifted_right("bits", 32, "high"),
         _constant("low_mask", "int64", 2**32 - 1),
@@ -55,13 +55,13 @@ def normals_graph(count: int) -> onnx.GraphProto:
         f"end = Constant<value = int64[1] {{{count}}}>()",
         "normals = Slice(both, start, end)",
     ]
-    return _graph(f"normals_of_a_round (int64 key, int64 round) => (float[{count}] normals)", lines)
+    return _graph(f"normals_of_a_step (int64 key, int64 step) => (float[{count}] normals)", lines)
 
 
-def reference_normals(key: int, round: int, count: int) -> np.ndarray:
-    """What `normals_graph` must give. A runtime whose integers do not wrap around would give something else."""
+def reference_normals(key: int, step: int, count: int) -> np.ndarray:
+    """Computes what `normals_graph` must give. A runtime whose integers do not wrap around would differ."""
     pairs = math.ceil(count / 2)
-    counters = np.arange(round * pairs + 1, (round + 1) * pairs + 1, dtype=np.uint64)
+    counters = np.arange(step * pairs + 1, (step + 1) * pairs + 1, dtype=np.uint64)
     bits = counters * np.uint64(_GOLDEN_GAMMA) + np.uint64(key % 2**64)
     for shift, multiplier in _MIXING_STEPS:
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier or 1)
@@ -73,7 +73,8 @@ def reference_normals(key: int, round: int, count: int) -> np.ndarray:
 
 def _mixed(source: str, result: str) -> list[str]:
     """SplitMix64's output function. Products are taken in int64, which every runtime has, and wrap around."""
-    lines, value = [], source
+    lines = []
+    value = source
     for shift, multiplier in _MIXING_STEPS:
         step = f"{result}_{shift}"
         lines += _shifted_right(value, shift, f"{step}_shifted")
@@ -87,7 +88,7 @@ def _mixed(source: str, result: str) -> list[str]:
 
 
 def _shifted_right(source: str, bits: int, result: str) -> list[str]:
-    """ONNX shifts only unsigned integers."""
+    """Shifts an int64 through uint64, since ONNX shifts only unsigned integers."""
     return [
         _constant(f"{result}_bits", "uint64", bits),
         f"{result}_unsigned = Cast<to = {onnx.TensorProto.UINT64}>({source})",
@@ -97,7 +98,7 @@ def _shifted_right(source: str, bits: int, result: str) -> list[str]:
 
 
 def _box_muller(first: str, second: str, result: str) -> list[str]:
-    """From two vectors of 32-bit integers to one of twice their length. The tails reach 6.7 deviations."""
+    """Turns two vectors of 32-bit integers into twice as many normal numbers. The tails reach 6.7 deviations."""
     return [
         _constant("half", "float", 0.5),
         _constant("unit", "float", 2.0**-32),

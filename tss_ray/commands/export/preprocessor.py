@@ -1,4 +1,7 @@
-"""`Preprocessor` without branches, so that one graph takes any size. Sizes are tensors, and resizing is a product."""
+"""`Preprocessor` written without branches, so that one traced graph takes images of any size.
+
+Sizes are tensors, choices are `torch.where`, and resizing is a matrix product.
+"""
 
 import torch
 from torch import nn
@@ -7,12 +10,14 @@ from tss_ray.data.fitting import LUMA
 from tss_ray.data.preprocessor import Preprocessor
 from tss_ray.pixels import RANGE_SLACK
 
-_LONGEST = 2**15  # a resized side, under "nearest"
-_WEIGHT_UNITS, _LUMA_UNITS = 2**22, 2**16  # Pillow's fixed point, for 8-bit images
+_LONGEST_SIDE = 2**15  # after the resize; "nearest" needs a fixed limit
+# Pillow's fixed-point units for 8-bit images.
+_RESIZE_UNITS = 2**22
+_LUMA_UNITS = 2**16
 
 
 class GraphPreprocessor(nn.Module):
-    """From [B, C, H, W] to [B, *shape]. An image that `preprocessor` would refuse, or give another shape, becomes NaN.
+    """Maps [B, C, H, W] to [B, *shape]. An image that `preprocessor` would refuse, or give another shape, becomes NaN.
 
     If the run's images had 8 bits, it rounds wherever Pillow rounded those. If that is not known, an image whose pixels
     would have to be mixed becomes NaN too. What is done to an image depends on its shape alone, never on its values.
@@ -20,89 +25,118 @@ class GraphPreprocessor(nn.Module):
 
     def __init__(self, preprocessor: Preprocessor, shape: tuple[int, int, int]) -> None:
         super().__init__()
-        self.preprocessor, self.shape = preprocessor, shape
+        self.preprocessor = preprocessor
+        self.shape = shape
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        places = [torch.arange(side, dtype=torch.int64).double() for side in images.shape[1:]]
-        channels, height, width = (each.max() + 1 for each in places)
-        down, across = self._resized(height, width)
-        kept = (down == height) & (across == width)
-        ready = kept & (channels == self.shape[0]) & (height == self.shape[1]) & (width == self.shape[2])
-
-        only_copied = kept & (channels <= self.shape[0])
-        whole = ~only_copied & torch.tensor(self.preprocessor.eight_bit is True)
-        pixels = images.double()
-        pixels = torch.where(whole, (pixels * 255).round().clamp(0.0, 255.0), pixels)
-
-        def product(weights: torch.Tensor, pixels: torch.Tensor, units: int = _WEIGHT_UNITS) -> torch.Tensor:
-            """Along the last axis, which then comes first."""
-            fixed = weights.sign() * (weights.abs() * units + 0.5).floor() / units
-            mixed = pixels.flatten(1, 2) @ torch.where(whole, fixed.T, weights.T)
-            mixed = mixed.reshape(*pixels.shape[:3], len(weights))
-            return torch.where(whole, (mixed + 0.5).floor().clamp(0.0, 255.0), mixed).permute(0, 3, 1, 2)
-
-        pixels = product(self._colours(places[0], channels), pixels.permute(0, 2, 3, 1), _LUMA_UNITS)
-        rows = self._weights(places[1], height, down, self.shape[1])
-        columns = self._weights(places[2], width, across, self.shape[2])
-        across_first = product(rows, product(columns, pixels)).permute(0, 3, 1, 2)
-        down_first = product(columns, product(rows, pixels.transpose(2, 3))).permute(0, 3, 2, 1)
-        pixels = torch.where(height - down > (2 * (width - across)).clamp(min=0), down_first, across_first)  # as Pillow
-        pixels = torch.where(whole, pixels / 255, torch.where(kept, pixels, pixels.clamp(0, 1))).float()
-
-        allowed = (ready | _within(images, -RANGE_SLACK, 1 + RANGE_SLACK)) & _within(
-            pixels, self.preprocessor.low, self.preprocessor.high
+        out_channels, out_height, out_width = self.shape
+        # The sizes are computed from ranges, so that tracing sees tensors where it would otherwise fix numbers.
+        channel_range, row_range, column_range = (
+            torch.arange(size, dtype=torch.int64).double() for size in images.shape[1:]
         )
+        channels = channel_range.max() + 1
+        height = row_range.max() + 1
+        width = column_range.max() + 1
+        new_height, new_width = self._resized(height, width)
+        not_resized = (new_height == height) & (new_width == width)
+        unchanged = not_resized & (channels == out_channels) & (height == out_height) & (width == out_width)
+        only_copied = not_resized & (channels <= out_channels)
+        in_levels = ~only_copied & torch.tensor(self.preprocessor.eight_bit is True)  # whole numbers from 0 to 255
+
+        pixels = images.double()
+        pixels = torch.where(in_levels, (pixels * 255).round().clamp(0.0, 255.0), pixels)
+        colours = self._colour_weights(channel_range, channels)
+        pixels = _mix(colours, pixels.permute(0, 2, 3, 1), in_levels, _LUMA_UNITS)
+
+        rows = self._resize_weights(row_range, height, new_height, out_height)
+        columns = self._resize_weights(column_range, width, new_width, out_width)
+        columns_first = _mix(rows, _mix(columns, pixels, in_levels), in_levels).permute(0, 3, 1, 2)
+        rows_first = _mix(columns, _mix(rows, pixels.transpose(2, 3), in_levels), in_levels).permute(0, 3, 2, 1)
+        pillow_takes_rows_first = height - new_height > (2 * (width - new_width)).clamp(min=0)
+        pixels = torch.where(pillow_takes_rows_first, rows_first, columns_first)
+        as_floats = torch.where(not_resized, pixels, pixels.clamp(0, 1))
+        pixels = torch.where(in_levels, pixels / 255, as_floats).float()
+
+        accepted = unchanged | _all_within(images, -RANGE_SLACK, 1 + RANGE_SLACK)
+        accepted = accepted & _all_within(pixels, self.preprocessor.low, self.preprocessor.high)
+        accepted = accepted & self._gets_the_shape(channels, new_height, new_width)
         if self.preprocessor.eight_bit is None:
-            allowed = allowed & only_copied
-        return torch.where(allowed & self._fits(channels, down, across), pixels, torch.nan).contiguous()
+            accepted = accepted & only_copied
+        return torch.where(accepted, pixels, torch.nan).contiguous()
 
     def _resized(self, height: torch.Tensor, width: torch.Tensor) -> torch.Tensor:
-        """The two sides before the crop, as `fit` has them."""
-        form, sides = self.preprocessor.form, torch.stack([height, width])
+        """Returns the two sides after the resize and before the crop, as `data.fitting` has them."""
+        form = self.preprocessor.form
+        sides = torch.stack([height, width])
         if isinstance(form.resize, tuple):
             resized = sides.new_tensor(form.resize)
+        elif form.resize:
+            resized = (form.resize * sides / sides.min()).floor()
         else:
-            resized = (form.resize * sides / sides.min()).floor() if form.resize else sides
+            resized = sides
         if form.size is None:
             return resized
-        size = sides.new_tensor(form.size)
-        covering = (size[:, None] * sides / sides[:, None]).floor().amax(dim=0)
-        resized = torch.where((resized - size).min() >= 0, resized, covering) if form.resize else covering
-        return torch.where((sides - size).abs().max() == 0, sides, resized)
+        crop = sides.new_tensor(form.size)
+        covering = (crop[:, None] * sides / sides[:, None]).floor().amax(dim=0)  # the least that holds the crop
+        resized = torch.where((resized - crop).min() >= 0, resized, covering) if form.resize else covering
+        return torch.where((sides - crop).abs().max() == 0, sides, resized)
 
-    def _fits(self, channels: torch.Tensor, down: torch.Tensor, across: torch.Tensor) -> torch.Tensor:
-        form, fits = self.preprocessor.form, channels == self.shape[0]
-        if form.channels in (1, 3):
-            fits = (channels == 1) | (channels == 3)
+    def _gets_the_shape(self, channels: torch.Tensor, height: torch.Tensor, width: torch.Tensor) -> torch.Tensor:
+        """Says whether an image that is resized to these sides ends up in `self.shape`."""
+        form = self.preprocessor.form
+        converts_colours = form.channels in (1, 3)
+        fits = (channels == 1) | (channels == 3) if converts_colours else channels == self.shape[0]
         if form.size is None:
-            fits = fits & (down == self.shape[1]) & (across == self.shape[2])
-        return fits & (down <= _LONGEST) & (across <= _LONGEST)
+            fits = fits & (height == self.shape[1]) & (width == self.shape[2])
+        return fits & (height <= _LONGEST_SIDE) & (width <= _LONGEST_SIDE)
 
-    def _colours(self, places: torch.Tensor, channels: torch.Tensor) -> torch.Tensor:
-        """[channels wanted, channels given]"""
-        same = (torch.arange(self.shape[0]).double()[:, None] == places).double()
-        luma = (places[:, None] == torch.arange(3).double()).double() @ places.new_tensor(LUMA)[:, None]
-        return torch.where(channels == self.shape[0], same, luma.T if self.shape[0] == 1 else torch.ones_like(same))
+    def _colour_weights(self, channel_range: torch.Tensor, channels: torch.Tensor) -> torch.Tensor:
+        """Returns the matrix [channels wanted, channels given] that keeps, greys or repeats the channels."""
+        wanted = self.shape[0]
+        identity = (torch.arange(wanted).double()[:, None] == channel_range).double()
+        first_three = (channel_range[:, None] == torch.arange(3).double()).double()
+        luma = first_three @ channel_range.new_tensor(LUMA)[:, None]
+        conversion = luma.T if wanted == 1 else torch.ones_like(identity)
+        return torch.where(channels == wanted, identity, conversion)
 
-    def _weights(self, places: torch.Tensor, side: torch.Tensor, resized: torch.Tensor, crop: int) -> torch.Tensor:
-        """[crop, side]: the rows of Pillow's resize that the centre crop keeps."""
-        scale, rows = side / resized, torch.arange(crop).double() + ((resized - crop) / 2).round()
-        if self.preprocessor.form.interpolation == "nearest":
+    def _resize_weights(
+        self, positions: torch.Tensor, side: torch.Tensor, new_side: torch.Tensor, crop: int
+    ) -> torch.Tensor:
+        """Returns the rows [crop, side] of Pillow's resizing matrix that the centre crop keeps."""
+        interpolation = self.preprocessor.form.interpolation
+        scale = side / new_side
+        kept = torch.arange(crop).double() + ((new_side - crop) / 2).round()
+        if interpolation == "nearest":
             # Pillow adds up its steps, and their rounding decides between two pixels that are equally near.
-            centres = torch.cat([scale[None] / 2, scale.expand(_LONGEST - 1)]).cumsum(0)
-            return (centres.index_select(0, rows.clamp(0, _LONGEST - 1).long()).floor()[:, None] == places).double()
-        gaps = (places + 0.5 - (rows[:, None] + 0.5) * scale).abs() / scale.clamp(min=1)
-        weights = (1 - gaps).clamp(min=0)
-        if self.preprocessor.form.interpolation == "bicubic":
-            near, far = (1.5 * gaps - 2.5) * gaps * gaps + 1, (((gaps - 5) * gaps + 8) * gaps - 4) * -0.5
-            weights = torch.where(gaps < 1, near, far * (gaps < 2))
+            centres = torch.cat([scale[None] / 2, scale.expand(_LONGEST_SIDE - 1)]).cumsum(0)
+            nearest = centres.index_select(0, kept.clamp(0, _LONGEST_SIDE - 1).long()).floor()
+            return (nearest[:, None] == positions).double()
+        distances = (positions + 0.5 - (kept[:, None] + 0.5) * scale).abs() / scale.clamp(min=1)
+        weights = _bicubic(distances) if interpolation == "bicubic" else (1 - distances).clamp(min=0)
         return weights / weights.sum(dim=1, keepdim=True)
 
 
-def _within(images: torch.Tensor, low: float, high: float) -> torch.Tensor:
-    return _throughout((images >= low) & (images <= high))
+def _bicubic(distances: torch.Tensor) -> torch.Tensor:
+    near = (1.5 * distances - 2.5) * distances * distances + 1
+    far = (((distances - 5) * distances + 8) * distances - 4) * -0.5
+    return torch.where(distances < 1, near, far * (distances < 2))
 
 
-def _throughout(holds: torch.Tensor) -> torch.Tensor:
-    """[B, 1, 1, 1]"""
-    return holds.float().amin(dim=(1, 2, 3), keepdim=True) > 0
+def _mix(
+    weights: torch.Tensor, pixels: torch.Tensor, in_levels: torch.Tensor, units: int = _RESIZE_UNITS
+) -> torch.Tensor:
+    """Applies `weights` along the pixels' last axis, and moves that axis to just after the batch.
+
+    Where `in_levels` holds, the weights and the result are rounded as Pillow rounds them.
+    """
+    fixed_point = weights.sign() * (weights.abs() * units + 0.5).floor() / units
+    mixed = pixels.flatten(1, 2) @ torch.where(in_levels, fixed_point.T, weights.T)
+    mixed = mixed.reshape(*pixels.shape[:3], len(weights))
+    rounded = (mixed + 0.5).floor().clamp(0.0, 255.0)
+    return torch.where(in_levels, rounded, mixed).permute(0, 3, 1, 2)
+
+
+def _all_within(images: torch.Tensor, low: float, high: float) -> torch.Tensor:
+    """Says for each image, as [B, 1, 1, 1], whether all its pixels are in the range."""
+    within = (images >= low) & (images <= high)
+    return within.float().amin(dim=(1, 2, 3), keepdim=True) > 0

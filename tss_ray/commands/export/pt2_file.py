@@ -9,66 +9,91 @@ from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_leaves
 
-from tss_ray.commands.export.classifier_format import METADATA, Format, Runner
-from tss_ray.commands.export.voting_step import Round
+from tss_ray.commands.export.classifier_format import METADATA, ClassifierFormat, Runner
+from tss_ray.commands.export.voting_step import VotingStep
 from tss_ray.errors import InputError
 
-_OWN_OPERATORS = ("aten", "prims", "higher_order")
+_TORCH_NAMESPACES = ("aten", "prims", "higher_order")
 
 
-class Pt2(Format):
-    way_round = "deploy run.classifier() with this package"
+class Pt2(ClassifierFormat):
+    alternative = "deploy run.classifier() with this package"
 
-    def part(self, program: ExportedProgram) -> ExportedProgram:
-        for node in _nodes(program):
-            if getattr(node.target, "namespace", "aten") not in _OWN_OPERATORS:
+    def convert(self, program: ExportedProgram) -> ExportedProgram:
+        for node in _all_nodes(program):
+            if getattr(node.target, "namespace", "aten") not in _TORCH_NAMESPACES:
                 raise InputError(f"it calls {node.target}, which torch alone does not have")
         return program
 
-    def saved(self, part: ExportedProgram, metadata: str = "") -> bytes:
-        for node in _nodes(part):
-            node.meta.pop("stack_trace", None)  # it holds the exporter's paths
-        torch.export.save(part, file := io.BytesIO(), extra_files={METADATA: metadata})
+    def serialise(self, graph: ExportedProgram, metadata: str = "") -> bytes:
+        for node in _all_nodes(graph):
+            node.meta.pop("stack_trace", None)  # it holds this machine's paths
+        file = io.BytesIO()
+        torch.export.save(graph, file, extra_files={METADATA: metadata})
         return file.getvalue()
 
-    def joined(
-        self, preprocessor: ExportedProgram, step: ExportedProgram, plan: Round, classes: int, metadata: str
+    def assemble(
+        self,
+        preprocessor_graph: ExportedProgram,
+        step_graph: ExportedProgram,
+        step: VotingStep,
+        classes: int,
+        metadata: str,
     ) -> bytes:
-        module, (example, _) = _Shares(preprocessor, step, plan, classes), preprocessor.example_inputs
-        return self.saved(torch.export.export(module, example, dynamic_shapes=[[Dim.DYNAMIC] * 4]), metadata)
+        module = _VoteShares(preprocessor_graph, step_graph, step, classes)
+        example, _ = preprocessor_graph.example_inputs
+        program = torch.export.export(module, example, dynamic_shapes=[[Dim.DYNAMIC] * 4])
+        return self.serialise(program, metadata)
 
-    def loaded(self, file: bytes) -> Runner:
+    def load(self, file: bytes) -> Runner:
         module = torch.export.load(io.BytesIO(file)).module()
         return lambda *inputs: tree_leaves(module(*inputs))
 
 
-class _Shares(nn.Module):
-    """The loop is the bare operator, which takes the weights as arguments: `torch.while_loop` would trace anew."""
+class _VoteShares(nn.Module):
+    """The whole classifier: one loop over every step of every image.
 
-    def __init__(self, preprocessor: ExportedProgram, step: ExportedProgram, plan: Round, classes: int) -> None:
+    The loop is the bare operator, which takes the weights as arguments. `torch.while_loop` would trace the step anew.
+    """
+
+    def __init__(
+        self, preprocessor_graph: ExportedProgram, step_graph: ExportedProgram, step: VotingStep, classes: int
+    ) -> None:
         super().__init__()
-        self.preprocessor, self.step = preprocessor.module(), step.graph_module
-        self.rounds, self.normals, self.classes = plan.rounds, plan.normals, classes
-        signature, tensors = step.graph_signature, step.state_dict | step.constants
-        self._tally = [each.kind for each in signature.output_specs].index(OutputKind.USER_OUTPUT)
-        held = [tensors[str(each.target)] for each in signature.input_specs if each.kind != InputKind.USER_INPUT]
-        self.weights = nn.ParameterList(nn.Parameter(each.detach(), requires_grad=False) for each in held)
+        self.preprocessor = preprocessor_graph.module()
+        self.step = step_graph.graph_module
+        self.steps_per_image = step.steps
+        self.normals_per_step = max(step.normals_per_step, 1)
+        self.classes = classes
+        signature = step_graph.graph_signature
+        self._tally_output = [output.kind for output in signature.output_specs].index(OutputKind.USER_OUTPUT)
+        tensors = step_graph.state_dict | step_graph.constants
+        names = [str(spec.target) for spec in signature.input_specs if spec.kind != InputKind.USER_INPUT]
+        self.weights = nn.ParameterList(nn.Parameter(tensors[name].detach(), requires_grad=False) for name in names)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        ready = self.preprocessor(images.detach())
-        start = torch.zeros((), dtype=torch.int64), ready.new_zeros(ready.shape[0], self.classes, dtype=torch.float64)
-        _, shares = torch.ops.higher_order.while_loop(self._goes_on, self._vote, start, (ready, *self.weights))
+        images = self.preprocessor(images.detach())
+        done = torch.zeros((), dtype=torch.int64)
+        shares = images.new_zeros(images.shape[0], self.classes, dtype=torch.float64)
+        _, shares = torch.ops.higher_order.while_loop(
+            self._has_steps_left, self._take_step, (done, shares), (images, *self.weights)
+        )
         return shares.float()
 
-    def _goes_on(self, done: torch.Tensor, shares: torch.Tensor, *_: Any) -> torch.Tensor:
-        return done < shares.shape[0] * self.rounds
+    def _has_steps_left(self, done: torch.Tensor, shares: torch.Tensor, *_: Any) -> torch.Tensor:
+        return done < shares.shape[0] * self.steps_per_image
 
-    def _vote(self, done: torch.Tensor, shares: torch.Tensor, ready: torch.Tensor, *weights: Any) -> tuple[Any, ...]:
-        row, normals = (done // self.rounds)[None], torch.randn(max(self.normals, 1), dtype=torch.float32)
-        tally = self.step(*weights, ready.index_select(0, row), done % self.rounds, normals)[self._tally]
-        return done + 1, shares.index_add(0, row, tally[None])
+    def _take_step(
+        self, done: torch.Tensor, shares: torch.Tensor, images: torch.Tensor, *weights: Any
+    ) -> tuple[Any, ...]:
+        row = (done // self.steps_per_image)[None]
+        number = done % self.steps_per_image
+        normals = torch.randn(self.normals_per_step, dtype=torch.float32)
+        outputs = self.step(*weights, images.index_select(0, row), number, normals)
+        return done + 1, shares.index_add(0, row, outputs[self._tally_output][None])
 
 
-def _nodes(program: ExportedProgram) -> list[fx.Node]:
-    graphs = [each.graph for each in program.graph_module.modules() if isinstance(each, fx.GraphModule)]
+def _all_nodes(program: ExportedProgram) -> list[fx.Node]:
+    """Lists a program's nodes, with those of the graphs inside it."""
+    graphs = [module.graph for module in program.graph_module.modules() if isinstance(module, fx.GraphModule)]
     return [node for graph in graphs for node in graph.nodes]

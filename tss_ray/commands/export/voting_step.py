@@ -1,4 +1,7 @@
-"""One round of one image's votes. A file repeats it, so its memory depends on neither the votes nor the batch."""
+"""One batch of one image's votes, as a module that torch.export can trace.
+
+An exported file repeats the step in a loop, so its memory depends on neither the votes nor the number of images.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,103 +17,135 @@ from tss_ray.models.outputs import logits_of
 from tss_ray.smoothed_classifier import SmoothedClassifier
 from tss_ray.smoothers import Smoother
 
-_MOST_VALUES, _MOST_VOTES = 2**21, 64  # in a round
-_ALWAYS_COUNTED = 4096  # shifts
+ImageShape = tuple[int, int, int]
+
+_MAX_BATCH_VALUES = 2**21
+_MAX_BATCH_SIZE = 64
+_ALWAYS_ENUMERATED = 4096  # up to this many shifts are all tried, however few votes were asked for
 
 
-class Round(nn.Module, ABC):
-    """The model sees batches of one fixed size, which more models can be exported for than for any size."""
+class VotingStep(nn.Module, ABC):
+    """Makes a batch of the model's inputs and counts their votes. A subclass says how the inputs are made.
 
-    method: str
-    normals = 0  # how many standard normal numbers a round takes
+    Every batch has the same size, because more models can be exported for one size than for any size.
+    """
 
-    def __init__(self, voter: Classifier, smoother: Smoother, shape: tuple[int, int, int], votes: int) -> None:
+    method: str  # for the file's metadata
+    normals_per_step = 0  # how many standard normal numbers a step takes
+
+    def __init__(self, base: Classifier, smoother: Smoother, shape: ImageShape, votes: int) -> None:
         super().__init__()
-        self.model, self.dtype, self.smoother, self.votes = voter.module, voter.dtype, smoother, votes
-        self.rounds = math.ceil(votes / min(max(_MOST_VALUES // math.prod(shape), 1), _MOST_VOTES))
-        self.size = math.ceil(votes / self.rounds)
+        self.model = base.module
+        self.dtype = base.dtype
+        self.smoother = smoother
+        self.votes = votes
+        largest_batch = min(max(_MAX_BATCH_VALUES // math.prod(shape), 1), _MAX_BATCH_SIZE)
+        self.steps = math.ceil(votes / largest_batch)
+        self.batch_size = math.ceil(votes / self.steps)
 
     def forward(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """For [1, C, H, W]: this round's part of each class's share; and to be checked, the inputs and logits."""
+        """Returns what step `number` adds to each class's share, for an image [1, C, H, W].
+
+        The model's inputs and logits follow, so that they can be checked.
+        """
         inputs = self.inputs(image, number, normals)
         logits = logits_of(self.model(inputs.to(self.dtype, copy=True)))
-        logits = logits if logits.dtype == torch.float64 else logits.float()
+        if logits.dtype != torch.float64:
+            logits = logits.float()
         return self.tally(image, inputs, logits, number), inputs, logits
 
     def tally(
         self, image: torch.Tensor, inputs: torch.Tensor, logits: torch.Tensor, number: torch.Tensor
     ) -> torch.Tensor:
-        """NaN throughout if a vote means nothing. Tests are comparisons, since a runtime's maximum may skip NaN."""
-        chosen = logits.argmax(dim=1, keepdim=True)
-        shares = ((chosen == torch.arange(logits.shape[1])).double() * self._weights(number)[:, None]).sum(dim=0)
-        tests = image.abs() < math.inf, inputs.abs() < math.inf, logits < math.inf, logits.gather(1, chosen) > -math.inf
-        return torch.where(torch.stack([each.float().min() for each in tests]).min() > 0, shares, torch.nan)
+        """Adds up the votes by class. The result is NaN throughout if any vote means nothing."""
+        winners = logits.argmax(dim=1, keepdim=True)
+        one_hot = (winners == torch.arange(logits.shape[1])).double()
+        shares = (one_hot * self._vote_weights(number)[:, None]).sum(dim=0)
+        # These are comparisons, which NaN always fails. A runtime's maximum may skip it.
+        conditions = [
+            image.abs() < math.inf,
+            inputs.abs() < math.inf,
+            logits < math.inf,
+            logits.gather(1, winners) > -math.inf,
+        ]
+        is_valid = torch.stack([condition.float().min() for condition in conditions]).min() > 0
+        return torch.where(is_valid, shares, torch.nan)
 
     @abstractmethod
-    def inputs(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> torch.Tensor: ...
+    def inputs(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> torch.Tensor:
+        """Makes the batch that the model gets, in a way that can be traced."""
 
-    def own_inputs(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> torch.Tensor:
-        """By the code that was certified, where `inputs` is not that already."""
+    def reference_inputs(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> torch.Tensor:
+        """Makes the same batch with the code that was certified. Define it if `inputs` is other code."""
         return self.inputs(image, number, normals)
 
-    def _places(self, number: torch.Tensor) -> torch.Tensor:
-        """Among all the votes. The last round may run past them."""
-        return number * self.size + torch.arange(self.size)
+    def _vote_indexes(self, number: torch.Tensor) -> torch.Tensor:
+        """Numbers this step's votes among all the image's. Those of the last step may run past the end."""
+        return number * self.batch_size + torch.arange(self.batch_size)
 
-    def _weights(self, number: torch.Tensor) -> torch.Tensor:
-        return (self._places(number) < self.votes).double() / torch.tensor(self.votes, dtype=torch.float64)
+    def _vote_weights(self, number: torch.Tensor) -> torch.Tensor:
+        return (self._vote_indexes(number) < self.votes).double() / torch.tensor(self.votes, dtype=torch.float64)
 
 
-class Plain(Round):
+class PlainStep(VotingStep):
+    """For a classifier without noise: the image itself is the only vote."""
+
     method = "plain"
 
     def inputs(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> torch.Tensor:
         return image.clone()
 
 
-class Sampled(Round):
+class SampledStep(VotingStep):
+    """Each vote is on a random input from the smoother."""
+
     method = "sampled"
 
-    def __init__(self, voter: Classifier, smoother: Smoother, shape: tuple[int, int, int], votes: int) -> None:
-        super().__init__(voter, smoother, shape, votes)
+    def __init__(self, base: Classifier, smoother: Smoother, shape: ImageShape, votes: int) -> None:
+        super().__init__(base, smoother, shape, votes)
         self._traceable = smoother.for_export(shape)
-        smoother.add_noise(torch.zeros(1, *shape), self.size, counter := GivenDraws(None))
-        self.normals = counter.used
+        counter = GivenDraws(None)
+        smoother.add_noise(torch.zeros(1, *shape), self.batch_size, counter)
+        self.normals_per_step = counter.used
 
     def inputs(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> torch.Tensor:
-        return self._traceable.add_noise(image, self.size, GivenDraws(normals))
+        return self._traceable.add_noise(image, self.batch_size, GivenDraws(normals))
 
-    def own_inputs(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> torch.Tensor:
-        return self.smoother.add_noise(image, self.size, GivenDraws(normals))
+    def reference_inputs(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> torch.Tensor:
+        return self.smoother.add_noise(image, self.batch_size, GivenDraws(normals))
 
 
-class Counted(Round):
-    """Each shift that the noise can make votes once, with its chance."""
+class EnumeratedStep(VotingStep):
+    """For translation alone: each shift that the noise can make votes once, weighted by its probability."""
 
     method = "counted"
 
-    def __init__(self, voter: Classifier, smoother: Smoother, shape: tuple[int, int, int]) -> None:
+    def __init__(self, base: Classifier, smoother: Smoother, shape: ImageShape) -> None:
         (key,) = smoother.noise.keys
-        chances = np.outer(*(landing_chances(smoother.noise.scale(key), side)[0] for side in shape[1:]))
-        super().__init__(voter, smoother, shape, int(np.count_nonzero(chances)))
-        spare = self.rounds * self.size - self.votes
-        self._shifts = torch.from_numpy(np.pad(np.argwhere(chances), ((0, spare), (0, 0)))).contiguous()
-        self._chances = torch.from_numpy(np.pad(chances[chances.nonzero()], (0, spare)))
+        scale = smoother.noise.scale(key)
+        _, height, width = shape
+        probabilities = np.outer(landing_chances(scale, height)[0], landing_chances(scale, width)[0])
+        shifts = np.argwhere(probabilities)
+        super().__init__(base, smoother, shape, len(shifts))
+        spare = self.steps * self.batch_size - self.votes  # the last batch is filled with votes of no weight
+        self._shifts = torch.from_numpy(np.pad(shifts, ((0, spare), (0, 0)))).contiguous()
+        self._probabilities = torch.from_numpy(np.pad(probabilities[probabilities.nonzero()], (0, spare)))
         self._translation = smoother.threat.placed[key]
 
     def inputs(self, image: torch.Tensor, number: torch.Tensor, normals: torch.Tensor) -> torch.Tensor:
-        return self._translation.apply(image, self._shifts.index_select(0, self._places(number)))
+        return self._translation.apply(image, self._shifts.index_select(0, self._vote_indexes(number)))
 
-    def _weights(self, number: torch.Tensor) -> torch.Tensor:
-        return self._chances.index_select(0, self._places(number))
+    def _vote_weights(self, number: torch.Tensor) -> torch.Tensor:
+        return self._probabilities.index_select(0, self._vote_indexes(number))
 
 
-def voting_step_for(
-    classifier: SmoothedClassifier, voter: Classifier, shape: tuple[int, int, int], votes: int
-) -> Round:
+def voting_step_for(classifier: SmoothedClassifier, base: Classifier, shape: ImageShape, votes: int) -> VotingStep:
+    """Chooses the kind of step. `base` is the classifier's model, on the CPU."""
     smoother = classifier.smoother
     if not smoother.noise.keys:
-        return Plain(voter, smoother, shape, 1)
-    if classifier.exact and (counted := Counted(voter, smoother, shape)).votes <= max(votes, _ALWAYS_COUNTED):
-        return counted
-    return Sampled(voter, smoother, shape, votes)
+        return PlainStep(base, smoother, shape, 1)
+    if classifier.exact:
+        enumerated = EnumeratedStep(base, smoother, shape)
+        if enumerated.votes <= max(votes, _ALWAYS_ENUMERATED):
+            return enumerated
+    return SampledStep(base, smoother, shape, votes)
