@@ -45,8 +45,8 @@ def voter(classifier, image, smoother, seed, smoothed):
 def searched(model, threat, noise, method, smoothed=True, image=None, seed=0, alpha=0.001, **spec):
     classifier, smoother = Classifier(model, "cpu"), parse_smoother(threat, noise)
     subject = voter(classifier, blob() if image is None else image, smoother, seed, smoothed)
-    defender = Target(subject, 0, smoother.threat, alpha)
-    return run_alone(classifier, Search(defender, SearchSpace(smoother.threat), AttackSpec.parse(spec)).run(method))
+    target = Target(subject, 0, smoother.threat, alpha)
+    return run_alone(classifier, Search(target, SearchSpace(smoother.threat), AttackSpec.parse(spec)).run(method))
 
 
 def stream():
@@ -153,8 +153,8 @@ def test_a_coin_flip_is_called_broken_no_more_often_than_alpha():
     coin, image = Rule(lambda images: images[:, 0, 1, 1] - images[:, 0, 2, 2]), torch.full((1, 4, 4), 0.5)
     smoother, classifier, broken = parse_smoother({"rotation": 5}, {"pixel": 0.5}), Classifier(coin, "cpu"), 0
     for seed in range(60):
-        defender = Target(voter(classifier, image, smoother, seed, True), 0, smoother.threat, alpha=0.1)
-        search = Search(defender, SearchSpace(smoother.threat), AttackSpec(starts=20))
+        target = Target(voter(classifier, image, smoother, seed, True), 0, smoother.threat, alpha=0.1)
+        search = Search(target, SearchSpace(smoother.threat), AttackSpec(starts=20))
         broken += any([run_alone(classifier, search.run(method)) for method in METHODS])  # noqa: C419 (every method must run)
     assert broken <= 6
 

@@ -21,23 +21,26 @@ Breaks = dict[int, dict[str, Any]]  # by the image's index: its `name`, and the 
 
 _RECORDS = "broken"  # in a certification's folder: what attacks that are stored elsewhere have found
 _THREAT_SETTINGS = ("padding", "geometry")
-_IMAGE = ["index", "digest", "target"]
+_IMAGE_COLUMNS = ["index", "digest", "target"]  # two rows are about one image and class if these agree
 
 
 class Outcome(NamedTuple):
-    tried: int  # certificates
+    """What one attack did to a certification."""
+
+    tried: int  # the number of certified images that it attacked
     broken: Breaks
 
 
 def broken_certificates(run: StoredRun) -> Breaks:
-    """By the attack in the certification's own folder, and by any other that named it in `attack.certification`."""
-    broken = _recorded(run)
+    """Gathers the breaks by the attack in a certification's folder, and by any other attack that named it."""
+    broken = _recorded_breaks(run)
     if attack := attack_inside(run):
         broken |= outcome_of(attack, run).broken
     return broken
 
 
 def attack_inside(run: StoredRun) -> StoredRun | None:
+    """Opens the attack in a certification's folder, if there is one."""
     folder = run.out / "attack"
     if not (folder / MANIFEST).exists():
         return None
@@ -46,44 +49,58 @@ def attack_inside(run: StoredRun) -> StoredRun | None:
 
 
 def outcome_of(attack: StoredRun, run: StoredRun) -> Outcome:
-    """From the attack's rows too: it may have been killed before it stored its comparison, or have come first."""
+    """Finds the certificates that an attack has broken, from its stored comparison and from its rows.
+
+    The rows count too, because it may have been killed before it stored a comparison, or have come first.
+    """
     if not _attacks_the_classifier(attack.manifest, run.manifest):
         return Outcome(0, {})
-    threat, claims = run.manifest["job"]["threat"], _claims(run)
-    compared = attack.manifest.get("certification") or {}
-    contradictions = compared.get("contradictions", []) if compared.get("threat") == threat else []
-    by_index = {each["index"]: each for each in contradictions}
-    tried, broken = 0, {}
-    for row in attack.table.select([*_IMAGE, "name", "breaks"]).to_pylist():
-        if not (claim := claims.get(_image_of(row))):
+    threat = run.manifest["job"]["threat"]
+    certificates = _certificates(run)
+    contradictions = _stored_contradictions(attack, threat)
+    tried = 0
+    broken = {}
+    for row in attack.table.select([*_IMAGE_COLUMNS, "name", "breaks"]).to_pylist():
+        certificate = certificates.get(_image_key(row))
+        if certificate is None:
             continue
-        if claim["verdict"] == "certified":
+        if certificate["verdict"] == "certified":
             tried += 1
-            for each in row["breaks"]:
-                if each["model"] == "smoothed" and _is_within(threat, each["witness"]):
-                    broken[row["index"]] = each | {"name": row["name"]}
-        if (each := by_index.get(row["index"])) and each["radius"] == claim["radius"]:
-            broken[row["index"]] = each
+            for entry in row["breaks"]:
+                if entry["model"] == "smoothed" and _is_within(threat, entry["witness"]):
+                    broken[row["index"]] = entry | {"name": row["name"]}
+        contradiction = contradictions.get(row["index"])
+        if contradiction and contradiction["radius"] == certificate["radius"]:
+            broken[row["index"]] = contradiction
     return Outcome(tried, broken)
 
 
 def record_breaks(attack: StoredRun, certification: Place) -> None:
-    """Leave the attack's contradictions with a certification in another folder, so that its gates find them."""
-    compared = attack.manifest["certification"]
-    if not compared["contradictions"] or attack.out == certification / "attack":
+    """Leaves the attack's contradictions with a certification in another folder, so that its gates find them."""
+    comparison = attack.manifest["certification"]
+    if not comparison["contradictions"] or attack.out == certification / "attack":
         return
-    images = {row["index"]: row for row in attack.table.select(_IMAGE).to_pylist()}
+    images = {row["index"]: row for row in attack.table.select(_IMAGE_COLUMNS).to_pylist()}
     record = {
         "classifier": _classifier_of(attack.manifest),
-        "threat": compared["threat"],
-        "contradictions": [each | images[each["index"]] for each in compared["contradictions"]],
+        "threat": comparison["threat"],
+        "contradictions": [entry | images[entry["index"]] for entry in comparison["contradictions"]],
     }
     content = json.dumps(record, indent=2).encode() + b"\n"
     name = f"{hashlib.sha256(content).hexdigest()[:16]}.json"
     save(certification / _RECORDS / name, content, "an attack has broken its certificates, so do not rely on them")
 
 
-def _recorded(run: StoredRun) -> Breaks:
+def _stored_contradictions(attack: StoredRun, threat: dict[str, Any]) -> Breaks:
+    """Returns the contradictions of the attack's own comparison, if that was with a certification of this threat."""
+    comparison = attack.manifest.get("certification") or {}
+    if comparison.get("threat") != threat:
+        return {}
+    return {entry["index"]: entry for entry in comparison.get("contradictions", [])}
+
+
+def _recorded_breaks(run: StoredRun) -> Breaks:
+    """Reads what `record_breaks` has left with a certification, and keeps what is about its present rows."""
     broken: Breaks = {}
     paths: list[Place] = list((run.out / _RECORDS).glob("*.json"))
     for path in sorted(paths, key=str):
@@ -92,8 +109,10 @@ def _recorded(run: StoredRun) -> Breaks:
             about = record["classifier"], record["threat"]
             if about != (_classifier_of(run.manifest), run.manifest["job"]["threat"]):
                 continue
-            claims = _claims(run)
-            broken.update({each["index"]: each for each in record["contradictions"] if _image_of(each) in claims})
+            certificates = _certificates(run)
+            for entry in record["contradictions"]:
+                if _image_key(entry) in certificates:
+                    broken[entry["index"]] = entry
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{path} lists broken certificates, and is damaged ({one_line(error, 120)}); "
@@ -102,19 +121,19 @@ def _recorded(run: StoredRun) -> Breaks:
     return broken
 
 
-def _claims(run: StoredRun) -> dict[tuple[Any, ...], Row]:
-    """The rows that claim something: a certificate, or a radius."""
-    rows = run.table.select([*_IMAGE, "verdict", "radius"])
+def _certificates(run: StoredRun) -> dict[tuple[Any, ...], Row]:
+    """Returns the rows that are certified or have a radius, by `_image_key`."""
+    rows = run.table.select([*_IMAGE_COLUMNS, "verdict", "radius"])
     rows = rows.filter((pc.field("verdict") == "certified") | pc.field("radius").is_valid())
-    return {_image_of(row): row for row in rows.to_pylist()}
+    return {_image_key(row): row for row in rows.to_pylist()}
 
 
-def _image_of(row: Row) -> tuple[Any, ...]:
-    return tuple(row[key] for key in _IMAGE)
+def _image_key(row: Row) -> tuple[Any, ...]:
+    return tuple(row[column] for column in _IMAGE_COLUMNS)
 
 
 def _classifier_of(manifest: dict[str, Any]) -> dict[str, Any]:
-    """The threat's keys and settings count too, because they decide the classifier's mask and borders."""
+    """Identifies a run's smoothed classifier. The threat's keys and settings count: they fix its mask and borders."""
     threat = manifest["job"]["threat"]
     borders = {"keys": sorted(threat)} | {key: threat.get(key) for key in _THREAT_SETTINGS}
     return {key: manifest["fingerprint"].get(key) for key in CLASSIFIER} | {"threat": borders}
@@ -136,6 +155,7 @@ def _behave_alike(one: dict[str, Any] | None, other: dict[str, Any] | None) -> b
 
 
 def _is_within(threat: dict[str, Any], witness: str) -> bool:
+    """Says whether a witness lies in a threat. It works on the stored JSON, since `Threat` would import torch."""
     values = {key: value for key, value in json.loads(witness).items() if key not in _THREAT_SETTINGS}
     return all(_is_allowed(value, threat[key]) for key, value in values.items())
 

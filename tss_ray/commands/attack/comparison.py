@@ -22,34 +22,29 @@ _ADVICE = "name another run in attack.certification, or set it to none"
 
 
 @dataclass(frozen=True)
-class Claim:
+class StoredVerdict:
+    """What a certification says of one image."""
+
     verdict: str
     target: int | None
     radius: float | None
 
 
 @dataclass(frozen=True)
-class Certificates:
+class StoredCertificates:
+    """The verdicts of the certification that an attack checks."""
+
     out: str
     threat: Threat
     radius_key: str | None
-    by_index: dict[int, Claim]  # the selected images that the run finished
+    by_index: dict[int, StoredVerdict]  # the selected images that the run finished
 
     @classmethod
     def find(cls, plan: Plan, spec: AttackSpec) -> Self | None:
-        """InputError unless the run is about the same smoothed classifier and the same images."""
-        job = plan.job
-        if spec.certification == NO_CERTIFICATION or "smoothed" not in spec.models or not spec.methods:
+        """Reads the job's certification, if it has one. InputError if that is about another classifier or images."""
+        run = _certification(plan, spec)
+        if run is None:
             return None
-        if spec.certification is None and not (job.out / MANIFEST).exists():
-            return None
-        out = as_place(spec.certification or job.out)
-        manifest = read_manifest(out)
-        if manifest["kind"] != "certify":
-            if spec.certification is None:
-                return None
-            raise InputError(f"{out} holds the results of tss {manifest['kind']}, not certificates; {_ADVICE}")
-        run = StoredRun(out, manifest, read_rows(out, certificate_rows.SCHEMA))
         threat = Threat.parse(run.manifest["fingerprint"]["threat"], "threat")
         rows = [
             row
@@ -58,45 +53,71 @@ class Certificates:
         ]
         if difference := _other_classifier(run, threat, plan) or _other_image(rows, plan):
             raise InputError(f"the certification in {run.out} cannot be compared: {difference}; {_ADVICE}")
-        claims = {row["index"]: Claim(row["verdict"], row["target"], row["radius"]) for row in rows}
-        return cls(str(run.out), threat, run.manifest["job"].get("radius"), claims)
+        by_index = {row["index"]: StoredVerdict(row["verdict"], row["target"], row["radius"]) for row in rows}
+        return cls(str(run.out), threat, run.manifest["job"].get("radius"), by_index)
 
     def certified_set(self, index: int) -> Threat | None:
-        """Where the image's class is claimed to hold: within its radius if it has one, else in all of the threat."""
-        claim = self.by_index.get(index)
-        if claim and self.radius_key and claim.radius is not None:
-            within = self.threat.resized(self.radius_key, claim.radius)
-            return within.hull(self.threat) if claim.verdict == "certified" else within
-        return self.threat if claim and claim.verdict == "certified" else None
+        """Returns where the image's class is certified to hold: within its radius, in the whole threat, or both."""
+        stored = self.by_index.get(index)
+        if stored is None:
+            return None
+        is_certified = stored.verdict == "certified"
+        if self.radius_key and stored.radius is not None:
+            within_radius = self.threat.resized(self.radius_key, stored.radius)
+            return within_radius.hull(self.threat) if is_certified else within_radius
+        return self.threat if is_certified else None
 
-    def compare(self, run: StoredRun) -> dict[str, Any]:
-        """Figures over the `images` that both runs finished, and the `contradictions`: certificates that are broken."""
+    def compare(self, attack: StoredRun) -> dict[str, Any]:
+        """Returns figures over the `images` that both runs finished, and the `contradictions`: broken certificates."""
         columns = ["index", "name", "label", "target", "verdict", "breaks"]
-        rows = [
-            row
-            for row in run.table.select(columns).to_pylist()
-            if row["verdict"] != ERROR
-            and (claim := self.by_index.get(row["index"]))
-            and claim.target in (row["target"], None)
-        ]
+        rows = [row for row in attack.table.select(columns).to_pylist() if self._is_comparable(row)]
         figures: dict[str, Any] = {"out": self.out, "images": len(rows)}
         figures["threat"] = self.threat.model_dump(mode="json", exclude_none=True)
         for verdict in ("certified", "refuted", "undecided"):
-            judged = [row for row in rows if self.by_index[row["index"]].verdict == verdict]
-            figures[verdict] = len(judged)
-            figures[f"{verdict}_broken"] = sum(bool(_break_within(row, self.threat)) for row in judged)
+            with_verdict = [row for row in rows if self.by_index[row["index"]].verdict == verdict]
+            figures[verdict] = len(with_verdict)
+            figures[f"{verdict}_broken"] = sum(bool(_break_within(row, self.threat)) for row in with_verdict)
         labelled = [row for row in rows if row["label"] is not None]
         certified = sum(self.by_index[row["index"]].verdict == "certified" for row in labelled)
         held = sum(row["verdict"] == HELD for row in labelled)
         figures["certified_accuracy"] = certified / len(rows) if labelled else None
         figures["empirical_accuracy"] = held / len(rows) if labelled else None
-        figures["contradictions"] = [
-            {"index": row["index"], "name": row["name"], "radius": self.by_index[row["index"]].radius}
-            | {"method": found["method"], "witness": found["witness"]}
-            for row in rows
-            if (certified_set := self.certified_set(row["index"])) and (found := _break_within(row, certified_set))
-        ]
+        figures["contradictions"] = list(filter(None, map(self._contradiction, rows)))
         return figures
+
+    def _is_comparable(self, row: Row) -> bool:
+        """Says whether both runs finished an attack's row, and are about the same class."""
+        stored = self.by_index.get(row["index"])
+        return row["verdict"] != ERROR and stored is not None and stored.target in (row["target"], None)
+
+    def _contradiction(self, row: Row) -> dict[str, Any] | None:
+        certified_set = self.certified_set(row["index"])
+        inside = _break_within(row, certified_set) if certified_set else None
+        if inside is None:
+            return None
+        return {
+            "index": row["index"],
+            "name": row["name"],
+            "radius": self.by_index[row["index"]].radius,
+            "method": inside["method"],
+            "witness": inside["witness"],
+        }
+
+
+def _certification(plan: Plan, spec: AttackSpec) -> StoredRun | None:
+    """Opens the run that `attack.certification` names, or else the one in the job's `out`."""
+    if spec.certification == NO_CERTIFICATION or "smoothed" not in spec.models or not spec.methods:
+        return None
+    is_named = spec.certification is not None
+    out = as_place(spec.certification or plan.assignment.job.out)
+    if not is_named and not (out / MANIFEST).exists():
+        return None
+    manifest = read_manifest(out)
+    if manifest["kind"] == "certify":
+        return StoredRun(out, manifest, read_rows(out, certificate_rows.SCHEMA))
+    if is_named:
+        raise InputError(f"{out} holds the results of tss {manifest['kind']}, not certificates; {_ADVICE}")
+    return None
 
 
 def contradiction_in_words(contradiction: dict[str, Any], description: dict[str, Any]) -> str:
@@ -106,29 +127,36 @@ def contradiction_in_words(contradiction: dict[str, Any], description: dict[str,
 
 
 def _break_within(row: Row, threat: Threat) -> dict[str, Any] | None:
-    for each in row["breaks"]:
-        if each["model"] == "smoothed" and threat.holds(threat.point(json.loads(each["witness"]))):
-            return each
+    """Returns a row's first break of the smoothed model that lies in the threat."""
+    for entry in row["breaks"]:
+        if entry["model"] == "smoothed" and threat.holds(threat.point(json.loads(entry["witness"]))):
+            return entry
     return None
 
 
 def _other_classifier(run: StoredRun, threat: Threat, plan: Plan) -> str | None:
     for key in CLASSIFIER:
-        was, now = run.manifest["fingerprint"].get(key), plan.fingerprint.get(key)
+        was = run.manifest["fingerprint"].get(key)
+        now = plan.fingerprint.get(key)
         if was != now:
             values = "" if key == "model" else f" ({json.dumps(was)}, not {json.dumps(now)})"
             return f"it is about another {key}{values}"
     if not behaves_as_stored(run.manifest, plan.model.module):
         return CHANGED
-    ours = plan.job.threat
-    if (threat.keys, threat.padding) != (ours.keys, ours.padding):  # these fix the classifier's mask and borders
-        return f"its threat is {' with '.join(threat.keys)} under {threat.padding} padding, and this job's is not"
-    if threat.geometry != ours.geometry:
-        return f"its geometry is {threat.geometry or 'paper'}, and this job's is not"
+    attacked = plan.assignment.job.threat
+    if (threat.keys, threat.padding) != (attacked.keys, attacked.padding):  # these fix the mask and the borders
+        return f"its threat is {_keys_in_words(threat)}, and this job's is {_keys_in_words(attacked)}"
+    if threat.geometry != attacked.geometry:
+        return f"its geometry is {threat.geometry or 'paper'}, and this job's is {attacked.geometry or 'paper'}"
     return None
 
 
+def _keys_in_words(threat: Threat) -> str:
+    return f"{' with '.join(threat.keys)} under {threat.padding} padding"
+
+
 def _other_image(rows: list[Row], plan: Plan) -> str | None:
+    """Words the first difference between the certified images and the job's."""
     for row in rows:
         if plan.source.digest(row["index"]) != row["digest"]:
             return f"its image {row['index']} ({row['name']}) has other content"

@@ -7,7 +7,7 @@ import numpy as np
 
 from tss_ray.certificates.result import Finding
 from tss_ray.commands.attack.space import SearchSpace
-from tss_ray.commands.attack.target import Looks, Target
+from tss_ray.commands.attack.target import Candidates, Target
 from tss_ray.config.attack_section import AttackSpec, Method
 from tss_ray.sampling.descent import descend
 from tss_ray.sampling.votes import pick
@@ -15,104 +15,146 @@ from tss_ray.stats.lattice import Floats
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Points
 
-_FINALISTS, _FINAL_VOTES = 3, 100
-_SAFE_DEVIATIONS = 2.5  # a point whose lead is this clear gets no more votes
-_CLIMBERS_KEPT, _LEAST_CLIMBERS = 2 / 3, 8  # at each step of PGD on a smoothed model
-_PERTURBED_PLAIN, _PERTURBED_SMOOTHED, _PERTURBED_BY_PGD = 32, 8, 2
-_GRADIENT_COPIES = 32
+# Screening goes on until this few points have this many votes each.
+_FINALISTS = 3
+_FINAL_VOTES = 100
+_SAFE_DEVIATIONS = 2.5  # a point whose margin is this many standard deviations gets no more votes
+# At each step of PGD on a smoothed model, this share of the starts goes on, but no fewer than this many.
+_PGD_SURVIVORS = 2 / 3
+_MIN_PGD_SURVIVORS = 8
+# How many of the weakest points get an ℓ₂ change.
+_L2_POINTS_PLAIN = 32
+_L2_POINTS_FGSM = 8
+_L2_POINTS_PGD = 2
+_GRADIENT_COPIES = 32  # noisy copies, over which a smoothed model's gradient is averaged
 
 
 @dataclass(frozen=True)
 class Hit:
+    """A point at which the classifier is confirmed to fail."""
+
     point: Points
     finding: Finding
 
 
 @dataclass(frozen=True)
 class Search:
-    defender: Target
+    """The search of one threat for a point at which the target fails."""
+
+    target: Target
     space: SearchSpace
     spec: AttackSpec
 
     async def run(self, method: Method) -> Hit | None:
-        starts = self.space.draw(self.defender.voter.stream, self.spec.starts, towards_ends=method != "random")
-        looks = await self.defender.look(self.space.points(starts), self.spec.votes)
-        found = await self._rout(looks) or (await self._climb(starts, looks) if method == "pgd" else looks)
-        if isinstance(found, Hit):
-            return found
+        starts = self.space.draw(self.target.voter.stream, self.spec.starts, towards_ends=method != "random")
+        candidates = await self._vote(starts)
+        if hit := await self._confirm_unanimous(candidates):
+            return hit
+        if method == "pgd":
+            outcome = await self._pgd(starts, candidates)
+            if isinstance(outcome, Hit):
+                return outcome
+            candidates = outcome
         if self.space.threat.ball:
-            found = await self._perturbed(found, self.spec.steps if method == "pgd" else 1)
-        return await self._settle(found)
+            candidates = await self._with_l2_changes(candidates, self.spec.steps if method == "pgd" else 1)
+        if self.target.deterministic:
+            return await self._confirm_unanimous(candidates)
+        return await self._screen_and_confirm(candidates)
 
-    async def attempt(self, point: Points) -> Hit | None:
-        finding = await self.defender.confirm(point)
+    async def _vote(self, vectors: Floats) -> Candidates:
+        return await self.target.vote(self.space.points(vectors), self.spec.votes)
+
+    async def _confirm(self, point: Points) -> Hit | None:
+        finding = await self.target.confirm(point)
         return Hit(point, finding) if finding else None
 
-    async def _rout(self, looks: Looks) -> Hit | None:
-        """A point at which one rival took every vote is worth confirming at once."""
-        worst = looks.weakest(1)
-        return await self.attempt(worst.points) if worst.leads[0] == -worst.votes else None
+    async def _confirm_unanimous(self, candidates: Candidates) -> Hit | None:
+        """Tries to confirm the weakest point at once, if one other class took all its votes."""
+        weakest = candidates.weakest(1)
+        if weakest.margins[0] != -weakest.votes:
+            return None
+        return await self._confirm(weakest.points)
 
-    async def _climb(self, climbers: Floats, looks: Looks) -> Hit | Looks:
-        """Each climber moves to its neighbour of highest loss. Every point on the way is a candidate, seen once."""
-        losses = dict(zip(_places(climbers), looks.losses, strict=True))
-        for _ in range(self.spec.steps if len(self.space.steps) else 0):
-            around = self.space.neighbours(climbers)
-            rows = around.reshape(-1, around.shape[-1])
-            places = _places(rows)
-            if new := {place: row for place, row in zip(places, rows, strict=True) if place not in losses}:
-                fresh = await self.defender.look(self.space.points(np.array(list(new.values()))), self.spec.votes)
-                if hit := await self._rout(fresh):
+    async def _pgd(self, starts: Floats, candidates: Candidates) -> Hit | Candidates:
+        """Moves each start, step by step, to its neighbour of highest loss. Returns a hit, or the weakest points.
+
+        Every point on the way is a candidate, and is voted on once.
+        """
+        if not len(self.space.steps):
+            return candidates
+        current = starts
+        known_losses = dict(zip(_as_keys(starts), candidates.losses, strict=True))
+        for _ in range(self.spec.steps):
+            neighbours = self.space.neighbours(current)
+            vectors = neighbours.reshape(-1, neighbours.shape[-1])
+            keys = _as_keys(vectors)
+            unseen = {key: vector for key, vector in zip(keys, vectors, strict=True) if key not in known_losses}
+            if unseen:
+                new_candidates = await self._vote(np.array(list(unseen.values())))
+                if hit := await self._confirm_unanimous(new_candidates):
                     return hit
-                losses.update(zip(new, fresh.losses, strict=True))
-                looks = looks.beside(fresh).weakest(self.spec.starts)
-            heights = np.reshape([losses[place] for place in places], around.shape[:2])
-            kept = max(math.ceil(len(climbers) * _CLIMBERS_KEPT), _LEAST_CLIMBERS)
-            best = np.argsort(-heights.max(axis=1), kind="stable")[: None if self.defender.exact else kept]
-            climbers = around[best, heights[best].argmax(axis=1)]
-        return looks
+                known_losses.update(zip(unseen, new_candidates.losses, strict=True))
+                candidates = candidates.with_points(new_candidates).weakest(self.spec.starts)
+            losses = np.reshape([known_losses[key] for key in keys], neighbours.shape[:2])  # [starts, moves]
+            survivors = np.argsort(-losses.max(axis=1), kind="stable")
+            if not self.target.deterministic:
+                survivors = survivors[: max(math.ceil(len(current) * _PGD_SURVIVORS), _MIN_PGD_SURVIVORS)]
+            current = neighbours[survivors, losses[survivors].argmax(axis=1)]
+        return candidates
 
-    async def _settle(self, looks: Looks) -> Hit | None:
-        """Ever more votes for ever fewer points, then fresh ones for the last few."""
-        if self.defender.exact:
-            return await self._rout(looks)
-        while len(looks) > _FINALISTS or looks.votes < _FINAL_VOTES:
-            unsafe = int(np.sum(looks.leads <= _SAFE_DEVIATIONS * math.sqrt(looks.votes)))
+    async def _screen_and_confirm(self, candidates: Candidates) -> Hit | None:
+        """Gives ever more votes to ever fewer points, and tries to confirm the last few with fresh votes."""
+        while len(candidates) > _FINALISTS or candidates.votes < _FINAL_VOTES:
+            unsafe = int(np.sum(candidates.margins <= _SAFE_DEVIATIONS * math.sqrt(candidates.votes)))
             if not unsafe:
                 return None
-            looks = await self._closer(looks.weakest(min(max(math.ceil(len(looks) / 3), _FINALISTS), unsafe)))
-        suspects = int(np.sum(looks.leads < math.sqrt(looks.votes)))
-        points = looks.weakest(suspects).points
+            a_third = max(math.ceil(len(candidates) / 3), _FINALISTS)
+            candidates = await self._with_more_votes(candidates.weakest(min(a_third, unsafe)))
+        suspects = int(np.sum(candidates.margins < math.sqrt(candidates.votes)))
+        if not suspects:
+            return None
+        points = candidates.weakest(suspects).points
         # A confirmation gives up when the label starts well, so a lone suspect gets several.
-        for turn in range(_FINALISTS if suspects else 0):
-            if hit := await self.attempt(pick(points, turn % suspects)):
+        for attempt in range(_FINALISTS):
+            if hit := await self._confirm(pick(points, attempt % suspects)):
                 return hit
         return None
 
-    async def _closer(self, looks: Looks) -> Looks:
-        return looks.plus(await self.defender.look(looks.points, min(2 * looks.votes, _FINAL_VOTES)))
+    async def _with_more_votes(self, candidates: Candidates) -> Candidates:
+        more = await self.target.vote(candidates.points, min(2 * candidates.votes, _FINAL_VOTES))
+        return candidates.with_votes(more)
 
-    async def _perturbed(self, looks: Looks, steps: int) -> Looks:
-        """The weakest points, each with the ℓ₂ change that `steps` gradient steps find. One step is FGSM."""
-        exact = self.defender.exact
-        count = _PERTURBED_PLAIN if exact else _PERTURBED_SMOOTHED if steps == 1 else _PERTURBED_BY_PGD
-        while not exact and len(looks) > 3 * count:
-            looks = await self._closer(looks.weakest(math.ceil(len(looks) / 3)))
-        looks = looks.weakest(count)
-        voter, label, threat = self.defender.voter, self.defender.label, self.space.threat
-        starts = [pick(looks.points, index) for index in range(len(looks))]
-        ends = [await descend(voter, start, threat, label, steps, _GRADIENT_COPIES, strict=True) for start in starts]
+    async def _with_l2_changes(self, candidates: Candidates, steps: int) -> Candidates:
+        """Gives each of the weakest points the ℓ₂ change that `steps` gradient steps find. One step is FGSM."""
+        if self.target.deterministic:
+            count = _L2_POINTS_PLAIN
+        else:
+            count = _L2_POINTS_FGSM if steps == 1 else _L2_POINTS_PGD
+            while len(candidates) > 3 * count:
+                candidates = await self._with_more_votes(candidates.weakest(math.ceil(len(candidates) / 3)))
+        candidates = candidates.weakest(count)
+        threat = self.space.threat
+        ends = []
+        for index in range(len(candidates)):
+            start = pick(candidates.points, index)
+            end = await descend(
+                self.target.voter, start, threat, self.target.label, steps, _GRADIENT_COPIES, strict=True
+            )
+            ends.append(end)
         points = {key: np.concatenate([end[key] for end in ends]) for key in threat.keys}
-        return await self.defender.look(points, self.spec.votes)
+        return await self.target.vote(points, self.spec.votes)
 
 
-def usual_passes(spec: AttackSpec, threat: Threat) -> float:
-    """A rough forecast for an image that holds. Screening adds about two thirds to the first look."""
-    columns = len(SearchSpace(threat).steps)
-    points = spec.starts * (1.7 * len(spec.methods) + ("pgd" in spec.methods) * spec.steps * columns**1.5 / 4)
-    return len(spec.sets(threat)) * points * sum(spec.votes if model == "smoothed" else 1 for model in spec.models)
+def estimate_passes(spec: AttackSpec, threat: Threat) -> float:
+    """Roughly forecasts the forward passes for an image that withstands every attack."""
+    points_per_start = 1.7 * len(spec.methods)  # screening adds about two thirds to the first votes
+    if "pgd" in spec.methods:
+        dimensions = len(SearchSpace(threat).steps)
+        points_per_start += spec.steps * dimensions**1.5 / 4
+    passes_per_point = sum(spec.votes if model == "smoothed" else 1 for model in spec.models)
+    return len(spec.sets(threat)) * spec.starts * points_per_start * passes_per_point
 
 
-def _places(rows: Floats) -> list[bytes]:
-    """Keys on which a step there and back returns to the same place, whatever the rounding."""
-    return [row.tobytes() for row in rows.round(9) + 0.0]
+def _as_keys(vectors: Floats) -> list[bytes]:
+    """Makes a dictionary key of each vector. A step there and back gives the same key, whatever the rounding."""
+    return [vector.tobytes() for vector in vectors.round(9) + 0.0]  # adding 0 turns −0 into 0

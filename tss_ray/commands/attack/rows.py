@@ -10,7 +10,9 @@ from tss_ray.runs.requirements import required_of, unmet
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.stats.confidence import rate_interval
 
-BROKEN, HELD, NOT_ATTACKED = "broken", "held", "not attacked"
+BROKEN = "broken"
+HELD = "held"
+NOT_ATTACKED = "not attacked"
 ALL_METHODS = "all"
 
 _BREAK = pa.struct(
@@ -55,47 +57,45 @@ PREDICTIONS = {"smoothed": "prediction", "plain": "plain_prediction"}
 
 
 def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[str, Any]:
-    """Shares are of all selected images, so errors and unfinished images count against them. Clean accuracy is
-    of the finished images.
+    """Returns an attack's headline figures.
+
+    Shares are of all selected images, so errors and unfinished images count against them. Clean accuracy is of the
+    finished images.
 
     `sets` has, for the threat and then each wider set, {"threat": …, MODEL: {METHOD or "all": the share that held}}.
     `corruptions` has {"name", "severity", MODEL: accuracy} for each corrupted set.
-    `certification` is None, or the comparison that `attacks.comparison.Certificates.compare` describes.
+    `certification` is None, or the comparison that `comparison.StoredCertificates.compare` describes.
     """
-    settings, labelled = manifest["fingerprint"]["attack"], manifest["labelled"]
-    models, methods = settings["models"], settings["methods"]
-    verdicts = Counter(table["verdict"].to_pylist())
+    settings = manifest["fingerprint"]["attack"]
+    models = settings["models"]
+    methods = settings["methods"]
+    labelled = manifest["labelled"]
     rows = [row for row in table.drop_columns(["picture", "witness_picture"]).to_pylist() if row["verdict"] != ERROR]
     counted = [row for row in rows if row["label"] is not None or not labelled]
     samples = [row["samples"] for row in rows]
 
-    def shares(model: str, number: int) -> dict[str, float]:
-        return {method: _held(counted, model, method, number) / selected for method in (*methods, ALL_METHODS)}
+    def held_shares(model: str, set_number: int) -> dict[str, float]:
+        return {
+            method: _count_held(counted, model, method, set_number) / selected for method in (*methods, ALL_METHODS)
+        }
 
-    def empirical(model: str) -> float | None:
-        return shares(model, 0)[ALL_METHODS] if labelled and methods and model in models else None
+    def empirical_accuracy(model: str) -> float | None:
+        return held_shares(model, 0)[ALL_METHODS] if labelled and methods and model in models else None
 
-    def clean(model: str) -> float | None:
+    def clean_accuracy(model: str) -> float | None:
         right = sum(row[PREDICTIONS[model]] == row["label"] for row in counted)
         return right / len(table) if labelled and len(table) and model in models else None
 
-    accuracy = empirical("smoothed")
-    figures = {
-        "state": manifest["state"],
-        "images": selected,
-        "broken": verdicts[BROKEN],
-        "held": verdicts[HELD],
-        "errors": verdicts[ERROR],
-        "unfinished": selected - len(table),
+    accuracy = empirical_accuracy("smoothed")
+    interval = None if accuracy is None else rate_interval(round(accuracy * selected), selected)
+    figures = _counts(table, selected, manifest) | {
         "empirical_accuracy": accuracy,
-        "empirical_accuracy_interval": None
-        if accuracy is None
-        else rate_interval(round(accuracy * selected), selected),
-        "plain_empirical_accuracy": empirical("plain"),
-        "smoothed_accuracy": clean("smoothed"),
-        "plain_accuracy": clean("plain"),
+        "empirical_accuracy_interval": interval,
+        "plain_empirical_accuracy": empirical_accuracy("plain"),
+        "smoothed_accuracy": clean_accuracy("smoothed"),
+        "plain_accuracy": clean_accuracy("plain"),
         "sets": [
-            {"threat": threat} | {model: shares(model, number) for model in models}
+            {"threat": threat} | {model: held_shares(model, number) for model in models}
             for number, threat in enumerate(settings["sets"] if methods else [])
         ],
         "corruptions": _corruption_accuracies(rows, models, selected),
@@ -108,24 +108,28 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
 
 
 def summarise_list(worst_rows: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[str, Any]:
-    """For a job's `threats`, from each image's worst row. An image counts if it held against every one of them."""
-    verdicts = Counter(worst_rows["verdict"].to_pylist())
+    """Returns the figures for a job's `threats`, from each image's worst row. An image must hold against them all."""
     rows = worst_rows.select(["verdict", "label"]).to_pylist()
-    right = sum(row["verdict"] == HELD and row["label"] is not None for row in rows)
-    figures = {
+    held = sum(row["verdict"] == HELD and row["label"] is not None for row in rows)
+    figures = _counts(worst_rows, selected, manifest)
+    figures[_headline_key(manifest["job"])] = held / selected if manifest["labelled"] else None
+    return figures | {"unmet": _unmet(figures, manifest["job"])}
+
+
+def _counts(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[str, Any]:
+    verdicts = Counter(table["verdict"].to_pylist())
+    return {
         "state": manifest["state"],
         "images": selected,
         "broken": verdicts[BROKEN],
         "held": verdicts[HELD],
         "errors": verdicts[ERROR],
-        "unfinished": selected - len(worst_rows),
-        _headline_key(manifest["job"]): right / selected if manifest["labelled"] else None,
+        "unfinished": selected - len(table),
     }
-    return figures | {"unmet": _unmet(figures, manifest["job"])}
 
 
 def _headline_key(job: dict[str, Any]) -> str:
-    """The accuracy of the model that the verdicts are about."""
+    """Names the accuracy of the model that the verdicts are about."""
     only_plain = job.get("attack", {}).get("models") == ["plain"]
     return "plain_empirical_accuracy" if only_plain else "empirical_accuracy"
 
@@ -137,25 +141,25 @@ def _unmet(figures: dict[str, Any], job: dict[str, Any]) -> dict[str, float]:
     return unmet(required, figures)
 
 
-def _held(rows: list[Row], model: str, method: str, number: int) -> int:
-    return sum(
-        not any(
-            each["model"] == model and method in (each["method"], ALL_METHODS) and number in each["sets"]
-            for each in row["breaks"]
-        )
-        for row in rows
-    )
+def _count_held(rows: list[Row], model: str, method: str, set_number: int) -> int:
+    """Counts the images on which the method did not break the model within that set."""
+
+    def counts_against(entry: Row) -> bool:
+        return entry["model"] == model and method in (entry["method"], ALL_METHODS) and set_number in entry["sets"]
+
+    return sum(not any(map(counts_against, row["breaks"])) for row in rows)
 
 
 def _corruption_accuracies(rows: list[Row], models: list[str], selected: int) -> list[dict[str, Any]]:
-    """An abstention is not a right answer."""
-    right: dict[tuple[str, int], Counter[str]] = {}
+    """Returns each model's accuracy on each corrupted set. An abstention counts as wrong."""
+    right_by_set: dict[tuple[str, int], Counter[str]] = {}
     for row in rows:
-        for each in row["corruptions"] or ():
-            right.setdefault((each["name"], each["severity"]), Counter()).update(
-                model for model in models if each["label"] is not None and each[PREDICTIONS[model]] == each["label"]
-            )
+        for entry in row["corruptions"] or ():
+            right = right_by_set.setdefault((entry["name"], entry["severity"]), Counter())
+            for model in models:
+                if entry["label"] is not None and entry[PREDICTIONS[model]] == entry["label"]:
+                    right[model] += 1
     return [
-        {"name": name, "severity": severity} | {model: counts[model] / selected for model in models}
-        for (name, severity), counts in sorted(right.items())
+        {"name": name, "severity": severity} | {model: right[model] / selected for model in models}
+        for (name, severity), right in sorted(right_by_set.items())
     ]

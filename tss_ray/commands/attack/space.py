@@ -1,4 +1,4 @@
-"""An attack set as rows of numbers: where attacks start, and where they may step. No row ever leaves the set."""
+"""The points of a threat as vectors of numbers: where attacks start, and where they may step."""
 
 import numpy as np
 
@@ -9,32 +9,42 @@ from tss_ray.transformations.base import Points
 
 
 class SearchSpace:
-    """A row has the numbers of each key in turn."""
+    """A vector has the numbers of each of the threat's keys in turn. No vector ever leaves the threat."""
 
     def __init__(self, threat: Threat) -> None:
-        self.threat, self._domains = threat, threat.domains
+        self.threat = threat
+        self._domains = threat.domains
         self._widths = [np.size(domain.identity) for domain in self._domains.values()]
-        sizes = np.hstack(
-            [np.broadcast_to(each.step(threat[key]), np.size(each.identity)) for key, each in self._domains.items()]
+        step_sizes = np.hstack(
+            [
+                np.broadcast_to(domain.step(threat[key]), np.size(domain.identity))
+                for key, domain in self._domains.items()
+            ]
         )
-        self.steps = np.diag(sizes)[sizes > 0]
+        self.steps = np.diag(step_sizes)[step_sizes > 0]  # one for each coordinate that can move
 
     def draw(self, stream: NoiseStream, count: int, towards_ends: bool) -> Floats:
-        """Distinct rows from `count` draws: uniform, or from Beta(½, ½), which favours the ends."""
-        chances = dict(zip(self._domains, stream.uniform(len(self._domains), count).cpu().numpy(), strict=True))
-        drawn = [domain.sample(self.threat[key], chances[key], towards_ends) for key, domain in self._domains.items()]
-        return np.unique(np.column_stack(drawn), axis=0)
-
-    def neighbours(self, rows: Floats) -> Floats:
-        """[rows, moves, columns]: a step up and a step down in each column that can move."""
-        moves = np.vstack([self.steps, -self.steps])
-        before = rows.repeat(len(moves), axis=0)
-        moved, before_points = self.points(before + np.tile(moves, (len(rows), 1))), self.points(before)
-        kept = [
-            domain.project(self.threat[key], moved[key], before_points[key]) for key, domain in self._domains.items()
+        """Returns the distinct vectors among `count` draws: uniform, or from Beta(½, ½), which favours the ends."""
+        quantiles = stream.uniform(len(self._domains), count).cpu().numpy()
+        values = [
+            domain.sample(self.threat[key], key_quantiles, towards_ends)
+            for (key, domain), key_quantiles in zip(self._domains.items(), quantiles, strict=True)
         ]
-        return np.column_stack(kept).reshape(len(rows), *moves.shape)
+        return np.unique(np.column_stack(values), axis=0)
 
-    def points(self, rows: Floats) -> Points:
-        parts = zip(self._domains.items(), np.hsplit(rows, np.cumsum(self._widths)[:-1]), strict=True)
-        return {key: part.reshape(-1, *np.shape(domain.identity)).copy() for (key, domain), part in parts}
+    def neighbours(self, vectors: Floats) -> Floats:
+        """Returns [vectors, moves, coordinates]: a step up and a step down in each coordinate that can move."""
+        moves = np.vstack([self.steps, -self.steps])
+        repeated = vectors.repeat(len(moves), axis=0)
+        before = self.points(repeated)
+        after = self.points(repeated + np.tile(moves, (len(vectors), 1)))
+        projected = [domain.project(self.threat[key], after[key], before[key]) for key, domain in self._domains.items()]
+        return np.column_stack(projected).reshape(len(vectors), *moves.shape)
+
+    def points(self, vectors: Floats) -> Points:
+        """Splits vectors into each key's values."""
+        parts = np.hsplit(vectors, np.cumsum(self._widths)[:-1])
+        return {
+            key: part.reshape(-1, *np.shape(domain.identity)).copy()
+            for (key, domain), part in zip(self._domains.items(), parts, strict=True)
+        }

@@ -1,7 +1,7 @@
-"""The classifier under attack on one image: cheap looks that prove nothing, and the confirmation that does."""
+"""The classifier under attack on one image. Its few votes at many points prove nothing; only a confirmation does."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,12 +16,12 @@ from tss_ray.transformations.base import Points
 
 
 @dataclass(frozen=True)
-class Looks:
-    """Equally many votes at each of some points."""
+class Candidates:
+    """Points of a threat at which the model may fail, with equally many votes at each."""
 
     points: Points
     counts: Counts  # [points, classes]
-    losses: Floats  # the mean cross-entropy
+    losses: Floats  # each point's mean cross-entropy
     label: int
 
     def __len__(self) -> int:
@@ -29,57 +29,75 @@ class Looks:
 
     @property
     def votes(self) -> int:
+        """The number of votes at each point."""
         return int(self.counts[0].sum())
 
     @property
-    def leads(self) -> Counts:
-        """The label's votes less its strongest rival's."""
-        return self.counts[:, self.label] - np.delete(self.counts, self.label, axis=1).max(axis=1)
+    def margins(self) -> Counts:
+        """At each point, the label's votes less those of the strongest other class."""
+        runner_up = np.delete(self.counts, self.label, axis=1).max(axis=1)
+        return self.counts[:, self.label] - runner_up
 
     def weakest(self, count: int) -> Self:
-        kept = np.lexsort((-self.losses, self.leads))[:count]
+        """Keeps the points with the smallest margins. A tie goes to the higher loss."""
+        kept = np.lexsort((-self.losses, self.margins))[:count]
         points = {key: values[kept] for key, values in self.points.items()}
         return type(self)(points, self.counts[kept], self.losses[kept], self.label)
 
-    def beside(self, others: Self) -> Self:
+    def with_points(self, others: Self) -> Self:
+        """Appends other points, which must have as many votes each."""
         points = {key: np.concatenate([values, others.points[key]]) for key, values in self.points.items()}
-        counts, losses = np.vstack([self.counts, others.counts]), np.append(self.losses, others.losses)
+        counts = np.vstack([self.counts, others.counts])
+        losses = np.append(self.losses, others.losses)
         return type(self)(points, counts, losses, self.label)
 
-    def plus(self, more: Self) -> Self:
-        """With more votes at the same points."""
+    def with_votes(self, more: Self) -> Self:
+        """Adds more votes at the same points."""
         losses = np.average([self.losses, more.losses], axis=0, weights=[self.votes, more.votes])
         return type(self)(self.points, self.counts + more.counts, losses, self.label)
 
 
-async def clean_answer(voter: ModelVoter, alpha: float) -> tuple[int | None, int]:
-    """The answer on the image as it is, None for an abstention; and the class that leads."""
+class CleanAnswer(NamedTuple):
+    prediction: int | None  # None for an abstention
+    top_class: int
+
+
+async def clean_answer(voter: ModelVoter, alpha: float) -> CleanAnswer:
+    """Classifies the image as it is."""
     if not voter.noisy:
-        return (int((await voter.answers({}))[0]),) * 2
-    answer, counts = await predict(voter, alpha)
-    return answer, int(counts.argmax())
+        answer = int((await voter.answers({}))[0])
+        return CleanAnswer(answer, answer)
+    prediction, counts = await predict(voter, alpha)
+    return CleanAnswer(prediction, int(counts.argmax()))
 
 
 class Target:
-    """An image's confirmations share one `CounterexampleTest`, so together they err at most alpha of the time."""
+    """One classifier on one image. `hull` is a threat that holds every point that will be tried.
 
-    def __init__(self, voter: ModelVoter, label: int, reach: Threat, alpha: float) -> None:
-        """`reach` holds every point that will be tried."""
-        self.voter, self.label, self._reach = voter, label, reach
-        self.exact = not voter.noisy  # nothing is left to chance
-        self._counterexamples = CounterexampleTest(voter, reach, label, alpha)
+    All confirmations share one `CounterexampleTest`, so together they err at most alpha of the time.
+    """
 
-    async def look(self, points: Points, votes: int) -> Looks:
-        size, votes = size_of(points), 1 if self.exact else votes
+    def __init__(self, voter: ModelVoter, label: int, hull: Threat, alpha: float) -> None:
+        self.voter = voter
+        self.label = label
+        self.deterministic = not voter.noisy
+        self._hull = hull
+        self._test = CounterexampleTest(voter, hull, label, alpha)
+
+    async def vote(self, points: Points, votes: int) -> Candidates:
+        """Casts `votes` votes at each point, or one if the classifier is deterministic."""
+        if self.deterministic:
+            votes = 1
+        size = size_of(points)
         answers, losses = await self.voter.measure(points, votes, self.label)
         counts = np.zeros((size, self.voter.classifier.classes), dtype=np.int64)
         np.add.at(counts, (np.arange(size).repeat(votes), answers), 1)
-        return Looks(points, counts, losses.reshape(size, votes).mean(axis=1), self.label)
+        return Candidates(points, counts, losses.reshape(size, votes).mean(axis=1), self.label)
 
     async def confirm(self, point: Points) -> Finding | None:
-        """A refutation if another class is shown to be the answer at the point. A lack of majority is not one."""
-        if self.exact:
+        """Returns a refutation if another class is shown to be the answer at the point. A lack of majority is none."""
+        if self.deterministic:
             answer = int((await self.voter.answers(point))[0])
-            return None if answer == self.label else refuted(self._reach, point, answer)
-        found = (await self._counterexamples.challenge(point)).finding
-        return found if found and found.verdict == Verdict.REFUTED else None
+            return None if answer == self.label else refuted(self._hull, point, answer)
+        finding = (await self._test.challenge(point)).finding
+        return finding if finding and finding.verdict == Verdict.REFUTED else None

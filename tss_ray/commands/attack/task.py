@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tss_ray.commands.attack.broken import record_breaks
-from tss_ray.commands.attack.comparison import Certificates, contradiction_in_words
-from tss_ray.commands.attack.methods import usual_passes
+from tss_ray.commands.attack.comparison import StoredCertificates, contradiction_in_words
+from tss_ray.commands.attack.methods import estimate_passes
 from tss_ray.commands.attack.rows import SCHEMA
 from tss_ray.commands.attack.worker import AttackWorker
 from tss_ray.commands.certify.driver_memory import guarded_memory
@@ -16,26 +16,28 @@ from tss_ray.config.attack_section import AttackSpec
 from tss_ray.config.job import Job
 from tss_ray.data.corruptions import Corruptions, find_corruptions
 from tss_ray.errors import InputError
-from tss_ray.runs.execution.description import describe
-from tss_ray.runs.execution.driver import run_task
-from tss_ray.runs.execution.engine import Engine, Observer
-from tss_ray.runs.execution.local_engine import pilot_device
-from tss_ray.runs.execution.plan import prepare
-from tss_ray.runs.execution.task import Pilot, Plan, Task, WorkerConfig
-from tss_ray.runs.execution.worker import one_torch_thread
-from tss_ray.runs.reader import StoredRun, read_run
-from tss_ray.runs.writer import RunWriter
+from tss_ray.runs.description import describe
+from tss_ray.runs.driver import drive
+from tss_ray.runs.engine import Engine, Observer
+from tss_ray.runs.local import pilot_device
+from tss_ray.runs.plan import first_readable, prepare
+from tss_ray.runs.store import Store
+from tss_ray.runs.stored import StoredRun, read_run
+from tss_ray.runs.task import Assignment, Pilot, Plan, Task
+from tss_ray.runs.worker import one_torch_thread
 from tss_ray.sampling.descent import ascent_direction
 from tss_ray.sampling.loop import run_alone
 from tss_ray.storage import Place, as_place
 
-_PASSES_A_PREDICTION = 20
-_WARNINGS = 20
+_PASSES_PER_PREDICTION = 20
+_MAX_WARNINGS = 20
 
 
 @dataclass(frozen=True)
 class Attack(Task):
-    claims: Certificates | None = None
+    """Attacking each image of a job."""
+
+    certificates: StoredCertificates | None = None
     corruptions: Corruptions | None = None
 
     kind = "attack"
@@ -48,85 +50,91 @@ class Attack(Task):
         """The certification is left out: it may come later, or grow, and is compared anew at each attempt."""
         spec = job.attack or AttackSpec()
         settings = spec.model_dump(mode="json", include={"methods", "models", "starts", "steps", "votes"})
-        settings["sets"] = [each.model_dump(mode="json", exclude_none=True) for each in spec.sets(job.threat)]
-        return {"attack": settings | {"corruptions": self.corruptions and self.corruptions.digests}}
+        settings["sets"] = [threat.model_dump(mode="json", exclude_none=True) for threat in spec.sets(job.threat)]
+        settings["corruptions"] = self.corruptions.digests if self.corruptions else None
+        return {"attack": settings}
 
     def pilot(self, plan: Plan, note: Callable[[str], None]) -> Pilot:
         device = pilot_device(plan.job)
         with guarded_memory(plan, device):
-            return self._trial(plan, device)
+            return self._time_one_batch(plan, device)
 
-    def _trial(self, plan: Plan, device: str) -> Pilot:
-        """Times one batch of votes: a whole attack on a large model would take minutes."""
-        job, warnings = plan.job, []
-        for index in plan.indexes:  # `prepare` has found that one can be read
-            with contextlib.suppress(InputError):
-                image = plan.source.read(index, plan.form)
-                break
-        voter = AttackWorker(plan.worker_config, device, plan.model).voter(image, "smoothed")
-        classifier, identity = voter.classifier, job.threat.identity
-        count = classifier.batch_for(image.numel())
+    def _time_one_batch(self, plan: Plan, device: str) -> Pilot:
+        """Forecasts an image's time from one batch of votes. A whole attack on a large model would take minutes."""
+        job = plan.assignment.job
+        image = first_readable(plan.assignment.source, plan.indexes, plan.assignment.form)
+        voter = AttackWorker(plan.assignment, device, plan.model).voter(image, "smoothed")
+        classifier = voter.classifier
+        no_attack = job.threat.identity
+        batch_size = classifier.batch_for(image.numel())
+        warnings = []
         with one_torch_thread(), classifier.evaluating():
-            leader = int(run_alone(classifier, voter.measure(identity, 1, 0))[0][0])  # warms the kernels up too
+            answers, _ = run_alone(classifier, voter.measure(no_attack, 1, 0))  # this warms the kernels up too
+            label = int(answers[0])
             started = time.perf_counter()
-            run_alone(classifier, voter.measure(identity, count, leader))
-            rate = (time.perf_counter() - started) / count
-            if job.threat.ball and ascent_direction(voter, identity, leader, copies=count) is None:
+            run_alone(classifier, voter.measure(no_attack, batch_size, label))
+            seconds_per_pass = (time.perf_counter() - started) / batch_size
+            if job.threat.ball and ascent_direction(voter, no_attack, label, copies=batch_size) is None:
                 warnings.append("The model gives no gradient, so its ℓ₂ changes are random, which is a weak attack.")
-        spec = job.attack or AttackSpec()
-        corrupted = len(self.corruptions.sets) if self.corruptions else 0
-        votes = usual_passes(spec, job.threat) + corrupted * _PASSES_A_PREDICTION
-        return Pilot(rate * votes, warnings, {}, votes_an_image=votes)
+        passes = estimate_passes(job.attack or AttackSpec(), job.threat)
+        if self.corruptions:
+            passes += len(self.corruptions.sets) * _PASSES_PER_PREDICTION
+        return Pilot(seconds_per_pass * passes, warnings, {}, votes_an_image=passes)
 
-    def worker(self, worker_config: WorkerConfig, device: str) -> AttackWorker:
-        attacker = AttackWorker(worker_config, device)
-        attacker.claims, attacker.corruptions = self.claims, self.corruptions
-        return attacker
+    def worker(self, assignment: Assignment, device: str) -> AttackWorker:
+        worker = AttackWorker(assignment, device)
+        worker.certificates = self.certificates
+        worker.corruptions = self.corruptions
+        return worker
 
 
 def attack(job: Job, engine: Engine, observer: Observer) -> StoredRun:
-    """Attack the job's images into `job.out / "attack"`, or finish doing so, and check any certificates on them."""
+    """Attacks the job's images into `job.out / "attack"`, or finishes doing so, and checks their certificates."""
     task, fingerprint = checked_task(job)
-    if task.claims and not task.claims.by_index:
-        observer.warn(f"The certification in {task.claims.out} has finished none of these images.")
+    if task.certificates and not task.certificates.by_index:
+        observer.warn(f"The certification in {task.certificates.out} has finished none of these images.")
     try:
         run = run_task(job, task, engine, observer)
     except KeyboardInterrupt:
         with contextlib.suppress(InputError):  # it may have stopped before anything was stored
             run = read_run(task.folder(job), task.kind, SCHEMA)
             if run.manifest["fingerprint"] == fingerprint:
-                _compared(run, task.claims, observer)
+                _store_comparison(run, task.certificates, observer)
         raise
-    return _compared(run, task.claims, observer)
+    return _store_comparison(run, task.certificates, observer)
 
 
 def checked_task(job: Job) -> tuple[Attack, dict[str, Any]]:
-    """The task, with all that it reads opened and checked, and its fingerprint."""
+    """Returns the task, with all that it reads opened and checked, and its fingerprint."""
     spec = job.attack or AttackSpec()
-    spec.sets(job.threat)
-    plan, corruptions = prepare(job, Attack()), None
+    spec.sets(job.threat)  # a bad `beyond` is refused before the model is loaded
+    plan = prepare(job, Attack())
     if job.require and job.require.empirical_accuracy:
         if set(plan.labels.values()) == {None}:
             raise InputError("require.empirical_accuracy needs labels, and these images have none")
         if not spec.methods:
             raise InputError("require.empirical_accuracy needs an attack, and attack.methods is empty")
+    corruptions = None
     if spec.corruptions:
-        found = find_corruptions(spec.corruptions, spec.corruption_names, spec.severities)
-        corruptions = Corruptions.open(found, plan.source, plan.indexes, plan.model.class_names, plan.classes)
-    task = Attack(Certificates.find(plan, spec), corruptions)
+        corrupted_sets = find_corruptions(spec.corruptions, spec.corruption_names, spec.severities)
+        corruptions = Corruptions.open(
+            corrupted_sets, plan.assignment.source, plan.indexes, plan.model.class_names, plan.classes
+        )
+    task = Attack(StoredCertificates.find(plan, spec), corruptions)
     return task, plan.fingerprint | task.settings(job)
 
 
-def _compared(run: StoredRun, claims: Certificates | None, observer: Observer) -> StoredRun:
-    if claims is None:
+def _store_comparison(run: StoredRun, certificates: StoredCertificates | None, observer: Observer) -> StoredRun:
+    """Compares the attack with the certificates, stores the outcome with both, and warns of each that is broken."""
+    if certificates is None:
         return run
-    comparison = claims.compare(run)
+    comparison = certificates.compare(run)
     manifest = run.manifest | {"certification": comparison}
     manifest["description"] = describe(manifest)
     with RunWriter.locked(run.out, SCHEMA) as store:
         store.write_manifest(manifest)
-    for contradiction in comparison["contradictions"][:_WARNINGS]:
+    for contradiction in comparison["contradictions"][:_MAX_WARNINGS]:
         observer.warn(f"BROKEN CERTIFICATE: {contradiction_in_words(contradiction, manifest['description'])}")
     compared = replace(run, manifest=manifest)
-    record_breaks(compared, as_place(claims.out))
+    record_breaks(compared, as_place(certificates.out))
     return compared
