@@ -13,7 +13,6 @@ import tss_ray as tss
 from support.jobs import results, write_job
 from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.certify import certify_and_report
-from tss_ray.cli.words import Words
 from tss_ray.commands.certify import noise_scoring, noise_search
 from tss_ray.commands.certify.diagnosis import limited_by
 from tss_ray.commands.train.driver import output_of

@@ -17,7 +17,7 @@ def session(graph):
 
 
 def normals(runtime, key, round):
-    return runtime.run(None, {"key": np.array(key), "round": np.array(round)})[0]
+    return runtime.run(None, {"key": np.array(key), "step": np.array(round)})[0]
 
 
 def test_the_stream_is_splitmix64():

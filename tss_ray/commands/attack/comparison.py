@@ -109,7 +109,7 @@ def _certification(plan: Plan, spec: AttackSpec) -> StoredRun | None:
     if spec.certification == NO_CERTIFICATION or "smoothed" not in spec.models or not spec.methods:
         return None
     is_named = spec.certification is not None
-    out = as_place(spec.certification or plan.assignment.job.out)
+    out = as_place(spec.certification or plan.job.out)
     if not is_named and not (out / MANIFEST).exists():
         return None
     manifest = read_manifest(out)
@@ -143,7 +143,7 @@ def _other_classifier(run: StoredRun, threat: Threat, plan: Plan) -> str | None:
             return f"it is about another {key}{values}"
     if not behaves_as_stored(run.manifest, plan.model.module):
         return CHANGED
-    attacked = plan.assignment.job.threat
+    attacked = plan.job.threat
     if (threat.keys, threat.padding) != (attacked.keys, attacked.padding):  # these fix the mask and the borders
         return f"its threat is {_keys_in_words(threat)}, and this job's is {_keys_in_words(attacked)}"
     if threat.geometry != attacked.geometry:

@@ -16,15 +16,15 @@ from tss_ray.config.attack_section import AttackSpec
 from tss_ray.config.job import Job
 from tss_ray.data.corruptions import Corruptions, find_corruptions
 from tss_ray.errors import InputError
-from tss_ray.runs.description import describe
-from tss_ray.runs.driver import drive
-from tss_ray.runs.engine import Engine, Observer
-from tss_ray.runs.local import pilot_device
-from tss_ray.runs.plan import first_readable, prepare
-from tss_ray.runs.store import Store
-from tss_ray.runs.stored import StoredRun, read_run
-from tss_ray.runs.task import Assignment, Pilot, Plan, Task
-from tss_ray.runs.worker import one_torch_thread
+from tss_ray.runs.execution.description import describe
+from tss_ray.runs.execution.driver import run_task
+from tss_ray.runs.execution.engine import Engine, Observer
+from tss_ray.runs.execution.local_engine import pilot_device
+from tss_ray.runs.execution.plan import first_readable, prepare
+from tss_ray.runs.execution.task import Pilot, Plan, Task, WorkerConfig
+from tss_ray.runs.execution.worker import one_torch_thread
+from tss_ray.runs.reader import StoredRun, read_run
+from tss_ray.runs.writer import RunWriter
 from tss_ray.sampling.descent import ascent_direction
 from tss_ray.sampling.loop import run_alone
 from tss_ray.storage import Place, as_place
@@ -61,9 +61,9 @@ class Attack(Task):
 
     def _time_one_batch(self, plan: Plan, device: str) -> Pilot:
         """Forecasts an image's time from one batch of votes. A whole attack on a large model would take minutes."""
-        job = plan.assignment.job
-        image = first_readable(plan.assignment.source, plan.indexes, plan.assignment.form)
-        voter = AttackWorker(plan.assignment, device, plan.model).voter(image, "smoothed")
+        job = plan.job
+        image = first_readable(plan.source, plan.indexes, plan.form)
+        voter = AttackWorker(plan.worker_config, device, plan.model).voter(image, "smoothed")
         classifier = voter.classifier
         no_attack = job.threat.identity
         batch_size = classifier.batch_for(image.numel())
@@ -81,8 +81,8 @@ class Attack(Task):
             passes += len(self.corruptions.sets) * _PASSES_PER_PREDICTION
         return Pilot(seconds_per_pass * passes, warnings, {}, votes_an_image=passes)
 
-    def worker(self, assignment: Assignment, device: str) -> AttackWorker:
-        worker = AttackWorker(assignment, device)
+    def worker(self, worker_config: WorkerConfig, device: str) -> AttackWorker:
+        worker = AttackWorker(worker_config, device)
         worker.certificates = self.certificates
         worker.corruptions = self.corruptions
         return worker
@@ -117,9 +117,7 @@ def checked_task(job: Job) -> tuple[Attack, dict[str, Any]]:
     corruptions = None
     if spec.corruptions:
         corrupted_sets = find_corruptions(spec.corruptions, spec.corruption_names, spec.severities)
-        corruptions = Corruptions.open(
-            corrupted_sets, plan.assignment.source, plan.indexes, plan.model.class_names, plan.classes
-        )
+        corruptions = Corruptions.open(corrupted_sets, plan.source, plan.indexes, plan.model.class_names, plan.classes)
     task = Attack(StoredCertificates.find(plan, spec), corruptions)
     return task, plan.fingerprint | task.settings(job)
 

@@ -41,8 +41,10 @@ def accuracy_counts(observations: list[Observation]) -> dict[str, int]:
 
 def advice(plan: Plan, observations: list[Observation]) -> list[str]:
     """Returns the warnings for a job. Of the causes of a poor accuracy, only the most specific is named."""
-    threat = plan.assignment.job.threat
-    warnings = [transformation.warning(threat[key]) for key, transformation in threat.transformations.items()]
+    threat = plan.job.threat
+    warnings: list[str | None] = [
+        transformation.warning(threat[key]) for key, transformation in threat.transformations.items()
+    ]
     if len(observations) >= MIN_IMAGES:
         warnings.append(_dim_images(observations))
         warnings.append(_constant_prediction(observations))
@@ -81,7 +83,7 @@ def _shifted_labels(plan: Plan, observations: list[Observation]) -> str | None:
     labels = {label for label, _ in pairs}
     if len(pairs) < MIN_IMAGES or len(labels) < 2:
         return None
-    offset = plan.assignment.job.data.label_offset or 0
+    offset = plan.job.data.label_offset or 0
     one_under = sum(prediction == label - 1 for label, prediction in pairs)
     if one_under > len(pairs) / 2 and min(labels) > 0:
         return (
@@ -103,7 +105,7 @@ def _swapped_channels(plan: Plan, observations: list[Observation]) -> str | None
     A network that gets them in the wrong order is often still far above chance, so the other order has to be tried.
     """
     never_wrong = all(image.label in (None, image.clean_prediction) for image in observations)
-    if plan.assignment.form.channels != 3 or never_wrong:
+    if plan.form.channels != 3 or never_wrong:
         return None
     max_images = min(_MAX_SWAPPED_IMAGES, 4 * len(observations))  # about as many forward passes as the pilot took
     outcomes = _right_in_both_orders(plan, max_images)
@@ -122,15 +124,15 @@ def _swapped_channels(plan: Plan, observations: list[Observation]) -> str | None
 
 def _right_in_both_orders(plan: Plan, max_images: int) -> list[tuple[bool, bool]]:
     """For labelled images from across the set, says whether the plain model is right as given, and when swapped."""
-    assignment = plan.assignment
-    classifier = assignment.classifier(pilot_device(assignment.job), plan.model).plain
+    worker_config = plan.worker_config
+    classifier = worker_config.classifier(pilot_device(worker_config.job), plan.model).plain
     labelled = [index for index, label in plan.labels.items() if label is not None]
     stride = math.ceil(len(labelled) / max_images)
     outcomes = []
     with one_torch_thread(), classifier.evaluating():
         for index in labelled[::stride]:
             with contextlib.suppress(InputError):  # that image's own row reports it
-                image = assignment.source.read(index, assignment.form)
+                image = worker_config.source.read(index, worker_config.form)
                 both_orders = torch.stack([image, image.flip(0)]).to(classifier.device)
                 as_given, swapped = classifier.logits(both_orders).argmax(dim=1).tolist()
                 outcomes.append((as_given == plan.labels[index], swapped == plan.labels[index]))

@@ -20,8 +20,8 @@ def guarded_memory(plan: Plan, device: str) -> Iterator[None]:
 
     The block must leave no reference to the model's copy on the device.
     """
-    shape = plan.assignment.shape or ()
-    blurs = any("blur" in (*smoother.threat.keys, *smoother.noise.keys) for smoother in plan.assignment.job.smoothers)
+    shape = plan.worker_config.shape or ()
+    blurs = any("blur" in (*smoother.threat.keys, *smoother.noise.keys) for smoother in plan.job.smoothers)
     if device == "cpu" and blurs:
         check_memory(shape, "the image to blur", BYTES_A_BLURRED_VALUE)
     try:

@@ -13,7 +13,7 @@ from tss_ray.certificates.method import DEFAULT_VOTES
 from tss_ray.certificates.witness_search import grid
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
-from tss_ray.runs.task import Plan
+from tss_ray.runs.execution.task import Plan
 from tss_ray.sampling.loop import lock_step, run_alone
 from tss_ray.sampling.model_voter import ModelVoter, plain_answer
 from tss_ray.sampling.streams import NoiseStream, search_seed
@@ -38,7 +38,7 @@ class NoiseScorer:
     """Votes on a fixed sample of the job's images, at the corners of the threat."""
 
     def __init__(self, plan: Plan, classifier: Classifier, seconds_per_vote: float) -> None:
-        job = plan.assignment.job
+        job = plan.job
         self._classifier = classifier
         self._seed = search_seed(job.seed)
         passes = _SECONDS_PER_NOISE / seconds_per_vote / len(job.smoothers)
@@ -93,7 +93,7 @@ def _read_examples(plan: Plan, classifier: Classifier, count: int) -> list[Examp
     errors = []
     for position in np.linspace(0, len(plan.indexes) - 1, count).round().astype(int).tolist():
         try:
-            image = plan.assignment.source.read(plan.indexes[position], plan.assignment.form)
+            image = plan.source.read(plan.indexes[position], plan.form)
             examples.append(Example(image, run_alone(classifier, plain_answer(image))))
         except InputError as error:
             errors.append(error)

@@ -22,11 +22,11 @@ from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.load import trained_noise
 from tss_ray.models.pace import find_pace, seconds_a_pass
-from tss_ray.runs.engine import Observer
-from tss_ray.runs.local import pilot_device
-from tss_ray.runs.plan import prepare
-from tss_ray.runs.task import Plan
-from tss_ray.runs.worker import one_torch_thread
+from tss_ray.runs.execution.engine import Observer
+from tss_ray.runs.execution.local_engine import pilot_device
+from tss_ray.runs.execution.plan import prepare
+from tss_ray.runs.execution.task import Plan
+from tss_ray.runs.execution.worker import one_torch_thread
 from tss_ray.smoothers.base import NoiseSettings
 from tss_ray.smoothers.scales import rounded
 from tss_ray.threats.noise import is_setting, setting_keys
@@ -86,8 +86,8 @@ def _choose_noise(
 ) -> tuple[Job, dict[str, Any]]:
     """Does the work of `choose_noise`, in a frame of its own so that the model is released when it returns."""
     with one_torch_thread(), remembering_chains():
-        classifier = plan.assignment.classifier(device, plan.model)
-        shape = plan.assignment.shape or ()
+        classifier = plan.worker_config.classifier(device, plan.model)
+        shape = plan.worker_config.shape or ()
         pace = find_pace(classifier, shape, job.batch_size, job.channels_last)
         seconds_per_vote = seconds_a_pass(classifier, shape, pace)
         scorer = NoiseScorer(plan, classifier, seconds_per_vote)

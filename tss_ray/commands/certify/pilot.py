@@ -26,9 +26,9 @@ from tss_ray.commands.certify.worker import CertifyingWorker
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError
 from tss_ray.models.pace import Pace, find_pace
-from tss_ray.runs.local import pilot_device
-from tss_ray.runs.task import Forecast, Pilot, Plan
-from tss_ray.runs.worker import one_torch_thread
+from tss_ray.runs.execution.local_engine import pilot_device
+from tss_ray.runs.execution.task import Forecast, Pilot, Plan
+from tss_ray.runs.execution.worker import one_torch_thread
 from tss_ray.sampling.loop import run_alone
 from tss_ray.sampling.model_voter import CHECK_PASSES, ModelVoter, plain_answer
 from tss_ray.sampling.streams import NoiseStream
@@ -57,7 +57,7 @@ class _Sample:
 
 def run_pilot(plan: Plan, in_a_list: bool, note: Note) -> Pilot:
     """Tries the job on a few images. `in_a_list` says that it is one of a job's `threats`."""
-    device = pilot_device(plan.assignment.job)
+    device = pilot_device(plan.job)
     with guarded_memory(plan, device):
         return _run_pilot(plan, device, in_a_list, note)
 
@@ -65,7 +65,7 @@ def run_pilot(plan: Plan, in_a_list: bool, note: Note) -> Pilot:
 def _run_pilot(plan: Plan, device: str, in_a_list: bool, note: Note) -> Pilot:
     """Does the work of `run_pilot`, in a frame of its own so that the model is released when it returns."""
     note("Pilot: trying the model on a few images")
-    worker = CertifyingWorker(plan.assignment, device, plan.model)
+    worker = CertifyingWorker(plan.worker_config, device, plan.model)
     with one_torch_thread():
         sample = _try_images(worker, plan)
         images = list(sample.images.values())
@@ -98,7 +98,7 @@ def _try_images(worker: CertifyingWorker, plan: Plan) -> _Sample:
         if tried >= MIN_IMAGES and time.monotonic() > deadline:
             break
         try:
-            image = plan.assignment.source.read(index, plan.assignment.form)
+            image = plan.source.read(index, plan.form)
             check_plugins(worker.smoother, image)
             clean_prediction = run_alone(worker.classifier, plain_answer(image))
             noisy_prediction = int(_count_votes(worker, image, _VOTES_PER_IMAGE).argmax())
@@ -137,9 +137,9 @@ def _count_votes(worker: CertifyingWorker, image: torch.Tensor, votes: int) -> n
 
 def _choose_pace(worker: CertifyingWorker, image: torch.Tensor) -> Pace:
     """Chooses the batch size and memory format. A resumed run keeps its own, so that all its rows round alike."""
-    batch_size = worker.assignment.job.batch_size
-    channels_last = worker.assignment.job.channels_last
-    earlier = worker.assignment.pace
+    batch_size = worker.worker_config.job.batch_size
+    channels_last = worker.worker_config.job.channels_last
+    earlier = worker.worker_config.pace
     if earlier and earlier.device == worker.classifier.device.type:
         batch_size = batch_size or earlier.batch_size
         if channels_last is None:
@@ -192,7 +192,7 @@ def _time_a_vote(worker: CertifyingWorker, image: torch.Tensor) -> float:
 
 def _pictures(worker: CertifyingWorker, images: dict[int, torch.Tensor], in_a_list: bool) -> dict[str, Any]:
     smoother = worker.smoother
-    source = worker.assignment.source
+    source = worker.worker_config.source
     pictures = {}
     if smoother.description:
         pictures["seen"] = [

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tss_ray.certificates.witness_search import grid
-from tss_ray.runs.pictures import thumbnail
+from tss_ray.runs.execution.pictures import thumbnail
 from tss_ray.sampling.streams import NoiseStream
 from tss_ray.sampling.votes import pick
 from tss_ray.smoothers import Smoother

@@ -33,7 +33,7 @@ class Certification(Task):
         return {"noise_search": self.noise_search} if self.noise_search else {}
 
     def pilot(self, plan: Plan, note: Callable[[str], None]) -> Pilot:
-        required = plan.assignment.job.as_json().get("require", {})
+        required = plan.job.as_json().get("require", {})
         accuracies = [key for key in required if key.endswith("accuracy")]
         if accuracies and set(plan.labels.values()) == {None}:
             raise InputError(

@@ -61,7 +61,7 @@ def mean_seconds_per_image(
 
     note(f"Pilot: timing a few certificates, for up to about {time_limit:.0f} s")
     on_gpu = reseeded.classifier.device.type != "cpu"
-    images_at_once = min(plan.at(None, easy).assignment.lanes(on_gpu), len(indexes))
+    images_at_once = min(plan.with_pace(None, easy).worker_config.images_at_once(on_gpu), len(indexes))
     waiting = map(time_image, indexes)
     with contextlib.suppress(Cancelled):
         serve(reseeded.classifier, lambda: next(waiting, None), images_at_once, stop_at_deadline)

@@ -35,10 +35,10 @@ class CertifyingWorker(Worker):
 
         Compiling comes second, because compiled code is tied to the batch size and to the number of threads.
         """
-        shape = self.assignment.shape
+        shape = self.worker_config.shape
         if not shape:
             return
-        pace = self.assignment.pace
+        pace = self.worker_config.pace
         device_type = self.classifier.device.type
         with one_torch_thread():
             if device_type != "cpu" and pace and pace.device != device_type:
