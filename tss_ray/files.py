@@ -1,4 +1,4 @@
-"""Writing files so that they appear whole or not at all."""
+"""Files on this machine: writing them whole or not at all, and the cache folders."""
 
 import atexit
 import os
@@ -26,17 +26,20 @@ def write_whole(path: Path, content: bytes, scratch: Path | None = None) -> None
 
 
 def cache_folder() -> Path:
-    if named := os.environ.get("TSS_CACHE"):
-        return Path(named).expanduser().absolute()
+    """Where downloads, copies from S3 and records of submitted jobs are kept."""
+    if configured := os.environ.get("TSS_CACHE"):
+        return Path(configured).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tss-ray"
 
 
 def give_numba_a_cache() -> None:
-    """Numba keeps compiled code beside its source or under the home folder, and raises where it can do neither."""
+    """Give Numba a temporary folder if it can write neither beside its source nor at home, where it would raise."""
+    if os.environ.get("NUMBA_CACHE_DIR"):
+        return
     home_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 (never raises)
-    nearest = next(each for each in (home_cache, *home_cache.parents) if os.access(each, os.F_OK))
-    if not (
-        os.environ.get("NUMBA_CACHE_DIR") or os.access(Path(__file__).parent, os.W_OK) or os.access(nearest, os.W_OK)
-    ):
-        os.environ["NUMBA_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="tss-numba-")
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    nearest_existing = next(folder for folder in (home_cache, *home_cache.parents) if os.access(folder, os.F_OK))
+    if os.access(Path(__file__).parent, os.W_OK) or os.access(nearest_existing, os.W_OK):
+        return
+    temporary = tempfile.mkdtemp(prefix="tss-numba-")
+    os.environ["NUMBA_CACHE_DIR"] = temporary
+    atexit.register(shutil.rmtree, temporary, ignore_errors=True)

@@ -69,11 +69,11 @@ def test_null_removes_a_key(path):
         (JOB + "train: {<<: {epochs: 1}, seed: 1, seed: 2}\n", "'seed' is given twice"),
         (JOB + "sed: 1\n", "did you mean seed"),
         (JOB + "seed: 1:30\n", "seed"),
-        (JOB + "workers: yes\n", "workers: needs a number"),
+        (JOB + "workers: yes\n", "workers must be one whole number, but got true"),
         (JOB + "x: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
         (JOB.replace("30°", "[30, -30]"), "threat.rotation: .* reversed"),
         (JOB.replace("0.12", "0,12"), "noise"),
-        (JOB.replace("data:\n  source: images\n", ""), "data: is missing"),
+        (JOB.replace("data:\n  source: images\n", ""), "data is missing"),
         (JOB + "#" * 2**20, "limit of 1 MiB"),
         ("a: &a [*a]", "expands to more than"),
         ("[" * 5000, "not valid YAML"),
@@ -85,6 +85,31 @@ def test_a_bad_file_gets_one_line(path, content, message):
     with pytest.raises(InputError, match=message) as caught:
         read_job(path)
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        (
+            "noise.pixel=[0.1, 0.2]",
+            "noise.pixel must be one number, but got a list. "
+            "To try several, list them in tune.noise.pixel and run `tss tune`",
+        ),
+        ("noise.pixel=0", "noise.pixel must be at least 0.0001, but got 0"),
+        ("data.limit=2.5", "data.limit must be a whole number, but got 2.5"),
+        ("data.split=1", "data.split must be text, but got 1. Put it in quotes"),
+        ("data.crop=[1, 2, 3]", "data.crop must list at most 2, but got 3"),
+        ("workers=20000", "workers must be at most 10,000, but got 20000"),
+        ("engine=spark", "engine must be 'ray' or 'local', but got 'spark'"),
+        ("compile={a: 1}", "compile must be true or false, but got keys with values"),
+        ("train=[1]", "train must be keys with values, but got a list"),
+        ("model.mean=red", "each value of model.mean must be one number, but got 'red'"),
+    ],
+)
+def test_a_wrong_value_is_told_what_it_must_be(path, override, message):
+    with pytest.raises(InputError) as caught:
+        read_job(path, [override])
+    assert str(caught.value) == message
 
 
 @pytest.mark.parametrize("override", ["alpha", "=1", "alpha=", "data..limit=1"])

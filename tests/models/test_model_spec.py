@@ -34,7 +34,7 @@ def test_resolving_is_idempotent_and_survives_json(source, expected):
     [
         ({"wieghts": "w"}, "did you mean weights"),
         ({"std": [1, 0, 1]}, "model.std: must be above 0"),
-        ({"mean": True}, "needs a number"),
+        ({"mean": True}, "must be one number, but got true"),
         ({"mean": float("nan")}, "finite"),
         ({"input_size": [3, 8, 8]}, r"\[height, width\]"),
         ({"input_size": 0}, "from 1 × 1"),

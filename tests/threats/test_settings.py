@@ -37,7 +37,7 @@ def test_sizes_are_read_as_people_write_them(key, given, expected):
         ({"scaling": 30}, {"pixel": 0.1}, "0.3 means ±30%"),
         ({"scaling": [0, 1]}, {"pixel": 0.1}, "must lie within"),
         ({}, {"pixel": 0.1}, "empty"),
-        (None, {"pixel": 0.1}, "threat: needs keys"),
+        (None, {"pixel": 0.1}, "threat must be keys with values"),
         ({"rotation": 5, "translation": 1}, {"pixel": 0.1}, "no certificate covers translation with rotation"),
         ({"blur": 1, "l2": 0.1}, {"pixel": 0.1, "blur": 1}, "noise.blur: threat.l2 has a certificate under pixel"),
         ({"rotation": 5}, {}, "noise.pixel is missing"),

@@ -122,7 +122,7 @@ def _job_file(name: str) -> Path:
 def _remember(name: str, record: dict) -> None:
     """Here and not on the cluster: it outlives the cluster, and says which of this machine's files to upload."""
     try:
-        save(_record_file(name), format_yaml({"format": _RECORD_FORMAT, **record}).encode())
+        save(_record_file(name), format_yaml({"format": _RECORD_FORMAT, **record}, sort_keys=True).encode())
         save(_job_file(name), format_yaml(record["job"]).encode())
     except (InputError, StorageError) as error:
         _say(f"Warning: {error}; to resume, submit the job file again")

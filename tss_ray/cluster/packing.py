@@ -55,7 +55,7 @@ def pack_job(
             note(f"{each.setting}: {each.place} is too large to upload, so the cluster must have it at that path")
             left_out[each.setting] = str(each.place)
     texts = {
-        JOB_FILE: format_yaml(settings),
+        JOB_FILE: format_yaml(settings, sort_keys=True),
         NOTES: json.dumps({"too_large": left_out, "names_endpoint": endpoint() is not None, "words": words}),
     }
     if version := package_versions()["tss-ray"]:  # for run.json, on a cluster where the package is not installed

@@ -18,40 +18,45 @@ NO_CERTIFICATION = "none"
 
 
 class AttackSpec(Spec):
+    """Which attacks to run, on which classifiers, and how hard."""
+
     methods: tuple[Method, ...] = METHODS
     models: tuple[Model, ...] = Field(default=MODELS, min_length=1)
     starts: Whole = Field(default=100, ge=1, le=10_000)
     steps: Whole = Field(default=10, ge=1, le=1000)  # of PGD
     votes: Whole = Field(default=4, ge=1, le=10_000)  # for a first look at a point
     beyond: tuple[Threat, ...] = ()  # wider sets; each gives only the keys that it widens
-    certification: str | None = Field(
-        default=None, min_length=1
-    )  # a run's folder, or "none"; by default the job's `out`
+    # A run's folder, or "none". By default it is the job's `out`.
+    certification: str | None = Field(default=None, min_length=1)
     corruptions: Path | None = None
     corruption_names: tuple[str, ...] | None = Field(default=None, min_length=1)
     severities: tuple[Annotated[Whole, Field(ge=1, le=5)], ...] | None = Field(default=None, min_length=1)
 
     @field_validator("beyond", "corruption_names", "severities", mode="before")
     @classmethod
-    def _one_is_a_list(cls, given: Any) -> Any:
+    def _accept_single_value(cls, given: Any) -> Any:
         return given if given is None or isinstance(given, list | tuple) else [given]
 
     @field_validator("methods", "models", mode="before")
     @classmethod
     def _known_names_in_order(cls, given: Any, info: ValidationInfo) -> list[str]:
         known = METHODS if info.field_name == "methods" else MODELS
-        names = [str(each).strip().lower() for each in (given if isinstance(given, list | tuple) else [given])]
-        if unknown := [name for name in names if name not in known]:
-            raise ValueError(f"{unknown[0]!r} is unknown; {suggest(unknown[0], known)}")
+        listed = given if isinstance(given, list | tuple) else [given]
+        names = [str(name).strip().lower() for name in listed]
+        for name in names:
+            if name not in known:
+                raise ValueError(f"{name!r} is unknown; {suggest(name, known)}")
         return [name for name in known if name in names]
 
     @field_validator("certification", mode="before")
     @classmethod
     def _path_as_text(cls, given: Any) -> Any:
-        return NO_CERTIFICATION if given is False else str(given) if isinstance(given, Path) else given
+        if given is False:  # YAML's `off` or `no`
+            return NO_CERTIFICATION
+        return str(given) if isinstance(given, Path) else given
 
     @model_validator(mode="after")
-    def _refuse_idle_settings(self) -> Self:
+    def _refuse_unused_settings(self) -> Self:
         if self.corruptions is None and (self.corruption_names or self.severities):
             raise ValueError("corruption_names and severities need corruptions, the folder that holds the files")
         if not self.methods and (self.beyond or self.corruptions is None):
@@ -66,10 +71,10 @@ class AttackSpec(Spec):
         return self.model_copy(update=changes)
 
     def for_member(self, folder: str, threat: Threat) -> Self:
-        """For one of a job's `threats`, whose run lies in that folder of the list's."""
-        named = self.certification and self.certification != NO_CERTIFICATION
+        """The settings for one of a job's `threats`, whose run lies in `folder` under the list's own."""
+        names_a_run = self.certification and self.certification != NO_CERTIFICATION
         beyond = tuple(wider for wider in self.beyond if set(wider.keys) <= set(threat.keys))
-        certification = f"{self.certification}/{folder}" if named else self.certification
+        certification = f"{self.certification}/{folder}" if names_a_run else self.certification
         return self.model_copy(update={"beyond": beyond, "certification": certification})
 
     def sets(self, threat: Threat) -> list[Threat]:
@@ -78,8 +83,9 @@ class AttackSpec(Spec):
 
 
 def _widened(threat: Threat, wider: Threat) -> Threat:
+    """`threat` with the ranges that `wider` gives, each of which must include the threat's."""
     if wider.padding not in ("wrap", threat.padding):
-        raise InputError("attack.beyond: the padding is the threat's own; leave it out")
+        raise InputError("attack.beyond: padding cannot differ from the threat's; leave it out")
     for key in wider.keys:
         if key not in threat.keys:
             raise InputError(f"attack.beyond: {key} is not a key of the threat; {suggest(key, threat.keys)}")

@@ -8,84 +8,95 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-_LONGEST_NAME, _DIGEST_LENGTH = 100, 8
+_LONGEST_NAME = 100
+_DIGEST_LENGTH = 8
 # Lines that differ only in these share a folder: a run resumes across them, or another command reads them.
-_FREE = {
+_IGNORED_KEYS = {
     *("out", "require", "train", "tune", "attack", "max_samples"),
     *("engine", "address", "workers", "device", "batch_size", "channels_last", "compile", "images_at_once"),
 }
-_FREE_WITHIN = {"data": "limit", "model": "trust", "denoiser": "trust"}
-_PATHS = ("source", "weights", "root", "image_folder")
+_IGNORED_KEY_BY_SECTION = {"data": "limit", "model": "trust", "denoiser": "trust"}
+_PATH_KEYS = ("source", "weights", "root", "image_folder")
 
 
 def default_out(settings: Mapping[str, Any]) -> str:
-    deciding = _deciding(settings)
+    """The job's folder under `runs/`. A run that was stored before folders had a digest keeps its folder."""
+    identifying = _identifying_settings(settings)
+    canonical = json.dumps(_canonical(identifying), sort_keys=True, default=str)
+    digest = hashlib.sha256(canonical.encode()).hexdigest()[:_DIGEST_LENGTH]
     name = _in_words(settings)
-    digest = hashlib.sha256(json.dumps(_spelt_alike(deciding), sort_keys=True, default=str).encode()).hexdigest()
-    own, without_digest = Path("runs", f"{name}-{digest[:_DIGEST_LENGTH]}"), Path("runs", name)
-    if not os.path.isdir(own) and os.path.isdir(without_digest) and _holds(without_digest, deciding):  # noqa: PTH112
+    with_digest = Path("runs", f"{name}-{digest}")
+    without_digest = Path("runs", name)
+    only_without = os.path.isdir(without_digest) and not os.path.isdir(with_digest)  # noqa: PTH112 (never raises)
+    if only_without and _holds_job(without_digest, identifying):
         return str(without_digest)
-    return str(own)
+    return str(with_digest)
 
 
 def _in_words(settings: Mapping[str, Any]) -> str:
-    sections = [settings.get(key) for key in ("model", "data")]
-    sources = [each.get("source") or each if isinstance(each, Mapping) else each for each in sections]
-    words = [Path(str(each).split(":")[-1]).name for each in sources]
+    words = []
+    for key in ("model", "data"):
+        source = settings.get(key)
+        if isinstance(source, Mapping) and source.get("source"):
+            source = source["source"]
+        words.append(Path(str(source).split(":")[-1]).name)
     words.append(str(settings.get("threat") or settings.get("threats")))
     return re.sub(r"[^\w.]+", "-", " ".join(words))[:_LONGEST_NAME].strip("-.")
 
 
-def _deciding(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that make a job another job."""
-    kept = {key: _section(key, value) for key, value in settings.items() if key not in _FREE}
+def _identifying_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that tell one job from another."""
+    kept = {key: _without_ignored_key(key, value) for key, value in settings.items() if key not in _IGNORED_KEYS}
     if str(kept.get("noise")).lower() in ("auto", "{}"):
         del kept["noise"]
     return kept
 
 
-def _section(name: str, given: Any) -> Any:
-    if name not in _FREE_WITHIN:
+def _without_ignored_key(name: str, given: Any) -> Any:
+    if name not in _IGNORED_KEY_BY_SECTION:
         return given
     section = given if isinstance(given, Mapping) else {"source": given}
-    return {key: _section(key, value) for key, value in section.items() if key != _FREE_WITHIN[name]}
+    ignored = _IGNORED_KEY_BY_SECTION[name]
+    return {key: _without_ignored_key(key, value) for key, value in section.items() if key != ignored}
 
 
-def _spelt_alike(value: Any, key: str = "") -> Any:
-    """So that `photos/` is `./photos`, and 2 is 2.0."""
+def _canonical(value: Any, key: str = "") -> Any:
+    """One spelling for each value, so that `photos/` is `./photos`, and 2 is 2.0."""
     if isinstance(value, Mapping):
-        return {str(name): _spelt_alike(each, name) for name, each in value.items() if each is not None}
+        return {str(name): _canonical(inner, name) for name, inner in value.items() if inner is not None}
     if isinstance(value, list):
-        return [_spelt_alike(each) for each in value]
+        return [_canonical(item) for item in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    if isinstance(value, str) and key in _PATHS:
+    if isinstance(value, str) and key in _PATH_KEYS:
         return os.path.normpath(value).removeprefix(f"{Path.cwd()}{os.sep}")
     return value
 
 
-def _holds(folder: Path, deciding: dict[str, Any]) -> bool:
-    """Whether a folder that was named without a digest holds this job's work. In doubt it does, and the run judges."""
+def _holds_job(folder: Path, identifying: dict[str, Any]) -> bool:
+    """Whether a folder without a digest holds this job's work. In doubt the answer is yes, and resuming decides."""
     from tss_ray.config.job import Job  # it imports torch
     from tss_ray.threats.noise import is_setting
 
-    manifests = [path for part in ("", "attack", "tune") if (path := folder / part / "run.json").is_file()]
-    if not manifests:
+    candidates = [folder / subfolder / "run.json" for subfolder in ("", "attack", "tune")]
+    manifest = next(filter(Path.is_file, candidates), None)
+    if manifest is None:
         return (folder / "train").is_dir() or any(folder.glob("*.safetensors"))
     try:
-        stored = Job.parse(json.loads(manifests[0].read_bytes())["job"])
-        # As seen from where the stored run was started, since the whole project may have moved.
-        wanted = Job.parse(deciding | {"out": folder}).resolved(Path(str(stored.out)).parents[1])
+        stored_job = Job.parse(json.loads(manifest.read_bytes())["job"])
+        # Paths start where the stored run was started, since the whole project may have moved.
+        started_in = Path(str(stored_job.out)).parents[1]
+        wanted_job = Job.parse(identifying | {"out": folder}).resolved(started_in)
     except (OSError, ValueError, LookupError, TypeError):
         return True
-    theirs, ours = _deciding(stored.as_json()), _deciding(wanted.as_json())
-    for each in (theirs, ours):
-        each["data"].pop("root", None)  # the default depends on the machine
-        each.pop("plugins", None)  # only the stored paths are absolute
-    if "noise" not in ours:
-        theirs.pop("noise", None)
-    else:  # a run fills in its smoother's settings
-        theirs["noise"] = {
-            key: value for key, value in theirs.get("noise", {}).items() if key in ours["noise"] or not is_setting(key)
+    stored = _identifying_settings(stored_job.as_json())
+    wanted = _identifying_settings(wanted_job.as_json())
+    for settings in (stored, wanted):
+        settings["data"].pop("root", None)  # the default depends on the machine
+        settings.pop("plugins", None)  # only the stored paths are absolute
+    stored_noise = stored.pop("noise", {})
+    if "noise" in wanted:  # a run fills in its smoother's settings
+        stored["noise"] = {
+            key: value for key, value in stored_noise.items() if key in wanted["noise"] or not is_setting(key)
         }
-    return theirs == ours
+    return stored == wanted

@@ -14,41 +14,45 @@ from tss_ray.storage import Place, as_place, is_remote
 
 @dataclass(frozen=True)
 class Input:
+    """A file or folder that a job reads."""
+
     setting: str  # as in an override: `train.data.source`
     place: Place
     section: ModelSpec | DataSpec | None = None
-    for_workers: bool = True
+    for_workers: bool = True  # otherwise only the driver needs to see it
 
 
 def inputs(job: Job, command: str) -> list[Input]:
-    """Those of a resolved job that `command` reads: the model's first, then the data's."""
-    training = job.train if command == "train" or (command == "tune" and job.tune and job.tune.train) else None
-    models = {"model": job.model, "train.model": training and training.model}
-    data = {
-        "data": job.data,
-        "train.data": training and training.data,
-        "tune.data": job.tune.data if job.tune and command == "tune" else None,
-    }
-    found = [each for name, model in models.items() if model for each in _of_model(name, model)]
-    if (
-        training
-        and training.architecture
-        and (built := ModelSpec(source=training.architecture)).origin.kind == "python"
-    ):
-        found.append(Input("train.architecture", as_place(built.origin.location), built))
-    found += [Input(f"plugins.{n}", as_place(path), for_workers=False) for n, path in enumerate(job.plugins or ())]
-    found += [each for name, spec in data.items() if spec for each in _of_data(name, spec)]
-    if job.attack and command == "attack":
-        if job.attack.corruptions:
-            found.append(Input("attack.corruptions", job.attack.corruptions))
-        if job.attack.certification not in (None, NO_CERTIFICATION):
-            found.append(Input("attack.certification", as_place(str(job.attack.certification)), for_workers=False))
-    return found
+    """What `command` reads of a resolved job: the model's files first, then the data's."""
+    tune = job.tune if command == "tune" else None
+    trains = command == "train" or (tune and tune.train)
+    train = job.train if trains else None
+    attack = job.attack if command == "attack" else None
+
+    result = list(_model_inputs("model", job.model))
+    if train and train.model:
+        result += _model_inputs("train.model", train.model)
+    if train and train.architecture:
+        architecture = ModelSpec(source=train.architecture)
+        if architecture.origin.kind == "python":
+            result.append(Input("train.architecture", as_place(architecture.origin.location), architecture))
+    for number, path in enumerate(job.plugins or ()):
+        result.append(Input(f"plugins.{number}", as_place(path), for_workers=False))
+    result += _data_inputs("data", job.data)
+    if train and train.data:
+        result += _data_inputs("train.data", train.data)
+    if tune and tune.data:
+        result += _data_inputs("tune.data", tune.data)
+    if attack and attack.corruptions:
+        result.append(Input("attack.corruptions", attack.corruptions))
+    if attack and attack.certification and attack.certification != NO_CERTIFICATION:
+        result.append(Input("attack.certification", as_place(attack.certification), for_workers=False))
+    return result
 
 
 def worker_places(job: Job, command: str) -> dict[str, Place]:
-    """What a worker must see. One that the driver lacks too is either not needed or reported by whatever opens it."""
-    return {each.setting: each.place for each in inputs(job, command) if each.for_workers and each.place.exists()}
+    """What a worker must see. A place that the driver lacks too is either not needed or reported when it is opened."""
+    return {item.setting: item.place for item in inputs(job, command) if item.for_workers and item.place.exists()}
 
 
 def holder_of(settings: Any, setting: str) -> tuple[Any, Any]:
@@ -59,17 +63,18 @@ def holder_of(settings: Any, setting: str) -> tuple[Any, Any]:
     return settings, int(key) if isinstance(settings, list) else key
 
 
-def _of_model(name: str, model: ModelSpec) -> Iterator[Input]:
+def _model_inputs(name: str, model: ModelSpec) -> Iterator[Input]:
     if model.origin.kind in ("python", "file"):
         yield Input(f"{name}.source", as_place(model.origin.location), model)
     for key in ("weights", "classes"):
-        if isinstance(path := getattr(model, key), str):
+        path = getattr(model, key)
+        if isinstance(path, str):
             yield Input(f"{name}.{key}", as_place(path))
     if model.denoiser:
-        yield from _of_model(f"{name}.denoiser", model.denoiser)
+        yield from _model_inputs(f"{name}.denoiser", model.denoiser)
 
 
-def _of_data(name: str, data: DataSpec) -> Iterator[Input]:
+def _data_inputs(name: str, data: DataSpec) -> Iterator[Input]:
     if data.source not in NAMED_SETS:
         yield Input(f"{name}.source", as_place(data.source), data)
         if data.image_folder:

@@ -36,13 +36,15 @@ class Requirements(Spec):
     images: Whole | None = Field(default=None, ge=1)  # a share cannot tell that some have gone missing
 
     @model_validator(mode="after")
-    def _refuse_nothing(self) -> Self:
+    def _refuse_empty(self) -> Self:
         if not self.model_dump(exclude_none=True):
             raise ValueError("is empty, and would pass every run; write {certified_accuracy: 0.6}")
         return self
 
 
 class Job(Options):
+    """All the settings of a job (docs/jobs.md). Those of the certificate come from `Options`."""
+
     model: ModelSpec
     data: DataSpec
     plugins: tuple[str, ...] | None = None
@@ -78,17 +80,18 @@ class Job(Options):
 
     @field_validator("noise", mode="before")
     @classmethod
-    def _auto(cls, given: Any) -> Any:
+    def _auto_is_empty(cls, given: Any) -> Any:
         return {} if isinstance(given, str) and given.lower() == "auto" else given
 
     @property
     def wants_noise(self) -> bool:
-        """Padded shifts are certified without any."""
-        return not self.noise.keys and any(each.threat.padding == "wrap" for each in self.members().values())
+        """Whether a noise has still to be chosen. Padded shifts are certified without any."""
+        return not self.noise.keys and any(member.threat.padding == "wrap" for member in self.members().values())
 
     def with_noise(self, noise: Mapping[str, Any]) -> Self:
-        """InputError unless a certificate covers every threat under it."""
-        with preferring({key: one for each in self.smoothers for key, one in each.threat.plugins.items()}):
+        """The same job under this noise. Raises an InputError unless a certificate then covers every threat."""
+        plugins = {key: plugin for smoother in self.smoothers for key, plugin in smoother.threat.plugins.items()}
+        with preferring(plugins):
             job = self.model_copy(update={"noise": Noise.parse(noise, "noise")})
         job.check_threats(certifying=True)
         return job
@@ -97,23 +100,26 @@ class Job(Options):
         """A job for each of `threats`, or else this one. A radius or a wider attack goes to those with its keys."""
         if not self.threats:
             return {"": self}
-        return {
-            name: self.model_copy(
-                update={"threats": None, "threat": threat, "out": self.out / MEMBERS / name}
-                | {"radius": self.radius if self.radius in threat.keys else None}
-                | {"attack": self.attack and self.attack.for_member(f"{MEMBERS}/{name}", threat)}
-            )
-            for name, threat in self.threats.items()
+        return {name: self._member(name, threat) for name, threat in self.threats.items()}
+
+    def _member(self, name: str, threat: Threat) -> Self:
+        changes = {
+            "threats": None,
+            "threat": threat,
+            "out": self.out / MEMBERS / name,
+            "radius": self.radius if self.radius in threat.keys else None,
+            "attack": self.attack and self.attack.for_member(f"{MEMBERS}/{name}", threat),
         }
+        return self.model_copy(update=changes)
 
     def check_threats(self, certifying: bool) -> None:
-        """An attack needs no certificate."""
+        """Refuse threats that do not go with the other settings. Only `certifying` needs a certificate for each."""
         if self.threats:
             self.smoother.check_shared(self.threats, self.noise)
-            if self.radius and not any(each.radius for each in self.members().values()):
+            if self.radius and not any(member.radius for member in self.members().values()):
                 raise InputError(f"radius: {self.radius!r} is not a key of any of the threats")
             for wider in self.attack.beyond if self.attack else ():
-                if not any(set(wider.keys) <= set(each.keys) for each in self.threats.values()):
+                if not any(set(wider.keys) <= set(threat.keys) for threat in self.threats.values()):
                     raise InputError(f"attack.beyond: none of the threats has {' and '.join(wider.keys)}")
         if self.model.denoiser and self.threat.padding != "wrap":
             raise InputError(f"model.denoiser: padding: {self.threat.padding} has no noise for it to remove")
@@ -131,7 +137,7 @@ class Job(Options):
 
     @property
     def smoothers(self) -> list[Smoother]:
-        return [each.smoother for each in self.members().values()]
+        return [member.smoother for member in self.members().values()]
 
     def resolved(self, base: Path) -> Self:
         """The same job with absolute paths, relative ones taken from `base`."""
@@ -140,4 +146,5 @@ class Job(Options):
         return self.model_copy(update={**sections, "out": resolve_path(self.out, base)})
 
     def as_json(self) -> dict[str, Any]:
+        """The settings as plain values, which read back as the same job."""
         return self.model_dump(mode="json", exclude_none=True, exclude={"threat"} if self.threats else None)

@@ -10,10 +10,11 @@ from typing import Any
 from tss_ray.config.in_memory import IN_MEMORY, InputCopies, set_aside
 from tss_ray.config.job import Job
 from tss_ray.config.plugin_files import read_plugins
-from tss_ray.config.settings import Folders, Written, put_setting, read_settings, setting_at
+from tss_ray.config.settings import Keys, RawSettings, put_setting, read_settings, setting_at
 from tss_ray.data.spec import NAMED_SETS, DataSpec
 from tss_ray.errors import InputError, mistakes
 from tss_ray.spec import resolve_path
+from tss_ray.storage import is_remote
 from tss_ray.transformations import registry
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any] | Job | None
@@ -22,71 +23,102 @@ JobSource = str | os.PathLike[str] | Mapping[str, Any] | Job | None
 def read_job(
     given: JobSource, overrides: Iterable[str] = (), certifying: bool = True, copies: InputCopies | None = None
 ) -> Job:
-    """Paths in a file are relative to that file; those in a dict or an override, to the working directory.
+    """Read and check a job.
 
-    Modules and images in memory are stored through `copies`, which removes them again if the job is refused.
+    Paths in a file are relative to that file; those in a dict or an override, to the working directory. Modules and
+    images in memory are stored through `copies`, which removes them again if the job is refused.
     """
-    own, held = given.as_json() if isinstance(given, Job) else given, {}
-    if isinstance(own, Mapping):
-        own, held = dict(own), dict(set_aside(own))
-        for keys in held:
-            put_setting(own, (*keys, "source") if isinstance(setting_at(own, keys), Mapping) else keys, IN_MEMORY)
-    settings, folder, folders, extends = written = read_settings(own, overrides)
-    if settings.get("plugins") is not None:
-        settings["plugins"] = _plugin_files(settings["plugins"], folders.get(("plugins",), folder))
-        for plugin in read_plugins(settings["plugins"]).values():
-            registry.add(plugin)
-    _complete_the_start(written)
+    stated = given.as_json() if isinstance(given, Job) else given
+    in_memory = {}
+    if isinstance(stated, Mapping):
+        in_memory = dict(set_aside(stated))
+        stated = _with_placeholders(stated, in_memory)
+    raw = read_settings(stated, overrides)
+    _register_plugins(raw)
+    _complete_starting_model(raw)
+    job = _with_absolute_paths(_validated(raw, certifying), raw)
+    if not in_memory:
+        return job
+    settings = job.as_json()
+    copies = copies or InputCopies("certify")
+    for keys, value in in_memory.items():
+        if setting_at(raw.settings, (*keys, "source")) == IN_MEMORY:  # unless an override has replaced it
+            put_setting(settings, keys, setting_at(settings, keys) | copies.store(value, keys, job))
+    return Job.parse(settings)
+
+
+def _with_placeholders(stated: Mapping[str, Any], in_memory: Iterable[Keys]) -> dict[str, Any]:
+    """The same settings with a placeholder for each object in memory, so that they are checked before it is stored."""
+    settings = dict(stated)
+    for keys in in_memory:
+        is_section = isinstance(setting_at(settings, keys), Mapping)
+        put_setting(settings, (*keys, "source") if is_section else keys, IN_MEMORY)
+    return settings
+
+
+def _register_plugins(raw: RawSettings) -> None:
+    """Run the job's plug-in files, whose keys its threat may use, and make their paths absolute."""
+    given = raw.settings.get("plugins")
+    if given is None:
+        return
+    names = given if isinstance(given, list | tuple) else [given]
+    folder = raw.folders.get(("plugins",), raw.folder)
+    paths = [resolve_path(str(name), folder) for name in names]
+    if any(is_remote(path) or path.suffix != ".py" for path in paths):
+        raise InputError(f"plugins: needs the paths of Python files on this machine, not {given!r:.80}")
+    raw.settings["plugins"] = list(map(str, paths))
+    for plugin in read_plugins(raw.settings["plugins"]).values():
+        registry.add(plugin)
+
+
+def _complete_starting_model(raw: RawSettings) -> None:
+    """Fill in a `train.model` that has no source from the job's own model."""
+    start = setting_at(raw.settings, ("train", "model"))
+    model = raw.settings.get("model")
+    if not isinstance(start, dict) or "source" in start or model is None:
+        return
+    model_settings = model if isinstance(model, dict) else {"source": model}
+    for key in model_settings.keys() - start.keys():
+        start[key] = model_settings[key]
+        raw.folders["train", "model", key] = _folder_of(raw, "model", key)
+
+
+def _folder_of(raw: RawSettings, section: str, key: str) -> Path:
+    """Where a setting's relative path starts. An override may have replaced its whole section."""
+    return raw.folders.get((section,)) or raw.folders.get((section, key), raw.folder)
+
+
+def _validated(raw: RawSettings, certifying: bool) -> Job:
+    """The job, or one InputError for all of its mistakes."""
     try:
-        if found := Job.mistakes_in(settings):
-            raise mistakes(found + _missing_data(written))
-        job = Job.parse(settings)
+        messages = Job.mistakes_in(raw.settings)
+        if messages:
+            raise mistakes(messages + _missing_data(raw))
+        job = Job.parse(raw.settings)
         job.check_threats(certifying)
     except InputError as error:
-        raise InputError(f"{error} (with what the job inherits from {extends})" if extends else str(error)) from None
-    job = _with_absolute_paths(job, folder, folders)
-    absolute = job.as_json()
-    copies = copies or InputCopies("certify")
-    for keys, each in held.items():
-        if setting_at(settings, (*keys, "source")) == IN_MEMORY:  # unless an override has replaced it
-            put_setting(absolute, keys, setting_at(absolute, keys) | copies.store(each, keys, job))
-    return Job.parse(absolute) if held else job
+        inheritance = f" (with what the job inherits from {raw.extends})" if raw.extends else ""
+        raise InputError(f"{error}{inheritance}") from None
+    return job
 
 
-def _complete_the_start(written: Written) -> None:
-    """A `train.model` without a source is the job's own model, but for what it states."""
-    settings, folders = written.settings, written.folders
-    start, model = setting_at(settings, ("train", "model")), settings.get("model")
-    if isinstance(start, dict) and "source" not in start and model is not None:
-        shared = model if isinstance(model, dict) else {"source": model}
-        for key in shared.keys() - start.keys():
-            place = folders.get(("model",)) or folders.get(("model", key), written.folder)
-            start[key], folders["train", "model", key] = shared[key], place
-
-
-def _missing_data(written: Written) -> list[str]:
-    """Beside other mistakes. By itself it gets a fuller message when the data is opened."""
-    folder = written.folders.get(("data",)) or written.folders.get(("data", "source"), written.folder)
+def _missing_data(raw: RawSettings) -> list[str]:
+    """A message for data that is missing, to list beside other mistakes. Opening the data gives a fuller one."""
     with contextlib.suppress(InputError, OSError):
-        source = DataSpec.parse(written.settings.get("data")).source
-        if source not in (*NAMED_SETS, IN_MEMORY) and isinstance(path := resolve_path(source, folder), Path):
-            return [] if path.exists() else [f"data.source: {path} does not exist"]
+        source = DataSpec.parse(raw.settings.get("data")).source
+        if source not in (*NAMED_SETS, IN_MEMORY):
+            path = resolve_path(source, _folder_of(raw, "data", "source"))
+            if not is_remote(path) and not path.exists():
+                return [f"data.source: {path} does not exist"]
     return []
 
 
-def _plugin_files(given: Any, folder: Path) -> list[str]:
-    names = given if isinstance(given, list | tuple) else [given]
-    paths = [resolve_path(str(name), folder) for name in names]
-    if not all(isinstance(path, Path) and path.suffix == ".py" for path in paths):
-        raise InputError(f"plugins: needs the paths of Python files on this machine, not {given!r:.80}")
-    return list(map(str, paths))
-
-
-def _with_absolute_paths(job: Job, folder: Path, folders: Folders) -> Job:
-    """`Job.resolved` knows which settings are paths. Each takes the value that it has from its own folder."""
-    seen_from = {each: job.resolved(each).as_json() for each in {folder, *folders.values()}}
-    settings = copy.deepcopy(seen_from[folder])
-    for keys, start in folders.items():
-        if (value := setting_at(seen_from[start], keys)) is not None:
+def _with_absolute_paths(job: Job, raw: RawSettings) -> Job:
+    """Resolve each path from its own folder. Only `Job.resolved` knows the paths, so it runs once a folder."""
+    resolved_from = {folder: job.resolved(folder).as_json() for folder in {raw.folder, *raw.folders.values()}}
+    settings = copy.deepcopy(resolved_from[raw.folder])
+    for keys, folder in raw.folders.items():
+        value = setting_at(resolved_from[folder], keys)
+        if value is not None:
             put_setting(settings, keys, value)
     return Job.parse(settings)

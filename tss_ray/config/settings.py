@@ -12,46 +12,56 @@ from tss_ray.config.default_out import default_out
 from tss_ray.config.yaml_file import parse_yaml, read_yaml
 from tss_ray.errors import InputError, all_mistakes
 from tss_ray.spec import resolve_path, suggest
+from tss_ray.storage import is_remote
 
 MAX_CHAIN = 16  # files that extend one another
-_SOURCE_SECTIONS = ("model", "data", "denoiser")
-_PATHS = ("out", "data", "data.source", "data.root", "model", "model.source", "model.weights", "model.denoiser")
+_SOURCE_SECTIONS = ("model", "data", "denoiser")  # those that may be written as their source alone
+# An override's value for one of these is taken as it stands, and not as YAML, unless it is a section in braces.
+_PATH_SECTIONS = ("data", "model", "model.denoiser")
+_PATH_SETTINGS = ("out", "data.source", "data.root", "model.source", "model.weights")
 
-Keys = tuple[str, ...]  # a setting's place, such as ("train", "data", "source")
+Keys = tuple[str, ...]  # the keys that lead to a setting, such as ("train", "data", "source")
 Folders = dict[Keys, Path]  # where each setting's relative paths start
 
 
-class Written(NamedTuple):
+class RawSettings(NamedTuple):
+    """A job's merged settings, before they are validated."""
+
     settings: dict[str, Any]
     folder: Path  # for the paths that `folders` does not name
     folders: Folders
     extends: Any
 
 
-def read_settings(given: str | os.PathLike[str] | Mapping[str, Any] | None, overrides: Iterable[str]) -> Written:
-    """Without a file or a dict, the overrides are the whole job, and name its `out`."""
+def read_settings(given: str | os.PathLike[str] | Mapping[str, Any] | None, overrides: Iterable[str]) -> RawSettings:
+    """Merge a job file or a dict with what it extends and the overrides. Given None, the overrides are the job."""
     files: list[Path] = []
     folders: Folders = {}
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
-        own, folder, name = _read_file(path, files), path.absolute().parent, path.stem
+        stated = _read_file(path, files)
+        folder = path.absolute().parent
+        name = path.stem
     elif isinstance(given, Mapping | None):
-        own, folder, name = dict(given or {}), Path.cwd(), "job"
+        stated = dict(given or {})
+        folder = Path.cwd()
+        name = "job"
     else:
         raise InputError(f"a job is a file's path or a dict, not {type(given).__name__}")
-    extends = own.get("extends")
-    settings = _extended(own, folder, files, folders)
+    extends = stated.get("extends")
+    settings = _with_inherited(stated, folder, files, folders)
     with all_mistakes() as checked:
-        for text in overrides:
+        for override in overrides:
             with checked():
-                folders[_override(settings, text)] = Path.cwd()
+                keys = _apply_override(settings, override)
+                folders[keys] = Path.cwd()
     if settings.get("out") is None:
         settings["out"] = default_out(settings) if given is None else f"runs/{name}"
-    return Written(settings, folder, folders, extends)
+    return RawSettings(settings, folder, folders, extends)
 
 
 def _read_file(path: Path, files: list[Path]) -> dict[str, Any]:
-    """`files` holds those that extend this one, and gains it."""
+    """Read a job file, and add it to `files`, which holds those that extend it."""
     settings = read_yaml(path)
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a job: it needs the keys model, data, threat and noise")
@@ -63,56 +73,71 @@ def _read_file(path: Path, files: list[Path]) -> dict[str, Any]:
     return settings
 
 
-def _extended(own: dict[str, Any], folder: Path, files: list[Path], folders: Folders) -> dict[str, Any]:
-    """`own` over all that it inherits."""
-    extends, replaced = own.pop("extends", None), own.pop("replace", None) or []
-    where, inherited = f"{files[-1]}: " if files else "", {}
-    in_a_file = bool(files)
+def _with_inherited(stated: dict[str, Any], folder: Path, files: list[Path], folders: Folders) -> dict[str, Any]:
+    """The settings that one file or dict states, merged over all that it inherits."""
+    extends = stated.pop("extends", None)
+    replaced = stated.pop("replace", None) or []
+    is_file = bool(files)
+    where = f"{files[-1]}: " if is_file else ""
+    inherited = {}
     if extends is not None:
-        if not isinstance(extends, str | os.PathLike):
-            raise InputError(f"{where}extends: needs the path of one job file")
-        path = resolve_path(str(extends), folder)
-        if not (isinstance(path, Path) and os.path.isfile(path)):  # noqa: PTH113 (never raises)
-            raise InputError(f"{where}extends: there is no file {path} on this machine")
-        inherited = _extended(_read_file(path, files), path.parent, files, folders)
+        path = _extended_file(extends, folder, where)
+        inherited = _with_inherited(_read_file(path, files), path.parent, files, folders)
         inherited.pop("out", None)  # or two jobs would write to one folder
         folders.pop(("out",), None)
-    for name in map(str, replaced if isinstance(replaced, list | tuple) else [replaced]):
-        if setting_at(inherited, keys := tuple(name.split("."))) is None:
-            hint = suggest(name, map(str, inherited)) if inherited else "it goes with extends"
-            raise InputError(f"{where}replace: the job inherits no {name!r}; {hint}")
-        put_setting(inherited, keys, None)
-    if "require" in own:  # a dict's None is what os.environ.get gives, so only a file's null removes anything
-        _refuse_empty(("require",), own["require"], removable=inherited if in_a_file else {}, where=where)
-    return _merged(inherited, own, (), folder, folders)
+    for name in replaced if isinstance(replaced, list | tuple) else [replaced]:
+        _remove_inherited(inherited, str(name), where)
+    if "require" in stated:  # a dict's None is what os.environ.get gives, so only a file's null removes anything
+        _refuse_empty(("require",), stated["require"], removable=inherited if is_file else {}, where=where)
+    return _merged(inherited, stated, (), folder, folders)
+
+
+def _extended_file(extends: Any, folder: Path, where: str) -> Path:
+    if not isinstance(extends, str | os.PathLike):
+        raise InputError(f"{where}extends: needs the path of one job file")
+    path = resolve_path(str(extends), folder)
+    if is_remote(path) or not os.path.isfile(path):  # noqa: PTH113 (never raises)
+        raise InputError(f"{where}extends: there is no file {path} on this machine")
+    return path
+
+
+def _remove_inherited(inherited: dict[str, Any], name: str, where: str) -> None:
+    keys = tuple(name.split("."))
+    if setting_at(inherited, keys) is None:
+        hint = suggest(name, map(str, inherited)) if inherited else "it goes with extends"
+        raise InputError(f"{where}replace: the job inherits no {name!r}; {hint}")
+    put_setting(inherited, keys, None)
 
 
 def _refuse_empty(keys: Keys, value: Any, removable: dict[str, Any], where: str = "") -> None:
-    """An empty value must never turn a requirement off. A null may remove a setting that `removable` holds."""
+    """Refuse an empty value, which would turn a requirement off. A null may remove a setting that `removable` holds."""
     if isinstance(value, Mapping):
         for key, inner in value.items():
             _refuse_empty((*keys, str(key)), inner, removable, where)
         return
     is_blank = isinstance(value, str) and not value.strip()
-    if is_blank or (value is None and setting_at(removable, keys) is None):
+    removes_nothing = value is None and setting_at(removable, keys) is None
+    if is_blank or removes_nothing:
         name = ".".join(keys)
         raise InputError(
             f"{where}{name} has no value, most likely because a variable is unset. Give it one, or leave the key out"
         )
 
 
-def _merged(under: Any, over: Any, keys: Keys, folder: Path, folders: Folders) -> Any:
-    if isinstance(over, str | os.PathLike) and keys[-1] in _SOURCE_SECTIONS:
-        over = {"source": over}
-    # `blur: 4` is a scale
-    if keys[-2:-1] == ("noise",) and keys[0] != "tune" and under is not None and over is not None:
-        under, over = (each if isinstance(each, Mapping) else {"scale": each} for each in (under, over))
-    if not isinstance(over, Mapping):
-        if over is not None:
+def _merged(inherited: Any, stated: Any, keys: Keys, folder: Path, folders: Folders) -> Any:
+    """The value at `keys`: sections merge key by key, and any other stated value wins and is noted in `folders`."""
+    if isinstance(stated, str | os.PathLike) and keys[-1] in _SOURCE_SECTIONS:
+        stated = {"source": stated}
+    is_noise_key = keys[-2:-1] == ("noise",) and keys[0] != "tune"
+    if is_noise_key and inherited is not None and stated is not None:
+        inherited = _noise_in_long_form(inherited)
+        stated = _noise_in_long_form(stated)
+    if not isinstance(stated, Mapping):
+        if stated is not None:
             folders[keys] = folder
-        return over
-    merged = dict(under) if isinstance(under, Mapping) else {}
-    for key, value in over.items():
+        return stated
+    merged = dict(inherited) if isinstance(inherited, Mapping) else {}
+    for key, value in stated.items():
         if value is None and merged.get(key) is not None:
             del merged[key]
         else:  # a null that removes nothing is left for its section to judge
@@ -120,39 +145,52 @@ def _merged(under: Any, over: Any, keys: Keys, folder: Path, folders: Folders) -
     return merged
 
 
-def _override(settings: dict[str, Any], text: str) -> Keys:
-    name, equals, value = text.partition("=")
-    keys = tuple(name.strip().split("."))
+def _noise_in_long_form(value: Any) -> Any:
+    """`blur: 4` is short for `blur: {scale: 4}`."""
+    return value if isinstance(value, Mapping) else {"scale": value}
+
+
+def _apply_override(settings: dict[str, Any], override: str) -> Keys:
+    """Apply one `key.sub=value`, and return its keys."""
+    name, equals, text = override.partition("=")
+    name = name.strip()
+    keys = tuple(name.split("."))
     if not equals or not all(keys):
-        raise InputError(f"{text!r} is not an override; write key.sub=value")
+        raise InputError(f"{override!r} is not an override; write key.sub=value")
     if keys[0] in ("extends", "replace"):
         raise InputError(f"{keys[0]} cannot be overridden; write it in the job file")
-    is_path = name.strip() in _PATHS and not (name.strip() in ("data", "model", "model.denoiser") and value[:1] == "{")
-    parsed = value if is_path and value != "null" else parse_yaml(value, f"the value of {name}")
-    if keys[0] == "require" and value.strip().lower() not in ("null", "~"):
-        _refuse_empty(keys, parsed, removable={})
-    if not value.strip():
+    is_path = name in _PATH_SETTINGS or (name in _PATH_SECTIONS and not text.startswith("{"))
+    value = text if is_path and text != "null" else parse_yaml(text, f"the value of {name}")
+    if keys[0] == "require" and text.strip().lower() not in ("null", "~"):
+        _refuse_empty(keys, value, removable={})
+    if not text.strip():
         raise InputError(f"{name} has no value; write {name}=null to remove it")
-    put_setting(settings, keys, parsed)
+    put_setting(settings, keys, value)
     return keys
 
 
 def setting_at(settings: Any, keys: Keys) -> Any:
+    """The value that these keys lead to, or None."""
     for key in keys:
         settings = settings.get(key) if isinstance(settings, dict) else None
     return settings
 
 
 def put_setting(settings: dict[str, Any], keys: Keys, value: Any) -> None:
-    """None removes the key."""
+    """Set the value that these keys lead to, or remove it if `value` is None. The sections on the way are copied."""
     for key in keys[:-1]:
-        inner = settings.get(key)
-        inner = {} if inner is None or (key == "noise" and str(inner).lower() == "auto") else inner
-        if not isinstance(inner, Mapping):  # the short forms `data: mnist` and `brightness: 0.2`
-            inner = {"source" if key in _SOURCE_SECTIONS else "scale": inner}
-        settings[key] = dict(inner)
+        settings[key] = _as_section(key, settings.get(key))
         settings = settings[key]
     if value is None:
         settings.pop(keys[-1], None)
     else:
         settings[keys[-1]] = value
+
+
+def _as_section(key: str, value: Any) -> dict[str, Any]:
+    """A new dict for a section, which may be written in a short form such as `data: mnist` or `brightness: 0.2`."""
+    if value is None or (key == "noise" and str(value).lower() == "auto"):
+        return {}
+    if isinstance(value, Mapping):
+        return dict(value)
+    return {"source": value} if key in _SOURCE_SECTIONS else {"scale": value}

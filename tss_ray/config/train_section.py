@@ -15,6 +15,8 @@ from tss_ray.threats.threat import Threat
 
 
 class TrainSpec(Spec):
+    """What `tss train` trains, on which data and noise, and with which optimizer (docs/training.md)."""
+
     SPEED_KEYS: ClassVar = ("mixed_precision", "channels_last")  # they may change while a training is stopped
 
     architecture: str | None = Field(None, min_length=1)  # to train from scratch
@@ -52,7 +54,7 @@ class TrainSpec(Spec):
 
     @field_validator("architecture")
     @classmethod
-    def _known(cls, name: str | None) -> str | None:
+    def _known_architecture(cls, name: str | None) -> str | None:
         if name is not None and name not in ARCHITECTURES and ModelSpec(source=name).origin.kind == "file":
             raise ValueError(
                 f"{name!r} is not timm:NAME, torchvision:NAME, FILE.py:FUNCTION or a built-in network "
@@ -69,8 +71,10 @@ class TrainSpec(Spec):
 
     @field_validator("augment", mode="before")
     @classmethod
-    def _yes_or_no(cls, given: Any) -> Any:
-        return ("all" if given else "none") if isinstance(given, bool) else given
+    def _accept_boolean(cls, given: Any) -> Any:
+        if isinstance(given, bool):
+            return "all" if given else "none"
+        return given
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
@@ -92,9 +96,11 @@ class TrainSpec(Spec):
 
     def resolved(self, base: Path) -> Self:
         """The same settings with absolute paths, relative ones taken from `base`."""
-        changes: dict[str, Any] = {
-            name: part.resolved(base) for name in ("model", "data") if (part := getattr(self, name))
-        }
+        changes: dict[str, Any] = {}
+        if self.model:
+            changes["model"] = self.model.resolved(base)
+        if self.data:
+            changes["data"] = self.data.resolved(base)
         if self.output:
             changes["output"] = resolve_path(self.output, base)
         if self.architecture and self.architecture not in ARCHITECTURES:

@@ -37,7 +37,7 @@ class Choices(Spec):
     @field_validator("scale", "distribution", mode="before")
     @classmethod
     def _one_or_many(cls, given: Any) -> Any:
-        if isinstance(given, list | tuple) and any(isinstance(each, Mapping) for each in given):
+        if isinstance(given, list | tuple) and any(isinstance(item, Mapping) for item in given):
             raise ValueError("list plain values, as in {distribution: [gaussian, laplace], scale: [0.1, 0.2]}")
         return given if given is None or isinstance(given, list | tuple) else [given]
 
@@ -56,15 +56,19 @@ class Choices(Spec):
     def levels(self) -> list[float]:
         """The scales of a grid, ascending. Those of a range are in equal ratios."""
         if self.low and self.high:
-            return sorted({self.rounded(each) for each in np.geomspace(self.low, self.high, self.count or _GRID_STEPS)})
+            scales = np.geomspace(self.low, self.high, self.count or _GRID_STEPS)
+            return sorted(set(map(self.rounded, scales)))
         return sorted(set(self.scale or ()))
 
     def rounded(self, scale: float) -> float:
-        """Three digits, so that the noise that is printed is the noise that was tried."""
-        return min(max(float(f"{scale:.3g}"), self.low or 0), self.high or np.inf)
+        """Round to three digits within the range, so that the noise that is printed is the noise that was tried."""
+        three_digits = float(f"{scale:.3g}")
+        return min(max(three_digits, self.low or 0), self.high or np.inf)
 
 
 class TuneSpec(Spec):
+    """Which noises `tss tune` tries, on which images, and when it gives one up (docs/tuning.md)."""
+
     noise: dict[str, Choices] = Field(default_factory=dict)  # if empty, a grid around the job's own
     search: Literal["grid", "optuna"] = "grid"
     trials: Whole | None = Field(None, ge=1, le=MAX_TRIALS)

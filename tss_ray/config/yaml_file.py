@@ -69,13 +69,13 @@ def parse_yaml(text: str, where: str) -> Any:
         raise InputError(f"{where} is not valid YAML: {str(error).splitlines()[0]}") from None
 
 
-def format_yaml(settings: dict[str, Any]) -> str:
-    """Settings as YAML, in their own order. Version 1.1 quotes `no` and writes `1.0e-05`, so other readers agree."""
+def format_yaml(settings: dict[str, Any], sort_keys: bool = False) -> str:
+    """Settings as YAML. Version 1.1 quotes `no` and writes `1.0e-05`, so that readers of either version agree."""
     yaml = YAML(typ="safe", pure=True)
     yaml.version = (1, 1)
     yaml.default_flow_style = False
     yaml.width = MAX_JOB_BYTES  # a path stays on one line
-    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.representer.sort_base_mapping_type_on_output = sort_keys
     text = io.StringIO()
     yaml.dump(settings, text)
     return text.getvalue().removeprefix("%YAML 1.1\n---\n")

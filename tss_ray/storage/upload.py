@@ -9,10 +9,12 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-INPUTS, JOB_FILE, NOTES = "inputs", "job.yaml", "submission.json"
+INPUTS = "inputs"
+JOB_FILE = "job.yaml"
+NOTES = "submission.json"
 
-_HOME = Path(__file__).resolve().parents[2]
-ROOT = _HOME if (_HOME / NOTES).is_file() else None  # None outside a submitted job
+_PACKAGE_ROOT = Path(__file__).resolve().parents[2]
+ROOT = _PACKAGE_ROOT if (_PACKAGE_ROOT / NOTES).is_file() else None  # None outside a submitted job
 
 
 def as_given(settings: Any) -> Any:
@@ -34,22 +36,26 @@ def submitted_words() -> dict[str, Any] | None:
 def pack(value: Any) -> bytes:
     """A pickle whose paths into the upload hold on whichever node unpacks it."""
     content = io.BytesIO()
-    (_Packer if ROOT else pickle.Pickler)(content).dump(value)
+    pickler = _UploadPickler(content) if ROOT else pickle.Pickler(content)
+    pickler.dump(value)
     return content.getvalue()
 
 
 def unpack(content: bytes) -> Any:
-    return _Unpacker(io.BytesIO(content)).load()
+    """Load what `pack` made, with its paths in this node's copy of the upload."""
+    return _UploadUnpickler(io.BytesIO(content)).load()
 
 
-class _Packer(pickle.Pickler):
+class _UploadPickler(pickle.Pickler):
+    """Stores a path into the upload as whether it is a `Path`, and its part after the upload's folder."""
+
     def persistent_id(self, value: Any) -> tuple[bool, str] | None:
         if isinstance(value, str | Path) and str(value).startswith(f"{ROOT}/"):
             return isinstance(value, Path), str(value).removeprefix(f"{ROOT}/")
         return None
 
 
-class _Unpacker(pickle.Unpickler):
-    def persistent_load(self, held: tuple[bool, str]) -> str | Path:
-        is_path, within = held
-        return _HOME / within if is_path else f"{_HOME}/{within}"
+class _UploadUnpickler(pickle.Unpickler):
+    def persistent_load(self, stored: tuple[bool, str]) -> str | Path:
+        is_path, relative = stored
+        return _PACKAGE_ROOT / relative if is_path else f"{_PACKAGE_ROOT}/{relative}"
