@@ -128,7 +128,7 @@ def _methods(run: RunData) -> list[Block]:
     header = ["Attacked set", "Model", *methods[:-1], "All methods", "95% interval"]
     note = f"Shares are of all {run.selected:,} selected images. {INTERVALS}"
     align = "ll".ljust(len(header), "r")
-    return [Table(f"{measure(run)} by method", header, rows, align, note, wide=True, keys=2)] if rows else []
+    return [Table(f"{measure(run)} by method", header, rows, align, note, wide=True)] if rows else []
 
 
 def _corruptions(run: RunData) -> list[Block]:

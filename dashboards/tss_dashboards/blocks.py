@@ -59,7 +59,6 @@ class Table:
     align: str  # l or r for each column
     note: str = ""
     wide: bool = False
-    keys: int = 1  # so many leading columns tell its rows apart
 
 
 @dataclass(frozen=True)

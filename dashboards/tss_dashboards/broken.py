@@ -22,7 +22,7 @@ def alarm(runs: dict[str, RunData]) -> list[Section]:
         "certification."
     )
     header = ["Certification", "Index", "Name", "Attack", "Method", "Witness"]
-    table = Table("Broken certificates", header, rows, "lrllll", wide=True, keys=2)
+    table = Table("Broken certificates", header, rows, "lrllll", wide=True)
     blocks: list[Block] = [Note(text, "alarm", "Broken certificates"), table]
     return [Section("Broken certificates", "An attack contradicts a certification", blocks)] if rows else []
 

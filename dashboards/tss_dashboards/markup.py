@@ -5,19 +5,20 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
 from tss_dashboards.blocks import Checklist, Item, Note, Section, Table
-from tss_dashboards.fitting import Part, parts
 
 _LONGEST_FLOAT = 40  # rows; a longer table has to break across pages
 _SMALL = r"\small\setlength{\tabcolsep}{4pt}"
-# For a line narrower than the one that a table is fitted to.
-_SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
+_SMALLER = r"\footnotesize\setlength{\tabcolsep}{3pt}"  # for a table of several pages, which cannot be shrunk
+_FIT_THE_PAGE = r"max width=\linewidth, max totalheight=0.85\textheight"
+_TEXT_EMS = 11  # the width at which a cell of text wraps
+_NUMBER_EMS = 8
+_EMS_A_CHARACTER = 0.55
 
 
 class Frame(NamedTuple):
-    """What stands before and after the rows, and which of their cells are written."""
+    """What stands before and after a table's rows."""
 
     head: str
-    columns: list[int]
     foot: str
 
 
@@ -30,8 +31,7 @@ class Markup(ABC):
         self._special = re.compile("|".join(map(re.escape, self.escapes)))
 
     @abstractmethod
-    def frames(self, table: Table, run: str) -> list[Frame]:
-        """More than one if the table is written in parts."""
+    def frame(self, table: Table, run: str) -> Frame: ...
 
     @abstractmethod
     def checklist(self, checklist: Checklist) -> str: ...
@@ -47,10 +47,8 @@ class Markup(ABC):
         return before + between.join(map(self.escape, cells)) + after
 
     def table(self, table: Table, run: str) -> str:
-        return "".join(
-            head + "".join(self.row([row[column] for column in columns]) for row in table.rows) + foot
-            for head, columns, foot in self.frames(table, run)
-        )
+        head, foot = self.frame(table, run)
+        return head + "".join(map(self.row, table.rows)) + foot
 
     def for_page(self) -> dict[str, Any]:
         """The page writes the rows that it shows by the same rules."""
@@ -79,10 +77,10 @@ class Markdown(Markup):
         items = "".join(f"- [ ] {self.item(each)}\n" for each in checklist.items)
         return f"{self.escape(checklist.title)}:\n\n{items}"
 
-    def frames(self, table: Table, run: str) -> list[Frame]:
+    def frame(self, table: Table, run: str) -> Frame:
         rule = self.row(["---:" if side == "r" else "---" for side in table.align])
         head = f"**{self.escape(f'{table.title} ({run})')}**\n\n{self.row(table.header)}{rule}"
-        return [Frame(head, list(range(len(table.header))), f"\n{self.escape(table.note)}\n" if table.note else "")]
+        return Frame(head, f"\n{self.escape(table.note)}\n" if table.note else "")
 
 
 class Latex(Markup):
@@ -106,35 +104,34 @@ class Latex(Markup):
         "ℓ₂": r"$\ell_2$",
     }
     row_parts = ("", " & ", " \\\\\n")
-    preface = "% Needs \\usepackage{array,booktabs,graphicx,longtable}\n"
+    preface = "% Needs \\usepackage{adjustbox,array,booktabs,longtable,varwidth}\n"
 
     def checklist(self, checklist: Checklist) -> str:
         items = "".join(f"\\item {self.item(each)}\n" for each in checklist.items)
         return f"{self.escape(checklist.title)}:\n\\begin{{itemize}}\n{items}\\end{{itemize}}\n"
 
-    def frames(self, table: Table, run: str) -> list[Frame]:
+    def frame(self, table: Table, run: str) -> Frame:
         caption = f"\\caption{{{self.escape(f'{table.title} ({run}). {table.note}'.strip())}}}"
-        frames, fitted = [], parts(table)
-        for part in fitted:
-            first, last = part is fitted[0], part is fitted[-1]
-            header = f"\\toprule\n{self.row([table.header[column] for column in part])}\\midrule\n"
-            if len(table.rows) * len(fitted) > _LONGEST_FLOAT:
-                head = "" if first else "\\addtocounter{table}{-1}\n"  # every longtable takes a number
-                head += f"{{{_SMALL}\n\\begin{{longtable}}{{{_columns(table, part)}}}\n"
-                head += f"{caption} \\\\\n{header}\\endfirsthead\n" if first else ""
-                head, foot = f"{head}{header}\\endhead\n", "\\end{longtable}}\n"
-            else:
-                head = f"\\begin{{table}}[htbp]\n\\centering{_SMALL}\n{caption}\n" if first else "\\par\\medskip\n"
-                head += f"{_SHRINK_TO_FIT}{{%\n\\begin{{tabular}}{{{_columns(table, part)}}}\n{header}"
-                foot = "\\end{tabular}}\n" + ("\\end{table}\n" if last else "")
-            frames.append(Frame(head, list(part), f"\\bottomrule\n{foot}"))
-        return frames
+        header = f"\\toprule\n{self.row(table.header)}\\midrule\n"
+        columns = table.align.upper()
+        column_types = _column_types(table)
+        if len(table.rows) > _LONGEST_FLOAT:
+            head = f"{{{_SMALLER}\n{column_types}\\begin{{longtable}}{{{columns}}}\n"
+            head += f"{caption} \\\\\n{header}\\endfirsthead\n{header}\\endhead\n"
+            return Frame(head, "\\bottomrule\n\\end{longtable}}\n")
+        head = f"\\begin{{table}}[htbp]\n\\centering{_SMALL}\n{column_types}{caption}\n"
+        head += f"\\begin{{adjustbox}}{{{_FIT_THE_PAGE}}}\n\\begin{{tabular}}{{{columns}}}\n{header}"
+        return Frame(head, "\\bottomrule\n\\end{tabular}\n\\end{adjustbox}\n\\end{table}\n")
 
 
-def _columns(table: Table, part: Part) -> str:
+def _column_types(table: Table) -> str:
+    """LaTeX for the column types L and R, whose cells are as wide as their text, and wrap beyond a limit."""
+    longest_word = max((len(word) for row in table.rows for cell in row for word in cell.split()), default=0)
+    text_ems = max(_TEXT_EMS, round(longest_word * _EMS_A_CHARACTER))  # a path or a digest cannot wrap
     return "".join(
-        f">{{\\raggedright\\arraybackslash}}p{{{width / 2:g}em}}" if width else table.align[column]
-        for column, width in part.items()
+        f"\\newcolumntype{{{side.upper()}}}{{>{{\\begin{{varwidth}}[t]{{{ems}em}}\\{ragged}\\arraybackslash}}"
+        f"{side}<{{\\strut\\end{{varwidth}}}}}}\n"
+        for side, ems, ragged in (("l", text_ems, "raggedright"), ("r", _NUMBER_EMS, "raggedleft"))
     )
 
 

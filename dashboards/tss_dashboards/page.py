@@ -105,8 +105,8 @@ def _widest(column: dict[str, Any]) -> str:
     return max(column.get("words") or [f"{max(filter(None, column['values']), default=0):,}"], key=len)
 
 
-def _frames(table: Table, run: str) -> dict[str, list[Frame]]:
-    return {ending: markup.frames(table, run) for ending, markup in MARKUPS.items()}
+def _frames(table: Table, run: str) -> dict[str, Frame]:
+    return {ending: markup.frame(table, run) for ending, markup in MARKUPS.items()}
 
 
 def _asset(name: str) -> str:

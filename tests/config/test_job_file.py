@@ -107,6 +107,7 @@ def test_a_bad_file_gets_one_line(path, content, message):
     ],
 )
 def test_a_wrong_value_is_told_what_it_must_be(path, override, message):
+    (path.parent / "images").mkdir()
     with pytest.raises(InputError) as caught:
         read_job(path, [override])
     assert str(caught.value) == message

@@ -121,9 +121,8 @@ def test_a_page_claims_no_more_than_its_runs_show(stored, visit, retried):
     assert source in write_report(
         [str(retried), str(retried.parent / "a-first-try-at-rotation")], retried / "t.tex"
     ).read_text("utf-8")
-    headers = [line.split(" & ") for line in re.findall(r"\\toprule\n(.*) \\\\", source)]
-    assert len(headers) > 1 and {header[0] for header in headers} == {"Run"}
-    assert sum(len(header) - 1 for header in headers) == side_by_side.locator("th").count() - 1
+    (header,) = [line.split(" & ") for line in re.findall(r"\\toprule\n(.*) \\\\", source)]
+    assert header[0] == "Run" and len(header) == side_by_side.locator("th").count()
 
 
 def test_empty_running_and_all_error_runs_side_by_side(stored, visit):

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pytest
 from markdown_it import MarkdownIt
 
-from tss_dashboards import fitting, phrases
+from tss_dashboards import phrases
 from tss_dashboards.blocks import Images, Table
 from tss_dashboards.markup import MARKUPS
 from tss_dashboards.radii import radius_chart
@@ -130,19 +131,20 @@ def test_names_survive_markdown_and_latex(stored):
     assert "longtable" in MARKUPS["tex"].table(Table("t", ["a"], [["b"]] * 100, "l"), "run")
 
 
-@pytest.mark.parametrize("length", [2, 100])
-def test_a_wide_table_is_wrapped_and_split_to_fit_a_line(length):
-    row = ["my-run", "rotation by up to 30° and brightness from -0.2 to 0.2 " * 2, *["10.0% to 99.0%"] * 7]
-    table = Table("t", ["Run", *"abcdefgh"], [row] * length, "llrrrrrrr")
-    parts = fitting.parts(table)
-    assert sorted(column for part in parts for column in part) == [0] * len(parts) + list(range(1, 9))
-    for part in parts:
-        assert sum((width or len(row[column])) + 2 for column, width in part.items()) <= fitting.LINE
-    source = MARKUPS["tex"].table(table, "run")
-    assert len(parts) == source.count(r"\toprule") - (length > 2) == 2 and source.count(r"\caption") == 1
-    assert source.count("p{") == 1 and source.count("{") == source.count("}")
-    assert source.count(r"\begin") == source.count(r"\end{")
-    assert fitting.parts(Table("t", ["a", "b"], [["some words", "1"]], "lr")) == [{0: None, 1: None}]
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex (Debian's texlive-latex-extra)")
+def test_wide_and_long_tables_fit_a_printed_page(tmp_path):
+    words = "rotation by up to 30° and brightness from -0.2 to 0.2 " * 2
+    wide = Table("t", ["Run", *"abcdefgh"], [["0a1b2c3d" * 8, words, *["10.0% to 99.0%"] * 7]] * 40, "llrrrrrrr")
+    long = Table("t", ["Class", *"abcd"], [["[a]_b", words[:55], "1,000", "12", "10.0% to 99.0%"]] * 100, "llrrr")
+    latex = MARKUPS["tex"]
+    packages = latex.preface.removeprefix("% Needs ")
+    tables = latex.table(wide, "run") + latex.table(long, "run")
+    source = f"\\documentclass{{article}}\n{packages}\\begin{{document}}\n{tables}\\end{{document}}\n"
+    (tmp_path / "tables.tex").write_text(source, encoding="utf-8")
+    for _ in range(2):  # a long table learns its widths in the first pass
+        command = ["pdflatex", "-halt-on-error", "tables.tex"]
+        done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0 and "Overfull" not in done.stdout and "too large" not in done.stdout, done.stdout
 
 
 def test_a_broken_certificate_comes_first(stored):

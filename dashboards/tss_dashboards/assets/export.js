@@ -1,15 +1,14 @@
-// A table's rows as they are shown, inside the frames and by the rules that markup.py gives.
+// A table's rows as they are shown, inside the frame and by the rules that markup.py gives.
 
 const exportDialog = document.getElementById("export");
 const exportText = exportDialog.querySelector("textarea");
 const literal = (text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"); // in a regular expression
 
-function tableSource(table, frames, { escapes, rowParts: [before, between, after] }) {
+function tableSource(table, [head, foot], { escapes, rowParts: [before, between, after] }) {
   const special = new RegExp(Object.keys(escapes).map(literal).join("|"), "g");
   const cell = ({ textContent }) => textContent.replace(special, (found) => escapes[found]);
   const rows = [...table.tBodies[0].rows].map((row) => [...row.cells].map(cell));
-  const lines = (columns) => rows.map((row) => before + columns.map((column) => row[column]).join(between) + after);
-  return frames.map(([head, columns, foot]) => head + lines(columns).join("") + foot).join("");
+  return head + rows.map((row) => before + row.join(between) + after).join("") + foot;
 }
 
 function showExport(source, ending) {
@@ -17,7 +16,7 @@ function showExport(source, ending) {
   exportText.value = source;
   link.href = `data:text/plain;charset=utf-8,${encodeURIComponent(source)}`;
   link.download = `table.${ending}`;
-  exportDialog.querySelector(".hint").textContent = ending === "tex" ? "Needs array, booktabs, graphicx and longtable." : "";
+  exportDialog.querySelector(".hint").textContent = ending === "tex" ? "Needs adjustbox, array, booktabs, longtable and varwidth." : "";
   exportDialog.showModal();
 }
 

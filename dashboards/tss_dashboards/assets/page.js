@@ -59,8 +59,8 @@ main.addEventListener("click", ({ target }) => {
   const block = target.closest("main > *");
   if (button?.dataset.export) {
     const ending = button.dataset.export;
-    const frames = report.blocks[block.id].frames[ending];
-    showExport(tableSource(block.querySelector("table"), frames, report.markups[ending]), ending);
+    const frame = report.blocks[block.id].frames[ending];
+    showExport(tableSource(block.querySelector("table"), frame, report.markups[ending]), ending);
   } else if (button?.dataset.image) {
     imageTables.get(button.dataset.table).reveal(Number(button.dataset.image));
   }
