@@ -26,7 +26,7 @@ _FOLDER = "cifar-10-batches-py"
 _ARCHIVE = "cifar-10-python.tar.gz"
 
 
-class _Inert:
+class _Placeholder:
     """Stands in for a NumPy array or dtype, and only keeps the state that the pickle gives it."""
 
     state: tuple[Any, ...] = ()
@@ -43,9 +43,11 @@ def _latin1(text: str, _encoding: str) -> bytes:
 
 
 class _BatchUnpickler(pickle.Unpickler):
+    """Gives placeholders for the few names that a batch uses, and refuses any other."""
+
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
-            return _Inert
+            return _Placeholder
         if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in an old protocol
             return _latin1
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, which a CIFAR-10 batch does not")
@@ -53,9 +55,11 @@ class _BatchUnpickler(pickle.Unpickler):
 
 def find_cifar10(root: Place) -> Place | None:
     """The unpacked folder, else the archive."""
-    homes = (root, root / "cifar10")
-    places = [home / name for name in (_FOLDER, _ARCHIVE) for home in homes]
-    return root if root.name == _FOLDER else next((place for place in places if place.exists()), None)
+    if root.name == _FOLDER:
+        return root
+    folders = (root, root / "cifar10")
+    places = [folder / name for name in (_FOLDER, _ARCHIVE) for folder in folders]
+    return next((place for place in places if place.exists()), None)
 
 
 def open_cifar10(spec: DataSpec, root: Place) -> Source:
@@ -74,7 +78,7 @@ def _images(place: Place, names: tuple[str, ...]) -> np.ndarray:
 
 
 def _batches(place: Place, names: tuple[str, ...]) -> Iterator[tuple[str, np.ndarray, list[int]]]:
-    """In the order in which they are stored, since a gzipped archive reads only forwards."""
+    """Each batch's name, images and labels, in the stored order, since a gzipped archive reads only forwards."""
     if place.is_dir():
         for name in names:
             with reading(place / name), (place / name).open("rb") as file:
@@ -84,7 +88,8 @@ def _batches(place: Place, names: tuple[str, ...]) -> Iterator[tuple[str, np.nda
     with reading(place), tarfile.open(local_copy(place), "r:gz") as archive:
         for member in archive:
             name = member.name.removeprefix(f"{_FOLDER}/")
-            if name in missing and (stream := archive.extractfile(member)):
+            stream = archive.extractfile(member) if name in missing else None
+            if stream:
                 missing.remove(name)
                 yield name, *_parse(stream, place / name)
         while archive.fileobj and archive.fileobj.read(1 << 20):  # gzip checks its CRC only at the end
@@ -97,8 +102,8 @@ def _parse(file: IO[bytes], path: Place) -> tuple[np.ndarray, list[int]]:
     stored = _BatchUnpickler(file, encoding="bytes").load()
     batch = {key.decode() if isinstance(key, bytes) else key: value for key, value in stored.items()}
     labels = list(batch["labels"])
-    _version, shape, _dtype, by_column, content = batch["data"].state
-    fits = shape == (len(labels), 3072) and len(content) == 3072 * len(labels) and not by_column
-    if not fits or not set(labels) <= set(range(10)):
+    _version, shape, _dtype, fortran_order, content = batch["data"].state
+    has_right_shape = shape == (len(labels), 3072) and len(content) == 3072 * len(labels) and not fortran_order
+    if not has_right_shape or not set(labels) <= set(range(10)):
         raise InputError(f"{path} is not a CIFAR-10 batch of 32 × 32 images with labels 0 to 9")
     return np.frombuffer(content, np.uint8).reshape(-1, 3, 32, 32), labels

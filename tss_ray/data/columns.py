@@ -9,10 +9,9 @@ from tss_ray.errors import InputError
 from tss_ray.spec import suggest
 
 # Most telling first. Names are compared by `normalized`.
-IMAGE_COLUMNS = (
-    *("path", "filepath", "imagepath", "imgpath", "filename", "file"),
-    *("image", "img", "images", "imagename", "imagefile", "imageid", "jpg", "png"),
-)
+_PATH_NAMES = ("path", "filepath", "imagepath", "imgpath", "filename", "file")
+IMAGE_NAMES = ("image", "img", "images", "imagename", "imagefile", "imageid", "jpg", "png")
+IMAGE_COLUMNS = (*_PATH_NAMES, *IMAGE_NAMES)
 LABEL_COLUMNS = (
     *("label", "labels", "finelabel", "target", "targets", "y"),
     *("class", "classname", "classid", "classindex", "category", "cls"),
@@ -21,6 +20,7 @@ _MOST_COLUMNS = 48  # a wider table with no images in it is taken for one pixel 
 
 
 def normalized(name: str) -> str:
+    """A column's name without case or punctuation, so that `File Name` is `filename`."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -29,11 +29,13 @@ def find_column(setting: str, given: str | None, columns: Sequence[str], usual: 
     if given in columns and columns.count(given) == 1:
         return given
     for wanted in usual if given is None else [normalized(given)]:
-        found = [column for column in columns if normalized(column) == wanted]
-        if len(found) > 1:
-            raise InputError(f"data.{setting}: could be {found[0]!r} or {found[1]!r}; name one, or rename the other")
-        if found:
-            return found[0]
+        matches = [column for column in columns if normalized(column) == wanted]
+        if len(matches) > 1:
+            raise InputError(
+                f"data.{setting}: could be {matches[0]!r} or {matches[1]!r}; name one, or rename the other"
+            )
+        if matches:
+            return matches[0]
     if given is not None:
         raise InputError(f"data.{setting}: there is no {given!r}; {suggest(given, columns)}")
     return None
@@ -45,16 +47,17 @@ def find_label_column(
     """The labels among the columns that are not the images. Labels under an unknown name are never just dropped."""
     if given is not None and given.lower() == "none":
         return None
-    found = find_column("label_column", given, others, usual)
-    if found is None and others:
+    column = find_column("label_column", given, others, usual)
+    if column is None and others:
         raise InputError(
             f"{file}: cannot tell which of {', '.join(others)} holds the labels; set data.label_column to one, "
             "or to none"
         )
-    return found
+    return column
 
 
 def refuse_pixel_table(file: object, columns: Sequence[str], has_arrays: bool = False) -> None:
+    """Refuse, with advice, a table without an image column that seems to hold pixel values."""
     if has_arrays or len(columns) > _MOST_COLUMNS or "pixels" in map(normalized, columns):
         raise InputError(
             f"{file} seems to hold the pixels themselves, a row an image, which is not read; reshape them to "

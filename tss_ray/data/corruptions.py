@@ -18,9 +18,9 @@ from tss_ray.spec import suggest
 
 SEVERITIES = (1, 2, 3, 4, 5)
 _LABELS = "labels.npy"
-_DEPTH = 3  # a corruption may lie below the archive's own folder and a category's
+_SEARCH_DEPTH = 3  # a corruption may lie below the archive's own folder and a category's
 
-Places = dict[tuple[str, int], Path]  # by corruption and severity: an array file, or a folder of class folders
+CorruptedPaths = dict[tuple[str, int], Path]  # by corruption and severity: an array file, or a folder of class folders
 
 
 class _CorruptedFiles(ImageFiles):
@@ -38,7 +38,12 @@ class Corruptions:
 
     @classmethod
     def open(
-        cls, places: Places, clean: Source, indexes: range, class_names: tuple[str, ...] | None, class_count: int
+        cls,
+        places: CorruptedPaths,
+        clean: Source,
+        indexes: range,
+        class_names: tuple[str, ...] | None,
+        class_count: int,
     ) -> Self:
         first = next(iter(places.values()))
         if any(place.is_dir() != first.is_dir() for place in places.values()):
@@ -53,47 +58,51 @@ class Corruptions:
         return cls(sets, dict(zip(indexes, labels, strict=True)), digests)
 
 
-def find_corruptions(folder: Path, names: Sequence[str] | None, severities: Sequence[int] | None) -> Places:
-    """By default, all that are there."""
+def find_corruptions(folder: Path, names: Sequence[str] | None, severities: Sequence[int] | None) -> CorruptedPaths:
+    """Where the chosen corruptions and severities are. By default, all in the folder are chosen."""
     if not folder.is_dir():
         raise InputError(f"attack.corruptions: {folder} is not a folder; unpack an archive first")
-    found = _search(folder, _DEPTH)
-    if not found:
+    available = _search(folder, _SEARCH_DEPTH)
+    if not available:
         raise InputError(
             f"attack.corruptions: {folder} has neither NAME.npy files beside {_LABELS} nor NAME/SEVERITY/CLASS folders"
         )
-    known = sorted({name for name, _ in found})
+    known = sorted({name for name, _ in available})
     for name in names or known:
         if name not in known:
             raise InputError(f"attack.corruption_names: {folder} has no {name!r}; {suggest(name, known)}")
-        if missing := [severity for severity in severities or () if (name, severity) not in found]:
-            raise InputError(f"attack.severities: {name} in {folder} has no severity {missing[0]}")
+        for severity in severities or ():
+            if (name, severity) not in available:
+                raise InputError(f"attack.severities: {name} in {folder} has no severity {severity}")
     return {
-        key: found[key] for key in sorted(found) if key[0] in (names or known) and key[1] in (severities or SEVERITIES)
+        (name, severity): path
+        for (name, severity), path in sorted(available.items())
+        if name in (names or known) and severity in (severities or SEVERITIES)
     }
 
 
-def _search(folder: Path, depth: int) -> Places:
+def _search(folder: Path, depth: int) -> CorruptedPaths:
     children = [Path(entry.path) for entry in entries(folder)]
-    arrays = [each for each in children if each.suffix.lower() == ".npy" and each.name != _LABELS]
+    arrays = [child for child in children if child.suffix.lower() == ".npy" and child.name != _LABELS]
     if arrays and (folder / _LABELS).exists():
-        return {(utf8_safe(each.stem), severity): each for each in arrays for severity in SEVERITIES}
-    if levels := [severity for severity in SEVERITIES if (folder / str(severity)).is_dir()]:
-        return {(utf8_safe(folder.name), severity): folder / str(severity) for severity in levels}
-    found: Places = {}
+        return {(utf8_safe(array.stem), severity): array for array in arrays for severity in SEVERITIES}
+    severities = [severity for severity in SEVERITIES if (folder / str(severity)).is_dir()]
+    if severities:
+        return {(utf8_safe(folder.name), severity): folder / str(severity) for severity in severities}
+    available: CorruptedPaths = {}
     for child in sorted(filter(Path.is_dir, children)) if depth else ():
         for key, place in _search(child, depth - 1).items():
-            if found.setdefault(key, place) != place:
-                raise InputError(f"attack.corruptions: {key[0]} is in both {found[key].parent} and {place.parent}")
-    return found
+            if available.setdefault(key, place) != place:
+                raise InputError(f"attack.corruptions: {key[0]} is in both {available[key].parent} and {place.parent}")
+    return available
 
 
-def _open_arrays(places: Places, clean: Source) -> dict[tuple[str, int], Source]:
+def _open_arrays(places: CorruptedPaths, clean: Source) -> dict[tuple[str, int], Source]:
     files = {place.parent / _LABELS for place in places.values()}
     if len(files) > 1:
         raise InputError(f"attack.corruptions holds several sets; name one folder, such as {min(files).parent}")
     file = files.pop()
-    stored = np.array(_mapped(file))
+    stored = np.array(_memory_mapped(file))
     if stored.dtype.kind not in "iu" or stored.size not in (len(clean), len(SEVERITIES) * len(clean)):
         raise InputError(
             f"{file} holds {stored.size:,} {stored.dtype} values, not class numbers for 5 severities of the data's "
@@ -107,21 +116,22 @@ def _open_arrays(places: Places, clean: Source) -> dict[tuple[str, int], Source]
 
 
 def _open_severity(file: Path, severity: int, labels: Labels) -> Source:
-    images, count = _mapped(file), len(labels.values)
+    images = _memory_mapped(file)
+    count = len(labels.values)
     if images.dtype != np.uint8 or images.ndim not in (3, 4) or images.shape[3:] not in ((), (1,), (3,)):
         raise InputError(f"{file} holds {images.dtype} of shape {list(images.shape)}, not uint8 [5N, H, W, C]")
     if len(images) != len(SEVERITIES) * count:
         raise InputError(f"{file} holds {len(images):,} images, not 5 severities of the data's {count:,}")
-    return SmallSet(f"{file.name}/{severity}", labels, partial(_of_severity, file, severity))
+    return SmallSet(f"{file.name}/{severity}", labels, partial(_images_of_severity, file, severity))
 
 
-def _of_severity(file: Path, severity: int) -> np.ndarray:
-    """The file holds all five, one after another."""
-    return np.split(_mapped(file), len(SEVERITIES))[severity - 1]
+def _images_of_severity(file: Path, severity: int) -> np.ndarray:
+    """One fifth of a file, which holds the five severities one after another."""
+    return np.split(_memory_mapped(file), len(SEVERITIES))[severity - 1]
 
 
-def _open_folders(places: Places, clean: Source) -> dict[tuple[str, int], Source]:
-    """Only the first is listed: ImageNet-C has millions of files, under the same 50,000 names."""
+def _open_folders(places: CorruptedPaths, clean: Source) -> dict[tuple[str, int], Source]:
+    """Open each folder, but list only the first: ImageNet-C has millions of files, under the same 50,000 names."""
     first = next(iter(places.values()))
     paths = images_among(first, list_files(first))
     if len(paths) != len(clean):
@@ -133,6 +143,6 @@ def _open_folders(places: Places, clean: Source) -> dict[tuple[str, int], Source
     return {key: _CorruptedFiles(place, paths, labels) for key, place in places.items()}
 
 
-def _mapped(file: Path) -> np.ndarray:
+def _memory_mapped(file: Path) -> np.ndarray:
     with reading(file):
         return np.lib.format.open_memmap(file, mode="r")  # which never unpickles

@@ -17,13 +17,14 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 
 
 def decode(content: bytes, name: str, form: InputForm, bit_depth: int | None = None) -> np.ndarray:
-    """`[H, W, C]`: uint8 for files of up to 8 bits, float32 in [0, 1] for deeper ones."""
+    """An image file's pixels as `[H, W, C]`: uint8 for files of up to 8 bits, float32 in [0, 1] for deeper ones."""
     if content.startswith(np.lib.format.MAGIC_PREFIX):  # [C, H, W], from memory
         array = np.load(io.BytesIO(content))
         checked = as_image(array, name).numpy()
         return (array if array.dtype == np.uint8 else checked).transpose(1, 2, 0)
     ImageFile.LOAD_TRUNCATED_IMAGES = False  # training code often turns this on, and gray would fill what is missing
-    if tiff := TiffBands.of(content):
+    tiff = TiffBands.of(content)
+    if tiff:
         return _decode_bands(tiff, name, form, bit_depth)
     image = _open(content, name)
     _check_size(image.height, image.width, name, form)
@@ -31,9 +32,11 @@ def decode(content: bytes, name: str, form: InputForm, bit_depth: int | None = N
         raise _several_frames(name)
     if image.format == "PNG":
         _open(content, name).verify()  # decoding alone skips the checksums
-    in_sixteen_bits = _bits(image) == 16 or (image.mode.startswith("I") and _bits(image) != 12)
+    in_sixteen_bits = _bits_per_sample(image) == 16 or (image.mode.startswith("I") and _bits_per_sample(image) != 12)
     pixels = _without_alpha(_samples(image, content, name), name)
-    return at_depth(np.rint(pixels * 65535), bit_depth, name) if bit_depth and in_sixteen_bits else pixels
+    if bit_depth and in_sixteen_bits:
+        return at_depth(np.rint(pixels * 65535), bit_depth, name)
+    return pixels
 
 
 def _decode_bands(tiff: TiffBands, name: str, form: InputForm, bit_depth: int | None) -> np.ndarray:
@@ -45,10 +48,12 @@ def _decode_bands(tiff: TiffBands, name: str, form: InputForm, bit_depth: int | 
     pixels, alpha = tiff.read(name, form.channels)
     if alpha is not None:
         _refuse_blank(pixels, alpha, name)
-    pixels = _turned(pixels, tiff.orientation)
+    pixels = _oriented(pixels, tiff.orientation)
     if pixels.dtype != np.uint8:
         as_image(np.array([[[pixels.min(), pixels.max()]]]), name)  # before a resize clips floats of another range
-    return at_depth(np.rint(pixels * 65535), bit_depth, name) if bit_depth and tiff.bits == 16 else pixels
+    if bit_depth and tiff.bits == 16:
+        return at_depth(np.rint(pixels * 65535), bit_depth, name)
+    return pixels
 
 
 def _check_size(height: int, width: int, name: str, form: InputForm) -> None:
@@ -63,7 +68,7 @@ def _several_frames(name: str) -> InputError:
 
 
 def at_depth(values: np.ndarray, bit_depth: int, name: str) -> np.ndarray:
-    """Whole numbers as float32 in [0, 1]."""
+    """Scale whole numbers of `bit_depth` bits to float32 in [0, 1]."""
     if values.max() >= 2**bit_depth:
         raise InputError(f"{name} holds the value {values.max():.0f}, too large for data.bit_depth {bit_depth}")
     return values.astype(np.float32) / (2**bit_depth - 1)
@@ -87,8 +92,8 @@ def _too_large(name: str) -> InputError:
 
 
 def _samples(image: ImageFile.ImageFile, content: bytes, name: str) -> np.ndarray:
-    """`[H, W, C]` as gray, gray and alpha, RGB or RGBA."""
-    bits = _bits(image)
+    """The file's samples as `[H, W, C]`: gray, gray and alpha, RGB or RGBA."""
+    bits = _bits_per_sample(image)
     if image.mode == "F":
         return as_image(_upright(image)[None], name).numpy().transpose(1, 2, 0)
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
@@ -106,51 +111,51 @@ def _samples(image: ImageFile.ImageFile, content: bytes, name: str) -> np.ndarra
     return _upright(image, None if image.mode in ("RGB", "RGBA") else "RGB")
 
 
-def _bits(image: ImageFile.ImageFile) -> int:
+def _bits_per_sample(image: ImageFile.ImageFile) -> int:
     """The depth of a sample in the file, which Pillow's mode hides."""
     if image.format == "TIFF":
         return int(np.max(getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, 1)))
     if image.format == "PNG":
-        return 16 if ";16" in _arguments(image.tile[0].args)[0] else 8
+        return 16 if ";16" in _decoder_arguments(image.tile[0].args)[0] else 8
     if image.format == "PPM" and image.mode == "RGB" and image.tile[0].codec_name != "raw":
-        return int(_arguments(image.tile[0].args)[-1]).bit_length()
+        return int(_decoder_arguments(image.tile[0].args)[-1]).bit_length()
     return 8
 
 
-def _arguments(given: tuple | str | None) -> tuple:
+def _decoder_arguments(given: tuple | str | None) -> tuple:
     """A Pillow decoder's arguments, of which the first is the layout of the file's samples."""
     return given if isinstance(given, tuple) else (given,)
 
 
 def _sixteen_bit_colour(image: ImageFile.ImageFile, content: bytes, name: str) -> np.ndarray:
-    """Pillow would keep only each sample's high byte."""
+    """Decode a colour PNG of 16 bits, of which Pillow would keep only each sample's high byte."""
     if image.format != "PNG":
         raise InputError(f"{name} holds signed, 32-bit or unusually packed samples; save it as an 8- or 16-bit PNG")
     from imagecodecs import png_decode
 
     logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # it warns of every interlaced PNG
-    bands = _arguments(image.tile[0].args)[0].partition(";")[0]
-    return _turned(png_decode(content)[..., : len(bands)], _orientation(image))
+    bands = _decoder_arguments(image.tile[0].args)[0].partition(";")[0]
+    return _oriented(png_decode(content)[..., : len(bands)], _orientation(image))
 
 
 def _upright(image: Image.Image, mode: str | None = None) -> np.ndarray:
     image.load()  # first, because loading a TIFF already turns it
-    return _turned(np.asarray(image.convert(mode) if mode else image), _orientation(image))
+    return _oriented(np.asarray(image.convert(mode) if mode else image), _orientation(image))
 
 
 def _orientation(image: Image.Image) -> int | None:
     return image.getexif().get(ExifTags.Base.Orientation)
 
 
-def _turned(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
-    """Not ImageOps.exif_transpose: it writes the EXIF block again, which fails on some cameras' tags."""
+def _oriented(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
+    """Apply an EXIF orientation. ImageOps.exif_transpose writes the tags again, which fails on some cameras'."""
     pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
     pixels = pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
     return pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
 
 
 def _without_alpha(pixels: np.ndarray, name: str) -> np.ndarray:
-    """Alpha is dropped, as by the loaders that models are trained with, unless that would leave a blank."""
+    """Drop the alpha, as the loaders that models are trained with do. An image that this leaves blank is refused."""
     if pixels.shape[2] in (1, 3):
         return pixels
     _refuse_blank(pixels[..., :-1], pixels[..., -1], name)

@@ -27,12 +27,12 @@ def download(target: Place, mirrors: Sequence[str], md5: str) -> Place:
             target.chmod(target.parent.stat().st_mode & 0o666)  # pooch leaves it private, even in a shared folder
             return target
         except RequestException as error:
-            failures.append(f"{url}: {one_line(_first_cause(error), 120)}")
+            failures.append(f"{url}: {one_line(_root_cause(error), 120)}")
         except ValueError:
             failures.append(f"{url}: wrong checksum")
         except OSError as error:
             raise kind_of(error)(
-                f"{target} is missing and cannot be downloaded there ({one_line(_first_cause(error), 120)}); "
+                f"{target} is missing and cannot be downloaded there ({one_line(_root_cause(error), 120)}); "
                 "set data.root or $TSS_DATA to a folder that has it, or to one that can be written"
             ) from None
     raise InputError(
@@ -41,6 +41,6 @@ def download(target: Place, mirrors: Sequence[str], md5: str) -> Place:
     )
 
 
-def _first_cause(error: BaseException) -> BaseException:
-    """Such as "Connection refused", which the libraries wrap in several lines of their own."""
-    return _first_cause(error.__context__) if error.__context__ else error
+def _root_cause(error: BaseException) -> BaseException:
+    """The first error of a chain, such as "Connection refused", which the libraries wrap in lines of their own."""
+    return _root_cause(error.__context__) if error.__context__ else error

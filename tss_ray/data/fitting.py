@@ -40,6 +40,7 @@ def _gray(pixels: np.ndarray) -> np.ndarray:
 
 
 def _resized_shape(height: int, width: int, form: InputForm) -> tuple[int, int]:
+    """The size before the crop: by `resize` if that covers the crop, or else the least that does."""
     if isinstance(form.resize, tuple):
         return form.resize
     shape = height, width
@@ -69,5 +70,6 @@ def _crop(pixels: np.ndarray, form: InputForm) -> np.ndarray:
     if form.size is None:
         return pixels
     height, width = form.size
-    top, left = round((pixels.shape[0] - height) / 2), round((pixels.shape[1] - width) / 2)
+    top = round((pixels.shape[0] - height) / 2)
+    left = round((pixels.shape[1] - width) / 2)
     return pixels[top : top + height, left : left + width]

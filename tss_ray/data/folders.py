@@ -19,11 +19,15 @@ _NETPBM = (".ppm", ".pgm", ".pbm", ".pnm")
 # Listed too, so that they count as errors and do not vanish from the accuracy's denominator.
 _UNREADABLE = (".heic", ".heif", ".jxl", ".jp2", ".dcm", ".dng", ".exr", ".tga")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
-_LITTER = frozenset({"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
-_S3_READERS = 32
+_SYSTEM_FOLDERS = frozenset(
+    {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+)
+_REMOTE_READERS = 32
 
 
 class ImageFiles(Source):
+    """Images that are files of their own, by their paths relative to a folder."""
+
     def __init__(self, folder: Place, paths: Sequence[str], labels: Labels) -> None:
         super().__init__(labels)
         self._folder = folder
@@ -35,7 +39,7 @@ class ImageFiles(Source):
     def digests(self, indexes: Iterable[int]) -> Iterator[str]:
         if not is_remote(self._folder):
             return super().digests(indexes)
-        with ThreadPoolExecutor(_S3_READERS) as readers:  # the time is all spent waiting
+        with ThreadPoolExecutor(_REMOTE_READERS) as readers:  # the time is all spent waiting
             return iter(list(readers.map(self.digest, indexes)))
 
     def _name(self, index: int) -> str:
@@ -50,30 +54,30 @@ def has_image_suffix(name: str) -> bool:
 
 
 def list_files(folder: Place) -> list[str]:
-    """Relative paths of all but litter, in torchvision's order, whichever way the file system spells accents."""
+    """Relative paths of all but hidden and system files, in torchvision's order, however accents are spelt."""
     if is_remote(folder):
         paths = (path for path, kind in remote_entries(folder, recursive=True).items() if kind == "file")
-        return sorted((path for path in paths if not any(map(_is_litter, path.split("/")))), key=_place)
-    return sorted(walk_files(folder), key=_place)
+        return sorted((path for path in paths if not any(map(_is_ignored, path.split("/")))), key=_torchvision_order)
+    return sorted(walk_files(folder), key=_torchvision_order)
 
 
-def _place(path: str) -> tuple[str, ...]:
+def _torchvision_order(path: str) -> tuple[str, ...]:
     parent, _, name = unicodedata.normalize("NFC", path).rpartition("/")
     return parent.partition("/")[0], parent, name, path
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     with reading(folder), os.scandir(folder) as listing:
-        return [entry for entry in listing if not _is_litter(entry.name)]
+        return [entry for entry in listing if not _is_ignored(entry.name)]
 
 
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name in _LITTER
+def _is_ignored(name: str) -> bool:
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
 def _subfolders(folder: Place) -> list[str]:
     if is_remote(folder):
-        return sorted(name for name, kind in remote_entries(folder).items() if kind != "file" and not _is_litter(name))
+        return sorted(name for name, kind in remote_entries(folder).items() if kind != "file" and not _is_ignored(name))
     return sorted(entry.name for entry in entries(folder) if entry.is_dir())
 
 
@@ -96,30 +100,30 @@ def walk_files(folder: Path, prefix: str = "", ancestors: frozenset[Path] = froz
 def split_folder(folder: Place, split: str) -> Place:
     """The subfolder for `split` where the folder is divided into splits, else the folder itself."""
     names = _subfolders(folder)
-    words = {name: SPLITS.intersection(re.split(r"[\W_\d]+", name.lower())) for name in names}
-    if all(words.values()) and len(set(words.values())) > 1:
+    split_words = {name: SPLITS.intersection(re.split(r"[\W_\d]+", name.lower())) for name in names}
+    if all(split_words.values()) and len(set(split_words.values())) > 1:
         splits = names  # such as training_set and test_set
     else:
         splits = [name for name in names if name.lower() in SPLITS]
         if not splits or (len(splits) == 1 and len(names) > 1 and _could_be_class(folder / splits[0])):
             return folder
     exact = [name for name in names if name.lower() == split.lower()]
-    found = exact or [name for name in splits if split.lower() in words[name]]
-    if len(found) != 1:
+    matches = exact or [name for name in splits if split.lower() in split_words[name]]
+    if len(matches) != 1:
         raise InputError(f"data.split: {folder} has the splits {', '.join(splits)}, not {split!r}")
-    return folder / found[0]
+    return folder / matches[0]
 
 
 def _could_be_class(folder: Place) -> bool:
-    """A train may be a vehicle, and valid the opposite of invalid."""
+    """Whether a folder with a split's name may be a class: a train is a vehicle, and valid is not invalid."""
     return folder.name.lower() != "test" and not _subfolders(folder)
 
 
 def images_among(folder: Place, paths: list[str]) -> list[str]:
-    return [path for path in paths if has_image_suffix(path) or _is_bare_image(folder / path)]
+    return [path for path in paths if has_image_suffix(path) or _is_image_without_suffix(folder / path)]
 
 
-def _is_bare_image(path: Place) -> bool:
+def _is_image_without_suffix(path: Place) -> bool:
     if path.suffix or not path.is_file():
         return False
     with reading(path), path.open("rb") as file:
@@ -134,6 +138,7 @@ def open_images(folder: Place, paths: list[str]) -> Source:
 
 
 def folder_labels(folder: Place, paths: list[str]) -> Labels:
+    """Each image's first-level folder as its class."""
     classes = [unicodedata.normalize("NFC", path.partition("/")[0]) if "/" in path else None for path in paths]
     if None in classes and any(classes):
         raise InputError(
@@ -147,8 +152,8 @@ def open_imagenet(root: Place, split: str) -> Source:
     if split not in ("train", "test", "val", "validation"):
         raise InputError(f"data.split: imagenet has the splits train and val, not {split!r}")
     part = "train" if split == "train" else "val"  # the real test set's labels are not public
-    for home in ("imagenet", "ImageNet", "ILSVRC2012", "ILSVRC/Data/CLS-LOC", "."):
-        folder = root / home / part
+    for location in ("imagenet", "ImageNet", "ILSVRC2012", "ILSVRC/Data/CLS-LOC", "."):
+        folder = root / location / part
         if folder.is_dir():
             paths = images_among(folder, list_files(folder))
             if paths and not any("/" in path for path in paths):

@@ -19,19 +19,20 @@ from tss_ray.data.spec import MAX_IMAGES, DataSpec, check_count
 from tss_ray.errors import InputError, one_line
 from tss_ray.pixels import as_image, as_tensor
 
-_IMAGES_A_GROUP, _MOST_ROWS_A_GROUP = 64, 2**16
+_IMAGES_A_GROUP = 64
+_MOST_ROWS_A_GROUP = 2**16
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
-_LAST_CHANNELS = (1, 3, 4)
+_CHANNEL_COUNTS = (1, 3, 4)
 
 _Row = tuple[dict[str, Any], Label | None]
 
 
 def write_images(given: Any, path: Path, setting: str, selection: DataSpec | None) -> None:
-    """Every image keeps its row, so that indexes and names are those of the whole set. The selected have pixels."""
+    """Write the file. Every image has a row, so that indexes are the whole set's, but only the selected have pixels."""
     wanted = selection.select(MAX_IMAGES) if selection else range(MAX_IMAGES)
     try:
         names, pairs = read_rows(given, wanted)
-        _write(_groups(pairs, wanted), names, wanted, path)
+        _write(_row_groups(pairs, wanted), names, wanted, path)
     except InputError as error:
         raise InputError(f"{setting}: {error}") from None
     except OSError:
@@ -40,7 +41,7 @@ def write_images(given: Any, path: Path, setting: str, selection: DataSpec | Non
         raise InputError(f"{setting}: reading the images in memory failed with {one_line(error)}") from error
 
 
-def _groups(pairs: Iterator[tuple[Any, Label | None]], wanted: range) -> Iterator[list[_Row]]:
+def _row_groups(pairs: Iterator[tuple[Any, Label | None]], wanted: range) -> Iterator[list[_Row]]:
     group: list[_Row] = []
     images = 0
     for number, (image, label) in enumerate(pairs):
@@ -48,29 +49,33 @@ def _groups(pairs: Iterator[tuple[Any, Label | None]], wanted: range) -> Iterato
         name = f"memory/{number}"
         content = _encoded(image, name, is_first=number == wanted[0]) if number in wanted else None
         group.append(({"bytes": content, "path": name}, label))
-        images += content is not None
+        if content is not None:
+            images += 1
         if images == _IMAGES_A_GROUP or len(group) == _MOST_ROWS_A_GROUP:
             yield group
-            group, images = [], 0
+            group = []
+            images = 0
     if group:
         yield group
 
 
 def _write(groups: Iterator[list[_Row]], names: tuple[str, ...] | None, wanted: range, path: Path) -> None:
-    if not (first := next(groups, None)):
+    first = next(groups, None)
+    if not first:
         raise InputError("there are no images")
-    named = any(isinstance(label, str) for _, label in first)
-    features = {"label": {"_type": "ClassLabel", "names": names}} if names and not named else {}
+    labels_are_names = any(isinstance(label, str) for _, label in first)
+    features = {"label": {"_type": "ClassLabel", "names": names}} if names and not labels_are_names else {}
     metadata = {b"huggingface": json.dumps({"info": {"features": features}})}
     if len(wanted) < MAX_IMAGES:
         metadata[STORED_ROWS] = json.dumps([wanted.start, wanted.stop, wanted.step])
-    schema = pa.schema([("image", _IMAGE), ("label", pa.string() if named else pa.int64())], metadata)
+    schema = pa.schema([("image", _IMAGE), ("label", pa.string() if labels_are_names else pa.int64())], metadata)
     with pq.ParquetWriter(path, schema, compression="zstd", write_statistics=False) as writer:
         for group in chain([first], groups):
             writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
 
 
 def _encoded(image: Any, name: str, is_first: bool) -> bytes:
+    """A Pillow image as a TIFF file, and any other as a `[C, H, W]` .npy file."""
     content = io.BytesIO()
     if isinstance(image, Image.Image):
         image.save(content, "TIFF", exif=b"")
@@ -79,7 +84,7 @@ def _encoded(image: Any, name: str, is_first: bool) -> bytes:
     pixels = pixels.float() if pixels.is_floating_point() else pixels
     if pixels.ndim == 2:
         pixels = pixels[None]
-    elif pixels.ndim == 3 and pixels.shape[2] in _LAST_CHANNELS and min(pixels.shape[:2]) > max(_LAST_CHANNELS):
+    elif pixels.ndim == 3 and pixels.shape[2] in _CHANNEL_COUNTS and min(pixels.shape[:2]) > max(_CHANNEL_COUNTS):
         pixels = pixels.permute(2, 0, 1)
     if is_first or pixels.ndim != 3:  # a fault of the whole set; a later image's values cost only its own row
         as_image(pixels, name)

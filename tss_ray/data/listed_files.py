@@ -10,6 +10,8 @@ from tss_ray.storage import Place, is_remote
 
 
 class ListedFiles:
+    """Finds the images that a table names, under the folder where its paths start."""
+
     def __init__(self, folder: Place) -> None:
         self._folder = folder
         self._by_stem: dict[str, list[str]] | None = None
@@ -18,14 +20,15 @@ class ListedFiles:
         """The spelling of a path that is on disk. A missing image keeps its row, to be reported as an error."""
         path = cell.replace("\\", "/").removeprefix("./")
         if is_remote(self._folder) and path.isascii() and has_image_suffix(path):
-            return path
+            return path  # to look would cost a request for each row
         for spelling in (path, cell, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
             if self.exists(spelling):
                 return spelling
-        if len(named := [] if has_image_suffix(path) else self.with_stem(path)) == 1:
-            return named[0]
-        if named:
-            raise InputError(f"{where}: {cell!r} could be {named[0]} or {named[1]}; give its ending")
+        candidates = [] if has_image_suffix(path) else self.with_stem(path)
+        if len(candidates) == 1:
+            return candidates[0]
+        if candidates:
+            raise InputError(f"{where}: {cell!r} could be {candidates[0]} or {candidates[1]}; give its ending")
         if not (has_image_suffix(path) and path.isprintable()):  # repr shows an invisible character
             raise InputError(f"{where}: {cell[:80]!r} is not the path of an image in {self._folder}")
         return path

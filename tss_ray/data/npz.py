@@ -34,7 +34,7 @@ class _Array:
     key: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    by_column: bool
+    fortran_order: bool
     header_bytes: int
 
     def __str__(self) -> str:
@@ -87,7 +87,7 @@ def open_npz(file: Place, spec: DataSpec) -> Source:
                 f"{images} has the shape {list(images.shape)}, not [N, H, W], [N, H, W, C] or [N, C, H, W]"
             )
         check_count(images.shape[0], images)
-        if images.by_column:
+        if images.fortran_order:
             raise InputError(f"{images} is stored in Fortran order; save np.ascontiguousarray of it")
         if label_key is None:
             return NpzImages(images, Labels([None] * images.shape[0]), spec.bit_depth)
@@ -96,12 +96,14 @@ def open_npz(file: Place, spec: DataSpec) -> Source:
 
 
 def _choose_keys(file: Place, keys: list[str], names_key: str | None, spec: DataSpec) -> tuple[str, str | None]:
-    """Names such as Keras's x_test and MedMNIST's test_images carry the split."""
+    """The keys of the images and labels. Names such as Keras's x_test and MedMNIST's test_images carry the split."""
 
-    def of_split(names: tuple[str, ...], split: str) -> list[str]:
+    def with_split(names: tuple[str, ...], split: str) -> list[str]:
         return [key for name in names for key in (name + normalized(split), normalized(split) + name)]
 
-    image_key = find_column("image_column", spec.image_column, keys, [*of_split(_IMAGE_KEYS, spec.split), *_IMAGE_KEYS])
+    image_key = find_column(
+        "image_column", spec.image_column, keys, [*with_split(_IMAGE_KEYS, spec.split), *_IMAGE_KEYS]
+    )
     if image_key is None:
         if len(keys) != 1 or any(split in normalized(keys[0]) for split in SPLITS):
             raise InputError(
@@ -110,28 +112,33 @@ def _choose_keys(file: Place, keys: list[str], names_key: str | None, spec: Data
             )
         image_key = keys[0]
     # The labels follow the split of the images, and never come from another.
-    split = next((s for s in (spec.split, *SPLITS) if normalized(image_key) in of_split(_IMAGE_KEYS, s)), "")
+    splits = (spec.split, *SPLITS)
+    split = next((split for split in splits if normalized(image_key) in with_split(_IMAGE_KEYS, split)), "")
     others = [key for key in keys if key != image_key and (key != names_key or spec.label_column)]
     if not spec.label_column and names_key and not others:
         others = [names_key]  # "classes" alone may be the labels: the user says
-    return image_key, find_label_column(spec.label_column, others, file, of_split(_LABEL_KEYS, split))
+    return image_key, find_label_column(spec.label_column, others, file, with_split(_LABEL_KEYS, split))
 
 
 def _locate(file: Place, key: str) -> _Array:
+    """Read and check an array's header."""
     with zipfile.ZipFile(local_copy(file)) as archive, archive.open(f"{key}.npy") as stream:
-        old = np.lib.format.read_magic(stream) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        shape, by_column, dtype = read_header(stream)
-        array = _Array(file, key, shape, dtype, by_column, stream.tell())
-        held = archive.getinfo(f"{key}.npy").file_size - array.header_bytes
+        is_version_1 = np.lib.format.read_magic(stream) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if is_version_1 else np.lib.format.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(stream)
+        array = _Array(file, key, shape, dtype, fortran_order, stream.tell())
+        stored_bytes = archive.getinfo(f"{key}.npy").file_size - array.header_bytes
     if dtype.hasobject:
         raise InputError(f"{array} holds pickled objects, which are never loaded; save it as numbers or strings")
-    if held < math.prod(shape) * dtype.itemsize:
-        raise InputError(f"{array} is truncated or damaged: it declares the shape {list(shape)} in {held:,} bytes")
+    if stored_bytes < math.prod(shape) * dtype.itemsize:
+        raise InputError(
+            f"{array} is truncated or damaged: it declares the shape {list(shape)} in {stored_bytes:,} bytes"
+        )
     return array
 
 
 def _has_channels_first(images: _Array) -> bool:
+    """Whether the shape is `[N, C, H, W]`. The likeliest channel counts are tried first, and doubt is refused."""
     shape = images.shape
     if len(shape) == 3 and not (shape[2] in (1, 3, 4) and shape[1] > 4):
         return False
@@ -143,14 +150,16 @@ def _has_channels_first(images: _Array) -> bool:
 
 
 def _check_values(images: _Array, bit_depth: int | None) -> None:
-    """One pass over the whole set, since a dark image of a 0–255 set looks fine alone. It also checks the zip's CRC."""
+    """Check the whole set's range, since a dark image of a 0–255 set looks fine alone. This checks the CRC too."""
     if images.dtype.kind not in "buif":
         raise InputError(f"{images} holds {images.dtype} values; give floats in [0, 1], or uint8")
-    low, high = math.inf, -math.inf
+    low = math.inf
+    high = -math.inf
     for batch in images.batches():
         finite = batch[np.isfinite(batch)] if images.dtype.kind == "f" else batch  # a NaN costs only its own image
         if finite.size:
-            low, high = min(low, float(finite.min())), max(high, float(finite.max()))
+            low = min(low, float(finite.min()))
+            high = max(high, float(finite.max()))
     if images.dtype.kind == "f":
         as_image(np.array([[[low, high]]]), str(images))
     elif images.dtype.kind != "b" and images.dtype != np.uint8 and not (low >= 0 and 1 < high < 2 ** (bit_depth or 8)):

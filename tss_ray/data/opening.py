@@ -9,7 +9,8 @@ from tss_ray.data.folders import has_image_suffix, images_among, list_files, ope
 from tss_ray.data.label_file import open_label_file
 from tss_ray.data.mnist import IDX_SETS, open_idx_set, open_mnist_5k
 from tss_ray.data.npz import open_npz
-from tss_ray.data.parquet import ParquetImages, open_shards, shards_among, shards_of_split, splits_of
+from tss_ray.data.parquet import ParquetImages
+from tss_ray.data.shards import parquet_shards, shards_of_split, splits_of
 from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import NAMED_SETS, DataSpec, default_root
 from tss_ray.data.tables_beside import open_images_with_tables
@@ -51,7 +52,8 @@ def open_source(spec: DataSpec) -> Source:
         if spec.source in NAMED_SETS:
             return _open_named_set(spec, spec.root or default_root()).adjusted(spec)
         path = as_place(spec.source)
-        return (_open_folder(path, spec) if path.is_dir() else _open_file(path, spec)).adjusted(spec)
+        source = _open_folder(path, spec) if path.is_dir() else _open_file(path, spec)
+        return source.adjusted(spec)
 
 
 def _open_named_set(spec: DataSpec, root: Place) -> Source:
@@ -61,35 +63,39 @@ def _open_named_set(spec: DataSpec, root: Place) -> Source:
         return open_idx_set(spec, root)
     if spec.source == "imagenet":
         return open_imagenet(root, spec.split)
-    copy = root / "cifar10"  # from Hugging Face, which saves a download
-    if find_cifar10(root) is None and copy.is_dir() and (shards := shards_among(list_files(copy))):
-        return open_shards(copy, shards, spec)
+    parquet_folder = root / "cifar10"  # a copy from Hugging Face, which saves a download
+    if find_cifar10(root) is None and parquet_folder.is_dir():
+        shards = parquet_shards(list_files(parquet_folder))
+        if shards:
+            return ParquetImages(shards_of_split(parquet_folder, shards, spec.split), spec)
     return open_cifar10(spec, root)
 
 
 def _open_folder(top: Place, spec: DataSpec) -> Source:
     folder = split_folder(top, spec.split)
     paths = list_files(folder)
-    images, shards = images_among(folder, paths), shards_among(paths)
+    images = images_among(folder, paths)
+    shards = parquet_shards(paths)
     # A data set's repository may hold a picture for its README, and a folder of images a run's results.
     named_for_split = any(splits_of(shard, spec.split) for shard in shards if Path(shard).parent.name != "results")
     if shards and (not images or named_for_split):
-        return open_shards(folder, shards, spec)
+        return ParquetImages(shards_of_split(folder, shards, spec.split), spec)
     if images:
         return open_images_with_tables(folder, images, paths, spec)
     if is_saved_dataset(paths):
         return open_saved_dataset(folder, spec)
-    if tars := [path for path in paths if path.lower().endswith(".tar")]:
-        return TarImages(shards_of_split(folder, tars, spec), spec)
+    tars = [path for path in paths if path.lower().endswith(".tar")]
+    if tars:
+        return TarImages(shards_of_split(folder, tars, spec.split), spec)
     _refuse_other_layout(folder, paths)
     raise InputError(f"data.source: {folder} holds no images")
 
 
 def _refuse_other_layout(folder: Place, paths: list[str]) -> None:
     for path in paths:
-        for ending, (layout, way_round) in _OTHER_LAYOUTS.items():
+        for ending, (layout, advice) in _OTHER_LAYOUTS.items():
             if re.search(rf"\.({ending})$", path, re.IGNORECASE):
-                raise InputError(f"data.source: {folder / path} is {layout}, which is not read; {way_round}")
+                raise InputError(f"data.source: {folder / path} is {layout}, which is not read; {advice}")
 
 
 def _open_file(path: Place, spec: DataSpec) -> Source:

@@ -19,7 +19,8 @@ class SmallSet(Source):
     def __init__(self, title: str, labels: Labels, load: Callable[[], np.ndarray]) -> None:
         """`load` is picklable and returns uint8 `[N, H, W, C]`, or `[N, H, W]` for gray."""
         super().__init__(labels)
-        self._title, self._load = title, load
+        self._title = title
+        self._load = load
         self._images: np.ndarray | None = None
 
     def __getstate__(self) -> dict[str, Any]:

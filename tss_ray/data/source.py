@@ -30,8 +30,9 @@ class Source(ABC):
         self.stored_labels = labels
 
     def adjusted(self, spec: DataSpec) -> Self:
-        """With the settings that apply to every kind of source."""
-        self.bit_depth, self.label_offset = spec.bit_depth, spec.label_offset or 0
+        """Apply the settings that every kind of source takes, and return this source."""
+        self.bit_depth = spec.bit_depth
+        self.label_offset = spec.label_offset or 0
         self.stored_labels = self.stored_labels.shifted(self.label_offset)
         return self
 
@@ -49,13 +50,15 @@ class Source(ABC):
         except Exception:
             with reading(self.name(index)):  # only now: it would double the time that resuming takes
                 raise
-        return hashlib.sha256(f"{self.bit_depth} bits".encode() + stored if self.bit_depth else stored).hexdigest()[:16]
+        if self.bit_depth:
+            stored = f"{self.bit_depth} bits".encode() + stored
+        return hashlib.sha256(stored).hexdigest()[:16]
 
     def digests(self, indexes: Iterable[int]) -> Iterator[str]:
         return map(self.digest, indexes)
 
     def files(self) -> Iterator[Place]:
-        """Where the images would be that are files of their own."""
+        """The paths of those images that are separate files, whether or not they exist."""
         return iter(())
 
     def read(self, index: int, form: InputForm) -> torch.Tensor:
@@ -72,7 +75,8 @@ class Source(ABC):
     def labels(self, indexes: Iterable[int], class_names: tuple[str, ...] | None, class_count: int) -> list[int | None]:
         """The labels of these images as the model's class numbers; None where an image has no label."""
         numbers = self.stored_labels.numbering(class_names, class_count)
-        return [None if value is None else numbers[value] for value in (self.stored_labels.values[i] for i in indexes)]
+        labels = (self.stored_labels.values[index] for index in indexes)
+        return [None if label is None else numbers[label] for label in labels]
 
     def numbered_alike(self, numbers: Sequence[Label | None]) -> Labels:
         """Bare class numbers from a copy of this set, with the names that this set gives them."""
@@ -82,10 +86,11 @@ class Source(ABC):
     def _name(self, index: int) -> str: ...
 
     @abstractmethod
-    def _stored(self, index: int) -> bytes: ...
+    def _stored(self, index: int) -> bytes:
+        """An image's bytes as they are stored, which its digest is made from."""
 
     def _pixels(self, index: int, form: InputForm) -> np.ndarray:
-        """`[H, W, C]`, as uint8 or as float32 in [0, 1]. A source that does not store image files overrides it."""
+        """Pixels as `[H, W, C]`, in uint8 or float32 in [0, 1]. A source that holds no image files overrides this."""
         return decode(self._stored(index), self.name(index), form, self.bit_depth)
 
 
@@ -102,4 +107,5 @@ def reading(what: object) -> Iterator[None]:
 
 
 def utf8_safe(text: str) -> str:
+    """Text with the bytes of a file name that are not UTF-8 escaped."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()

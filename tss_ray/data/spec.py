@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from operator import gt
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -67,7 +66,7 @@ class DataSpec(SourceSpec):
     @field_validator("resize", mode="before")
     @classmethod
     def _one_or_two_sides(cls, given: Any) -> Any:
-        """Each form by itself, so that a message is about the one that was meant."""
+        """Validate only the form that was given, so that a message is about that form."""
         if not isinstance(given, list | tuple):
             return given if given is None else _SIDE.validate_python(given)
         if len(given) != 2:
@@ -81,9 +80,15 @@ class DataSpec(SourceSpec):
 
     @model_validator(mode="after")
     def _refuse_crop_beyond_resize(self) -> Self:
-        crop, resize = self.crop, self.resize
-        if crop and resize and (min(crop) > resize if isinstance(resize, int) else any(map(gt, crop, resize))):
-            raise ValueError(f"a crop of {crop[0]} × {crop[1]} does not fit in resize {resize}")
+        if not (self.crop and self.resize):
+            return self
+        height, width = self.crop
+        if isinstance(self.resize, int):
+            fits = min(height, width) <= self.resize
+        else:
+            fits = height <= self.resize[0] and width <= self.resize[1]
+        if not fits:
+            raise ValueError(f"a crop of {height} × {width} does not fit in resize {self.resize}")
         return self
 
     @property
@@ -115,13 +120,13 @@ class DataSpec(SourceSpec):
 
 
 def check_count(count: int, what: object) -> None:
-    """Before anything is read for them: a tiny file can declare any number."""
+    """Refuse too many images before any is read, since a tiny file can declare any number."""
     if count > MAX_IMAGES:
         raise InputError(f"{what} declares {count:,} images, over the limit of {MAX_IMAGES:,} for a source; split it")
 
 
 def default_root() -> Place:
-    """Where named sets live when the job does not say. The shell's paths start where the shell is."""
+    """Where named sets live when the job does not say. A relative $TSS_DATA starts at the working directory."""
     if given := os.environ.get("TSS_DATA"):
         return resolve_path(given, Path.cwd())
     return cache_folder() / "data"

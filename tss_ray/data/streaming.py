@@ -19,9 +19,10 @@ class _Cursor(Generic[T]):
 
 
 class ForwardReader(Generic[T]):
-    """Threads ask slightly out of order, so a request that is behind every cursor gets a cursor of its own.
+    """Gives any row of a part, such as a row group, through cursors that each move forwards and hold one batch.
 
-    Each cursor holds one batch. They are left out of pickles.
+    Threads ask slightly out of order, so a request that is behind every cursor gets a new one.
+    Cursors are left out of pickles.
     """
 
     def __init__(self, open_part: Callable[[int], Iterator[Sequence[T]]]) -> None:
@@ -36,7 +37,7 @@ class ForwardReader(Generic[T]):
                 return latest.batch[row - latest.start]
             usable = [cursor for cursor in self._cursors if cursor.part == part and cursor.start <= row]
             cursor = max(usable, key=lambda cursor: cursor.start) if usable else _Cursor(part, self._open_part(part))
-            # It goes back only after a good read, so one that failed is never used again.
+            # The cursor rejoins the list only after a good read, so one that failed is never used again.
             kept = [other for other in self._cursors if other is not cursor and abs(other.part - part) <= 1]
             self._cursors = kept[1 - _MAX_CURSORS :]
             while row >= cursor.start + len(cursor.batch):

@@ -18,28 +18,29 @@ _TEXT = (".csv", ".tsv", ".txt", ".jsonl", ".json", ".xml")
 _NOT_SEARCHED = (".parquet", ".xlsx", ".xls", ".ods", ".mat", ".cls")  # they do not show the images' names as text
 _MOST_TABLES = 20  # of a folder, which may have a text file for each image
 _SEARCHED_BYTES = 2**18
-_LEAST_ID = 4  # characters; a shorter name without its ending is found in any table of numbers
+_SHORTEST_STEM = 4  # characters; a shorter name without its ending is found in any table of numbers
 
 
 def open_images_with_tables(folder: Place, images: list[str], paths: list[str], spec: DataSpec) -> Source:
-    """`images` are among `paths`, which are all the folder's files."""
+    """Open a folder's images, with the labels of a table that is surely theirs. `paths` are all the folder's files."""
     if (spec.label_column or "").lower() == "none":
         return open_images(folder, images)
     subfolders = {image.partition("/")[0] if "/" in image else "" for image in images}
     has_classes = len(subfolders) > 1  # a single subfolder is as likely to be `images` as a class
-    homes = {""} if has_classes else {"", *subfolders}
-    beside = [folder / path for path in paths if path.rpartition("/")[0] in homes]
-    tables = _listing(images, [file for file in beside if _LABEL_TABLE.fullmatch(file.name)])
+    table_folders = {""} if has_classes else {"", *subfolders}
+    beside = [folder / path for path in paths if path.rpartition("/")[0] in table_folders]
+    tables = _tables_listing(images, [file for file in beside if _LABEL_TABLE.fullmatch(file.name)])
     if len(tables) == 1 and not has_classes:
         return _from_table(tables[0], folder, images, spec)
     if not has_classes:
-        tables = tables or _listing(images, beside) or _listing(images, _text_files_above(folder))
+        tables = tables or _tables_listing(images, beside) or _tables_listing(images, _text_files_above(folder))
     source = open_images(folder, images)
     if tables:
         labelled = "are labelled by their folders" if any(subfolders) else "have no labels"
+        verb = "are" if len(tables) > 1 else "is"
         source.warnings = (
             f"The images in {folder} {labelled}, and {' and '.join(map(str, tables[:2]))} beside them "
-            f"{'are' if tables[1:] else 'is'} not read. For the labels in a CSV, JSON Lines or Parquet table, give it "
+            f"{verb} not read. For the labels in a CSV, JSON Lines or Parquet table, give it "
             "as data.source, with data.image_folder where its paths start. data.label_column=none ends this warning.",
         )
     return source
@@ -53,7 +54,8 @@ def _from_table(table: Place, folder: Place, images: list[str], spec: DataSpec) 
     if all(label is None for label in source.stored_labels.values):
         return open_images(folder, images)
     listed = set(source.files())
-    if unlisted := [image for image in images if folder / image not in listed]:
+    unlisted = [image for image in images if folder / image not in listed]
+    if unlisted:
         source.warnings = (
             f"{len(unlisted):,} of the {len(images):,} images in {folder}, such as {unlisted[0]}, are left out: "
             f"the labels come from {table.name}, which does not list them for this split.",
@@ -62,14 +64,14 @@ def _from_table(table: Place, folder: Place, images: list[str], spec: DataSpec) 
 
 
 def _text_files_above(folder: Place) -> list[Place]:
-    """As test.csv lies beside test/."""
+    """The text files in the parent folder, since test.csv often lies beside test/."""
     with contextlib.suppress(OSError, InputError):
         files = (file for file in folder.parent.iterdir() if file.suffix.lower() in _TEXT and file.is_file())
         return sorted(files, key=str)
     return []
 
 
-def _listing(images: list[str], files: list[Place]) -> list[Place]:
+def _tables_listing(images: list[str], files: list[Place]) -> list[Place]:
     """Those of the files that may be tables of these images."""
     tables = [file for file in files if file.suffix.lower() in _TEXT + _NOT_SEARCHED]
     if not tables:
@@ -78,10 +80,11 @@ def _listing(images: list[str], files: list[Place]) -> list[Place]:
     names = {path.name for path in paths}
     stems = {path.stem for path in paths}
     tables.sort(key=lambda table: table.stem in stems)  # after those for the whole folder come those for one image
-    return [table for table in tables[:_MOST_TABLES] if _mentions(table, names, stems)]
+    return [table for table in tables[:_MOST_TABLES] if _mentions_images(table, names, stems)]
 
 
-def _mentions(table: Place, names: set[str], stems: set[str]) -> bool:
+def _mentions_images(table: Place, names: set[str], stems: set[str]) -> bool:
+    """Whether the start of a file names one of the images, or the file is of a kind that cannot be searched."""
     if table.suffix.lower() in _NOT_SEARCHED:
         return True
     try:
@@ -93,4 +96,4 @@ def _mentions(table: Place, names: set[str], stems: set[str]) -> bool:
     cells = {cell.strip() for cell in re.split(r"""[,;|\t\r\n"'/\\<>]""", text)} | set(text.split())
     if _LABEL_TABLE.fullmatch(table.name):  # unless it is a bare list of class names, as labels.txt often is
         return table.suffix.lower() != ".txt" or bool(cells & (names | stems))
-    return bool(cells & names) or any(len(cell) >= _LEAST_ID for cell in cells & stems)
+    return bool(cells & names) or any(len(cell) >= _SHORTEST_STEM for cell in cells & stems)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tss_ray.data.columns import LABEL_COLUMNS, as_labels, find_column
 from tss_ray.data.folders import has_image_suffix
-from tss_ray.data.labels import Label, Labels
+from tss_ray.data.labels import Label, Labels, of_one_type
 from tss_ray.data.source import Source, reading
 from tss_ray.data.spec import DataSpec, check_count
 from tss_ray.errors import InputError
@@ -20,6 +20,8 @@ _Sample = dict[str, tarfile.TarInfo]  # by ending
 
 
 class _Member(NamedTuple):
+    """Where an image's bytes lie in a shard."""
+
     shard: Place
     name: str
     offset: int
@@ -34,7 +36,8 @@ class TarImages(Source):
             with reading(shard), tarfile.open(local_copy(shard), "r:") as archive:
                 for key, sample in _samples(archive, shard).items():
                     where = f"{shard}: {key}"
-                    if image := _image(sample, spec.image_column, where):
+                    image = _image(sample, spec.image_column, where)
+                    if image:
                         self._members.append(_Member(shard, image.name, image.offset_data, image.size))
                         labels.append(_label(archive, sample, spec.label_column, where))
             check_count(len(labels), spec.source)
@@ -45,9 +48,7 @@ class TarImages(Source):
                 f"{shards[0]} has no labels in WebDataset's way, as a .cls or .json file beside each image. Unpack an "
                 "archive of class folders; otherwise set data.label_column to the labels' ending or key, or to none"
             )
-        if any(isinstance(label, str) for label in labels):
-            labels = [None if label is None else str(label) for label in labels]
-        super().__init__(Labels(labels))
+        super().__init__(Labels(of_one_type(labels)))
 
     def _name(self, index: int) -> str:
         member = self._members[index]
@@ -63,8 +64,10 @@ class TarImages(Source):
 def _samples(archive: tarfile.TarFile, shard: Place) -> dict[str, _Sample]:
     samples: dict[str, _Sample] = defaultdict(dict)
     for member in archive:
-        if not member.isdir() and (parts := _SAMPLE.fullmatch(member.name)):
-            key, ending = parts[1], parts[2].lower()
+        match = _SAMPLE.fullmatch(member.name)
+        if match and not member.isdir():
+            key = match[1]
+            ending = match[2].lower()
             if ending in samples[key] or not member.isfile():
                 raise InputError(f"{shard} holds {member.name} twice, or as a link; unpack it, or write it again")
             samples[key][ending] = member
@@ -75,7 +78,7 @@ def _samples(archive: tarfile.TarFile, shard: Place) -> dict[str, _Sample]:
 
 
 def _image(sample: _Sample, wanted: str | None, where: str) -> tarfile.TarInfo | None:
-    """None for a file that is no sample, such as a README."""
+    """A sample's image, or None for a file that is no sample, such as a README."""
     endings = [wanted.lower()] if wanted else [ending for ending in sample if has_image_suffix(f".{ending}")]
     if len(endings) > 1:
         raise InputError(f"{where} has several images ({', '.join(endings)}); set data.image_column to one's ending")
@@ -94,7 +97,8 @@ def _label(archive: tarfile.TarFile, sample: _Sample, wanted: str | None, where:
     if wanted and wanted.lower() == "none":
         return None
     value: object
-    if (ending := (wanted or "cls").lower()) in sample:
+    ending = (wanted or "cls").lower()
+    if ending in sample:
         label = text(ending)
         value = int(label) if re.fullmatch(r"-?\d+", label) else label
     else:

@@ -9,7 +9,9 @@ from PIL.ExifTags import Base as Tag
 
 from tss_ray.errors import InputError
 
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2  # PhotometricInterpretation
+_WHITE_IS_ZERO = 0  # this and the next two are values of PhotometricInterpretation
+_BLACK_IS_ZERO = 1
+_RGB = 2
 _UNSPECIFIED = 0  # ExtraSamples; its other values are kinds of alpha
 _IN_PLANES = 2  # PlanarConfiguration
 _BIG_TIFF = 43
@@ -33,10 +35,11 @@ class TiffBands:
 
     @classmethod
     def of(cls, content: bytes) -> Self | None:
-        """None for any other file, and for a TIFF that is an ordinary picture."""
+        """Read the file's tags. Returns None for any other file, and for a TIFF that is an ordinary picture."""
         if not content.startswith(tuple(TiffImagePlugin.PREFIXES)):
             return None
-        tags = TiffImagePlugin.ImageFileDirectory_v2(content[: 16 if content[2] == _BIG_TIFF else 8])
+        header_bytes = 16 if content[2] == _BIG_TIFF else 8
+        tags = TiffImagePlugin.ImageFileDirectory_v2(content[:header_bytes])
         file = io.BytesIO(content)
         file.seek(tags.next)
         tags.load(file)
@@ -46,6 +49,7 @@ class TiffBands:
         return None if bands._is_ordinary() else bands
 
     def _is_ordinary(self) -> bool:
+        """Whether Pillow reads this file whole."""
         if self._photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
             return True
         if self.bits > 8 or _UNSPECIFIED in self._extras:
@@ -74,4 +78,5 @@ class TiffBands:
         bands = [band for band in range(self.count) if band not in alphas]
         if self._photometric == _RGB and channels != len(bands):
             bands = bands[:3]
-        return samples[..., bands], samples[..., alphas[0]] if alphas else None
+        alpha = samples[..., alphas[0]] if alphas else None
+        return samples[..., bands], alpha
