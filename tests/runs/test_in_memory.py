@@ -3,10 +3,12 @@
 import cmath
 import importlib
 import math
+import os
+import subprocess
 import sys
 import threading
 from enum import IntEnum
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from types import FunctionType
 
 import numpy as np
@@ -21,7 +23,7 @@ import tss_ray as tss
 from support.jobs import results
 from tss_ray.config.in_memory import InputCopies
 from tss_ray.config.job_file import read_job
-from tss_ray.models.contents import Contents
+from tss_ray.models.pickling import pickle_digest
 from tss_ray.runs.execution.engine import Observer
 
 IMAGES, LABELS = torch.tensor([0.2, 0.8, 0.4, 0.6]).view(4, 1, 1, 1).expand(4, 1, 6, 7), torch.tensor([0, 1, 0, 1])
@@ -202,8 +204,93 @@ def made_by_torch(function):
     ],
 )
 def test_all_that_a_module_holds_is_its_identity(held):
-    first, again, other = (Contents(Shade(held(n))).digest for n in (0, 0, 1))
+    first, again, other = (pickle_digest(Shade(held(n))) for n in (0, 0, 1))
     assert first == again != other
+
+
+SCRIPT = """
+import torch
+from tss_ray.models.pickling import pickle_digest
+
+LEVELS = {"dark", "dim", "light"}
+
+class Own(torch.nn.Linear):
+    def forward(self, images):
+        return super().forward(images) * len(LEVELS) * ("dim" in {"dark", "dim", "light"})
+
+for _ in range(HOOKS):
+    torch.nn.Identity().register_forward_hook(print)
+torch.manual_seed(0)
+module = torch.nn.utils.parametrizations.weight_norm(Own(2, 2))
+module.register_forward_hook(lambda _, given, output: output.relu())
+print(pickle_digest(module))
+"""
+
+
+def test_a_modules_digest_is_the_same_in_another_process_file_and_line(tmp_path):
+    digests = set()
+    for number in (1, 2):
+        script = tmp_path / f"script{number}.py"
+        script.write_text("\n" * number + SCRIPT.replace("HOOKS", str(number)))
+        environment = os.environ | {"PYTHONHASHSEED": str(number)}
+        digests.add(subprocess.run([sys.executable, script], env=environment, capture_output=True, check=True).stdout)
+    assert len(digests) == 1
+
+
+class Cached(Shade):
+    @cached_property
+    def offset(self):
+        return torch.tensor(self.border - 0.5)
+
+    def forward(self, images):
+        return super().forward(images + self.offset)
+
+
+def test_a_module_with_a_cached_property_resumes_once_it_has_been_used(run):
+    module = Cached()
+    first = run(model=module, data={"source": (IMAGES, LABELS), "limit": 2})
+    module(IMAGES)
+    whole = run(model=module)
+    assert whole.table[:2] == first.table and whole.classifier().predict(IMAGES[:2]) == [0, 1]
+    module.offset = torch.tensor(0.001)
+    with pytest.raises(tss.InputError, match="model"):
+        run(model=module)
+
+
+def test_a_module_with_a_parametrisation_is_certified_and_resumes(run):
+    def model(border):
+        linear = nn.Linear(42, 2)
+        weight = torch.tensor([[-1.0], [1.0]]).expand(2, 42) / 42
+        linear.load_state_dict({"weight": weight, "bias": torch.tensor([border, -border])})
+        return nn.Sequential(nn.Flatten(), nn.utils.parametrizations.weight_norm(linear))
+
+    first = run(model=model(0.5), data={"source": (IMAGES, LABELS), "limit": 2})
+    whole = run(model=model(0.5))
+    assert whole.table[:2] == first.table and whole.classifier().predict(IMAGES[:2]) == [0, 1]
+    with pytest.raises(tss.InputError, match="model"):
+        run(model=model(0.5001))
+
+
+class Hidden(Shade):
+    """Its `rare` value shows in no trace, being used only by NumPy, in a branch that no trial image takes."""
+
+    def __init__(self, rare):
+        super().__init__()
+        self.rare = np.array([rare])
+
+    def forward(self, images):
+        if images.max() > 50:
+            images = torch.from_numpy(images.numpy() * self.rare)
+        return super().forward(images)
+
+
+def test_a_change_that_no_trace_shows_is_refused_and_changes_the_seed(run, tmp_path):
+    first = run(model=Hidden(1))
+    with pytest.raises(tss.InputError, match="model"):
+        run(model=Hidden(2))
+    other = run(model=Hidden(2), out=tmp_path / "other")
+    assert other.manifest["behaviour"] == first.manifest["behaviour"]
+    assert other.manifest["noise_seed"] != first.manifest["noise_seed"]
 
 
 def test_a_helper_is_stored_with_the_module_and_is_part_of_it(run, tmp_path, monkeypatch):

@@ -17,34 +17,42 @@ from tss_ray.data.in_memory import write_images
 from tss_ray.errors import InputError
 from tss_ray.models import ModelSpec
 from tss_ray.models.files import file_digest
-from tss_ray.models.in_memory import module_file_content
+from tss_ray.models.in_memory import is_format_1_copy_of, module_file_content
 from tss_ray.storage import Place, read_whole, save, writing
 
 IN_MEMORY = "(in memory)"  # stands as the source until the job is known to be sound
-_MODELS, _DATA = ("model", "denoiser"), ("data",)
-_SECTIONS = ("model", "train", "tune")
+
+_MODEL_KEYS = ("model", "denoiser")
+_NESTING_KEYS = ("model", "train", "tune")  # sections that hold a model or data section of their own
 _MANIFEST = "run.json"
+_NAME_DIGITS = 16
 
 
 def set_aside(settings: Mapping[str, Any], keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Each object, with the keys of the section whose source it is."""
-    for key, given in settings.items():
-        source = given.get("source") if isinstance(given, Mapping) else given
-        if key in _DATA:
-            refuse_splits(given, ".".join((*keys, key)))
-        if (key in _MODELS and isinstance(source, nn.Module)) or (key in _DATA and is_in_memory(source)):
-            yield (*keys, key), source
-        if key in _SECTIONS and isinstance(given, Mapping):
-            yield from set_aside(given, (*keys, key))
+    """Each object in a job's settings, after the keys of the section whose source it is."""
+    for key, section in settings.items():
+        section_keys = (*keys, key)
+        source = section.get("source") if isinstance(section, Mapping) else section
+        if key == "data":
+            refuse_splits(section, ".".join(section_keys))
+            if is_in_memory(source):
+                yield section_keys, source
+        if key in _MODEL_KEYS and isinstance(source, nn.Module):
+            yield section_keys, source
+        if key in _NESTING_KEYS and isinstance(section, Mapping):
+            yield from set_aside(section, section_keys)
 
 
 class InputCopies:
-    """Stores a job's objects. Around a command, it removes them again if that fails before a stored run names them."""
+    """Stores a job's objects as files.
+
+    As a context around a command, it removes the files again if the command fails before a stored run names them.
+    """
 
     def __init__(self, command: str) -> None:
         self._command = command
-        self._files: list[Place] = []  # only those that were not there before
-        self._folders: list[Path] = []  # likewise, the innermost first
+        self._new_files: list[Place] = []
+        self._new_folders: list[Path] = []  # the innermost first
 
     def __enter__(self) -> Self:
         return self
@@ -53,53 +61,76 @@ class InputCopies:
         if failure is None:
             return
         with contextlib.suppress(OSError, InputError):  # this must not hide what went wrong first
-            for file in self._files:
+            for file in self._new_files:
                 if not _is_named_by_a_run(file):
                     file.unlink(missing_ok=True)
-            for folder in filter(Path.exists, self._folders):
+            for folder in filter(Path.exists, self._new_folders):
                 folder.rmdir()  # it fails on the first one that holds something
 
     def store(self, given: Any, keys: tuple[str, ...], job: Job) -> dict[str, Any]:
-        """Returns the settings that lead to the file of `given`, which is the source of the section at `keys`."""
+        """Stores `given`, the source of the section at `keys`, and returns the settings that lead to its file."""
         section = reduce(getattr, keys, job)
-        setting, folder = ".".join(keys), job.out / "inputs"
-        is_module = isinstance(given, nn.Module)
+        setting = ".".join(keys)
+        folder = job.out / "inputs"
         with writing(folder), tempfile.TemporaryDirectory(prefix="tss-input-") as scratch:
             file = Path(scratch, "input")
             if isinstance(section, ModelSpec):
-                file.write_bytes(module_file_content(given, setting, is_normalised=bool(section.mean or section.std)))
-            elif isinstance(section, DataSpec):
-                write_images(given, file, setting, None if self._reads_all(setting, job) else section)
-            place = folder / f"{setting}-{file_digest(file).hex()[:16]}.{'pt' if is_module else 'parquet'}"
-            if not place.exists():
-                self._move(file, place)
-        return {"source": str(place)} | ({"trust": True} if is_module else {})
+                content = module_file_content(given, setting, is_normalised=bool(section.mean or section.std))
+                file.write_bytes(content)
+                place = _format_1_copy(content, folder, setting) or self._keep(file, folder, setting, ".pt")
+                return {"source": str(place), "trust": True}
+            assert isinstance(section, DataSpec)
+            selection = None if self._reads_all_images(setting, job) else section
+            write_images(given, file, setting, selection)
+            return {"source": str(self._keep(file, folder, setting, ".parquet"))}
 
-    def _reads_all(self, setting: str, job: Job) -> bool:
-        """Training and validation images that have no section of their own come from beyond another's selection."""
+    def _reads_all_images(self, setting: str, job: Job) -> bool:
+        """Whether the command reads beyond this section's selection, for images that have no section of their own."""
         has_training_data = bool(job.train and job.train.data)
-        validates = self._command == "tune" and not (job.tune and job.tune.data)
-        trains = self._command == "train" or (self._command == "tune" and bool(job.tune and job.tune.train))
+        has_validation_data = bool(job.tune and job.tune.data)
+        tunes = self._command == "tune"
+        needs_validation_data = tunes and not has_validation_data
+        trains = self._command == "train" or (tunes and bool(job.tune and job.tune.train))
         if setting == "data":
-            return (trains or validates) and not has_training_data
-        return setting == "train.data" and validates
+            return (trains or needs_validation_data) and not has_training_data
+        return setting == "train.data" and needs_validation_data
 
-    def _move(self, file: Path, place: Place) -> None:
-        self._files.append(place)
-        if not isinstance(place, Path):
+    def _keep(self, file: Path, folder: Place, setting: str, suffix: str) -> Place:
+        """Moves a file into the folder under a name made from its content, unless it is there already."""
+        place = folder / f"{setting}-{file_digest(file).hex()[:_NAME_DIGITS]}{suffix}"
+        if place.exists():
+            return place
+        self._new_files.append(place)
+        if isinstance(place, Path):
+            self._move(file, place)
+        else:
             save(place, file.read_bytes())
-            return
-        self._folders += [folder for folder in place.parents if not folder.exists()]
+        return place
+
+    def _move(self, file: Path, place: Path) -> None:
+        """Moves a file so that it appears whole or not at all, even from another disk."""
+        self._new_folders += [folder for folder in place.parents if not folder.exists()]
         place.parent.mkdir(parents=True, exist_ok=True)
         partial = place.with_name(f".{file.parent.name}")
         try:
-            Path(shutil.move(file, partial)).replace(place)
+            shutil.move(file, partial)
+            partial.replace(place)
         finally:
             partial.unlink(missing_ok=True)
 
 
+def _format_1_copy(content: bytes, folder: Place, setting: str) -> Place | None:
+    """The folder's copy of the same module in the earlier format, if it has one."""
+    if not folder.is_dir():
+        return None
+    for place in folder.iterdir():
+        if place.name.startswith(f"{setting}-") and is_format_1_copy_of(read_whole(place), content):
+            return place
+    return None
+
+
 def _is_named_by_a_run(file: Place) -> bool:
-    """A certification keeps its manifest in `out`; an attack and a study keep theirs one folder below."""
+    """Whether a manifest names the file. A certification keeps its own in `out`, other commands one folder below."""
     out = file.parent.parent
     manifests = [folder / _MANIFEST for folder in (out, *out.iterdir())]
     return any(manifest.is_file() and file.name.encode() in read_whole(manifest) for manifest in manifests)

@@ -1,88 +1,126 @@
-"""What a model does, as a check on its digest, which sees neither plain attributes nor the files that it reads."""
+"""What a model computes. This completes its digest, which sees neither the files that it reads nor the environment.
+
+The trace shows any change in the operators or their constants, however little it moves the logits. The logits show a
+large change where a trace is blind, as in a NumPy step, and can still be compared after torch is upgraded.
+"""
 
 import hashlib
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
-from tss_ray.identity import BEHAVIOUR_TOLERANCE
+from tss_ray.identity import same_behaviour
 from tss_ray.models.devices import placements
 from tss_ray.models.outputs import MASKED_LOGIT, logits_of
+from tss_ray.models.trace import record_trace
 
-CHANGED = "the model answers differently, though its code and tensors are the same (does it read a settings file?)"
+T = TypeVar("T")
+
+CHANGED = "the model computes something else, though its code and weights are the same (does it read a settings file?)"
 
 # For each trial image, its patches along a side and its mean brightness.
 _TRIALS = ((1, 0.9), (2, 0.1), (3, 0.7), (4, 0.2), (6, 0.45), (8, 0.05), (16, 0.8), (4096, 0.3))
+_TRACED_TRIALS = [2, 7]  # one light and coarse, one dark and fine
 _DIRECTIONS = 4
-_NEAR_TIE = 0.1
+_NEAR_TIE = 0.1  # of the largest logit
 
 
 @dataclass(frozen=True)
 class Behaviour:
-    shape: list[int]
-    sketch: list[list[float]]  # the logits on fixed images, along a few fixed directions
+    """What a model computes on fixed images. A run stores these fields."""
+
+    shape: list[int]  # of an image
+    sketch: list[list[float]]  # the logits, projected on a few fixed directions
     packed: str  # a digest of the quantised weights, which are no module's tensors
+    trace: dict[str, Any]  # see `record_trace`
 
     @classmethod
-    def of(cls, module: nn.Module, shape: tuple[int, ...] | list[int]) -> Self:
+    def of(cls, module: nn.Module, shape: Sequence[int]) -> Self:
         random = np.random.RandomState(0)  # the one NumPy generator whose numbers never change
-        logits = _logits(module, _trial_images(random, *shape))
-        kept = np.isfinite(logits) & (logits > MASKED_LOGIT)
-        logits = np.where(kept, logits, 0.0)
-        means = logits.sum(axis=1, keepdims=True) / kept.sum(axis=1, keepdims=True).clip(min=1)
-        sketch = np.where(kept, logits - means, 1.0) @ random.standard_normal((logits.shape[1], _DIRECTIONS))
-        return cls(list(shape), sketch.tolist(), _packed_digest(module))
+        images = _trial_images(random, *shape)
+        logits, trace = _run_where_possible(_logits_and_trace, module, images)
+        return cls(list(shape), _sketch(logits, random), _quantised_weights_digest(module), trace)
 
     def fits(self, module: nn.Module) -> bool:
-        other = self.of(module, self.shape)
-        near = np.allclose(other.sketch, self.sketch, rtol=0, atol=BEHAVIOUR_TOLERANCE * np.abs(self.sketch).max())
-        return near and other.packed == self.packed
+        """Whether this is the module's behaviour, but for rounding."""
+        return behaves_as_stored({"behaviour": asdict(self)}, module)
 
 
 def behaves_as_stored(manifest: dict[str, Any], module: nn.Module) -> bool:
-    """A run that holds no behaviour is known by its digest alone."""
-    return not manifest.get("behaviour") or Behaviour(**manifest["behaviour"]).fits(module)
+    """Whether a module computes what a run's model did. The earliest runs stored no behaviour, and so cannot object."""
+    stored = manifest.get("behaviour")
+    if not stored:
+        return True
+    return same_behaviour(stored, asdict(Behaviour.of(module, stored["shape"])))
 
 
-def first_changed(module: nn.Module, images: list[torch.Tensor], answers: list[int]) -> int | None:
-    """The place of an image whose earlier class has lost the lead, by more than another precision could explain."""
-    found = [_logits(module, image[None])[0] for image in images]
-    scale = max((np.abs(logits[logits > MASKED_LOGIT]).max(initial=0) for logits in found), default=0)
-    for place, (logits, answer) in enumerate(zip(found, answers, strict=True)):
-        if answer >= len(logits) or logits.max() - logits[answer] > _NEAR_TIE * scale:
+def first_changed(module: nn.Module, images: list[torch.Tensor], predictions: list[int]) -> int | None:
+    """The place of the first image whose earlier class has lost the lead, by more than rounding could explain."""
+    all_logits = [_run_where_possible(_logits, module, image[None])[0] for image in images]
+    magnitudes = [np.abs(logits[logits > MASKED_LOGIT]).max(initial=0) for logits in all_logits]
+    tolerance = _NEAR_TIE * max(magnitudes, default=0)
+    for place, (logits, prediction) in enumerate(zip(all_logits, predictions, strict=True)):
+        if prediction >= len(logits) or logits.max() - logits[prediction] > tolerance:
             return place
     return None
 
 
 def _trial_images(random: np.random.RandomState, channels: int, height: int, width: int) -> torch.Tensor:
-    """From flat to white noise, since noise alone gets one and the same answer from many models."""
+    """Images that range from flat to white noise. Noise alone gets one and the same answer from many models."""
     images = []
-    for grain, mean in _TRIALS:
-        rows, columns = min(grain, height), min(grain, width)
-        patches = (random.random_sample((channels, rows, columns)) - 0.5) * (1 - 1 / grain) + mean
-        images.append(patches[:, np.arange(height)[:, None] * rows // height, np.arange(width) * columns // width])
+    for patches_a_side, brightness in _TRIALS:
+        rows = min(patches_a_side, height)
+        columns = min(patches_a_side, width)
+        contrast = 1 - 1 / patches_a_side
+        patches = (random.random_sample((channels, rows, columns)) - 0.5) * contrast + brightness
+        row_of_pixel = np.arange(height)[:, None] * rows // height
+        column_of_pixel = np.arange(width) * columns // width
+        images.append(patches[:, row_of_pixel, column_of_pixel])
     return torch.from_numpy(np.stack(images).clip(0, 1)).float().contiguous()
 
 
-def _logits(module: nn.Module, images: torch.Tensor) -> np.ndarray:
+def _run_where_possible(run: Callable[[nn.Module, torch.Tensor], T], module: nn.Module, images: torch.Tensor) -> T:
+    """Calls `run` on the CPU, or on a GPU if the model runs nowhere else."""
     errors = []
     for placed, device in placements(module):
         try:
-            with torch.no_grad():
-                return logits_of(placed(images.to(device, copy=True))).cpu().double().numpy()
+            return run(placed, images.to(device))
         except Exception as error:
             errors.append(error)
     raise InputError(f"the model must take batches of any size and any pixels, but raised {one_line(errors[0])}")
 
 
-def _packed_digest(module: nn.Module) -> str:
+def _logits(module: nn.Module, images: torch.Tensor) -> np.ndarray:
+    with torch.no_grad():
+        output = module(images.clone())  # a model may write to its input
+    return logits_of(output).cpu().double().numpy()
+
+
+def _logits_and_trace(module: nn.Module, images: torch.Tensor) -> tuple[np.ndarray, dict[str, Any]]:
+    first_image, second_image = (images[place][None] for place in _TRACED_TRIALS)
+    return _logits(module, images), record_trace(module, first_image, second_image)
+
+
+def _sketch(logits: np.ndarray, random: np.random.RandomState) -> list[list[float]]:
+    """Each image's centred logits along a few random directions. A class that is switched off counts as 1."""
+    is_live = np.isfinite(logits) & (logits > MASKED_LOGIT)
+    logits = np.where(is_live, logits, 0.0)
+    means = logits.sum(axis=1, keepdims=True) / is_live.sum(axis=1, keepdims=True).clip(min=1)
+    centred = np.where(is_live, logits - means, 1.0)
+    directions = random.standard_normal((logits.shape[1], _DIRECTIONS))
+    return (centred @ directions).tolist()
+
+
+def _quantised_weights_digest(module: nn.Module) -> str:
     digest = hashlib.sha256()
     for entry in module.state_dict().values():
-        for value in entry if isinstance(entry, tuple) else [entry]:
+        values = entry if isinstance(entry, tuple) else [entry]
+        for value in values:
             if isinstance(value, torch.Tensor) and value.is_quantized:
                 digest.update(value.int_repr().contiguous().numpy().tobytes())
     return digest.hexdigest()[:16]

@@ -14,7 +14,7 @@ from tss_ray.models.architectures import build_architecture
 from tss_ray.models.class_names import names_in
 from tss_ray.models.exported import load_export
 from tss_ray.models.files import file_digest, file_format
-from tss_ray.models.in_memory import IDENTITY, PREPROCESSING
+from tss_ray.models.in_memory import PREPROCESSING, stored_digest
 from tss_ray.models.libraries import imagenet_names
 from tss_ray.models.library_modules import with_recorded
 from tss_ray.models.loaded import InputForm
@@ -60,7 +60,7 @@ def from_file(path: Path, trust: bool, weights_key: str | None = None) -> Networ
             blueprint = ArchitectureSpec(kind="saved", name=path.name, files=folder.files() if folder else {})
             names = names_in(entries[key]) or names_beside_weights(path, "model.source")
             network = Network(entries[key], code, blueprint, stored_names=names)
-            if IDENTITY in entries:
+            if stored_digest(entries):
                 return _from_memory(network, entries)
             return network.with_checkpoint(find_weights(entries, path, key))
     checkpoint = find_weights(held, path, weights_key)
@@ -79,7 +79,7 @@ def from_file(path: Path, trust: bool, weights_key: str | None = None) -> Networ
 
 def _from_memory(network: Network, entries: Mapping[str, Any]) -> Network:
     blueprint = network.blueprint.model_copy(update={"name": "module.pt"})
-    network = replace(network, code=entries[IDENTITY].encode(), blueprint=blueprint)
+    network = replace(network, code=str(stored_digest(entries)).encode(), blueprint=blueprint)
     return with_recorded(network, entries[PREPROCESSING]) if PREPROCESSING in entries else network
 
 

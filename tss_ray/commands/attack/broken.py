@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tss_ray.commands.attack.rows import SCHEMA
 from tss_ray.errors import InputError, one_line
-from tss_ray.identity import BEHAVIOUR_TOLERANCE, CLASSIFIER
+from tss_ray.identity import CLASSIFIER, same_behaviour
 from tss_ray.runs.reader import MANIFEST, StoredRun, read_manifest, read_rows
 from tss_ray.runs.rows import Row
 from tss_ray.storage import Place, read_whole, save
@@ -150,8 +150,7 @@ def _attacks_the_classifier(attack: dict[str, Any], certification: dict[str, Any
 def _behave_alike(one: dict[str, Any] | None, other: dict[str, Any] | None) -> bool:
     if not (one and other and one["shape"] == other["shape"]):
         return True
-    apart = np.abs(np.subtract(one["sketch"], other["sketch"])).max()
-    return apart <= BEHAVIOUR_TOLERANCE * np.abs(other["sketch"]).max() and one["packed"] == other["packed"]
+    return same_behaviour(other, one)
 
 
 def _is_within(threat: dict[str, Any], witness: str) -> bool:

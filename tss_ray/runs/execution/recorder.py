@@ -10,6 +10,7 @@ from torch import nn
 
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError, StorageError
+from tss_ray.identity import behaviour_to_keep
 from tss_ray.models.behaviour import CHANGED, Behaviour, behaves_as_stored
 from tss_ray.runs.execution.description import describe
 from tss_ray.runs.folder import describe_changes
@@ -47,8 +48,9 @@ class RunRecorder:
 
     def resume(self, earlier: StoredRun) -> None:
         """Keep its seconds, what its rows were made with, and whatever its command added."""
-        kept = {key: earlier.manifest[key] for key in ("behaviour", "seconds") if earlier.manifest.get(key)}
-        kept |= {key: earlier.manifest[key] for key in ("noise_seed", "lead_required")}
+        kept = {key: earlier.manifest[key] for key in ("noise_seed", "lead_required")}
+        kept["seconds"] = earlier.manifest.get("seconds") or 0.0
+        kept["behaviour"] = behaviour_to_keep(earlier.manifest.get("behaviour"), self.manifest["behaviour"])
         self.manifest = earlier.manifest | self.manifest | kept
 
     def select(self, indexes: range) -> None:
