@@ -39,9 +39,20 @@ def _are_comparable(stored: Mapping[str, Any], other: Mapping[str, Any]) -> bool
 
 
 def _traces_differ(stored: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
-    if stored["operators"] != other["operators"]:
+    if stored["output"]["operators"] != other["output"]["operators"]:
         return True
-    for (norm, projection), (other_norm, other_projection) in zip(stored["constants"], other["constants"], strict=True):
+    if _constants_differ(stored["output"], other["output"]):
+        return True
+    # Side steps may come and go, as when a model warns only once. While they stay, their constants must stay too.
+    has_same_side_steps = stored["side"]["operators"] == other["side"]["operators"]
+    return has_same_side_steps and _constants_differ(stored["side"], other["side"])
+
+
+def _constants_differ(stored: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    if stored["exact_constants"] != other["exact_constants"]:
+        return True
+    pairs = zip(stored["float_constants"], other["float_constants"], strict=True)
+    for (norm, projection), (other_norm, other_projection) in pairs:
         tolerance = _CONSTANT_TOLERANCE * norm
         if abs(other_norm - norm) > tolerance or abs(other_projection - projection) > tolerance:
             return True

@@ -33,6 +33,13 @@ def written(images, value):
     return images
 
 
+def changed_through_a_view(images, is_changed):
+    images = images.clone()
+    if is_changed:
+        images[:, 0].neg_()
+    return images
+
+
 def one_changed(size, value):
     values = np.ones(size)
     values[-1] += value
@@ -58,6 +65,8 @@ def record(step):
         lambda images, n: torch.from_numpy(one_changed(10_000, n)),
         lambda images, n: torch.from_numpy(np.array([[1, 2], [2, 1]][n])),
         lambda images, n: written(images, n),
+        lambda images, n: changed_through_a_view(images, n),
+        lambda images, n: torch.from_numpy((torch.relu, torch.tanh)[n](images).numpy()),
         lambda images, n: images if images.mean() < 5 + n else -images,
     ],
 )
@@ -80,6 +89,20 @@ def test_a_change_that_moves_no_logit_is_seen(step):
 def test_another_machines_rounding_is_no_change(step):
     first, other = (record(lambda images, each=rounding: step(images, each)) for rounding in (1.0, 1 + 1e-6))
     assert same_behaviour(first, other)
+
+
+def test_a_model_that_warns_only_once_is_the_same_afterwards():
+    seen = []
+
+    def step(images):
+        if not seen and images.max() > 1:
+            seen.append("a pixel is above 1")
+        return images
+
+    fresh = record(step)
+    step(torch.tensor(2.0))
+    used = record(step)
+    assert fresh != used and same_behaviour(fresh, used)
 
 
 def test_a_large_change_inside_numpy_is_seen_in_the_logits():

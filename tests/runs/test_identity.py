@@ -50,7 +50,8 @@ def test_a_setting_that_shows_only_under_noise_is_refused_by_a_finished_run(tmp_
 def test_after_an_upgrade_the_logits_are_checked_and_the_trace_is_recorded_again(job, tmp_path):
     manifest = tss.run(job, ["data.limit=2"]).manifest
     trace = manifest["behaviour"]["trace"]
-    manifest["behaviour"]["trace"] = trace | {"operators": "others", "libraries": trace["libraries"] | {"torch": "2.0"}}
+    earlier = {"output": trace["output"] | {"operators": "others"}, "libraries": trace["libraries"] | {"torch": "2.0"}}
+    manifest["behaviour"]["trace"] = trace | earlier
     (tmp_path / "out" / "run.json").write_text(json.dumps(manifest))
     (tmp_path / "bias.txt").write_text("0.05")
     with pytest.raises(tss.InputError, match="computes something else"):

@@ -25,7 +25,8 @@ CHANGED = "the model computes something else, though its code and weights are th
 
 # For each trial image, its patches along a side and its mean brightness.
 _TRIALS = ((1, 0.9), (2, 0.1), (3, 0.7), (4, 0.2), (6, 0.45), (8, 0.05), (16, 0.8), (4096, 0.3))
-_TRACED_TRIALS = [2, 7]  # one light and coarse, one dark and fine
+_LIGHT_PAIR = [2, 6]  # the two batches of trial images that are traced
+_DARK_PAIR = [3, 7]
 _DIRECTIONS = 4
 _NEAR_TIE = 0.1  # of the largest logit
 
@@ -102,8 +103,7 @@ def _logits(module: nn.Module, images: torch.Tensor) -> np.ndarray:
 
 
 def _logits_and_trace(module: nn.Module, images: torch.Tensor) -> tuple[np.ndarray, dict[str, Any]]:
-    first_image, second_image = (images[place][None] for place in _TRACED_TRIALS)
-    return _logits(module, images), record_trace(module, first_image, second_image)
+    return _logits(module, images), record_trace(module, images[_LIGHT_PAIR], images[_DARK_PAIR])
 
 
 def _sketch(logits: np.ndarray, random: np.random.RandomState) -> list[list[float]]:

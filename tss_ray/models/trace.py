@@ -6,6 +6,7 @@ images do not take.
 """
 
 import hashlib
+import re
 import sys
 import threading
 from collections.abc import Iterator, Mapping
@@ -21,6 +22,7 @@ from torch.overrides import TorchFunctionMode, resolve_name
 _LIBRARIES = ("torch", "torchvision", "timm", "transformers", "tss_ray")
 # These overwrite their first argument, which may hold uninitialised memory until then.
 _OVERWRITING = ("zero_", "fill_", "copy_", "__setitem__")
+_IN_PLACE = re.compile(r"\w*[^_]_(\.\w+)?|__setitem__|__i(add|sub|mul|\w*div|mod|pow|and|or|xor|[lr]shift)__")
 _COMPILER_LOCK = threading.Lock()
 
 
@@ -33,96 +35,150 @@ class _Constant(NamedTuple):
     summary: tuple[float, float] | None = None
 
 
-_Token = str | _Constant
+class _Result(NamedTuple):
+    """An argument that an earlier step returned."""
+
+    step: int
+    place: int
 
 
-def record_trace(module: nn.Module, first_image: torch.Tensor, second_image: torch.Tensor) -> dict[str, Any]:
-    """The trace of a module on two images, each [1, C, H, W], as JSON.
+_Token = str | _Constant | _Result
 
-    A value that leaves torch and comes back, as through `.item()` or NumPy, looks like a constant. Machines round such
-    values differently, so only the constants that both images share are kept.
+# Stands for a value that left torch and came back, as through `.item()` or NumPy. Machines round those differently.
+_IMAGE_DEPENDENT = _Constant("depends on the image")
+
+
+class _Step(NamedTuple):
+    operator: str
+    arguments: list[_Token]
+    is_root: bool  # it returns the output, or writes to a tensor that may be a view of another
+
+
+def record_trace(module: nn.Module, first_batch: torch.Tensor, second_batch: torch.Tensor) -> dict[str, Any]:
+    """The trace of a module on two batches of one shape, as JSON.
 
     Returns:
-        `operators`: A digest of the operators, their wiring and their exact constants.
-        `constants`: The summary of each distinct floating-point constant.
-        `digest`: A digest of all this, down to the last bit of each constant.
+        `output`: The steps that lead to the output, as `_summary` gives them.
+        `side`: The other steps, such as the condition of a branch, or a statistic that the model logs.
+        `digest`: A digest of all steps, down to the last bit of each constant.
         `libraries`: The versions that the operators depend on.
     """
+    recorder = _Recorder(module)
     with torch.no_grad(), _without_compilation():
-        module(second_image.clone())  # fills caches, so that a fresh module and a used one have the same trace
-        first_pass = _record_pass(module, first_image)
-        second_pass = _record_pass(module, second_image)
-    shared = set(first_pass) & set(second_pass)
+        module(second_batch.clone())  # fills caches, so that a fresh module and a used one have the same trace
+        first_pass = recorder.record(first_batch)
+        second_pass = recorder.record(second_batch)
+    shared = _constants_in(first_pass) & _constants_in(second_pass)
+    steps = [_with_only(shared, step) for step in first_pass + second_pass]
+    to_output = _leading_to_output(steps)
+    side = sorted(set(range(len(steps))) - set(to_output))
+    checksums = [token.checksum for step in steps for token in step.arguments if isinstance(token, _Constant)]
+    parts = {"output": _summary(steps, to_output), "side": _summary(steps, side)}
+    exact_digests = [(part["operators"], part["exact_constants"]) for part in parts.values()]
+    return parts | {"digest": _digest([exact_digests, checksums]), "libraries": _library_versions(module)}
 
-    operators = []
-    constants: dict[_Constant, int] = {}
-    for token in first_pass + second_pass:
-        if isinstance(token, str):
-            operators.append(token)
-        elif token not in shared:
-            operators.append("depends on the image")
-        elif token.summary is None:
-            operators.append(token.exact_part)
-        else:
-            number = constants.setdefault(token, len(constants))
-            operators.append(f"constant {number}: {token.exact_part}")
+
+def _constants_in(steps: list[_Step]) -> set[_Constant]:
+    return {token for step in steps for token in step.arguments if isinstance(token, _Constant)}
+
+
+def _with_only(constants: set[_Constant], step: _Step) -> _Step:
+    """The step, with any other constant marked as depending on the image."""
+    arguments = [
+        _IMAGE_DEPENDENT if isinstance(token, _Constant) and token not in constants else token
+        for token in step.arguments
+    ]
+    return step._replace(arguments=arguments)
+
+
+def _leading_to_output(steps: list[_Step]) -> list[int]:
+    """The numbers of the steps that the output may depend on."""
+    needed = {number for number, step in enumerate(steps) if step.is_root}
+    for number in reversed(range(len(steps))):
+        if number not in needed:
+            continue
+        arguments = steps[number].arguments
+        if _IMAGE_DEPENDENT in arguments:  # any step may have fed that value
+            return list(range(len(steps)))
+        needed |= {token.step for token in arguments if isinstance(token, _Result)}
+    return sorted(needed)
+
+
+def _summary(steps: list[_Step], chosen: list[int]) -> dict[str, Any]:
+    """Some steps as two digests, and the summary of each distinct floating-point constant in them."""
+    new_numbers = {number: new_number for new_number, number in enumerate(chosen)}
+    operators: list[Any] = []
+    exact_constants = []
+    floats: dict[_Constant, int] = {}
+    for number in chosen:
+        operators.append(steps[number].operator)
+        for token in steps[number].arguments:
+            if isinstance(token, _Result):
+                operators.append((new_numbers.get(token.step), token.place))
+            elif isinstance(token, _Constant):
+                float_number = floats.setdefault(token, len(floats)) if token.summary else None
+                exact_constants.append((token.exact_part, float_number))
+                operators.append("constant")
+            else:
+                operators.append(token)
     return {
         "operators": _digest(operators),
-        "constants": [list(constant.summary or ()) for constant in constants],
-        "digest": _digest(operators + [constant.checksum for constant in constants]),
-        "libraries": _library_versions(module),
+        "exact_constants": _digest(exact_constants),
+        "float_constants": [list(constant.summary or ()) for constant in floats],
     }
-
-
-def _record_pass(module: nn.Module, image: torch.Tensor) -> list[_Token]:
-    image = image.clone()
-    recorder = _Recorder(module, image)
-    with recorder:
-        output = module(image)
-    return [*recorder.tokens, "return", *recorder.describe(output)]
 
 
 class _Recorder(TorchFunctionMode):
     """Writes down each call that makes or changes a tensor."""
 
-    def __init__(self, module: nn.Module, image: torch.Tensor) -> None:
+    def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.tokens: list[_Token] = []
+        self._module = module
+        self._steps: list[_Step] = []
+        self._known: dict[torch.Tensor, _Token] = {}  # tensors hash by identity, and holding them keeps that unique
+
+    def record(self, batch: torch.Tensor) -> list[_Step]:
+        """The steps of one pass. They are numbered on from those of the passes before it."""
+        start = len(self._steps)
         # Weights go by their names, because the model's digest covers their values.
-        # Tensors hash by identity. Holding them keeps each identity unique.
-        self._names = {tensor: name for name, tensor in (*module.named_parameters(), *module.named_buffers())}
-        self._names[image] = "image"
+        weights = (*self._module.named_parameters(), *self._module.named_buffers())
+        self._known = {tensor: name for name, tensor in weights}
+        batch = batch.clone()
+        self._known[batch] = "input"
+        with self:
+            output = self._module(batch)
+        self._steps.append(_Step("return", list(self._describe(output)), is_root=True))
+        return self._steps[start:]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
-        arguments = args
-        if name in _OVERWRITING and args[0] not in self._names:
-            arguments = args[1:]
-        described = list(self.describe([arguments, kwargs]))  # before the call, which may change them
+        read = args[1:] if name in _OVERWRITING and args[0] not in self._known else args
+        arguments = list(self._describe([read, kwargs]))  # before the call, which may change them
         output = func(*args, **kwargs)
         results = list(_tensors_in(output))
-        if results or name in _OVERWRITING:
-            self.tokens += [resolve_name(func) or name, *described]
+        writes = bool(_IN_PLACE.fullmatch(name) or kwargs.get("inplace") or kwargs.get("out") is not None)
         for place, tensor in enumerate(results):
-            self._names[tensor] = f"result {len(self.tokens)}.{place}"
+            self._known[tensor] = _Result(len(self._steps), place)
+        if results or writes:
+            self._steps.append(_Step(resolve_name(func) or name, arguments, is_root=writes))
         return output
 
-    def describe(self, value: Any) -> Iterator[_Token]:
+    def _describe(self, value: Any) -> Iterator[_Token]:
         """The tokens that stand for an argument."""
         if isinstance(value, torch.Tensor):
-            yield self._names.get(value) or _tensor_constant(value)
+            yield self._known.get(value) or _tensor_constant(value)
         elif isinstance(value, float | np.ndarray | np.generic) or _is_list_of_floats(value):
             yield _array_constant(np.asarray(value))
         elif isinstance(value, list | tuple):
             yield "["
             for item in value:
-                yield from self.describe(item)
+                yield from self._describe(item)
             yield "]"
         elif isinstance(value, Mapping):
-            yield from self.describe(list(value.items()))
+            yield from self._describe(list(value.items()))
         elif isinstance(value, slice):
-            yield from self.describe(["slice", value.start, value.stop, value.step])
+            yield from self._describe(["slice", value.start, value.stop, value.step])
         elif isinstance(value, int | complex | str | torch.dtype):
             yield _Constant(repr(value))
         else:  # such as None, a device or a memory layout
