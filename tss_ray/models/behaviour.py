@@ -25,8 +25,9 @@ CHANGED = "the model computes something else, though its code and weights are th
 
 # For each trial image, its patches along a side and its mean brightness.
 _TRIALS = ((1, 0.9), (2, 0.1), (3, 0.7), (4, 0.2), (6, 0.45), (8, 0.05), (16, 0.8), (4096, 0.3))
-_LIGHT_PAIR = [2, 6]  # the two batches of trial images that are traced
-_DARK_PAIR = [3, 7]
+# The two batches that are traced. Each has a light and a dark trial image, so that both tend to take the same branches.
+_FIRST_BATCH = [2, 1]
+_SECOND_BATCH = [6, 5]
 _DIRECTIONS = 4
 _NEAR_TIE = 0.1  # of the largest logit
 
@@ -103,7 +104,7 @@ def _logits(module: nn.Module, images: torch.Tensor) -> np.ndarray:
 
 
 def _logits_and_trace(module: nn.Module, images: torch.Tensor) -> tuple[np.ndarray, dict[str, Any]]:
-    return _logits(module, images), record_trace(module, images[_LIGHT_PAIR], images[_DARK_PAIR])
+    return _logits(module, images), record_trace(module, images[_FIRST_BATCH], images[_SECOND_BATCH])
 
 
 def _sketch(logits: np.ndarray, random: np.random.RandomState) -> list[list[float]]:
