@@ -82,7 +82,7 @@ def test_a_change_that_moves_no_logit_is_seen(step):
         lambda images, rounding: images * (0.3 * rounding),
         lambda images, rounding: torch.from_numpy(np.linspace(-1, 1, 500) * rounding),
         lambda images, rounding: torch.from_numpy(images.numpy() * rounding**1000),
-        lambda images, rounding: images / (images.max().item() * rounding**1000),
+        lambda images, rounding: images / (images.mean().item() * rounding**1000),
         lambda images, rounding: torch.from_numpy(np.full(3, rounding**1000)).zero_(),
     ],
 )
