@@ -62,7 +62,7 @@ def test_the_fastest_pace_is_chosen_and_changes_no_input(monkeypatch, price, giv
 def test_a_pace_is_for_one_kind_of_device():
     classifier = Classifier(Recorder(), "cpu")
     pace.Pace("cuda", 4096, False).apply(classifier)
-    assert classifier.batch_for(784) == 64 and classifier.channels_last
+    assert classifier.batch_size_for(784) == 64 and classifier.channels_last
 
 
 def certify_at_once(classifier, images, smoother=SMOOTHING):

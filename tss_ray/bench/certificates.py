@@ -19,7 +19,7 @@ from tss_ray.certificates.registry import choose
 from tss_ray.certificates.result import Certificate
 from tss_ray.commands.certify.worker import CertifyingWorker
 from tss_ray.models.classifier import Classifier
-from tss_ray.models.pace import Pace, find_pace, seconds_a_pass
+from tss_ray.models.pace import Pace, find_pace, seconds_per_image
 from tss_ray.runs.execution.task import Plan
 from tss_ray.sampling.loop import run_alone
 from tss_ray.sampling.model_voter import plain_answer
@@ -63,9 +63,9 @@ class _BarePasses:
 
     def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
         run_alone(classifier, plain_answer(torch.zeros(shape)))
-        usual, layout = classifier.batch_for(math.prod(shape)), classifier.channels_last
+        usual, layout = classifier.batch_size_for(math.prod(shape)), classifier.channels_last
         paces = [Pace(classifier.device.type, max(int(usual * factor), 1), layout) for factor in _BARE_FACTORS]
-        best = min(paces * 3, key=partial(seconds_a_pass, classifier, shape))
+        best = min(paces * 3, key=partial(seconds_per_image, classifier, shape))
         inputs = torch.rand(best.batch_size, *shape).to(classifier.device, classifier.dtype)
         self._inputs = torch.empty_like(inputs, memory_format=torch.channels_last).copy_(inputs) if layout else inputs
         self._classifier, self.name = classifier, f"as many bare passes, in batches of {best.batch_size}"

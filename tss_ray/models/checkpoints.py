@@ -78,8 +78,8 @@ def from_file(path: Path, trust: bool, weights_key: str | None = None) -> Networ
 
 
 def _from_memory(network: Network, entries: Mapping[str, Any]) -> Network:
-    blueprint = network.blueprint.model_copy(update={"name": "module.pt"})
-    network = replace(network, code=str(stored_digest(entries)).encode(), blueprint=blueprint)
+    blueprint = network.architecture.model_copy(update={"name": "module.pt"})
+    network = replace(network, code=str(stored_digest(entries)).encode(), architecture=blueprint)
     return with_recorded(network, entries[PREPROCESSING]) if PREPROCESSING in entries else network
 
 

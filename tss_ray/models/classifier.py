@@ -74,13 +74,13 @@ class Classifier:
             with float32_arithmetic(self.device, self.tf32):
                 self._compiled = Compiled(self.module, self._fed(example))
             ours, plain = (self.logits(example, each).double().cpu().numpy()[None] for each in (False, True))
-        if not self.alike(plain, ours).all():
-            raise self.unsteady() if np.isfinite(plain.max(axis=2)).all() else InputError(NOT_FINITE)
+        if not self.logits_agree(plain, ours).all():
+            raise self.inconsistency_error() if np.isfinite(plain.max(axis=2)).all() else InputError(NOT_FINITE)
 
     def trial_batch(self, shape: tuple[int, ...]) -> torch.Tensor:
         """Random pixels. A batch size far above the usual is never filled by votes, so it is not tried in full."""
         values = math.prod(shape)
-        size = min(self.batch_for(values), _LARGEST_TRIAL * usual_batch(values, self.device.type != "cpu"))
+        size = min(self.batch_size_for(values), _LARGEST_TRIAL * default_batch_size(values, self.device.type != "cpu"))
         return torch.rand(size, *shape, generator=torch.Generator().manual_seed(0)).to(self.device)
 
     @contextmanager
@@ -93,7 +93,7 @@ class Classifier:
         """[N, classes]. The inputs are left as they were. Running out of memory halves the batch."""
         parts, done, count, values = [], 0, inputs.shape[0], math.prod(inputs.shape[1:])
         while done < count:
-            size = min(self.batch_for(values), count - done)
+            size = min(self.batch_size_for(values), count - done)
             filled = self._fixed_size(size, values) if self.fixed_sizes else size
             try:
                 batch = inputs[done : done + size]
@@ -111,7 +111,7 @@ class Classifier:
         with self._turn, float32_arithmetic(self.device, self.tf32):
             return self._forward_without_draws(batch, plain).clone()  # its memory may be reused
 
-    def alike(self, again: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    def logits_agree(self, again: np.ndarray, earlier: np.ndarray) -> np.ndarray:
         """Votes must be independent, so inputs seen in a larger batch must get the same logits in another.
 
         Both are [groups, inputs, classes], and the answer is by group.
@@ -128,20 +128,20 @@ class Classifier:
         share = (1e-3 if self.device.type == "cpu" else 2e-2) if precise else 1e-1
         return share * (np.abs(logits) + scale) + 1e-4
 
-    def unsteady(self) -> InputError:
+    def inconsistency_error(self) -> InputError:
         return InputError(
             "the model's output for an image depends on its batch or on chance, even in eval mode; "
             "look for batch norm without running statistics, or dropout called with training=True"
             + (", or set compile: false" if self._compiled else "")
         )
 
-    def batch_for(self, values: int) -> int:
+    def batch_size_for(self, values: int) -> int:
         """For images of this many values."""
-        return self.batch_size or usual_batch(values, self.device.type != "cpu")
+        return self.batch_size or default_batch_size(values, self.device.type != "cpu")
 
     def _fixed_size(self, size: int, values: int) -> int:
         """The next one up. A pair, which checks another batch, stays as it is."""
-        sizes = (self.batch_for(values) >> halvings for halvings in range(_HALVINGS + 1))
+        sizes = (self.batch_size_for(values) >> halvings for halvings in range(_HALVINGS + 1))
         return size if size == 2 else min(each for each in sizes if each >= size)
 
     def _fed(self, batch: torch.Tensor) -> torch.Tensor:
@@ -187,7 +187,7 @@ class Classifier:
         return logits if logits.is_floating_point() else logits.float()
 
 
-def usual_batch(values: int, on_gpu: bool) -> int:
+def default_batch_size(values: int, on_gpu: bool) -> int:
     """A power of two. A CPU's activations should stay in cache; a GPU wants large batches."""
     room, most = (24, 12) if on_gpu else (19, 6)
     return 2 ** min(max(room - (values - 1).bit_length(), 2), most)

@@ -121,7 +121,7 @@ def with_settings(network: Network, spec: ModelSpec) -> Network:
 
 
 def as_loaded(network: Network) -> LoadedModel:
-    module = network.taking_pixels().float().eval()
+    module = network.as_pixels_to_logits().float().eval()
     move(module, torch.device("cpu"))
     code = network.code + (repr(network.output).encode() if network.output else b"")
     if network.channel_order == "bgr":

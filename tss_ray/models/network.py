@@ -17,7 +17,7 @@ from tss_ray.stable_names import stable_name
 class Network:
     module: nn.Module
     code: bytes  # whatever decides the computation, apart from the tensors
-    blueprint: ArchitectureSpec
+    architecture: ArchitectureSpec
     form: InputForm = field(default_factory=InputForm)
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
@@ -35,7 +35,7 @@ class Network:
         names = checkpoint.class_names or self.stored_names
         return replace(self, notes=checkpoint.notes, unloaded=checkpoint.unloaded, stored_names=names)
 
-    def taking_pixels(self) -> "PixelsToLogits":
+    def as_pixels_to_logits(self) -> "PixelsToLogits":
         return PixelsToLogits(self.module, self.mean, self.std, self.output, self.channel_order)
 
 

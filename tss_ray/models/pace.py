@@ -32,7 +32,7 @@ def find_pace(
     classifier: Classifier, shape: tuple[int, ...], batch_size: int | None = None, channels_last: bool | None = None
 ) -> Pace:
     """Measures what is not given, around the usual choice, and leaves the classifier at the result."""
-    size, layout = batch_size or classifier.batch_for(math.prod(shape)), classifier.channels_last
+    size, layout = batch_size or classifier.batch_size_for(math.prod(shape)), classifier.channels_last
     usual = Pace(classifier.device.type, size, layout if channels_last is None else channels_last)
     handicaps = {usual: 1.0}
     if channels_last is None and layout:
@@ -42,7 +42,7 @@ def find_pace(
     deadline, ratios = time.perf_counter() + _SECONDS, {pace: list[float]() for pace in handicaps if pace != usual}
     for pace in list(ratios) * _TURNS:
         if time.perf_counter() < deadline:  # side by side, because a shared machine's speed drifts
-            ours, usuals = (seconds_a_pass(classifier, shape, each) for each in (pace, usual))
+            ours, usuals = (seconds_per_image(classifier, shape, each) for each in (pace, usual))
             ratios[pace].append(ours / usuals * handicaps[pace] if math.isfinite(ours) else math.inf)
     scores = {usual: 1.0} | {pace: statistics.median_high(found) for pace, found in ratios.items() if found}
     best = min(scores, key=scores.__getitem__)
@@ -50,7 +50,7 @@ def find_pace(
     return best
 
 
-def seconds_a_pass(classifier: Classifier, shape: tuple[int, ...], pace: Pace) -> float:
+def seconds_per_image(classifier: Classifier, shape: tuple[int, ...], pace: Pace) -> float:
     """The best of a few batches; infinite where the model or the memory refuses this pace."""
     pace.apply(classifier)
     times: list[float] = []

@@ -62,7 +62,7 @@ def ascent_direction(voter: ModelVoter, point: Points, label: int, copies: int) 
     voter.samples += len(inputs)
     slopes, losses = [], []
     while len(inputs):
-        part = inputs[: classifier.gradient_batch_size or classifier.batch_for(voter.image.numel())]
+        part = inputs[: classifier.gradient_batch_size or classifier.batch_size_for(voter.image.numel())]
         try:
             part_slopes, part_losses = _gradients(voter, part, label)
         except (InputError, RuntimeError) as error:

@@ -90,7 +90,7 @@ class Round:
                 if self._with_losses:
                     self._labels += [self._requests[number].label or 0] * block.size
                 self._votes += block.size
-            inputs, batch = load.inputs(classifier.device), classifier.batch_for(self._requests[0].image.numel())
+            inputs, batch = load.inputs(classifier.device), classifier.batch_size_for(self._requests[0].image.numel())
             if held and spare + len(inputs) >= batch:  # only the batch that two loads share is copied
                 lacking = max(batch - spare, 0)
                 yield torch.cat([*held, inputs[:lacking]])
@@ -120,9 +120,9 @@ class Round:
             finite = np.isfinite(again.max(axis=2)).all(axis=1) & np.isfinite(earlier.max(axis=2)).all(axis=1)
             if not finite[0]:
                 raise InputError(NOT_FINITE)
-            alike = self._classifier.alike(again, earlier)
+            alike = self._classifier.logits_agree(again, earlier)
             for place in np.flatnonzero(~(alike & alike[0])):  # the first pair speaks for the model
-                replies[self._checks[place]] = self._classifier.unsteady()
+                replies[self._checks[place]] = self._classifier.inconsistency_error()
             failed = [self._checks[place] for place in np.flatnonzero(~finite)]
         if classes.min() < 0:
             failed += [number for number, spans in enumerate(self._spans) if _gathered(classes, spans).min() < 0]

@@ -66,7 +66,7 @@ class Attack(Task):
         voter = AttackWorker(plan.worker_config, device, plan.model).voter(image, "smoothed")
         classifier = voter.classifier
         no_attack = job.threat.identity
-        batch_size = classifier.batch_for(image.numel())
+        batch_size = classifier.batch_size_for(image.numel())
         warnings = []
         with one_torch_thread(), classifier.evaluating():
             answers, _ = run_alone(classifier, voter.measure(no_attack, 1, 0))  # this warms the kernels up too

@@ -21,7 +21,7 @@ from tss_ray.config.job import Job
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.models.load import trained_noise
-from tss_ray.models.pace import find_pace, seconds_a_pass
+from tss_ray.models.pace import find_pace, seconds_per_image
 from tss_ray.runs.execution.engine import Observer
 from tss_ray.runs.execution.local_engine import pilot_device
 from tss_ray.runs.execution.plan import prepare
@@ -89,7 +89,7 @@ def _choose_noise(
         classifier = plan.worker_config.classifier(device, plan.model)
         shape = plan.worker_config.shape or ()
         pace = find_pace(classifier, shape, job.batch_size, job.channels_last)
-        seconds_per_vote = seconds_a_pass(classifier, shape, pace)
+        seconds_per_vote = seconds_per_image(classifier, shape, pace)
         scorer = NoiseScorer(plan, classifier, seconds_per_vote)
         observer.note(f"Choosing the noise on {len(scorer.examples)} of the images, without their labels")
         if _needs_measuring(job):

@@ -52,7 +52,7 @@ def check_step(run: Runner, step: VotingStep, base: Classifier, arguments: StepA
     expected_logits = base.logits(inputs).double()
     if not expected_logits.amax(dim=1).isfinite().all():
         raise InputError(NOT_FINITE)
-    if not base.alike(logits.double().numpy()[None], expected_logits.numpy()[None]).all():
+    if not base.logits_agree(logits.double().numpy()[None], expected_logits.numpy()[None]).all():
         raise InputError("the export's logits differ from the model's")
     if not torch.allclose(tally, step.tally(arguments.image, inputs, logits, arguments.number)):
         raise InputError("the export counts votes wrongly")

@@ -83,7 +83,7 @@ def train(
         learner = (DenoiserLearner if settings.denoiser else Learner)(network, settings, augmentation, where)
         loop = Loop(learner, batches, settings, folder, fingerprint)
         head = f", with a new last layer for {start.classes} classes" if start.new_head else ""
-        subject = "a denoiser for " * settings.denoiser + network.blueprint.name
+        subject = "a denoiser for " * settings.denoiser + network.architecture.name
         observer.note(f"Training {subject} on {len(by_index):,} images on {where}{head}")
         loop.run(observer, may_stop)
         storage.write_model(output, model_file_content(learner.trained, card), fingerprint)
@@ -129,7 +129,7 @@ def _card(
         noise = augmentation.noise.model_dump(mode="json")
         return DenoiserCard(channels=network.form.channels or 3, noise=noise, training=fingerprint)
     return ModelCard(
-        blueprint=network.blueprint,
+        blueprint=network.architecture,
         form=network.form,
         classes=start.classes,
         class_names=network.class_names,

@@ -116,7 +116,7 @@ class Learner:
         return self._model.network
 
     def _to_train(self, network: Network) -> PixelsToLogits:
-        return network.taking_pixels()
+        return network.as_pixels_to_logits()
 
     def _labels(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return labels

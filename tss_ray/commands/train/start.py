@@ -118,10 +118,10 @@ def _network(spec: ModelSpec, settings: TrainSpec, images: TrainingImages, class
         raise InputError(f"train.model: {error}") if settings.model else error from None
     if settings.architecture:
         network = replace(network, warnings=())  # fresh weights expect no normalisation
-    blueprint = network.blueprint
-    if blueprint.kind == "saved" and blueprint.name not in blueprint.files:
-        files = {**blueprint.files, blueprint.name: Path(spec.source).read_bytes()}
-        network = replace(network, blueprint=blueprint.model_copy(update={"files": files}))
+    architecture = network.architecture
+    if architecture.kind == "saved" and architecture.name not in architecture.files:
+        files = {**architecture.files, architecture.name: Path(spec.source).read_bytes()}
+        network = replace(network, architecture=architecture.model_copy(update={"files": files}))
     return network
 
 
@@ -155,18 +155,18 @@ def _labels_fit(images: TrainingImages, names: tuple[str, ...] | None, classes: 
 
 
 def _for_classes(network: Network, classes: int, keeps_head: bool) -> Network:
-    blueprint = network.blueprint
-    if blueprint.runs_code:
+    architecture = network.architecture
+    if architecture.runs_code:
         if keeps_head:
             return network
         module = with_new_head(network.module, classes)
-        return replace(network, module=module, blueprint=blueprint.model_copy(update={"new_head": True}))
+        return replace(network, module=module, architecture=architecture.model_copy(update={"new_head": True}))
     # Built as the model file will be, so that what is trained is what is loaded later.
-    module = rebuild(blueprint, network.form.channels or 3, classes)
+    module = rebuild(architecture, network.form.channels or 3, classes)
     fresh, given = module.state_dict(), network.module.state_dict()
     kept = {key: tensor for key, tensor in given.items() if key in fresh and fresh[key].shape == tensor.shape}
     if fresh.keys() != given.keys() or (keeps_head and len(kept) < len(given)):
-        raise InputError(f"the model is not a plain {blueprint.name}; build it in a FILE.py:FUNCTION to train it")
+        raise InputError(f"the model is not a plain {architecture.name}; build it in a FILE.py:FUNCTION to train it")
     module.load_state_dict(kept, strict=False)
     if not keeps_head and len(kept) == len(given):  # as many classes, but other ones
         module = with_new_head(module, classes)

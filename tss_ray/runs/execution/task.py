@@ -16,7 +16,7 @@ from tss_ray.data import Source
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm, LoadedModel, load_model
 from tss_ray.models.behaviour import Behaviour
-from tss_ray.models.classifier import Classifier, at_precision, usual_batch
+from tss_ray.models.classifier import Classifier, at_precision, default_batch_size
 from tss_ray.models.pace import Pace
 from tss_ray.runs.rows import Row
 from tss_ray.storage import Place
@@ -108,7 +108,7 @@ class WorkerConfig:
             return self.job.images_at_once or 1
         if on_gpu:
             a_round = max((self.forecast.votes if self.forecast else _USUAL_VOTES) / _ROUNDS, _LEAST_ROUND)
-            wanted = 2 * math.ceil((batch_size or usual_batch(math.prod(self.shape), on_gpu)) / a_round)
+            wanted = 2 * math.ceil((batch_size or default_batch_size(math.prod(self.shape), on_gpu)) / a_round)
         else:
             wanted = int(_SHARED_SECONDS / self.forecast.seconds) if self.forecast and self.forecast.seconds else 1
         return max(min(wanted, _MOST_LANES[on_gpu], self.images_a_worker or wanted), 1)
