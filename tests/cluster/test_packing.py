@@ -139,8 +139,8 @@ def test_next_commands_of_a_submitted_job_work_on_the_users_machine(tmp_path, mo
 
     submit_or_manage(["digits.yaml", "data.limit=4", "max_samples=9"], [], request)
     words = ["tss", "submit", "digits.yaml", "data.limit=4", "max_samples=36", *options]
-    assert shlex.split(on_cluster.again("certify", "max_samples=36")) == words
-    assert shlex.split(on_cluster.again("train"))[-2:] == ["--command", "train"]
+    assert shlex.split(on_cluster.shell_command("certify", "max_samples=36")) == words
+    assert shlex.split(on_cluster.shell_command("train"))[-2:] == ["--command", "train"]
 
     job = read_job(upload.ROOT / upload.JOB_FILE)
     trained = job.model.model_copy(update={"source": job.model.source + "_larger", "weights": str(job.out / "m.pt")})
@@ -150,6 +150,6 @@ def test_next_commands_of_a_submitted_job_work_on_the_users_machine(tmp_path, mo
 
     monkeypatch.chdir(tmp_path)
     submit_or_manage(["first", "seed=3"], ["resume"], Request(address=request.address, name="second", detach=True))
-    _, _, file, *rest = shlex.split(on_cluster.again("certify"))
+    _, _, file, *rest = shlex.split(on_cluster.shell_command("certify"))
     assert rest == options
     assert read_job(file) == read_job("my desk/digits.yaml", ["data.limit=4", "max_samples=9", "seed=3"])

@@ -1,4 +1,4 @@
-"""A command's words: a job file and overrides, or overrides alone."""
+"""The job that a command is given: a job file and overrides, or overrides alone."""
 
 import os
 import shlex
@@ -13,30 +13,38 @@ from tss_ray.storage.upload import submitted_words
 
 @dataclass(frozen=True)
 class JobArguments:
+    """A command's positional arguments. They are kept as typed, so that it can suggest the next command."""
+
     file: Path | None
     overrides: list[str]
 
     @classmethod
     def read(cls, words: list[str] | None) -> Self:
-        """Raises what can be found without importing torch."""
+        """Split the words, and raise InputError for the mistakes that can be found without importing torch."""
         if not words:
             raise InputError("give a job file, or the job itself, as in: model=timm:resnet18 data=photos threat.blur=4")
-        is_file = "=" not in words[0] or os.path.isfile(words[0])  # noqa: PTH113 (never raises)
-        read = cls(Path(words[0]), words[1:]) if is_file else cls(None, words)
-        read_settings(read.file, read.overrides)
-        return read
+        starts_with_file = "=" not in words[0] or os.path.isfile(words[0])  # noqa: PTH113 (never raises)
+        arguments = cls(Path(words[0]), words[1:]) if starts_with_file else cls(None, words)
+        read_settings(arguments.file, arguments.overrides)
+        return arguments
 
-    def again(self, command: str, *changes: str) -> str:
-        """For a shell: the same job with these overrides, in place of any that they would undo.
+    def shell_command(self, command: str, *changes: str) -> str:
+        """The shell line that runs `command` on the same job, with `changes` in place of the overrides that they undo.
 
-        On a cluster, it is the `tss submit` that does so from the user's own machine.
+        On a cluster, that is the `tss submit` which does so from the user's own machine.
         """
-        undone = tuple(change.partition("=")[0] + end for change in changes for end in "=.")
-        undone += ("train.", "train=") if command == "certify" else ()
-        sent = submitted_words()
-        file, overrides = (sent["file"], sent["overrides"]) if sent else (self.file, self.overrides)
-        job = [*([str(file)] if file else []), *(each for each in overrides if not each.startswith(undone)), *changes]
-        if not sent:
+        changed_keys = [change.partition("=")[0] for change in changes]
+        if command == "certify":
+            changed_keys.append("train")
+        undone = tuple(key + separator for key in changed_keys for separator in "=.")
+
+        submitted = submitted_words()
+        file = submitted["file"] if submitted else self.file
+        overrides = submitted["overrides"] if submitted else self.overrides
+        job = [str(file)] if file else []
+        job += [override for override in overrides if not override.startswith(undone)]
+        job += changes
+        if not submitted:
             return shlex.join(["tss", command, *job])
-        options = sent["options"] + ([] if command == "certify" else ["--command", command])
-        return shlex.join(["tss", "submit", *job, *options])
+        command_option = [] if command == "certify" else ["--command", command]
+        return shlex.join(["tss", "submit", *job, *submitted["options"], *command_option])

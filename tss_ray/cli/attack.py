@@ -1,4 +1,4 @@
-"""`tss attack`: run the attacks in view, then print how the model and its certificates stood up."""
+"""`tss attack`: run the attacks with a progress bar, then print how the model and its certificates stood up."""
 
 import json
 from collections import Counter
@@ -7,7 +7,7 @@ from typing import Any
 
 from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.gate import exit_status, requirement_lines
-from tss_ray.cli.summary import of_finished
+from tss_ray.cli.summary import Lines, of_finished, under_heading
 from tss_ray.cli.terminal import Terminal, first_error
 from tss_ray.commands.attack.comparison import contradiction_in_words
 from tss_ray.commands.attack.rows import ALL_METHODS, BROKEN
@@ -17,41 +17,7 @@ from tss_ray.launch import attack
 from tss_ray.results import Run
 from tss_ray.wording import attacked_models, duration, threat_in_words
 
-Lines = list[tuple[str, str]]
-
 _LISTED_CONTRADICTIONS = 5
-
-
-def attack_and_report(words: JobArguments, as_json: bool = False) -> int:
-    """Returns the exit status."""
-    with _AttackTerminal.beside_json(as_json) as (terminal, output):
-        job = read_job(words.file, words.overrides, certifying=False)
-        if not (run := terminal.run(lambda: attack(job, observer=terminal), Attack().folder(job))):
-            return 1
-        for each in run.threats.values() if job.threats else [run]:
-            _report(each, terminal)
-        if lines := _against_all(run) + requirement_lines(run, "attack"):
-            terminal.table(lines)
-        if as_json:
-            print(json.dumps(run.summary | {"out": str(run.out)}), file=output)
-    return exit_status(run.summary)
-
-
-def _against_all(run: Run) -> Lines:
-    held = f"{run.summary['held']:,} of {run.summary['images']:,} images held against every one"
-    return [("All threats", held)] if run.summary["held"] and run.threats else []
-
-
-def _report(run: Run, terminal: Terminal) -> None:
-    summary, models = run.summary, attacked_models(run.description, run.manifest)
-    contradictions = (summary["certification"] or {}).get("contradictions", [])
-    terminal.table(
-        _accuracies(run, models)
-        + _corruptions(summary["corruptions"], models)
-        + _certification(run)
-        + _details(run)
-        + _alarm(contradictions, run)
-    )
 
 
 class _AttackTerminal(Terminal):
@@ -59,41 +25,77 @@ class _AttackTerminal(Terminal):
         return f"{verdicts[BROKEN]:,} broken"
 
 
-def _accuracies(run: Run, models: list[str]) -> Lines:
-    summary, labelled = run.summary, run.manifest["labelled"]
-    clean = {"smoothed": summary["smoothed_accuracy"], "plain": summary["plain_accuracy"]}
+def attack_and_report(arguments: JobArguments, as_json: bool = False) -> int:
+    """Returns the exit status."""
+    with _AttackTerminal.beside_json(as_json) as (terminal, stdout):
+        job = read_job(arguments.file, arguments.overrides, certifying=False)
+        run = terminal.run(lambda: attack(job, observer=terminal), Attack().folder(job))
+        if run is None:
+            return 1
+        for threat_run in run.threats.values() if job.threats else [run]:
+            terminal.table(_attack_lines(threat_run))
+        if closing_lines := _all_threats_lines(run) + requirement_lines(run, "attack"):
+            terminal.table(closing_lines)
+        if as_json:
+            print(json.dumps(run.summary | {"out": str(run.out)}), file=stdout)
+    return exit_status(run.summary)
+
+
+def _all_threats_lines(run: Run) -> Lines:
+    if not (run.threats and run.summary["held"]):
+        return []
+    return [("All threats", f"{run.summary['held']:,} of {run.summary['images']:,} images held against every one")]
+
+
+def _attack_lines(run: Run) -> Lines:
+    """The table about the attack on one threat."""
+    models = attacked_models(run.description, run.manifest)
+    return [
+        *_accuracy_lines(run, models),
+        *_corruption_lines(run.summary["corruptions"], models),
+        *_certification_lines(run),
+        *_detail_lines(run),
+        *_broken_certificate_lines(run),
+    ]
+
+
+def _accuracy_lines(run: Run, models: list[str]) -> Lines:
+    summary = run.summary
     lines = [("Images", f"{summary['images']:,}")]
+    clean = {model: summary[f"{model}_accuracy"] for model in models}
     if clean[models[0]] is not None:
-        lines.append(
-            ("Clean accuracy", ", ".join(f"{clean[model]:.1%} {model}" for model in models) + of_finished(summary))
-        )
-    for number, attacked in enumerate(summary["sets"]):
-        words = threat_in_words(run.description, attacked["threat"])
-        lines.append(("Beyond the threat" if number else "Threat", words))
+        accuracies = ", ".join(f"{accuracy:.1%} {model}" for model, accuracy in clean.items())
+        lines.append(("Clean accuracy", accuracies + of_finished(summary)))
+    measure = "empirical accuracy" if run.manifest["labelled"] else "kept their answer"
+    for position, attacked_set in enumerate(summary["sets"]):
+        heading = "Threat" if position == 0 else "Beyond the threat"
+        lines.append((heading, threat_in_words(run.description, attacked_set["threat"])))
         for model in models:
-            apart = ", ".join(f"{name} {share:.1%}" for name, share in attacked[model].items() if name != ALL_METHODS)
-            what = "empirical accuracy" if labelled else "kept their answer"
-            lines.append((f"  {model}", f"{attacked[model][ALL_METHODS]:.1%} {what} ({apart})"))
+            shares = attacked_set[model]
+            by_method = ", ".join(f"{method} {share:.1%}" for method, share in shares.items() if method != ALL_METHODS)
+            lines.append((f"  {model}", f"{shares[ALL_METHODS]:.1%} {measure} ({by_method})"))
     return lines
 
 
-def _corruptions(figures: list[dict[str, Any]], models: list[str]) -> Lines:
-    if not figures:
+def _corruption_lines(results: list[dict[str, Any]], models: list[str]) -> Lines:
+    """`results` has an entry for each corruption at each severity."""
+    if not results:
         return []
-    means = ", ".join(f"{fmean(each[model] for each in figures):.1%} {model}" for model in models)
-    lines = [("Corruptions", f"mean accuracy {means}; by severity:")]
-    for name in dict.fromkeys(each["name"] for each in figures):
-        own = [each for each in figures if each["name"] == name]
-        cells = [f"{each['severity']}: " + " /".join(f"{each[model]:6.1%}" for model in models) for each in own]
-        lines.append((f"  {name}", "   ".join(cells)))
-    return lines
+    means = ", ".join(f"{fmean(result[model] for result in results):.1%} {model}" for model in models)
+    cells: dict[str, list[str]] = {}
+    for result in results:
+        accuracies = " /".join(f"{result[model]:6.1%}" for model in models)
+        cells.setdefault(result["name"], []).append(f"{result['severity']}: {accuracies}")
+    by_severity = [(f"  {name}", "   ".join(row)) for name, row in cells.items()]
+    return [("Corruptions", f"mean accuracy {means}; by severity:"), *by_severity]
 
 
-def _certification(run: Run) -> Lines:
-    if not (compared := run.summary["certification"]) or not compared["images"]:
+def _certification_lines(run: Run) -> Lines:
+    compared = run.summary["certification"]
+    if not compared or not compared["images"]:
         return []
-    words = threat_in_words(run.description, compared["threat"])
-    lines = [("Certification", f"{words}, on {compared['images']:,} of these images, in {compared['out']}")]
+    threat = threat_in_words(run.description, compared["threat"])
+    lines = [("Certification", f"{threat}, on {compared['images']:,} of these images, in {compared['out']}")]
     if compared["certified_accuracy"] is not None:
         both = f"{compared['certified_accuracy']:.1%} certified, {compared['empirical_accuracy']:.1%} empirical"
         lines.append(("  accuracy", both))
@@ -104,8 +106,9 @@ def _certification(run: Run) -> Lines:
     return [*lines, ("  broken", ", ".join(counts))]
 
 
-def _details(run: Run) -> Lines:
-    summary, lines = run.summary, []
+def _detail_lines(run: Run) -> Lines:
+    summary = run.summary
+    lines = []
     if summary["errors"]:
         lines.append(("Errors", f"{summary['errors']:,}; the first is {first_error(run)}"))
     if summary["unfinished"]:
@@ -115,7 +118,8 @@ def _details(run: Run) -> Lines:
     return [*lines, ("Time", duration(summary["seconds"])), ("Results", str(run.out))]
 
 
-def _alarm(contradictions: list[dict[str, Any]], run: Run) -> Lines:
+def _broken_certificate_lines(run: Run) -> Lines:
+    contradictions = (run.summary["certification"] or {}).get("contradictions", [])
     if not contradictions:
         return []
     advice = (
@@ -123,5 +127,5 @@ def _alarm(contradictions: list[dict[str, Any]], run: Run) -> Lines:
         f"attempt at certifying; beyond that, do not rely on the certification. "
         f"All witnesses are in the run.json of {run.out}"
     )
-    listed = [("", contradiction_in_words(each, run.description)) for each in contradictions[:_LISTED_CONTRADICTIONS]]
-    return [("BROKEN CERTIFICATES", advice), *listed]
+    listed = [contradiction_in_words(broken, run.description) for broken in contradictions[:_LISTED_CONTRADICTIONS]]
+    return under_heading("BROKEN CERTIFICATES", [advice, *listed])

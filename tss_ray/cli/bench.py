@@ -26,12 +26,16 @@ from tss_ray.storage import save
 from tss_ray.system.versions import package_versions
 
 PARTS = ("start-up", "kernels", "certificates", "free-votes", "free-model", "actors")
-_ACTOR_IMAGES_FACTOR, _FREE_IMAGES_FACTOR = 3, 1000
+# These parts take so many times --images.
+_ACTOR_IMAGES_FACTOR = 3
+_FREE_IMAGES_FACTOR = 1000
 _ROW = "{:<48}{:>17}{:>17}{:>9}  {}"
 
 
 @dataclass(frozen=True)
 class Effort:
+    """How much to measure, from the command's options."""
+
     images: int
     paper_images: int
     repeats: int
@@ -39,19 +43,19 @@ class Effort:
 
 
 def bench(words: list[str], parts: list[str], effort: Effort, device: str | None, output: Path) -> None:
-    for part in parts:
-        if part not in PARTS:
-            raise InputError(f"--part: there is no part {part!r}; {suggest(part, PARTS)}")
-    parts, terminal = [part for part in PARTS if part in (parts or PARTS)], Terminal()
-    job = _job(words, terminal) if words or {"certificates", "actors"} & set(parts) else None
+    parts = _chosen_parts(parts)
+    terminal = Terminal()
+    needs_job = "certificates" in parts or "actors" in parts
+    job = _job(words, terminal) if words or needs_job else None
     where = choose_device(device or (job.device if job else None), torch.device("cpu"))
     if where.type not in ("cpu", "cuda"):
         raise InputError(f"--device must be cpu or cuda, not {where.type}")
-    job = job and job.model_copy(update={"device": where.type})
-    if words and Path(words[0]).is_file() and output.is_file() and output.samefile(words[0]):
-        raise InputError(f"--output: {output} is the job file, and will not be overwritten")
-    refuse_to_overwrite(output, job.as_json() if job else {}, job.out if job else None)
-    hardware, figures = machine.hardware(where), list[dict[str, Any]]()
+    if job:
+        job = job.model_copy(update={"device": where.type})
+    _check_output(output, words, job)
+
+    hardware = machine.hardware(where)
+    figures: list[dict[str, Any]] = []
     result = {"hardware": hardware, "versions": package_versions(), "job": job and job.as_json(), "figures": figures}
     _write(output, result)
     terminal.note(", ".join(f"{key}: {value}" for key, value in hardware.items() if value))
@@ -64,12 +68,29 @@ def bench(words: list[str], parts: list[str], effort: Effort, device: str | None
     terminal.note(f"Quantiles and versions are in {output}")
 
 
+def _chosen_parts(asked: list[str]) -> list[str]:
+    """The parts to run, in their usual order. Asking for none runs all."""
+    for part in asked:
+        if part not in PARTS:
+            raise InputError(f"--part: there is no part {part!r}; {suggest(part, PARTS)}")
+    return [part for part in PARTS if part in asked or not asked]
+
+
+def _check_output(output: Path, words: list[str], job: Job | None) -> None:
+    if words and Path(words[0]).is_file() and output.is_file() and output.samefile(words[0]):
+        raise InputError(f"--output: {output} is the job file, and will not be overwritten")
+    refuse_to_overwrite(output, job.as_json() if job else {}, job.out if job else None)
+
+
 def _job(words: list[str], terminal: Terminal) -> Job:
-    if words and ("=" not in words[0] or Path(words[0]).is_file()):
-        if (job := read_job(words[0], words[1:])).wants_noise:
-            raise InputError("noise is missing: a benchmark compares like with like, so it chooses none by itself")
-        return job
-    return read_job(set_up(Path("runs/demo"), terminal.note), words)
+    """The job that the words name, or else the demo's with the words as overrides."""
+    starts_with_file = words and ("=" not in words[0] or Path(words[0]).is_file())
+    if not starts_with_file:
+        return read_job(set_up(Path("runs/demo"), terminal.note), words)
+    job = read_job(words[0], words[1:])
+    if job.wants_noise:
+        raise InputError("noise is missing: set it in the job. A benchmark chooses none, so that its runs compare")
+    return job
 
 
 def _measure(part: str, job: Job | None, device: torch.device, effort: Effort) -> Iterator[Figure]:

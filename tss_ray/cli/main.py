@@ -22,7 +22,7 @@ JobWords = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary alone on standard output, as JSON.")]
 
 
-def _read(words: list[str] | None) -> "JobArguments":
+def _job_arguments(words: list[str] | None) -> "JobArguments":
     from tss_ray.cli.arguments import JobArguments
 
     return JobArguments.read(words)
@@ -36,37 +36,37 @@ def about() -> None:
 @app.command()
 def certify(words: JobWords = None, as_json: AsJson = False) -> None:
     """Certify a job's images, or finish its earlier run."""
-    job = _read(words)
+    arguments = _job_arguments(words)
     from tss_ray.cli.certify import certify_and_report
 
-    raise typer.Exit(certify_and_report(job, as_json))
+    raise typer.Exit(certify_and_report(arguments, as_json))
 
 
 @app.command()
 def train(words: JobWords = None) -> None:
     """Train a model on the job's threat and noise, or finish training it."""
-    job = _read(words)
+    arguments = _job_arguments(words)
     from tss_ray.cli.train import train_and_report
 
-    raise typer.Exit(train_and_report(job))
+    raise typer.Exit(train_and_report(arguments))
 
 
 @app.command()
 def tune(words: JobWords = None) -> None:
     """Search for the noise that certifies most, then certify the winner on the test images."""
-    job = _read(words)
+    arguments = _job_arguments(words)
     from tss_ray.cli.tune import tune_and_report
 
-    raise typer.Exit(tune_and_report(job))
+    raise typer.Exit(tune_and_report(arguments))
 
 
 @app.command()
 def attack(words: JobWords = None, as_json: AsJson = False) -> None:
     """Attack the job's images, and set the result beside what was certified."""
-    job = _read(words)
+    arguments = _job_arguments(words)
     from tss_ray.cli.attack import attack_and_report
 
-    raise typer.Exit(attack_and_report(job, as_json))
+    raise typer.Exit(attack_and_report(arguments, as_json))
 
 
 @app.command()
@@ -88,8 +88,10 @@ def submit(
     """Run a job on a Ray cluster, or follow, stop or resume one."""
     from tss_ray.cli.submit import Request, submit_or_manage
 
-    actions = [key for key, on in {"status": status, "follow": follow, "stop": stop, "resume": resume}.items() if on]
-    raise typer.Exit(submit_or_manage(words or [], actions, Request(command, address, name, include or [], detach)))
+    flags = {"status": status, "follow": follow, "stop": stop, "resume": resume}
+    actions = [action for action, given in flags.items() if given]
+    request = Request(command, address, name, include or [], detach)
+    raise typer.Exit(submit_or_manage(words or [], actions, request))
 
 
 @app.command()
@@ -116,7 +118,7 @@ def demo(out: Annotated[Path, typer.Option(help="Where the model, job and result
     from tss_ray.demo.setup import set_up
 
     job = set_up(out, Terminal().note)
-    status = certify_and_report(_read([str(job)]))
+    status = certify_and_report(_job_arguments([str(job)]))
     if status == 0:
         write_or_serve([str(job.parent)], None, watch=False, port=0)
     raise typer.Exit(status)
@@ -128,12 +130,17 @@ def export(
     file: Annotated[
         Path, typer.Argument(help="FILE.pt2 or FILE.onnx for the classifier; FILE.csv or FILE.tsv for rows.")
     ],
-    format: Annotated[str | None, typer.Option(help="One of those four, where the ending does not say.")] = None,
+    format: Annotated[str | None, typer.Option(help="pt2, onnx, csv or tsv; by default the file's ending.")] = None,
     votes: Annotated[
-        int | None, typer.Option(min=1, help="The classifier's, an image; by default the run's advice.")
+        int | None,
+        typer.Option(min=1, help="The exported classifier's votes for each image; by default what the run advises."),
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Also if the run is unfinished, in error, under require or broken.")
+        bool,
+        typer.Option(
+            "--force",
+            help="Export even if the run is unfinished, has errors, misses require or has a broken certificate.",
+        ),
     ] = False,
 ) -> None:
     """Write a run's smoothed classifier as a file that runs without this package, or its rows as a table."""
@@ -167,7 +174,7 @@ def bench(
     ] = None,
     images: Annotated[int, typer.Option(min=1, help="Images to certify; the actors get three times as many.")] = 20,
     paper_images: Annotated[int, typer.Option(min=0, help="Images for method: paper, which is slow.")] = 3,
-    repeats: Annotated[int, typer.Option(min=1, help="Of each kernel.")] = 7,
+    repeats: Annotated[int, typer.Option(min=1, help="How often each kernel is timed.")] = 7,
     compile: Annotated[bool, typer.Option(help="Also certify with the model compiled.")] = True,
     device: Annotated[str | None, typer.Option(help="cpu or cuda; by default the job's.")] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The JSON file.")] = Path("runs/bench.json"),
@@ -187,7 +194,7 @@ def doctor() -> None:
 
 
 def main(check: Callable[[], None] = lambda: None) -> None:
-    """`check` goes before the command, and its errors are shown in the same way."""
+    """Run the command line, and show an expected error as one line. `check` runs first, under the same handling."""
     tune_process()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

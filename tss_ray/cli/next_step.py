@@ -13,66 +13,75 @@ from tss_ray.results import Run
 from tss_ray.storage import as_place
 from tss_ray.storage.upload import submitted_words
 
-_MORE_VOTES, _FOR_WEAKER_NOISE = 4, 10  # times the budget
+# A suggested budget is so many times the last one.
+_RETRY_FACTOR = 4
+_WEAKER_NOISE_FACTOR = 10
+_LONGER_TRAINING_FACTOR = 3
 
 
-def next_steps(words: JobArguments, job: Job, run: Run) -> list[str]:
-    """A reason, then a command; perhaps another pair."""
+def next_steps(arguments: JobArguments, job: Job, run: Run) -> list[str]:
+    """The lines that advise on a run: a reason, then its command, and perhaps more such pairs."""
     summary = run.summary
     if summary["unfinished"] or summary["errors"]:
-        return ["To do the images that are left:", words.again("certify")]
-    if not any((limited_by := summary["limited_by"]).values()):
-        return _shipping(words, run)
-    cause = max(limited_by, key=limited_by.__getitem__)
-    if cause in ("budget", "margin"):
-        return _more_votes(words, run)
-    return _training(words, job, cause)
+        return ["To do the images that are left:", arguments.shell_command("certify")]
+    limited_by = summary["limited_by"]
+    if not any(limited_by.values()):
+        return _shipping_steps(arguments, run)
+    main_cause = max(limited_by, key=limited_by.__getitem__)
+    if main_cause in ("budget", "margin"):
+        return _more_votes_steps(arguments, run)
+    return _training_steps(arguments, job, main_cause)
 
 
-def steps_without_a_run(words: JobArguments, job: Job, stop: NothingCertifiable) -> list[str]:
+def steps_without_a_run(arguments: JobArguments, job: Job, refusal: NothingCertifiable) -> list[str]:
     """As `next_steps`, where `noise: auto` found nothing to certify."""
-    steps = _training(words, job, stop.cause)
-    if stop.cause == "threat":
-        steps += ["Or to try half the threat:", words.again("certify", _half_the_threat(job))]
+    steps = _training_steps(arguments, job, refusal.cause)
+    if refusal.cause == "threat":
+        steps += ["Or to try half the threat:", arguments.shell_command("certify", _half_the_threat(job))]
     else:
-        more = f"max_samples={min(_FOR_WEAKER_NOISE * stop.budget, MAX_VOTES)}"
-        steps += ["Or to try weaker noises, which take more votes:", words.again("certify", more)]
-    anyway = words.again("certify", f"noise={json.dumps(stop.noise)}", f"max_samples={stop.budget}")
+        budget = min(_WEAKER_NOISE_FACTOR * refusal.budget, MAX_VOTES)
+        command = arguments.shell_command("certify", f"max_samples={budget}")
+        steps += ["Or to try weaker noises, which take more votes:", command]
+    anyway = arguments.shell_command("certify", f"noise={json.dumps(refusal.noise)}", f"max_samples={refusal.budget}")
     return [*steps, "Or to run anyway:", anyway]
 
 
 def _half_the_threat(job: Job) -> str:
+    """The override that halves the job's threat, or each of its `threats`."""
     halves = {
-        name: each.threat.times(0.5).model_dump(mode="json", exclude_defaults=True)
-        for name, each in job.members().items()
+        name: member.threat.times(0.5).model_dump(mode="json", exclude_defaults=True)
+        for name, member in job.members().items()
     }
     return f"threats={json.dumps(halves, ensure_ascii=False)}" if job.threats else f"threat={json.dumps(halves[''])}"
 
 
-def _training(words: JobArguments, job: Job, cause: str) -> list[str]:
-    """For a model that is wrong, or that fails under the noise or the threat."""
-    own_images = [] if (job.train and job.train.data) or _has_splits(job) else ["train.data=TRAINING_IMAGES"]
-    fit_denoiser = words.again("train", "train.denoiser=true", *_not_for_a_denoiser(job), *own_images)
+def _training_steps(arguments: JobArguments, job: Job, cause: str) -> list[str]:
+    """The advice for a model that is wrong, or that fails under the noise or the threat."""
+    has_training_data = (job.train and job.train.data) or _has_splits(job)
+    data = [] if has_training_data else ["train.data=TRAINING_IMAGES"]
+    fit_denoiser = arguments.shell_command("train", "train.denoiser=true", *_not_for_a_denoiser(job), *data)
+    fine_tune = arguments.shell_command("train", f"train.output={job.out / 'tuned.safetensors'}", *data)
     against = "the noise" if cause == "noise" else "this threat and noise"
-    if job.model.denoiser and not job.model.denoiser.names_trained_file:
-        reason = f"To fit a denoiser to {against}, in place of your own:"
-        return [reason, fit_denoiser, *_other_noise(words, job)]
-    if job.model.denoiser or (job.train and job.train.architecture):  # it is trained for this already
-        longer = f"train.epochs={3 * (job.train.epochs if job.train else 10)}"
-        changes = [longer, f"train.output={job.out / 'longer.safetensors'}", *own_images]
-        changes += ["train.denoiser=true"] if job.model.denoiser else []
-        return ["To train for longer:", words.again("train", *changes), *_other_noise(words, job)]
+    other_noise = _auto_noise_steps(arguments, job)
+
+    denoiser = job.model.denoiser
+    if denoiser and not denoiser.names_trained_file:
+        return [f"To fit a denoiser to {against}, in place of your own:", fit_denoiser, *other_noise]
+    if denoiser or (job.train and job.train.architecture):  # it is trained for this already
+        epochs = _LONGER_TRAINING_FACTOR * (job.train.epochs if job.train else 10)
+        changes = [f"train.epochs={epochs}", f"train.output={job.out / 'longer.safetensors'}", *data]
+        if denoiser:
+            changes.append("train.denoiser=true")
+        return ["To train for longer:", arguments.shell_command("train", *changes), *other_noise]
     if cause == "model":
-        output = f"train.output={job.out / 'tuned.safetensors'}"
-        reason = "Check the preprocessing above and model.classes. If they are right, to fine-tune the model:"
-        return [reason, words.again("train", output, *own_images)]
-    if job.threat.padding != "wrap":
         return [
-            "To fine-tune the model:",
-            words.again("train", f"train.output={job.out / 'tuned.safetensors'}", *own_images),
+            "Check the preprocessing above and model.classes. If they are right, to fine-tune the model:",
+            fine_tune,
         ]
-    reason = f"To fit a denoiser to {against}, leaving the model as it is:"
-    return [reason, fit_denoiser, *(_other_noise(words, job) if cause == "noise" else [])]
+    if job.threat.padding != "wrap":  # certified without noise, so there is none to remove
+        return ["To fine-tune the model:", fine_tune]
+    steps = [f"To fit a denoiser to {against}, leaving the model as it is:", fit_denoiser]
+    return steps + other_noise if cause == "noise" else steps
 
 
 def _not_for_a_denoiser(job: Job) -> list[str]:
@@ -88,26 +97,29 @@ def _has_splits(job: Job) -> bool:
     return job.data.source in NAMED_SETS or any(as_place(job.data.source).glob("train*"))
 
 
-def _shipping(words: JobArguments, run: Run) -> list[str]:
-    """For a run whose images are all certified. It offers no export that would be refused."""
+def _shipping_steps(arguments: JobArguments, run: Run) -> list[str]:
+    """The advice for a run whose images are all certified. It offers no export that would be refused."""
     if run.summary["unmet"]:  # the line on `require` says why
         return []
-    if not (faults := run.export_faults()):
+    faults = run.shipping_faults()
+    if not faults:
         where = ", on a machine that sees the results" if submitted_words() else ""
         return [f"To ship the classifier{where}:", shlex.join(["tss", "export", str(run.out), "classifier.pt2"])]
     if (run.out / "attack").is_dir():
         return [f"None yet, since {'; '.join(faults.values())}."]
-    return ["To test require.empirical_accuracy:", words.again("attack")]
+    return ["To test require.empirical_accuracy:", arguments.shell_command("attack")]
 
 
-def _more_votes(words: JobArguments, run: Run) -> list[str]:
-    spent = max(row for each in run.threats.values() or [run] for row in each.table["samples"].to_pylist())
-    budget = min(_MORE_VOTES * (run.manifest["job"].get("max_samples") or max(spent, DEFAULT_VOTES)), MAX_VOTES)
+def _more_votes_steps(arguments: JobArguments, run: Run) -> list[str]:
+    threat_runs = run.threats.values() or [run]
+    most_spent = max(samples for threat_run in threat_runs for samples in threat_run.table["samples"].to_pylist())
+    last_budget = run.manifest["job"].get("max_samples") or max(most_spent, DEFAULT_VOTES)
+    budget = min(_RETRY_FACTOR * last_budget, MAX_VOTES)
     reason = "To try the undecided images again with more votes, which adds alpha to their chance of error:"
-    return [reason, words.again("certify", f"max_samples={budget}")]
+    return [reason, arguments.shell_command("certify", f"max_samples={budget}")]
 
 
-def _other_noise(words: JobArguments, job: Job) -> list[str]:
+def _auto_noise_steps(arguments: JobArguments, job: Job) -> list[str]:
     if job.wants_noise:
         return []
-    return ["Or to let it choose the noise:", words.again("certify", "noise=auto", f"out={job.out}-auto")]
+    return ["Or to let it choose the noise:", arguments.shell_command("certify", "noise=auto", f"out={job.out}-auto")]

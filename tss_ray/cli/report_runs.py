@@ -20,18 +20,21 @@ from tss_ray.runs.requirements import TESTED_KEYS, required_of
 from tss_ray.runs.threat_rows import list_kind
 from tss_ray.storage import Place
 
-_QUIET_SECONDS, _QUIET_IMAGES = 120, 3  # a run may be dead once it has stored nothing for the longer of these
+# A run may be dead once it has stored nothing for the longer of these: so many seconds, or its slowest image's times.
+_QUIET_SECONDS = 120
+_QUIET_IMAGES = 3
 
 
 def find_runs(outs: list[str]) -> tuple[list[RunData], list[str]]:
-    """Each run once, and the folders that hold none."""
+    """The runs in these folders, each once, and the folders that hold none."""
     first_names: dict[str, str] = {}
     for out in outs:  # two names may lead to one folder
-        first_names.setdefault(out if "://" in out else os.path.realpath(Path(out).expanduser()), out)
-    found = {out: _runs_in(out) for out in first_names.values()}
-    runs = list({run.out: run for own in found.values() for run in own}.values())
+        real_path = out if "://" in out else os.path.realpath(Path(out).expanduser())
+        first_names.setdefault(real_path, out)
+    runs_by_out = {out: _runs_in(out) for out in first_names.values()}
+    runs = list({run.out: run for out_runs in runs_by_out.values() for run in out_runs}.values())
     broken, tried = _what_attacks_found(runs)
-    absent = [out for out, own in found.items() if not own]
+    absent = [out for out, out_runs in runs_by_out.items() if not out_runs]
     return [_as_data(run, broken, tried) for run in runs], absent
 
 
@@ -41,11 +44,12 @@ def _runs_in(out: str) -> list[Run]:
     # An attack's own list names only the threats that were attacked last.
     if runs and runs[0].manifest["kind"] == list_kind("certify"):
         known = {run.out for run in runs}
-        for place in (member.out / "attack" for member in runs[0].threats.values()):
-            runs += [] if place in known else _run_at(str(place))
+        for member in runs[0].threats.values():
+            if member.out / "attack" not in known:
+                runs += _run_at(str(member.out / "attack"))
     runs += _run_at(_inside(out, "tune"))
-    winners = [winner for run in runs if (winner := _winner_of(run))]
-    return runs + [run for winner in winners for run in _runs_in(winner)]
+    winners = [_winner_of(run) for run in runs]
+    return runs + [run for winner in winners if winner for run in _runs_in(winner)]
 
 
 def _inside(out: str, name: str) -> str:
@@ -53,7 +57,7 @@ def _inside(out: str, name: str) -> str:
 
 
 def _run_at(out: str) -> list[Run]:
-    """None, one, or a list of threats with its members. A run that is there but damaged is an error."""
+    """The run in this folder, if any, and for a list of threats its members. A damaged run is an error."""
     try:
         run = load(out)
     except NoRun:
@@ -92,12 +96,12 @@ def _what_attacks_found(runs: list[Run]) -> tuple[dict[Place, list[Break]], Coun
 def _as_breaks(breaks: Breaks, run: Run, certified_threat: dict[str, Any]) -> list[Break]:
     classifier = [run.manifest["fingerprint"].get(key) for key in CLASSIFIER]
     claim = json.dumps([classifier, certified_threat], sort_keys=True)
-    return [Break(claim, index, each["name"], each["method"], each["witness"]) for index, each in breaks.items()]
+    return [Break(claim, index, row["name"], row["method"], row["witness"]) for index, row in breaks.items()]
 
 
 def _as_data(run: Run, broken: dict[Place, list[Break]], tried: Counter[Place]) -> RunData:
-    parts = [each.out for each in run.threats.values() or [run]]
-    command = next((each for each in TESTED_KEYS if run.manifest["kind"] in (each, list_kind(each))), None)
+    folders = [member.out for member in run.threats.values() or [run]]
+    command = next((name for name in TESTED_KEYS if run.manifest["kind"] in (name, list_kind(name))), None)
     return RunData(
         out=str(run.out),
         manifest=run.manifest,
@@ -105,22 +109,23 @@ def _as_data(run: Run, broken: dict[Place, list[Break]], tried: Counter[Place]) 
         summary=run.summary,
         description=up_to_date(run.description),
         selected=len(run.indexes),
-        members={name: str(each.out) for name, each in run.threats.items()},
+        members={name: str(member.out) for name, member in run.threats.items()},
         winner=_winner_of(run),
         required=required_of(command, run.manifest["job"]) if command else {},
-        advancing=_advancing(run),
-        broken=list(dict.fromkeys(each for out in parts for each in broken[out])),
-        tried=sum(tried[out] for out in parts),
+        advancing=_is_advancing(run),
+        broken=list(dict.fromkeys(certificate for out in folders for certificate in broken[out])),
+        tried=sum(tried[out] for out in folders),
     )
 
 
-def _advancing(run: Run) -> bool:
-    """By the age of its files: trying its lock could turn away a job that is starting."""
+def _is_advancing(run: Run) -> bool:
+    """Whether the run is alive, by the age of its files. Trying its lock could turn away a job that is starting."""
     return run.manifest["state"] == "running" and any(map(_stored_lately, (run, *run.threats.values())))
 
 
 def _stored_lately(run: Run) -> bool:
-    patience = max(_QUIET_SECONDS, _QUIET_IMAGES * (pc.max(run.table["seconds"]).as_py() or 0))
+    slowest_image = pc.max(run.table["seconds"]).as_py() or 0
+    patience = max(_QUIET_SECONDS, _QUIET_IMAGES * slowest_image)
     return any(_age(path) < patience for path in (*part_files(run.out)[-1:], run.out / MANIFEST))
 
 

@@ -25,6 +25,8 @@ _RECORD_FORMAT = 1
 
 @dataclass(frozen=True)
 class Request:
+    """The options of `tss submit` that say how to send a job."""
+
     command: str = "certify"
     address: str | None = None
     name: str | None = None
@@ -43,10 +45,12 @@ def submit_or_manage(words: list[str], actions: list[str], request: Request) -> 
     if len(actions) > 1:
         raise InputError(f"give --{actions[0]} or --{actions[1]}, not both")
     action = actions[0] if actions else None
-    if not words and action != "status":
-        raise InputError(f"--{action} needs a job's name" if action else "give a job file, as in tss submit JOB.yaml")
     if action is None:
+        if not words:
+            raise InputError("give a job file, as in tss submit JOB.yaml")
         return _send(Path(words[0]), words[1:], request)
+    if not words and action != "status":
+        raise InputError(f"--{action} needs a job's name")
     if action == "resume":
         record = _recall(words[0])
         include = [*map(Path, record["include"]), *request.include]
@@ -57,11 +61,15 @@ def submit_or_manage(words: list[str], actions: list[str], request: Request) -> 
     if action == "follow":
         return _follow(cluster, cluster.job(words[0]).name)
     if action == "stop":
-        _say(_line(cluster.stop(words[0])), f"To go on from here: tss submit --resume {words[0]}")
+        _print_lines(_status_line(cluster.stop(words[0])), f"To go on from here: tss submit --resume {words[0]}")
     elif words:
-        _say(_line(cluster.job(words[0])), "", *cluster.log(words[0]).splitlines()[-_STATUS_LINES:])
+        job = cluster.job(words[0])
+        last_lines = cluster.log(job.name).splitlines()[-_STATUS_LINES:]
+        _print_lines(_status_line(job), "", *last_lines)
+    elif jobs := cluster.jobs():
+        _print_lines(*map(_status_line, jobs))
     else:
-        _say(*[_line(job) for job in cluster.jobs()] or [f"No job was submitted to {cluster.address}"])
+        _print_lines(f"No job was submitted to {cluster.address}")
     return 0
 
 
@@ -69,19 +77,14 @@ def _send(given: Path | dict, overrides: list[str], request: Request) -> int:
     from tss_ray.cluster.packing import pack_job  # these two import torch, which --status should not wait for
     from tss_ray.config.job_file import read_job
 
-    job, include = (
-        read_job(given, overrides, certifying=request.command != "attack"),
-        [Path(os.path.normpath(path.absolute())) for path in request.include],
-    )
-    command, name = request.command, request.name
+    command = request.command
+    job = read_job(given, overrides, certifying=command != "attack")
+    include = [Path(os.path.normpath(path.absolute())) for path in request.include]
     cluster = Cluster(request.address)
-    for other in cluster.jobs():
-        if other.name == name:
-            raise InputError(f"--name: the cluster already has a job named {name}")
-        if not other.over and (other.command, other.out) == (command, str(job.out)):
-            raise InputError(f"{other.name} is still writing to {job.out}; use --follow or --stop, or another out")
-    title = re.sub(r"[^A-Za-z0-9_.]+", "-", job.out.name).strip("-")[:60] or "job"
-    name = name or f"{command}-{title}-{secrets.token_hex(3)}"
+    _refuse_clashes(cluster, request, str(job.out))
+    name = request.name or _new_name(command, job.out.name)
+
+    # With these the job can suggest its next command as a `tss submit`.
     options = ["--address", cluster.address] if request.address else []
     options += [word for path in include for word in ("--include", str(path))]
     if isinstance(given, Path):
@@ -89,25 +92,40 @@ def _send(given: Path | dict, overrides: list[str], request: Request) -> int:
     else:  # a resumed job may be far from its file, in settings and in folder
         words = {"file": str(_job_file(name)), "overrides": [], "options": options}
     with tempfile.TemporaryDirectory(prefix="tss-submit-") as scratch:
-        pack_job(job, command, include, Path(scratch) / "upload.zip", _say, words)
-        cluster.submit(name, command, Path(scratch) / "upload.zip", str(job.out))
-    _say(f"Submitted {name}: {cluster.address}/#/jobs/{name}")
+        archive = Path(scratch) / "upload.zip"
+        pack_job(job, command, include, archive, _print_lines, words)
+        cluster.submit(name, command, archive, str(job.out))
+    _print_lines(f"Submitted {name}: {cluster.address}/#/jobs/{name}")
     _remember(name, {"command": command, "job": job.as_json(), "include": [str(path) for path in include]})
     if not request.detach:
         return _follow(cluster, name)
-    _say(f"To see how it goes: tss submit --follow {name}")
+    _print_lines(f"To see how it goes: tss submit --follow {name}")
     return 0
+
+
+def _refuse_clashes(cluster: Cluster, request: Request, out: str) -> None:
+    """Raise InputError if another job has the name, or is running the same command into the same folder."""
+    for other in cluster.jobs():
+        if other.name == request.name:
+            raise InputError(f"--name: the cluster already has a job named {request.name}")
+        if not other.over and other.command == request.command and other.out == out:
+            raise InputError(f"{other.name} is still writing to {out}; use --follow or --stop, or another out")
+
+
+def _new_name(command: str, folder_name: str) -> str:
+    title = re.sub(r"[^A-Za-z0-9_.]+", "-", folder_name).strip("-")[:60] or "job"
+    return f"{command}-{title}-{secrets.token_hex(3)}"
 
 
 def _follow(cluster: Cluster, name: str) -> int:
     try:
-        job = cluster.follow(name, lambda text: _say(*text.splitlines()))
+        job = cluster.follow(name, lambda text: _print_lines(*text.splitlines()))
     except KeyboardInterrupt:
-        _say(f"The job goes on. To stop it: tss submit --stop {name}")
+        _print_lines(f"The job goes on. To stop it: tss submit --stop {name}")
         return 1
     if job.state == "failed" and job.exit_code is None:  # it never ran, so its log does not say why
-        _say(*job.message.splitlines())
-    _say(_line(job))
+        _print_lines(*job.message.splitlines())
+    _print_lines(_status_line(job))
     return job.exit_status
 
 
@@ -120,15 +138,16 @@ def _job_file(name: str) -> Path:
 
 
 def _remember(name: str, record: dict) -> None:
-    """Here and not on the cluster: it outlives the cluster, and says which of this machine's files to upload."""
+    """Keep a record for `--resume` on this machine. It outlives the cluster, and says which files to upload."""
     try:
         save(_record_file(name), format_yaml({"format": _RECORD_FORMAT, **record}, sort_keys=True).encode())
         save(_job_file(name), format_yaml(record["job"]).encode())
     except (InputError, StorageError) as error:
-        _say(f"Warning: {error}; to resume, submit the job file again")
+        _print_lines(f"Warning: {error}; to resume, submit the job file again")
 
 
 def _recall(name: str) -> dict:
+    """Read the record that `_remember` kept."""
     try:
         record = parse_yaml(_record_file(name).read_text("utf-8"), name) if _NAME.fullmatch(name) else None
     except (OSError, ValueError):
@@ -138,11 +157,11 @@ def _recall(name: str) -> dict:
     return record
 
 
-def _line(job: Submitted) -> str:
+def _status_line(job: Submitted) -> str:
     started = f"{datetime.fromtimestamp(job.started):%Y-%m-%d %H:%M}" if job.started else ""
     return f"{job.state:<9}  {started}  {job.name}  {job.out}"
 
 
-def _say(*lines: str) -> None:
+def _print_lines(*lines: str) -> None:
     for line in lines:
         print(printable(line.expandtabs()), flush=True)

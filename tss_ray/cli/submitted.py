@@ -15,9 +15,13 @@ from tss_ray.storage.upload import JOB_FILE, NOTES
 
 
 def check(upload: Path, command: str) -> None:
-    job, notes = read_job(upload / JOB_FILE, certifying=command != "attack"), json.loads((upload / NOTES).read_bytes())
-    outputs = {"out": job.out} | ({"train.output": output_of(job)} if command == "train" else {})
-    places = [*outputs.values(), *(each.place for each in inputs(job, command))]
+    """Raise InputError if the cluster lacks one of the job's inputs, or would lose its outputs."""
+    job = read_job(upload / JOB_FILE, certifying=command != "attack")
+    notes = json.loads((upload / NOTES).read_bytes())
+    outputs = {"out": job.out}
+    if command == "train":
+        outputs["train.output"] = output_of(job)
+    places = [*outputs.values(), *(job_input.place for job_input in inputs(job, command))]
     if notes["names_endpoint"] and not endpoint() and any(map(is_remote, places)):
         raise InputError("AWS_ENDPOINT_URL is set where you submitted, but not on the cluster; set it on every node")
     for setting, path in notes["too_large"].items():
@@ -32,7 +36,7 @@ def check(upload: Path, command: str) -> None:
 
 
 def _check_lasting(setting: str, place: Place, upload: Path) -> None:
-    """A folder of the user's own machine would be made anew on the head, where nobody looks for it."""
+    """Refuse an output that would be lost. A folder of the user's machine would be made anew on the head, unseen."""
     if is_remote(place):
         return
     advice = "give s3://BUCKET/PREFIX, or a path in a folder that the cluster shares"

@@ -10,26 +10,35 @@ from typing import Self, TextIO, TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from tss_ray.cli.summary import Lines
 from tss_ray.results import Run, load
 from tss_ray.runs.execution.engine import Observer
 from tss_ray.runs.rows import ERROR
 from tss_ray.storage import Place
 from tss_ray.wording import duration, printable
 
-_DRAW_SECONDS, _LOG_SECONDS = 0.1, 15
-_TELLING_ROWS = 8  # after which the run's own rate says more than the pilot's
+_DRAW_SECONDS = 0.1
+_LOG_SECONDS = 15
+_ROWS_FOR_OWN_RATE = 8  # after so many, the run's own rate says more than the pilot's estimate
 _Result = TypeVar("_Result")
 
 
 def first_error(run: Run) -> str:
-    first = run.table.slice(run.table["verdict"].index(ERROR).as_py(), 1).to_pylist()[0]
-    return f"{first['name']}: {first['reason']}"
+    """The name and the reason of the run's first error row."""
+    position = run.table["verdict"].index(ERROR).as_py()
+    (row,) = run.table.slice(position, 1).to_pylist()
+    return f"{row['name']}: {row['reason']}"
 
 
 class Terminal(Observer):
+    """The observer that prints a run's notes, warnings and progress."""
+
     def __init__(self) -> None:
         # No markup: users' text stays text.
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._new_bar()
+
+    def _new_bar(self) -> None:
         self._bar = Progress(
             BarColumn(),
             MofNCompleteColumn(),
@@ -38,10 +47,11 @@ class Terminal(Observer):
             auto_refresh=False,
         )
         self._task = self._bar.add_task("")
-        self._first: tuple[float, int] | None = None  # when rows began to arrive, and how many there were
-        self._before: int | None = None
-        self._end: float | None = None  # when the pilot expects it
-        self._shown, self._logged = time.monotonic(), -1
+        self._done_at_start: int | None = None  # None until the first progress
+        self._first_rows: tuple[float, int] | None = None  # when new rows began to arrive, and how many were done then
+        self._expected_end: float | None = None  # by the pilot's estimate
+        self._shown_at = time.monotonic()
+        self._last_logged = -1  # how many were done
 
     @classmethod
     @contextmanager
@@ -63,7 +73,7 @@ class Terminal(Observer):
 
     def next_stage(self) -> None:
         self.end_bar()
-        Terminal.__init__(self)  # a new bar, and a new estimate of the time left
+        self._new_bar()
 
     def end_bar(self) -> None:
         if self._bar.live.is_started:
@@ -71,48 +81,68 @@ class Terminal(Observer):
 
     def run(self, work: Callable[[], Run], out: Place) -> Run | None:
         """What `work` returns, or if the user stopped it once it had begun, what it has stored in `out`."""
-        return self.watch(work) or (None if self._before is None else load(out))
+        run = self.watch(work)
+        if run is None and self._done_at_start is not None:
+            return load(out)
+        return run
 
     def note(self, text: str) -> None:
         self._console.print(printable(text))
 
     def expect(self, seconds: float) -> None:
-        self._end = time.monotonic() + seconds
+        self._expected_end = time.monotonic() + seconds
 
     def warn(self, text: str) -> None:
         self._console.print(f"Warning: {printable(text)}", style="yellow")
 
-    def table(self, lines: list[tuple[str, str]]) -> None:
+    def table(self, lines: Lines) -> None:
         width = max(len(name) for name, _ in lines)
         self._console.print()
         for name, text in lines:
             self.note(f"{name:<{width}}  {text}")
 
     def progress(self, verdicts: Counter[str], total: int) -> None:
-        errors = f", {verdicts[ERROR]:,} in error" if verdicts[ERROR] else ""
-        self.show(verdicts.total(), total, self.headline(verdicts) + errors if verdicts.total() else "starting")
+        status = self.headline(verdicts) if verdicts.total() else "starting"
+        if verdicts[ERROR]:
+            status += f", {verdicts[ERROR]:,} in error"
+        self.show(verdicts.total(), total, status)
 
     def headline(self, verdicts: Counter[str]) -> str:
+        """The figure beside the bar."""
         return f"certified {verdicts['certified'] / verdicts.total():.1%}"
 
     def show(self, done: int, total: int, status: str) -> None:
-        """Draw the bar, or log a line, with the time left at the rate so far. It may be called as often as wanted."""
+        """Draw the bar, or log a line, with the time left. This may be called as often as wanted."""
         now = time.monotonic()
-        if self._before is None:
-            self._before = done
-        if self._first is None and done > self._before:
-            self._first = now, done
-        if done < total and now - self._shown < (_DRAW_SECONDS if self._console.is_terminal else _LOG_SECONDS):
-            return
-        self._shown = now
-        if self._first and self._first[1] + (_TELLING_ROWS if self._end and self._end > now else 0) < done < total:
-            status += f", {duration((now - self._first[0]) / (done - self._first[1]) * (total - done))} left"
-        elif self._end and self._end > now and done < total:
-            status += f", {duration(self._end - now)} left"
+        if self._done_at_start is None:
+            self._done_at_start = done
+        if self._first_rows is None and done > self._done_at_start:
+            self._first_rows = now, done
+        if done < total:
+            interval = _DRAW_SECONDS if self._console.is_terminal else _LOG_SECONDS
+            if now - self._shown_at < interval:
+                return
+            seconds_left = self._seconds_left(now, done, total)
+            if seconds_left is not None:
+                status += f", {duration(seconds_left)} left"
+        self._shown_at = now
         if self._console.is_terminal:
             self._bar.update(self._task, completed=done, total=total, description=status)
             self._bar.start()
             self._bar.refresh()
-        elif done != self._logged:
-            self._logged = done
+        elif done != self._last_logged:
+            self._last_logged = done
             self.note(f"{done:,}/{total:,} {status}")
+
+    def _seconds_left(self, now: float, done: int, total: int) -> float | None:
+        """The pilot's estimate at first, and the rate so far once there are enough rows or that time has passed."""
+        by_pilot = None
+        if self._expected_end and self._expected_end > now:
+            by_pilot = self._expected_end - now
+        if self._first_rows is None:
+            return by_pilot
+        first_time, first_done = self._first_rows
+        timed_rows = done - first_done
+        if timed_rows <= (_ROWS_FOR_OWN_RATE if by_pilot else 0):
+            return by_pilot
+        return (now - first_time) / timed_rows * (total - done)

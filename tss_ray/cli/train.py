@@ -1,4 +1,4 @@
-"""`tss train`: train a job's model in view, then say how to use it."""
+"""`tss train`: train a job's model with a progress bar, then say how to use it."""
 
 import json
 import os
@@ -20,38 +20,46 @@ class TrainingTerminal(Terminal, TrainingObserver):
         self.show(progress.step, progress.steps, str(progress))
 
 
-def train_and_report(words: JobArguments) -> int:
+def train_and_report(arguments: JobArguments) -> int:
     """Returns the exit status."""
-    job, terminal = read_job(words.file, words.overrides), TrainingTerminal()
-    if not (path := terminal.watch(lambda: _train(job, terminal))):
+    job = read_job(arguments.file, arguments.overrides)
+    terminal = TrainingTerminal()
+    path = terminal.watch(lambda: _train(job, terminal))
+    if path is None:
         return 1
-    terminal.table([("Model", str(path)), ("Next", _next_step(words, job, path))])
+    terminal.table([("Model", str(path)), ("Next", _next_step(arguments, job, path))])
     return 0
 
 
 def _train(job: Job, terminal: TrainingTerminal) -> Place:
-    """Ray is joined only where a cluster is named, as it is in a submitted job."""
-    if (
-        job.engine == "local"
-        or job.device == "cpu"
-        or (job.address or os.environ.get("RAY_ADDRESS") or "local") == "local"
-    ):
+    """Train in this process, unless a cluster is named, as it is in a submitted job."""
+    address = job.address or os.environ.get("RAY_ADDRESS") or "local"
+    if job.engine == "local" or job.device == "cpu" or address == "local":
         return train(job, observer=terminal)
     from tss_ray.cluster.training import train_on_cluster
 
     return train_on_cluster(job, terminal)
 
 
-def _next_step(words: JobArguments, job: Job, path: Place) -> str:
-    wanted, model, changes = trained_model(job, path), job.model, list[str]()
-    if wanted.denoiser:
-        changes += [] if wanted.denoiser == model.denoiser else [f"model.denoiser={path}"]
-    elif wanted.weights and wanted.source == model.source:
-        changes += [] if model.weights == str(path) else [f"model.weights={path}"]
-        changes += ["model.weights_key=null"] if model.weights_key else []
-    elif model.source != str(path) or not (model.trust or wanted == ModelSpec(source=str(path))):
-        section = as_given(wanted.model_dump(mode="json", exclude_defaults=True))
-        changes.append(f"model={json.dumps(section, ensure_ascii=False) if len(section) > 1 else path}")
-    if changes and (words.file is None or (job.out / MANIFEST).exists()):
+def _next_step(arguments: JobArguments, job: Job, path: Place) -> str:
+    """The command that certifies the trained model, in a new folder if the job's own may hold another model's run."""
+    changes = _model_overrides(job.model, trained_model(job, path), path)
+    if changes and (arguments.file is None or (job.out / MANIFEST).exists()):
         changes.append(f"out={job.out}-{path.stem}")
-    return words.again("certify", *changes)
+    return arguments.shell_command("certify", *changes)
+
+
+def _model_overrides(current: ModelSpec, trained: ModelSpec, path: Place) -> list[str]:
+    """The overrides that turn the job's `model` into the trained one, whose file is `path`."""
+    if trained.denoiser:
+        return [] if trained.denoiser == current.denoiser else [f"model.denoiser={path}"]
+    if trained.weights and trained.source == current.source:
+        changes = [] if current.weights == str(path) else [f"model.weights={path}"]
+        if current.weights_key:
+            changes.append("model.weights_key=null")
+        return changes
+    if current.source == str(path) and (current.trust or trained == ModelSpec(source=str(path))):
+        return []
+    section = as_given(trained.model_dump(mode="json", exclude_defaults=True))
+    value = json.dumps(section, ensure_ascii=False) if len(section) > 1 else path
+    return [f"model={value}"]

@@ -1,10 +1,10 @@
-"""`tss tune`: run a study in view, then print how it stands."""
+"""`tss tune`: run a study with a progress bar, then print how it stands."""
 
 from typing import Any
 
 from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.gate import exit_status, requirement_lines
-from tss_ray.cli.summary import summary_lines
+from tss_ray.cli.summary import Lines, summary_lines
 from tss_ray.cli.terminal import Terminal
 from tss_ray.commands.tune.folder import study_folder
 from tss_ray.commands.tune.rows import FAILED, FINISHED, TOO_SMALL
@@ -15,31 +15,33 @@ from tss_ray.results import Run, load
 from tss_ray.wording import limited_by_sentence, why_it_won
 
 
-def tune_and_report(words: JobArguments) -> int:
+def tune_and_report(arguments: JobArguments) -> int:
     """Returns the exit status."""
-    job, terminal = read_job(words.file, words.overrides), Terminal()
-    if not (study := terminal.run(lambda: tune(job, observer=terminal), study_folder(job))):
+    job = read_job(arguments.file, arguments.overrides)
+    terminal = Terminal()
+    study = terminal.run(lambda: tune(job, observer=terminal), study_folder(job))
+    if study is None:
         return 1
     summary = study.summary
     trials = sorted(summary["trials"], key=_by_noise)
     terminal.table([("Noise", _columns("Images", "Certified", "Clean", "Votes", "State")), *map(_trial_line, trials)])
     terminal.table(_study_lines(study))
-    done = summary["state"] == "finished" and summary["winner"] and not summary[FAILED]
+    succeeded = summary["state"] == "finished" and summary["winner"] and not summary[FAILED]
     winner_status = _report_winner(study, terminal) if summary["test"] else 0
-    return max(int(not done), winner_status)
+    return max(0 if succeeded else 1, winner_status)
 
 
 def _report_winner(study: Run, terminal: Terminal) -> int:
-    """Returns the exit status of its run."""
-    won = load(study.out / study.manifest["winner"]["out"])
+    """Print the winner's own certification, and return its exit status."""
+    run = load(study.out / study.manifest["winner"]["out"])
     lines = [
         ("Winner's run", "on the job's own images, with fresh noise"),
-        *summary_lines(won.manifest, won.summary, won.description),
-        ("Limited by", limited_by_sentence(won.summary)),
-        *requirement_lines(won, "certify"),
+        *summary_lines(run.manifest, run.summary, run.description),
+        ("Limited by", limited_by_sentence(run.summary)),
+        *requirement_lines(run, "certify"),
     ]
-    terminal.table([line for line in lines if line[1]])
-    return exit_status(won.summary)
+    terminal.table([(heading, text) for heading, text in lines if text])
+    return exit_status(run.summary)
 
 
 def _by_noise(trial: dict[str, Any]) -> list[tuple[str, float]]:
@@ -51,17 +53,19 @@ def _columns(images: str, certified: str, clean: str, votes: str, state: str) ->
 
 
 def _trial_line(trial: dict[str, Any]) -> tuple[str, str]:
-    certified, clean = (
-        f"{trial[key]:.1%}" if trial["images"] else "" for key in ("certified_accuracy", "clean_accuracy")
+    has_images = trial["images"] > 0
+    columns = _columns(
+        images=f"{trial['images']:,}",
+        certified=f"{trial['certified_accuracy']:.1%}" if has_images else "",
+        clean=f"{trial['clean_accuracy']:.1%}" if has_images else "",
+        votes=f"{trial['votes']:,}",
+        state=trial["state"].replace("_", " "),
     )
-    state = trial["state"].replace("_", " ")
-    return noise_in_words(trial["noise"]), _columns(
-        f"{trial['images']:,}", certified, clean, f"{trial['votes']:,}", state
-    )
+    return noise_in_words(trial["noise"]), columns
 
 
-def _study_lines(study: Run) -> list[tuple[str, str]]:
-    summary, chosen = study.summary, study.manifest["winner"]
+def _study_lines(study: Run) -> Lines:
+    summary = study.summary
     lines = [("Winner", _winner_in_words(summary)), ("Votes spent", f"{summary['votes']:,} in the search")]
     if summary["images_skipped"]:
         how = f"the {summary['images_skipped']:,} images skipped, each at its trial's mean so far"
@@ -72,8 +76,8 @@ def _study_lines(study: Run) -> list[tuple[str, str]]:
         lines.append(("First failure", f"trial {failed[0]['trial']}: {failed[0]['reason']}"))
     if caveat := study.manifest["validation"]["caveat"]:
         lines.append(("Caution", caveat))
-    if chosen:
-        lines.append(("Winner's job", str(study.out / chosen["job"])))
+    if winner := study.manifest["winner"]:
+        lines.append(("Winner's job", str(study.out / winner["job"])))
     return [*lines, ("Results", str(study.out))]
 
 
