@@ -5,18 +5,25 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from tss_dashboards import broken, common, requirement, unchanged
+from tss_dashboards import broken, requirement, unchanged
 from tss_dashboards.blocks import COLOURS, Block, Chart, Headline, Note, Section, Table
 from tss_dashboards.charts import named_axis, share_axis, share_bars
+from tss_dashboards.cost import cost_blocks
 from tss_dashboards.images import image_blocks
+from tss_dashboards.notes import warning_notes
 from tss_dashboards.phrases import ABSENT, INTERVALS, counted, interval_in_words, percent, whole
 from tss_dashboards.runs import RunData
+from tss_dashboards.settings import settings_table
+from tss_dashboards.shares import clean_tiles, count_of, share_row, share_tile, verdicts_table
 from tss_ray.wording import attacked_models, printable, threat_in_words
 
 _VERDICTS = ("held", "broken", "not attacked", "error")
 MEANING = (
     "An attack proves nothing about the images that held: empirical accuracy, the share for which it found no wrong "
     "answer, is an upper bound on robust accuracy, as certified accuracy is a lower one."
+)
+_NOT_COMPARED = (
+    "No certification is compared with this attack. To compare one, certify into the job's out and attack again."
 )
 
 
@@ -25,32 +32,33 @@ def section(title: str, run: RunData) -> Section:
     blocks = [
         *broken.notes(run),
         Note(MEANING, "guarantee", "What this shows"),
-        *common.warnings(run),
+        *warning_notes(run),
         _headline(run),
         *requirement.notes(run),
         *unchanged.notes(run, "broken"),
         *_beside_certificates(run, compared),
-        common.verdicts_table(run, _counts(run), _models(run)),
-        *_methods(run),
-        *_corruptions(run),
-        *common.cost_blocks(run, _VERDICTS),
+        verdicts_table(run, _counts(run), _models(run)),
+        *_methods_table(run),
+        *_corruptions_table(run),
+        *cost_blocks(run, _VERDICTS),
         *image_blocks(run, "broken"),
-        common.settings(run),
+        settings_table(run),
     ]
-    return Section(
-        title, f"Attack on {counted(run.selected, 'image')} within {threat_in_words(run.description)}", blocks
-    )
+    about = f"Attack on {counted(run.selected, 'image')} within {threat_in_words(run.description)}"
+    return Section(title, about, blocks)
 
 
 def held_count(run: RunData) -> int | None:
-    """Of the smoothed model, unless only the plain one was attacked. None if the attack has no methods.
+    """How many images held, or None if the attack has no methods.
 
-    Where some images have labels, one without cannot count towards accuracy.
+    That is for the smoothed model, unless only the plain one was attacked. Where some images have labels, one without
+    cannot count towards accuracy.
     """
     if (run.job.get("attack") or {}).get("methods") == []:
         return None
     rows = run.table.select(["verdict", "label"]).filter(pc.field("verdict") == "held")
-    return len(rows) - (rows["label"].null_count if run.labelled else 0)
+    unlabelled = rows["label"].null_count if run.labelled else 0
+    return len(rows) - unlabelled
 
 
 def _models(run: RunData) -> list[str]:
@@ -58,16 +66,18 @@ def _models(run: RunData) -> list[str]:
 
 
 def measure(run: RunData) -> str:
+    """What the share of the images that held is called."""
     return "Empirical accuracy" if run.labelled else "Kept their answer"
 
 
 def _headline(run: RunData) -> Headline:
-    shares = {
-        f"{measure(run)}, {model}": each[model]["all"] for each in run.summary["sets"][:1] for model in _models(run)
-    }
-    tiles = [common.share_tile(name, common.count_of(share, run), run.selected) for name, share in shares.items()]
-    tiles += common.clean_tiles(run, _models(run))
-    return Headline(tiles, _counts(run))
+    tiles = []
+    if run.summary["sets"]:  # there are none where only corruptions are measured
+        within_threat = run.summary["sets"][0]
+        for model in _models(run):
+            held = count_of(within_threat[model]["all"], run)
+            tiles.append(share_tile(f"{measure(run)}, {model}", held, run.selected))
+    return Headline(tiles + clean_tiles(run, _models(run)), _counts(run))
 
 
 def _counts(run: RunData) -> dict[str, int]:
@@ -78,9 +88,12 @@ def _counts(run: RunData) -> dict[str, int]:
 
 
 def _beside_certificates(run: RunData, compared: dict[str, Any]) -> list[Block]:
-    if not (total := compared.get("images")):
-        return [Note("No certification is compared with this attack. One in the job's out is, when tss attack ends.")]
-    certified, attacked = threat_in_words(run.description, compared["threat"]), threat_in_words(run.description)
+    """The blocks that set the attack beside the certification that it checked."""
+    total = compared.get("images")
+    if not total:
+        return [Note(_NOT_COMPARED)]
+    certified = threat_in_words(run.description, compared["threat"])
+    attacked = threat_in_words(run.description)
     both = f"On the {counted(total, 'image')} that both runs finished."
     note = f"{both} Certified against {certified}; attacked within {attacked}."
     rows = [
@@ -92,8 +105,10 @@ def _beside_certificates(run: RunData, compared: dict[str, Any]) -> list[Block]:
     if compared["certified_accuracy"] is None:
         return blocks
     counts = {name: round(compared[f"{name}_accuracy"] * total) for name in ("certified", "empirical")}
-    rows = [common.share_row(name.capitalize(), count, total) for name, count in counts.items()]
-    rows = [[name, threat, *figures] for (name, *figures), threat in zip(rows, (certified, attacked), strict=True)]
+    rows = []
+    for name, threat in (("certified", certified), ("empirical", attacked)):
+        title, *figures = share_row(name.capitalize(), counts[name], total)
+        rows.append([title, threat, *figures])
     header = ["Accuracy", "Within", "Images", "Share", "95% interval"]
     blocks.append(Table("Certified and empirical accuracy", header, rows, "llrrr", both, wide=True))
     if compared["threat"] == run.job["threat"]:
@@ -113,33 +128,34 @@ def _bounds_chart(counts: dict[str, int], total: int) -> Chart:
     return Chart("Certified beside empirical accuracy", [trace], layout, "Whiskers are 95% intervals.")
 
 
-def _methods(run: RunData) -> list[Block]:
-    methods = [*run.manifest["fingerprint"]["attack"]["methods"], "all"]
-    rows = [
-        [
-            threat_in_words(run.description, each["threat"]) + (" (beyond the threat)" if number else ""),
-            model,
-            *(percent(each[model][method]) for method in methods),
-            interval_in_words(common.count_of(each[model]["all"], run), run.selected),
-        ]
-        for number, each in enumerate(run.summary["sets"])
-        for model in _models(run)
-    ]
-    header = ["Attacked set", "Model", *methods[:-1], "All methods", "95% interval"]
+def _methods_table(run: RunData) -> list[Block]:
+    methods = run.manifest["fingerprint"]["attack"]["methods"]
+    rows = []
+    for position, attacked_set in enumerate(run.summary["sets"]):
+        name = threat_in_words(run.description, attacked_set["threat"])
+        if position > 0:
+            name += " (beyond the threat)"
+        for model in _models(run):
+            shares = attacked_set[model]
+            by_method = [percent(shares[method]) for method in methods]
+            interval = interval_in_words(count_of(shares["all"], run), run.selected)
+            rows.append([name, model, *by_method, percent(shares["all"]), interval])
+    header = ["Attacked set", "Model", *methods, "All methods", "95% interval"]
     note = f"Shares are of all {run.selected:,} selected images. {INTERVALS}"
     align = "ll".ljust(len(header), "r")
     return [Table(f"{measure(run)} by method", header, rows, align, note, wide=True)] if rows else []
 
 
-def _corruptions(run: RunData) -> list[Block]:
-    figures, models = run.summary["corruptions"], _models(run)
-    if not figures:
+def _corruptions_table(run: RunData) -> list[Block]:
+    results = run.summary["corruptions"]
+    models = _models(run)
+    if not results:
         return []
     rows = [
-        [printable(each["name"]), str(each["severity"]), *(percent(each[model]) for model in models)]
-        for each in figures
+        [printable(result["name"]), str(result["severity"]), *(percent(result[model]) for model in models)]
+        for result in results
     ]
-    rows.append(["Mean", ABSENT, *(percent(fmean(each[model] for each in figures)) for model in models)])
+    rows.append(["Mean", ABSENT, *(percent(fmean(result[model] for result in results)) for model in models)])
     header = ["Corruption", "Severity", *map(str.capitalize, models)]
     note = "An abstention counts as wrong."
     return [Table("Accuracy under corruptions", header, rows, "l".ljust(len(header), "r"), note, wide=True)]

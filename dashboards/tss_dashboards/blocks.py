@@ -20,6 +20,8 @@ Tone = Literal["plain", "guarantee", "warning", "alarm"]
 
 @dataclass(frozen=True)
 class Note:
+    """A paragraph. Only one with a title is also written to Markdown and LaTeX."""
+
     text: str
     tone: Tone = "plain"
     title: str = ""
@@ -39,6 +41,8 @@ class Checklist:
 
 @dataclass(frozen=True)
 class Tile:
+    """One figure, shown large."""
+
     label: str
     value: str
     detail: str = ""
@@ -46,6 +50,8 @@ class Tile:
 
 @dataclass(frozen=True)
 class Headline:
+    """A run's main figures."""
+
     tiles: list[Tile]
     counts: dict[str, int] = field(default_factory=dict)  # by verdict, drawn as one bar
     title: str = ""
@@ -63,7 +69,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Chart:
-    """The one exception: `traces` and `layout` are Plotly's, with their labels already escaped."""
+    """A Plotly figure. Unlike all other strings here, the labels in `traces` and `layout` are already escaped."""
 
     title: str
     traces: list[dict[str, Any]]
@@ -72,20 +78,22 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Pair:
+class PicturePair:
+    """An image beside a changed copy of it."""
+
     index: int
     name: str
     caption: str
     witness: str
-    picture: str  # these two are data: addresses
-    witness_picture: str | None
+    picture: str  # a `data:` URL
+    witness_picture: str | None  # likewise; None where no change is to blame
     row_in: str | None  # the key of the section whose table of images has its row, if there is one yet
 
 
 @dataclass(frozen=True)
 class Gallery:
     title: str
-    pairs: list[Pair]
+    pairs: list[PicturePair]
     note: str
 
 
@@ -105,6 +113,8 @@ Block = Note | Checklist | Headline | Table | Chart | Gallery | Images
 
 @dataclass(frozen=True)
 class Section:
+    """The part of a report that is about one run, or about several side by side."""
+
     title: str
     about: str
     blocks: list[Block]

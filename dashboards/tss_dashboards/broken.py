@@ -9,13 +9,16 @@ from tss_ray.wording import printable, witness_phrase
 
 
 def alarm(runs: dict[str, RunData]) -> list[Section]:
-    """One row for each certificate, however many attacks broke it."""
-    knowing: defaultdict[Break, dict[str, RunData]] = defaultdict(dict)
+    """The section that lists each broken certificate once, however many attacks broke it. Empty if none is."""
+    runs_by_break: defaultdict[Break, dict[str, RunData]] = defaultdict(dict)
     for title, run in runs.items():
-        for each in [] if run.is_list else run.broken:
-            knowing[each][title] = run
-    in_order = sorted(knowing, key=lambda each: (_titles(knowing[each], "certify"), each.index))
-    rows = [_row(each, knowing[each]) for each in in_order]
+        if not run.is_list:  # its members are among the runs too
+            for broken in run.broken:
+                runs_by_break[broken][title] = run
+    if not runs_by_break:
+        return []
+    in_order = sorted(runs_by_break, key=lambda broken: (_titles(runs_by_break[broken], "certify"), broken.index))
+    rows = [_row(broken, runs_by_break[broken]) for broken in in_order]
     text = (
         f"The attack broke {counted(len(rows), 'certificate')}, confirmed on fresh votes. Chance alone explains "
         "at most about the share of the images that the guarantee states; beyond that, do not rely on the "
@@ -24,7 +27,7 @@ def alarm(runs: dict[str, RunData]) -> list[Section]:
     header = ["Certification", "Index", "Name", "Attack", "Method", "Witness"]
     table = Table("Broken certificates", header, rows, "lrllll", wide=True)
     blocks: list[Block] = [Note(text, "alarm", "Broken certificates"), table]
-    return [Section("Broken certificates", "An attack contradicts a certification", blocks)] if rows else []
+    return [Section("Broken certificates", "An attack contradicts a certification", blocks)]
 
 
 def _row(broken: Break, runs: dict[str, RunData]) -> list[str]:
@@ -39,7 +42,7 @@ def _titles(runs: dict[str, RunData], kind: str) -> str:
 
 
 def count_in_words(run: RunData) -> str:
-    """For a table's cell, which is blank where no certificate was attacked."""
+    """The number of broken certificates as a table's cell, which is blank where none was attacked."""
     return whole(len(run.broken) if run.broken or run.tried else None)
 
 

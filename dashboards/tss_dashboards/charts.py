@@ -13,7 +13,7 @@ _LONGEST_TICK = 28
 
 
 def label(text: str) -> str:
-    """Plotly reads tags and entities in any label."""
+    """Escape a label, since Plotly reads tags and entities in any."""
     return html.escape(text, quote=False)
 
 
@@ -26,17 +26,22 @@ def share_axis(title: str) -> Plotly:
 
 
 def named_axis(title: str, names: list[str]) -> Plotly:
-    """For values at 0, 1, 2 …: as categories, equal names would merge and numerals would be read as numbers."""
+    """An axis with these names at 0, 1, 2 … As categories, equal names would merge and numerals become numbers."""
     short = [name if len(name) <= _LONGEST_TICK else f"{name[:12]}…{name[13 - _LONGEST_TICK :]}" for name in names]
     return axis(title, tickvals=list(range(len(names))), ticktext=list(map(label, short)), showgrid=False)
 
 
 def round_ticks(low: float, high: float) -> list[float]:
-    """For a log axis from `low` to `high`, and a little beyond."""
-    span = math.log10(high / low)
-    leading = (1,) if span > 3 else (1, 2, 5) if span > 0.8 else (1, 2, 3, 5, 7)
+    """Round values to mark on a log axis from `low` to `high`, and a little beyond."""
+    decades = math.log10(high / low)
+    if decades > 3:
+        leading_digits = [1]
+    elif decades > 0.8:
+        leading_digits = [1, 2, 5]
+    else:
+        leading_digits = [1, 2, 3, 5, 7]
     powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 1)
-    return [float(f"{digit}e{power}") for power in powers for digit in leading]
+    return [float(f"{digit}e{power}") for power in powers for digit in leading_digits]
 
 
 def bars(name: str, heights: list[Any], **settings: Any) -> Plotly:
@@ -45,7 +50,7 @@ def bars(name: str, heights: list[Any], **settings: Any) -> Plotly:
 
 
 def share_bars(name: str, counts: list[tuple[int, int]], **settings: Any) -> Plotly:
-    """From (count, total) pairs, with their 95% intervals."""
+    """A bar for each (count, total) pair, with its 95% interval as a whisker."""
     shares = [count / total for count, total in counts]
     ends = [interval(count, total) for count, total in counts]
     whiskers = {

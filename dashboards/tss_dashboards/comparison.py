@@ -15,7 +15,7 @@ Runs = dict[str, RunData]
 
 
 def side_by_side(runs: Runs) -> list[Section]:
-    """One section, if any kind has more than one run."""
+    """The section that compares runs of one kind. Empty unless some kind has more than one run."""
     comparisons = {
         "certify with threats": _lists,
         "certify": _certifications,
@@ -25,7 +25,8 @@ def side_by_side(runs: Runs) -> list[Section]:
     }
     blocks: list[Block] = []
     for kind, compare in comparisons.items():
-        if len(alike := {title: run for title, run in runs.items() if run.kind == kind}) > 1:
+        alike = {title: run for title, run in runs.items() if run.kind == kind}
+        if len(alike) > 1:
             blocks += compare(alike)
     about = "Figures compare directly only where the threat and the images are the same"
     return [Section("Side by side", about, blocks)] if blocks else []
@@ -35,7 +36,7 @@ def _name(title: str, run: RunData) -> str:
     return title if run.labelled else f"{title} (no labels)"
 
 
-def _with_standing(table: Table, runs: Runs) -> Table:
+def _with_state_columns(table: Table, runs: Runs) -> Table:
     """Adds each run's state and requirement, unless all are finished or none has one."""
     states = [run.manifest["state"] for run in runs.values()]
     outcomes = [requirement.outcome(run) for run in runs.values()]
@@ -46,7 +47,7 @@ def _with_standing(table: Table, runs: Runs) -> Table:
     return table
 
 
-def _beside_clean(name: str, counts: list[int], clean: list[float | None], runs: Runs) -> Chart:
+def _chart_beside_clean(name: str, counts: list[int], clean: list[float | None], runs: Runs) -> Chart:
     totals = [run.selected for run in runs.values()]
     traces = [
         share_bars(name, list(zip(counts, totals, strict=True))),
@@ -85,9 +86,10 @@ def _certifications(runs: Runs) -> list[Block]:
     table = Table("Certifications", header, rows, "llllrrrrrrrrr", note, wide=True)
     counts = [certified_count(run) for run in runs.values()]
     clean = [run.summary["smoothed_accuracy"] for run in runs.values()]
-    blocks: list[Block] = [_with_standing(table, runs), _beside_clean("certified", counts, clean, runs)]
+    blocks: list[Block] = [_with_state_columns(table, runs), _chart_beside_clean("certified", counts, clean, runs)]
     for key in dict.fromkeys(run.job["radius"] for run in runs.values() if run.job.get("radius")):
-        if len(alike := {title: run for title, run in runs.items() if run.job.get("radius") == key}) > 1:
+        alike = {title: run for title, run in runs.items() if run.job.get("radius") == key}
+        if len(alike) > 1:
             blocks.append(radius_chart(alike, key))
     return blocks
 
@@ -115,11 +117,13 @@ def _attacks(runs: Runs) -> list[Block]:
         "Empirical accuracy is the share of the images on which the attack found no wrong answer. Missing images are "
         f"unfinished or in error, and count against it. Clean accuracy is on the finished images. {INTERVALS}"
     )
-    blocks: list[Block] = [_with_standing(Table("Attacks", header, rows, "llllrrrrrrrr", note, wide=True), runs)]
-    counts = {title: held for title, run in runs.items() if (held := attack.held_count(run)) is not None}
-    if attacked := {title: runs[title] for title in counts}:
+    blocks: list[Block] = [_with_state_columns(Table("Attacks", header, rows, "llllrrrrrrrr", note, wide=True), runs)]
+    held_counts = {title: attack.held_count(run) for title, run in runs.items()}
+    counts = {title: held for title, held in held_counts.items() if held is not None}
+    attacked = {title: runs[title] for title in counts}
+    if attacked:
         clean = [_clean_accuracy(run) for run in attacked.values()]
-        blocks.append(_beside_clean("empirical", list(counts.values()), clean, attacked))
+        blocks.append(_chart_beside_clean("empirical", list(counts.values()), clean, attacked))
     return blocks
 
 
@@ -133,11 +137,11 @@ def _clean_accuracy(run: RunData) -> float | None:
 
 
 def _lists(runs: Runs) -> list[Block]:
-    """All are lists of certifications, or all of attacks."""
-    if next(iter(runs.values())).command == "attack":
-        title, measure, count = "Attacked lists of threats", "Empirical", attack.held_count
-    else:
-        title, measure, count = "Certified lists of threats", "Certified", certified_count
+    """Compare lists of threats, which are all certifications or all attacks."""
+    are_attacks = next(iter(runs.values())).command == "attack"
+    title = "Attacked lists of threats" if are_attacks else "Certified lists of threats"
+    measure = "Empirical" if are_attacks else "Certified"
+    count = attack.held_count if are_attacks else certified_count
     rows = [
         [
             _name(name, run),
@@ -151,15 +155,15 @@ def _lists(runs: Runs) -> list[Block]:
         for name, run in runs.items()
     ]
     header = ["Run", "Threats", "Noise", "Images", "Missing", measure, "95% interval", "Broken certificates"]
-    note = f"An image counts only if it does under every threat, one at a time. {INTERVALS}"
-    return [_with_standing(Table(title, header, rows, "lllrrrrr", note, wide=True), runs)]
+    note = f"An image counts only if it passes under every threat, one at a time. {INTERVALS}"
+    return [_with_state_columns(Table(title, header, rows, "lllrrrrr", note, wide=True), runs)]
 
 
 def _searches(searches: Runs, runs: Runs) -> list[Block]:
     rows = []
     for title, search in searches.items():
-        won = tuning.winners_run(search, runs.values())
-        counts = tuning.winners_counts(search, won)
+        winner_run = tuning.winners_run(search, runs.values())
+        counts = tuning.winners_counts(search, winner_run)
         rows.append(
             [
                 title,
@@ -168,8 +172,8 @@ def _searches(searches: Runs, runs: Runs) -> list[Block]:
                 whole(search.selected),
                 percent((search.summary["winner"] or {}).get("certified_accuracy")),
                 percent(counts[0] / counts[1] if counts else None),
-                whole(won.missing if won else None),
-                broken.count_in_words(won) if won else ABSENT,
+                whole(winner_run.missing if winner_run else None),
+                broken.count_in_words(winner_run) if winner_run else ABSENT,
             ]
         )
     header = ["Run", "Threat", "Winning noise", "Trials", "Certified, validation", "Certified, winner's run"]

@@ -42,8 +42,9 @@ def content(sections: list[Section]) -> Content:
     image_tables = {}  # their ids, by their sections' keys
     for section in sections:
         placed = dict(zip(_ids(section), section.blocks, strict=True))
-        data |= {name: drawn for name, block in placed.items() if (drawn := _data(block, section.title))}
         for name, block in placed.items():
+            if drawn := _data(block, section.title):
+                data[name] = drawn
             if isinstance(block, Images):
                 image_tables[section.key] = name
         parts.append({"id": _id(section.key or section.title), "section": section, "blocks": placed})
@@ -53,11 +54,12 @@ def content(sections: list[Section]) -> Content:
 
 
 def page(shown: Content, version: str | None = None, status: str = "") -> str:
-    """With a version, the page asks the server that sent it for later ones."""
+    """The whole HTML file. With a version, the page asks the server that sent it for later ones."""
     scripts = _scripts()
+    connections = "'self'" if version else "'none'"
     policy = (
         f"default-src 'none'; script-src {' '.join(scripts)}; style-src 'unsafe-inline'; img-src data: blob:; "
-        f"connect-src {'self' if version else 'none'!r}; base-uri 'none'; form-action 'none'"
+        f"connect-src {connections}; base-uri 'none'; form-action 'none'"
     )
     markups = {ending: markup.for_page() for ending, markup in MARKUPS.items()}
     data = as_json({"blocks": shown.data, "markups": markups, "version": version, "status": status})
@@ -67,7 +69,7 @@ def page(shown: Content, version: str | None = None, status: str = "") -> str:
 
 
 def as_json(data: Any) -> str:
-    """Without a `<`, so that no name can close the script element that holds it."""
+    """JSON without a `<`, so that no name can close the script element that holds it."""
     return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
@@ -76,7 +78,7 @@ def _id(*names: object) -> str:
 
 
 def _ids(section: Section) -> list[str]:
-    """A block keeps its id while others come and go, so that a page that follows a run can keep it in place."""
+    """An id for each block. It stays while others come and go, so that a page that follows a run keeps its place."""
     seen: Counter[tuple[str, str]] = Counter()
     ids = []
     for block in section.blocks:
@@ -115,6 +117,11 @@ def _asset(name: str) -> str:
 
 @cache
 def _scripts() -> dict[str, str]:
-    """By the hashes with which the page's policy lets them, and no other script, run."""
-    sources = get_plotlyjs(), "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
-    return {f"'sha256-{base64.b64encode(hashlib.sha256(each.encode()).digest()).decode()}'": each for each in sources}
+    """The scripts, by the hashes with which the page's policy lets them, and no other script, run."""
+    ours = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
+    return {_policy_hash(source): source for source in (get_plotlyjs(), ours)}
+
+
+def _policy_hash(source: str) -> str:
+    digest = hashlib.sha256(source.encode()).digest()
+    return f"'sha256-{base64.b64encode(digest).decode()}'"

@@ -15,14 +15,17 @@ _FOLDERS = re.compile(r"^(/|[A-Za-z]:\\|\w+://)(.*[/\\])?(?=.)")
 
 
 def percent(share: float | None) -> str:
-    """Only all is 100% and only none is 0%, so a share close to either gets more digits."""
+    """A share in percent. Only all is 100% and only none is 0%, so a share close to either gets more digits."""
     if share is None:
         return ABSENT
-    digits = next((n for n in range(1, 8) if share in (0, 1) or 0 < round(100 * share, n) < 100), 8)
+    digits = 1
+    while digits < 8 and share not in (0, 1) and not 0 < round(100 * share, digits) < 100:
+        digits += 1
     return f"{share:.{digits}%}"
 
 
 def interval(count: int, total: int) -> tuple[float, float]:
+    """The two-sided 95% Clopper–Pearson interval of a share."""
     low = special.betaincinv(count, total - count + 1, 0.025) if count else 0.0
     high = special.betaincinv(count + 1, total - count, 0.975) if count < total else 1.0
     return float(low), float(high)
@@ -42,7 +45,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def sentence(text: str) -> str:
-    """With a full stop, and a capital unless it starts with a symbol or a setting's name."""
+    """The text with a full stop, and with a capital unless it starts with a symbol or a setting's name."""
     first = text.partition(" ")[0]
     start = text[0].upper() if first.isascii() and first.isalpha() else text[0]
     return printable(f"{start}{text[1:].removesuffix('.')}.")
@@ -53,9 +56,10 @@ def whole(number: float | None) -> str:
 
 
 def rounded_down(radius: float) -> float:
-    """A radius that is shown must itself be certified."""
+    """A radius to four digits, rounded down because the radius that is shown must itself be certified."""
     return float(_FOUR_DIGITS_DOWN.create_decimal(repr(radius)))
 
 
 def file_name(source: str) -> str:
+    """A path or an address without its folders, so that a page gives away little of its author's disk."""
     return printable(_FOLDERS.sub("", source))

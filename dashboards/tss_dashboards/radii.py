@@ -5,18 +5,20 @@ import pyarrow.compute as pc
 
 from tss_dashboards.blocks import Block, Chart, Note, Table
 from tss_dashboards.charts import Plotly, axis, label, share_axis
-from tss_dashboards.common import share_row
 from tss_dashboards.phrases import rounded_down
 from tss_dashboards.runs import RunData
+from tss_dashboards.shares import share_row
 from tss_ray.wording import printable
 
-_MOST_POINTS, _MOST_ROWS = 400, 8
+_MOST_POINTS = 400  # of a curve
+_MOST_ROWS = 8  # of the table
 
 
 def radius_blocks(run: RunData) -> list[Block]:
-    key, radii = run.job.get("radius"), _radii(run)
+    key = run.job.get("radius")
     if not key:
         return [Note("This run has no radii. Set radius: in the job to plot certified accuracy against radius.")]
+    radii = _radii(run)
     if not len(radii):
         return [Note("No image has a certified radius.")]
     shown = _round_radii(float(radii[-1]))
@@ -26,8 +28,9 @@ def radius_blocks(run: RunData) -> list[Block]:
 
 
 def radius_chart(runs: dict[str, RunData], key: str) -> Chart:
-    measure, title = _measure(list(runs.values())), f"radius: {_label(next(iter(runs.values())), key)}"
-    layout = {"xaxis": axis(title, rangemode="tozero"), "yaxis": share_axis(measure)}
+    measure = _measure(list(runs.values()))
+    first_run = next(iter(runs.values()))
+    layout = {"xaxis": axis(f"radius: {_label(first_run, key)}", rangemode="tozero"), "yaxis": share_axis(measure)}
     note = "The share of all selected images certified to at least each radius, up to the largest that was certified."
     traces = [_curve(title, run) for title, run in runs.items()]
     return Chart(f"{measure.capitalize()} against radius of {key}", traces, layout, note)
@@ -49,7 +52,7 @@ def _radii(run: RunData) -> np.ndarray:
 
 
 def _curve(title: str, run: RunData) -> Plotly:
-    """It steps down straight after each point, so leaving points out can only lower it."""
+    """One run's curve. It steps down straight after each point, so leaving points out can only lower it."""
     radii = _radii(run)
     points = np.unique(np.append(radii, 0.0))
     if len(points) > _MOST_POINTS:
@@ -60,6 +63,7 @@ def _curve(title: str, run: RunData) -> Plotly:
 
 
 def _round_radii(largest: float) -> list[float]:
+    """The radii for the table: round values from 0, and the largest."""
     if largest <= 0:
         return [0.0]
     unit = 10.0 ** np.floor(np.log10(largest / _MOST_ROWS))

@@ -9,12 +9,17 @@ from tss_dashboards.runs import RunData, titles
 
 
 def sections(runs: list[RunData]) -> list[Section]:
+    """The whole report: broken certificates, lists of threats, runs side by side, and then each run."""
     named = dict(zip(titles(runs), runs, strict=True))
     by_out = {run.out: run for run in named.values()}
     lists: list[Section] = []
     single: list[Section] = []
     for title, run in named.items():
-        (lists if run.is_list else single).append(replace(_section(title, run, by_out), key=run.out))
+        section = replace(_section(title, run, by_out), key=run.out)
+        if run.is_list:
+            lists.append(section)
+        else:
+            single.append(section)
     return broken.alarm(named) + lists + side_by_side(named) + single
 
 

@@ -11,7 +11,7 @@ _MET, _NOT_MET, _NOT_SETTLED = "met", "not met", "not settled"
 
 
 def outcome(run: RunData) -> str:
-    """A figure that is short may yet grow, so only a run that is complete can miss its requirement."""
+    """Whether the requirement is met. A figure that is short may yet grow, so only a complete run can miss it."""
     if not (run.required or _summary(run)["unmet"]):
         return ABSENT
     if run.unfinished or run.manifest["state"] == "running":
@@ -20,18 +20,19 @@ def outcome(run: RunData) -> str:
 
 
 def notes(run: RunData) -> list[Block]:
-    if (found := outcome(run)) == ABSENT:
+    state = outcome(run)
+    if state == ABSENT:
         return []
-    title = f"Requirement {found}"
-    if found == _NOT_MET:
+    title = f"Requirement {state}"
+    if state == _NOT_MET:
         return [Note(sentence(unmet_phrase(_summary(run))), "warning", title)]
     bounds = [f"{key} of at least {least:,.8g}" for key, least in run.required.items()]
     text = f"The job requires {' and '.join(bounds) or 'that no certificate is broken'}."
-    return [Note(text if found == _MET else f"{text} That is judged when the run is complete.", title=title)]
+    return [Note(text if state == _MET else f"{text} That is judged when the run is complete.", title=title)]
 
 
 def _summary(run: RunData) -> dict[str, Any]:
-    """With the broken certificates that only the report knows of, since it has both them and the attack."""
+    """The run's summary, with the broken certificates that only the report knows of, from its other runs."""
     if not (run.broken and run.job.get("require")):
         return run.summary
     missed = run.summary["unmet"] | {"broken_certificates": 0}

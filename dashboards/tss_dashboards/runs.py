@@ -26,6 +26,8 @@ class Break:
 
 @dataclass(frozen=True)
 class RunData:
+    """All that a report knows of one run."""
+
     out: str
     manifest: dict[str, Any]
     table: pa.Table
@@ -45,7 +47,7 @@ class RunData:
 
     @property
     def command(self) -> str:
-        """The same for a list of threats as for one threat."""
+        """The command that made the run, which is the same for a list of threats as for one threat."""
         return self.kind.removesuffix(" with threats")
 
     @property
@@ -69,6 +71,10 @@ class RunData:
         return self.manifest["job"]
 
     @property
+    def pilot_figures(self) -> dict[str, Any]:
+        return (self.manifest.get("pilot") or {}).get("figures") or {}
+
+    @property
     def labelled(self) -> bool:
         return self.manifest.get("labelled", True)
 
@@ -82,7 +88,7 @@ class RunData:
         return dict(enumerate(map(str, self.manifest.get("class_names") or ())))
 
     def class_name(self, number: int) -> str:
-        """With its number, because names can repeat and reasons speak of classes by number."""
+        """The name with its number, because names can repeat and reasons speak of classes by number."""
         name = self._class_names.get(number, str(number))
         return name if name == str(number) else f"{printable(name)} ({number})"
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from tss_dashboards.blocks import Note, Section
@@ -26,6 +27,8 @@ _REST_FACTOR = 3  # reading a large run must not take the cores from the job tha
 
 @dataclass(frozen=True)
 class Reading:
+    """The watched runs, as they stood at one moment."""
+
     runs: list[RunData]
     notices: list[str]  # about runs that cannot be shown yet
 
@@ -37,30 +40,45 @@ class Reading:
         return "Finished" if states == {"finished"} else "Stopped before the end"
 
 
+class Snapshot(NamedTuple):
+    version: str  # it changes when the runs do
+    status: str
+    content: Content
+
+
 class ReportServer(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
+    allow_reuse_address = True
+    daemon_threads = True
 
     def __init__(self, read: Callable[[], Reading], port: int) -> None:
         super().__init__((HOST, port), _Handler)
-        self._read, self._lock = read, threading.Lock()
-        self._next_look = 0.0
-        self._seen: object = None
-        self._latest = "", "", content([])
+        self._read = read
+        self._lock = threading.Lock()
+        self._next_read_at = 0.0
+        self._last_state: object = None
+        self._latest = Snapshot("", "", content([]))
 
     @property
     def url(self) -> str:
         return f"http://{HOST}:{self.server_address[1]}/"
 
-    def latest(self) -> tuple[str, str, Content]:
-        """A version, which changes when the runs do, how they stand, and what to show."""
+    def latest(self) -> Snapshot:
+        """What to show now. The runs are read again, unless the server is still resting from the last reading."""
         with self._lock:
-            if (started := time.monotonic()) >= self._next_look:
-                reading = self._read()
-                runs = [(run.out, run.manifest, run.summary, len(run.table), run.advancing) for run in reading.runs]
-                if (seen := (reading.notices, runs)) != self._seen:
-                    self._latest, self._seen = (uuid.uuid4().hex, reading.status, _content(reading)), seen
-                self._next_look = started + (1 + _REST_FACTOR) * (time.monotonic() - started)
+            started = time.monotonic()
+            if started >= self._next_read_at:
+                self._refresh()
+                finished = time.monotonic()
+                self._next_read_at = finished + _REST_FACTOR * (finished - started)
             return self._latest
+
+    def _refresh(self) -> None:
+        reading = self._read()
+        runs = [(run.out, run.manifest, run.summary, len(run.table), run.advancing) for run in reading.runs]
+        state = (reading.notices, runs)
+        if state != self._last_state:
+            self._latest = Snapshot(uuid.uuid4().hex, reading.status, _content(reading))
+            self._last_state = state
 
 
 def _content(reading: Reading) -> Content:
@@ -85,9 +103,10 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.OK, "text/html", page(shown, version, status))
         elif address.path == "/data.json":
             version, status, shown = self.server.latest()
-            news = {"title": shown.title, "body": shown.body, "blocks": shown.data, "status": status}
-            known = address.query == f"after={version}"
-            self._send(HTTPStatus.OK, "application/json", as_json({"version": version} | ({} if known else news)))
+            answer: dict[str, object] = {"version": version}
+            if address.query != f"after={version}":
+                answer |= {"title": shown.title, "body": shown.body, "blocks": shown.data, "status": status}
+            self._send(HTTPStatus.OK, "application/json", as_json(answer))
         else:
             self._send(HTTPStatus.NOT_FOUND, "text/plain", "Not found\n")
 
@@ -104,4 +123,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: object) -> None:
-        """A line for every poll would bury the address."""
+        """Log nothing: a line for every poll would bury the address."""

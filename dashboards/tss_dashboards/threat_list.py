@@ -2,12 +2,14 @@
 
 import base64
 
-from tss_dashboards import attack, broken, common, requirement, unchanged
-from tss_dashboards.blocks import Block, Gallery, Headline, Note, Pair, Section, Table
+from tss_dashboards import attack, broken, requirement, unchanged
+from tss_dashboards.blocks import Block, Gallery, Headline, Note, PicturePair, Section, Table
 from tss_dashboards.certification import certified_count
-from tss_dashboards.images import picture_address, row_in
+from tss_dashboards.images import picture_url, row_in
+from tss_dashboards.notes import advice_notes, limits_checklist, unfinished_notes
 from tss_dashboards.phrases import INTERVALS, counted, share_cells, whole
 from tss_dashboards.runs import RunData
+from tss_dashboards.shares import clean_tiles, share_tile
 from tss_ray.wording import change_phrase, guarantee, printable, threat_in_words
 
 Members = dict[str, RunData]
@@ -18,14 +20,14 @@ _UNCHANGED = "Unchanged counts those of them that fail without any change: the m
 
 def of_certifications(title: str, run: RunData, members: Members) -> Section:
     threats = counted(len(run.job["threats"]), "threat")
-    tile = common.share_tile("Certified against every threat, one at a time", certified_count(run), run.selected)
+    tile = share_tile("Certified against every threat, one at a time", certified_count(run), run.selected)
     blocks: list[Block] = [
         *(broken.notes(run) if run.broken else []),
         Note(guarantee(run.description, run.manifest, f"any one of the {threats} below"), "guarantee", "Guarantee"),
-        *common.limits_checklist(run),
-        *common.unfinished_notes(run, "image", _WHEN_FINISHED),
-        Headline([tile, *common.clean_tiles(run, ("smoothed", "plain"))]),
-        *common.estimates(run),
+        *limits_checklist(run),
+        *unfinished_notes(run, "image", _WHEN_FINISHED),
+        Headline([tile, *clean_tiles(run, ("smoothed", "plain"))]),
+        *advice_notes(run),
         _certifications_table(run, members),
         *_extremes(members),
     ]
@@ -36,11 +38,12 @@ def of_attacks(title: str, run: RunData, members: Members) -> Section:
     blocks: list[Block] = [
         *broken.notes(run),
         Note(attack.MEANING, "guarantee", "What this shows"),
-        *common.unfinished_notes(run, "image", _WHEN_FINISHED),
+        *unfinished_notes(run, "image", _WHEN_FINISHED),
     ]
-    if (held := attack.held_count(run)) is not None:
+    held = attack.held_count(run)
+    if held is not None:
         name = f"{attack.measure(run)} under every threat, one at a time"
-        blocks.append(Headline([common.share_tile(name, held, run.selected)]))
+        blocks.append(Headline([share_tile(name, held, run.selected)]))
     blocks += [*requirement.notes(run), _attacks_table(run, members)]
     threats = counted(len(run.job["threats"]), "threat")
     return Section(title, f"Attack on {counted(run.selected, 'image')} within each of {threats}", blocks)
@@ -50,16 +53,16 @@ def _certifications_table(run: RunData, members: Members) -> Table:
     rows = [
         [
             printable(name),
-            threat_in_words(each.description),
-            *share_cells(certified_count(each), each.selected),
-            whole(each.count("refuted")),
-            whole(len(unchanged.culprits(each))),
-            whole(each.count("undecided")),
-            whole(each.missing),
-            broken.count_in_words(each),
-            whole(each.summary["median_samples"]),
+            threat_in_words(member.description),
+            *share_cells(certified_count(member), member.selected),
+            whole(member.count("refuted")),
+            whole(len(unchanged.culprits(member))),
+            whole(member.count("undecided")),
+            whole(member.missing),
+            broken.count_in_words(member),
+            whole(member.summary["median_samples"]),
         ]
-        for name, each in members.items()
+        for name, member in members.items()
     ]
     header = ["Threat", "Allows", "Certified", "95% interval", "Refuted", "Unchanged", "Undecided", "Missing"]
     header += ["Broken", "Median votes"]
@@ -74,14 +77,14 @@ def _attacks_table(run: RunData, members: Members) -> Table:
     rows = [
         [
             printable(name),
-            threat_in_words(each.description),
-            *share_cells(attack.held_count(each), each.selected),
-            whole(each.count("broken")),
-            whole(len(unchanged.culprits(each))),
-            whole(each.missing),
-            broken.count_in_words(each),
+            threat_in_words(member.description),
+            *share_cells(attack.held_count(member), member.selected),
+            whole(member.count("broken")),
+            whole(len(unchanged.culprits(member))),
+            whole(member.missing),
+            broken.count_in_words(member),
         ]
-        for name, each in members.items()
+        for name, member in members.items()
     ]
     header = ["Threat", "Allows", attack.measure(run), "95% interval", "Broken images", "Unchanged", "Missing"]
     header += ["Broken certificates"]
@@ -89,26 +92,30 @@ def _attacks_table(run: RunData, members: Members) -> Table:
 
 
 def _table(run: RunData, members: Members, header: list[str], rows: list[list[str]], note: str) -> Table:
-    if waiting := [printable(name) for name in run.job["threats"] if name not in members]:
+    waiting = [printable(name) for name in run.job["threats"] if name not in members]
+    if waiting:
         note = f"Not begun: {', '.join(waiting)}. {note}"
     return Table("Threats", header, rows, "ll".ljust(len(header), "r"), f"{note} {INTERVALS}", wide=True)
 
 
 def _extremes(members: Members) -> list[Block]:
-    pairs = [
-        Pair(
-            index=each["index"],
-            name=printable(name),
-            caption="",
-            witness=change_phrase(each["witness"], run.description),
-            picture=clean,
-            witness_picture=changed,
-            row_in=row_in(run, each["index"]),
-        )
-        for name, run in members.items()
-        for each in ((run.manifest.get("pilot") or {}).get("figures") or {}).get("extremes", ())
-        if (clean := picture_address(base64.b64decode(each["picture"])))
-        and (changed := picture_address(base64.b64decode(each["changed"])))
-    ]
+    """The gallery of what each threat can do to an image, from the pictures that its pilot stored."""
+    pairs = []
+    for name, member in members.items():
+        for extreme in member.pilot_figures.get("extremes", ()):
+            clean = picture_url(base64.b64decode(extreme["picture"]))
+            changed = picture_url(base64.b64decode(extreme["changed"]))
+            if not (clean and changed):
+                continue
+            pair = PicturePair(
+                index=extreme["index"],
+                name=printable(name),
+                caption="",
+                witness=change_phrase(extreme["witness"], member.description),
+                picture=clean,
+                witness_picture=changed,
+                row_in=row_in(member, extreme["index"]),
+            )
+            pairs.append(pair)
     note = "Left, an image; right, the same image at a far corner of the threat. An ℓ₂ change is not shown."
     return [Gallery("Each threat's extremes", pairs, note)] if pairs else []

@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tss_dashboards import broken, common, requirement
+from tss_dashboards import broken, requirement
 from tss_dashboards.blocks import COLOURS, Block, Chart, Headline, Note, Section, Table, Tile
 from tss_dashboards.certification import certified_count
 from tss_dashboards.charts import Plotly, axis, label, round_ticks, share_axis
+from tss_dashboards.notes import optional_note, unfinished_notes
 from tss_dashboards.phrases import counted, percent, whole
 from tss_dashboards.runs import RunData
+from tss_dashboards.settings import settings_table
+from tss_dashboards.shares import share_tile
 from tss_ray.wording import noise_family, noise_scale, printable, threat_in_words, why_it_won
 
 Trial = dict[str, Any]
@@ -26,17 +29,17 @@ def winners_run(search: RunData, runs: Iterable[RunData]) -> RunData | None:
     return next((run for run in runs if run.out == search.winner), None)
 
 
-def section(title: str, run: RunData, won: RunData | None) -> Section:
+def section(title: str, run: RunData, winner_run: RunData | None) -> Section:
     blocks = [
-        *(broken.notes(won) if won and won.broken else []),
+        *(broken.notes(winner_run) if winner_run and winner_run.broken else []),
         Note(_MEANING, "guarantee", "What this shows"),
         *_warnings(run),
-        _headline(run, won),
-        *(requirement.notes(won) if won else []),
-        *common.said(why_it_won(run.summary), "Why it won"),
+        _headline(run, winner_run),
+        *(requirement.notes(winner_run) if winner_run else []),
+        *optional_note(why_it_won(run.summary), "Why it won"),
         *_charts(run),
-        *_trials(run),
-        common.settings(run),
+        *_trials_table(run),
+        settings_table(run),
     ]
     size = f"{counted(run.selected, 'trial')} on {counted(run.summary['images'], 'validation image')}"
     return Section(title, f"Search for the noise against {threat_in_words(run.description)}: {size}", blocks)
@@ -44,36 +47,39 @@ def section(title: str, run: RunData, won: RunData | None) -> Section:
 
 def winning_noise(run: RunData) -> str:
     winner = run.summary["winner"]
-    return run.noise_in_words(winner["noise"]) if winner else "none yet" if run.summary["unfinished"] else "none"
+    if winner:
+        return run.noise_in_words(winner["noise"])
+    return "none yet" if run.summary["unfinished"] else "none"
 
 
 def _warnings(run: RunData) -> list[Block]:
-    notes = common.unfinished_notes(run, "trial", "There is no winner until all have ended.")
+    notes = unfinished_notes(run, "trial", "There is no winner until all have ended.")
     if failed := run.summary["failed"]:
         notes.append(Note(f"{counted(failed, 'trial')} failed; the table of trials says why.", "warning", "Errors"))
-    return notes + common.said(run.manifest["validation"]["caveat"] or "", "Caution", "warning")
+    return notes + optional_note(run.manifest["validation"]["caveat"] or "", "Caution", "warning")
 
 
-def winners_counts(run: RunData, won: RunData | None) -> tuple[int, int] | None:
-    """Certified and selected images. The search's own copy serves only if the winner's run is gone."""
-    if won:
-        return certified_count(won), won.selected
+def winners_counts(run: RunData, winner_run: RunData | None) -> tuple[int, int] | None:
+    """The winner's certified and selected images. The search's own copy serves only if that run is gone."""
+    if winner_run:
+        return certified_count(winner_run), winner_run.selected
     test = run.summary["test"]
     if not test or test["certified_accuracy"] is None:
         return None
     return round(test["certified_accuracy"] * test["images"]), test["images"]
 
 
-def _headline(run: RunData, won: RunData | None) -> Headline:
+def _headline(run: RunData, winner_run: RunData | None) -> Headline:
     summary = run.summary
-    winner, saved = summary["winner"], summary["votes_saved_estimate"]
+    winner = summary["winner"]
     tiles = [Tile("Winning noise", winning_noise(run), f"trial {winner['trial']}" if winner else "")]
     if winner:
-        tiles.append(common.share_tile("Certified, validation images", winner["certified"], winner["images"]))
-    if counts := winners_counts(run, won):
-        name = "Certified share" if won and not won.labelled else "Certified accuracy"
-        caveat = f" ({won.unfinished:,} unfinished)" if won and won.unfinished else ""
-        tiles.append(common.share_tile(f"{name}, winner's run{caveat}", *counts))
+        tiles.append(share_tile("Certified, validation images", winner["certified"], winner["images"]))
+    if counts := winners_counts(run, winner_run):
+        name = "Certified share" if winner_run and not winner_run.labelled else "Certified accuracy"
+        caveat = f" ({winner_run.unfinished:,} unfinished)" if winner_run and winner_run.unfinished else ""
+        tiles.append(share_tile(f"{name}, winner's run{caveat}", *counts))
+    saved = summary["votes_saved_estimate"]
     saving = f"early stopping saved an estimated {saved:,}" if saved else ""
     return Headline([*tiles, Tile("Votes in the search", whole(summary["votes"]), saving)])
 
@@ -84,38 +90,46 @@ def _charts(run: RunData) -> list[Block]:
     if not scored:
         return []
     keys = list(dict.fromkeys(key for trial in trials for key in trial["noise"]))
-    varied = [key for key in keys if len({str(trial["noise"].get(key)) for trial in trials}) > 1] or keys[:1]
-    alone = len(varied) == 1
-    return [_chart(run, key, [trial for trial in scored if key in trial["noise"]], alone) for key in varied]
+    varied = [key for key in keys if len({str(trial["noise"].get(key)) for trial in trials}) > 1]
+    varied = varied or keys[:1]
+    only_varied_key = len(varied) == 1
+    return [_chart(run, key, [trial for trial in scored if key in trial["noise"]], only_varied_key) for key in varied]
 
 
-def _chart(run: RunData, key: str, trials: list[Trial], alone: bool) -> Chart:
+def _chart(run: RunData, key: str, trials: list[Trial], only_varied_key: bool) -> Chart:
+    """Accuracy against one key of `noise`. `only_varied_key` says that the trials differ in no other key."""
     winner = run.summary["winner"]
     trials = sorted(trials, key=lambda trial: noise_scale(trial["noise"][key]))
     scales = [noise_scale(trial["noise"][key]) for trial in trials]
     # A line would mislead where neighbours differ in more than this scale.
-    joined = alone and len({noise_family(trial["noise"][key]) for trial in trials}) == 1
-    traces = [
-        _points(run, key, chosen, measure, finished, joined)
-        for measure in _MEASURES
-        for finished in (True, False)
-        if (chosen := [trial for trial in trials if (trial["state"] == "finished") == finished])
-    ]
+    joined = only_varied_key and len({noise_family(trial["noise"][key]) for trial in trials}) == 1
+    complete = [trial for trial in trials if trial["state"] == "finished"]
+    partial = [trial for trial in trials if trial["state"] != "finished"]
+    traces = []
+    for measure in _MEASURES:
+        if complete:
+            traces.append(_points(run, key, complete, measure, finished=True, joined=joined))
+        if partial:
+            traces.append(_points(run, key, partial, measure, finished=False, joined=False))
     if winner and winner in trials:
         ring = {"color": COLOURS["refuted"], "symbol": "circle-open", "size": 22, "line": {"width": 2.5}}
         point = _points(run, key, [winner], "certified_accuracy", finished=True, joined=False)
         traces.append(point | {"name": "winner", "marker": ring})
-    layout = {"xaxis": _scale_axis(key, scales), "yaxis": share_axis("validation accuracy") | _ROOM_FOR_MARKS}
+    is_setting = key in run.description["noise_settings"]
+    x_axis = _scale_axis(key if is_setting else f"scale of {key} noise", scales)
+    layout = {"xaxis": x_axis, "yaxis": share_axis("validation accuracy") | _ROOM_FOR_MARKS}
     note = "A hollow mark is a trial that has not seen every image; its share is of those that it has seen."
-    return Chart(f"Certified and clean accuracy against {key} noise", traces, layout | {"showlegend": True}, note)
+    title = f"Certified and clean accuracy against {key if is_setting else f'{key} noise'}"
+    return Chart(title, traces, layout | {"showlegend": True}, note)
 
 
-def _scale_axis(key: str, scales: list[float]) -> Plotly:
+def _scale_axis(title: str, scales: list[float]) -> Plotly:
+    """A log axis where the sorted scales span a factor of 20 or more, and otherwise a linear one."""
     if not scales or not 0 < 20 * scales[0] <= scales[-1]:
-        return axis(f"scale of {key} noise")
+        return axis(title)
     ticks = round_ticks(scales[0], scales[-1])  # Plotly's own give only the first digit
     names = [f"{tick:g}" for tick in ticks]
-    return axis(f"scale of {key} noise (log scale)", type="log", tickvals=ticks, ticktext=names)
+    return axis(f"{title} (log scale)", type="log", tickvals=ticks, ticktext=names)
 
 
 def _points(run: RunData, key: str, trials: list[Trial], measure: str, finished: bool, joined: bool) -> Plotly:
@@ -124,14 +138,14 @@ def _points(run: RunData, key: str, trials: list[Trial], measure: str, finished:
         "name": measure.removesuffix("_accuracy") + ("" if finished else ", in part"),
         "x": [noise_scale(trial["noise"][key]) for trial in trials],
         "y": [trial[measure] for trial in trials],
-        "hovertext": [label(f"trial {each['trial']}: {run.noise_in_words(each['noise'])}") for each in trials],
+        "hovertext": [label(f"trial {trial['trial']}: {run.noise_in_words(trial['noise'])}") for trial in trials],
         "mode": "lines+markers" if finished and joined else "markers",
         "marker": {"color": _MEASURES[measure], "symbol": shape + ("" if finished else "-open"), "size": size},
         "cliponaxis": False,
     }
 
 
-def _trials(run: RunData) -> list[Block]:
+def _trials_table(run: RunData) -> list[Block]:
     rows = [
         [
             str(trial["trial"]),
