@@ -40,19 +40,18 @@ def test_one_actor_a_gpu_or_a_core_of_what_the_cluster_may_grow_to(tmp_path, dev
 
 def test_what_a_stalled_actor_gives_up_is_shared_out_once_among_the_others():
     coordinator, images, taken = Coordinator(b""), [(index, None) for index in range(1, 40)], []
-    assert coordinator.exchange("a", [0], images, taking=False) == [] and coordinator.drain().in_progress == [0]
+    assert coordinator.exchange("a", [0], images, taking=False) == [] and coordinator.status().in_progress == [0]
     while some := coordinator.exchange("bc"[len(taken) % 2], [], [], taking=True):
         taken.append(some)
     assert [image for some in taken for image in some] == images and len(taken[0]) < len(images) / 2
     coordinator.stop()
-    assert coordinator.exchange("a", [0], [], taking=True) is None and coordinator.enrol("d", [None]) is None
+    assert coordinator.exchange("a", [0], [], taking=True) is None and coordinator.register("d", [None]) is None
 
 
-def test_a_suspect_is_told_where_its_earlier_workers_died():
+def test_an_isolated_image_is_told_where_its_earlier_workers_died():
     coordinator = Coordinator(b"")
-    assert [coordinator.attempt(4, node) for node in "aba"] == [[], ["a"], ["a", "b"]] and coordinator.attempt(
-        5, "a"
-    ) == []
+    assert [coordinator.record_attempt(4, node) for node in "aba"] == [[], ["a"], ["a", "b"]]
+    assert coordinator.record_attempt(5, "a") == []
 
 
 def test_a_worker_takes_more_images_at_once_the_fewer_votes_each_needs(tmp_path):
@@ -64,10 +63,8 @@ def test_a_worker_takes_more_images_at_once_the_fewer_votes_each_needs(tmp_path)
         ((3, 224, 224), 27_000, 3000),
     ]
     jobs = [replace(worker_config, shape=shape, forecast=Forecast(votes, seconds)) for shape, votes, seconds in cases]
-    assert [[each.images_at_once(on_gpu) for each in jobs] for on_gpu in (True, False)] == [
-        [12, 128, 2, 2],
-        [1, 5, 1, 1],
-    ]
+    assert [job.images_at_once(on_gpu=True) for job in jobs] == [12, 128, 2, 2]
+    assert [job.images_at_once(on_gpu=False) for job in jobs] == [1, 5, 1, 1]
     assert jobs[1].split_among(images=20, workers=4).images_at_once(on_gpu=True) == 5
 
 
@@ -79,13 +76,13 @@ def test_a_private_ray_gets_only_the_cores_that_taskset_leaves(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("images", "workers", "lanes", "seconds"),
+    ("images", "workers", "images_at_once", "seconds"),
     [(1, 8, 1, 1), (13, 1, 1, 0), (50_000, 64, 1, 30), (10**6, 64, 128, 1e-4), (10_000, 2, 1, 0.05)],
 )
-def test_blocks_hold_every_image_and_shrink_towards_the_end(images, workers, lanes, seconds):
-    sizes = block_sizes(images, workers, lanes, seconds)
+def test_blocks_hold_every_image_and_shrink_towards_the_end(images, workers, images_at_once, seconds):
+    sizes = block_sizes(images, workers, images_at_once, seconds)
     assert sum(sizes) == images and sizes == sorted(sizes, reverse=True) and sizes[-1] > 0
-    assert min(images, 2 * workers) <= len(sizes) < 6000 and sizes[-1] <= max(0.2 / (seconds + 0.001), lanes)
+    assert min(images, 2 * workers) <= len(sizes) < 6000 and sizes[-1] <= max(0.2 / (seconds + 0.001), images_at_once)
 
 
 @pytest.mark.parametrize(("device", "shares", "local"), [("auto", (16, 0), "cpu"), ("cuda", (8, 0.125), "cuda:0")])

@@ -10,40 +10,48 @@ import pyarrow as pa
 import ray.data
 
 BLOCKS_AN_ACTOR = 2  # the one it works on and the next
-_BLOCK_SECONDS, _LEAST_BLOCK_SECONDS = 2.0, 0.2  # Ray spends about 14 ms on each
+_BLOCK_SECONDS = 2.0
+_LEAST_BLOCK_SECONDS = 0.2  # Ray spends about 14 ms on each block
 _HOST_SECONDS = 0.001  # an image takes about this beside its votes
-_LEAST_BLOCKS, _MOST_BLOCKS = 8, 4096
+_LEAST_BLOCKS = 8
+_MOST_BLOCKS = 4096
 _TURNS = 2  # a block is at most this part of what each actor has left, per block that it holds
 _DEATHS_WHILE_STARTING = 8  # in a row; a node may be lost just then
 
 
-def block_sizes(images: int, workers: int, lanes: int, seconds_an_image: float) -> list[int]:
-    """They shrink towards the end, so that all workers finish together."""
+def block_sizes(images: int, workers: int, images_at_once: int, seconds_an_image: float) -> list[int]:
+    """How many images each block gets. Blocks shrink towards the end, so that all workers finish together."""
     seconds = seconds_an_image + _HOST_SECONDS
-    most = max(math.ceil(_BLOCK_SECONDS / seconds), _TURNS * lanes if lanes > 1 else 1, -(-images // _MOST_BLOCKS))
-    most = min(most, images // _LEAST_BLOCKS)  # a node may yet join
-    least = max(int(_LEAST_BLOCK_SECONDS / seconds), lanes)
-    least = min(least, images // max(_LEAST_BLOCKS, BLOCKS_AN_ACTOR * workers))
+    to_keep_busy = _TURNS * images_at_once if images_at_once > 1 else 1
+    largest = max(math.ceil(_BLOCK_SECONDS / seconds), to_keep_busy, math.ceil(images / _MOST_BLOCKS))
+    largest = min(largest, images // _LEAST_BLOCKS)  # a node may yet join
+    smallest = max(int(_LEAST_BLOCK_SECONDS / seconds), images_at_once)
+    smallest = min(smallest, images // max(_LEAST_BLOCKS, BLOCKS_AN_ACTOR * workers))
     sizes = []
-    while images:
-        sizes.append(min(max(min(images // (_TURNS * BLOCKS_AN_ACTOR * workers), most), least, 1), images))
-        images -= sizes[-1]
+    left = images
+    while left:
+        fair_share = left // (_TURNS * BLOCKS_AN_ACTOR * workers)
+        size = max(min(fair_share, largest), smallest, 1)
+        sizes.append(min(size, left))
+        left -= sizes[-1]
     return sizes
 
 
 def image_blocks(labels: Mapping[int, int | None], sizes: Sequence[int]) -> Any:
-    """The first images, as many as the sizes add up to. Workers read the pixels themselves.
+    """A data set of the first images, as many as the sizes add up to. Workers read the pixels themselves.
 
     A block is one row of lists, since with GPUs Ray would cut plain rows into batches of one fixed size.
     """
-    whole: dict[str, list[Any]] = {"index": list(labels), "label": list(labels.values())}
-    lists = pa.list_(pa.int64())
-    parts = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
-    return streaming([pa.table({key: pa.array([whole[key][part]], lists) for key in whole}) for part in parts])
+    columns: dict[str, list[Any]] = {"index": list(labels), "label": list(labels.values())}
+    list_type = pa.list_(pa.int64())
+    blocks = []
+    for start, stop in pairwise(accumulate(sizes, initial=0)):
+        blocks.append(pa.table({name: pa.array([values[start:stop]], list_type) for name, values in columns.items()}))
+    return dataset_of(blocks)
 
 
-def streaming(blocks: list[pa.Table]) -> Any:
-    """Blocks that are already in the object store: a read task would compete with the actors for their cores."""
+def dataset_of(blocks: list[pa.Table]) -> Any:
+    """A data set whose blocks are in the object store already. A read task would compete with the actors for cores."""
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     dataset = ray.data.from_blocks(blocks)
     context = dataset.context

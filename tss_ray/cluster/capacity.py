@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import ray
 
@@ -25,38 +26,51 @@ def capacity(job: Job, private: bool) -> dict[str, float]:
 
 
 def autoscaler_limits() -> dict[str, float]:
-    """From the file that `ray up` leaves on the head. Ray itself does not report them, and KubeRay leaves none."""
+    """The most CPUs and GPUs that the autoscaler may start, by the file that `ray up` leaves on the head.
+
+    Ray itself does not report them, and KubeRay leaves no such file.
+    """
     try:
         file = Path.home() / "ray_bootstrap_config.yaml"
         config = parse_yaml(file.read_text("utf-8"), str(file))
     except FileNotFoundError:
         return {}
-    types = config.get("available_node_types", {})
-    limits = {}
-    for kind in ("CPU", "GPU"):
-        amounts = {name: each.get("resources", {}).get(kind, 0) for name, each in types.items()}
-        room, total = config.get("max_workers", _UNBOUNDED), amounts.get(config.get("head_node_type"), 0)
-        for name in sorted(types, key=amounts.__getitem__, reverse=True):
-            nodes = min(types[name].get("max_workers", 0 if name == config.get("head_node_type") else room), room)
-            room, total = room - nodes, total + nodes * amounts[name]
-        limits[kind] = total
-    return limits
+    return {kind: _most_of(kind, config) for kind in ("CPU", "GPU")}
+
+
+def _most_of(kind: str, config: dict[str, Any]) -> float:
+    """The head's CPUs or GPUs, and those of as many worker nodes as are allowed, taking the largest types first."""
+    node_types = config.get("available_node_types", {})
+    head = config.get("head_node_type")
+    amounts = {name: node_type.get("resources", {}).get(kind, 0) for name, node_type in node_types.items()}
+    total = amounts.get(head, 0)
+    nodes_left = config.get("max_workers", _UNBOUNDED)
+    for name in sorted(node_types, key=amounts.__getitem__, reverse=True):
+        allowed = node_types[name].get("max_workers", 0 if name == head else nodes_left)
+        nodes = min(allowed, nodes_left)
+        nodes_left -= nodes
+        total += nodes * amounts[name]
+    return total
 
 
 def expected(job: Job, now: Mapping[str, float], limits: Mapping[str, float]) -> dict[str, float]:
-    """Where there is no sign of the kind of worker that the job needs, it asks all the same, and waits."""
+    """The CPUs and GPUs to count on, from those that the cluster has `now` and the autoscaler's `limits`.
+
+    Where there is no sign of the kind of worker that the job needs, it asks all the same, and waits.
+    """
     wanted = job.workers or 1
-    most = {
-        kind: max(now.get(kind, 0), limit if (limit := limits.get(kind, 0)) < _UNBOUNDED else wanted)
-        for kind in ("CPU", "GPU")
-    }
+    most = {}
+    for kind in ("CPU", "GPU"):
+        limit = limits.get(kind, 0)
+        most[kind] = max(now.get(kind, 0), limit if limit < _UNBOUNDED else wanted)
     needed = "GPU" if job.device == "cuda" else "CPU"
     return most | {needed: most[needed] or wanted}
 
 
 def actor_shares(job: Job, resources: Mapping[str, float], images: int) -> tuple[int, float]:
     """How many actors, and each one's share of a GPU. More workers than GPUs share them."""
-    gpus, cpus = int(resources.get("GPU", 0)) if wants_gpu(job) else 0, int(resources.get("CPU", 0))
+    gpus = int(resources.get("GPU", 0)) if wants_gpu(job) else 0
+    cpus = int(resources.get("CPU", 0))
     if job.device == "cuda" and not gpus:
         raise InputError(f"device: cuda, but {cuda_problem() or 'Ray has no GPU'}")
     if not (gpus or cpus):
@@ -64,7 +78,8 @@ def actor_shares(job: Job, resources: Mapping[str, float], images: int) -> tuple
     workers = min(job.workers or usual_workers(job, gpus, cpus), images)
     if not gpus:
         return min(workers, cpus), 0
-    return workers, _PARTS_A_GPU // math.ceil(workers / gpus) / _PARTS_A_GPU
+    workers_a_gpu = math.ceil(workers / gpus)
+    return workers, _PARTS_A_GPU // workers_a_gpu / _PARTS_A_GPU
 
 
 def waiting_note(gpus: float) -> str | None:

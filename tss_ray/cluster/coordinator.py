@@ -1,7 +1,7 @@
-"""What Ray Data cannot carry between the driver and its actors. It imports nothing heavy, so it starts at once.
+"""The small actor that carries what Ray Data cannot between the driver and its workers.
 
-An actor calls about once a second and once a block. Ray Data has no way to stop a busy actor, to say which image an
-actor died on, or to move the images that wait behind a hard one.
+Ray Data has no way to stop a busy actor, to say which image an actor died on, or to move the images that wait behind a
+hard one. Each worker calls about once a second and once a block. This file imports nothing heavy, so it starts at once.
 """
 
 import math
@@ -19,35 +19,41 @@ class Fault(NamedTuple):
     image: int | None  # that it was at work on, which may be the cause
 
 
-class News(NamedTuple):
+class PassStatus(NamedTuple):
+    """How a pass stands, as the driver is told."""
+
     notes: list[str]  # since the last call
     in_progress: list[int]
     failure: Exception | None  # why a worker could not start
     faults: list[Fault]  # these and the rest are of the whole pass
     retired: list[str]  # why, for each actor that is
     working: int  # the actors that have started, and are not retired
-    spoilt: bool  # an actor was retired that Ray had sent blocks to, so the pass must be begun again
+    needs_restart: bool  # an actor was retired that Ray had sent blocks to, so the pass must be begun again
 
 
 class Coordinator:
-    def __init__(self, worker_config: bytes, faults: Sequence[Fault] = ()) -> None:
+    def __init__(self, packed_config: bytes, faults: Sequence[Fault] = ()) -> None:
         """`faults` are those of earlier passes."""
-        self._assignment = worker_config
+        self._packed_config = packed_config
         self._faults = list(faults)
         self._retired: dict[str, str] = {}
-        self._spoilt = False
+        self._needs_restart = False
         self._actors: dict[str, Any] = {}
-        self._in_hand: dict[str, list[int]] = {}
+        self._in_progress: dict[str, list[int]] = {}
         self._spare: list[Labelled] = []
         self._attempts: defaultdict[int, list[str]] = defaultdict(list)
         self._notes: list[str] = []
         self._failure: Exception | None = None
         self._stopping = False
 
-    def enrol(self, name: str, handle: list[Any]) -> bytes | None:
-        """Returns the assignment, unless the run is stopping. The handle stays packed: opening it imports Ray Data."""
-        (self._actors[name],), self._in_hand[name] = handle, []
-        return None if self._stopping else self._assignment
+    def register(self, name: str, handle: list[Any]) -> bytes | None:
+        """Add a worker, and return its packed WorkerConfig, unless the run is stopping.
+
+        The worker's handle stays inside its object reference, because opening it would import Ray Data.
+        """
+        self._actors[name] = handle[0]
+        self._in_progress[name] = []
+        return None if self._stopping else self._packed_config
 
     def actors(self) -> list[Any]:
         return list(self._actors.values())
@@ -56,26 +62,35 @@ class Coordinator:
         self, name: str, in_progress: list[int], giving: list[Labelled], taking: bool
     ) -> list[Labelled] | None:
         """A stalled actor gives up its waiting images, and a free one takes a share of them. None says to stop."""
-        self._in_hand[name] = in_progress
+        self._in_progress[name] = in_progress
         self._spare += giving
-        count = math.ceil(len(self._spare) / (2 * len(self._in_hand))) if taking else 0
-        taken, self._spare = self._spare[:count], self._spare[count:]
+        count = math.ceil(len(self._spare) / (2 * len(self._in_progress))) if taking else 0
+        taken = self._spare[:count]
+        self._spare = self._spare[count:]
         return None if self._stopping else taken
 
-    def attempt(self, image: int, node: str) -> list[str]:
+    def record_attempt(self, image: int, node: str) -> list[str]:
         """For an image that has a worker to itself: the node of each earlier worker, all of which died on it."""
         self._attempts[image].append(node)
         return self._attempts[image][:-1]
 
-    def drain(self) -> News:
-        notes, self._notes = self._notes, []
-        in_progress = [image for own in self._in_hand.values() for image in own]
+    def status(self) -> PassStatus:
+        """How the pass stands. Each note is handed over only once."""
+        notes = self._notes
+        self._notes = []
+        in_progress = [image for images in self._in_progress.values() for image in images]
         working = len(self._actors) - len(self._retired)
-        return News(
-            notes, in_progress, self._failure, self._faults, list(self._retired.values()), working, self._spoilt
+        return PassStatus(
+            notes=notes,
+            in_progress=in_progress,
+            failure=self._failure,
+            faults=self._faults,
+            retired=list(self._retired.values()),
+            working=working,
+            needs_restart=self._needs_restart,
         )
 
-    def report(self, fault: Fault) -> None:
+    def report_fault(self, fault: Fault) -> None:
         self._faults.append(fault)
 
     def faults(self) -> list[Fault]:
@@ -83,7 +98,7 @@ class Coordinator:
 
     def retire(self, name: str, reason: str, restarted: bool) -> None:
         self._retired[name] = reason
-        self._spoilt = self._spoilt or restarted
+        self._needs_restart = self._needs_restart or restarted
 
     def is_stopping(self) -> bool:
         return self._stopping
@@ -92,7 +107,8 @@ class Coordinator:
         self._notes.append(text)
 
     def fail(self, error: Exception) -> None:
-        self._failure, self._stopping = error, True
+        self._failure = error
+        self._stopping = True
 
     def stop(self) -> None:
         self._stopping = True

@@ -21,11 +21,14 @@ from tss_ray.system.environment import environment
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 _STOP_SECONDS = 60  # for a stopped job to store its rows; Ray's own allowance is 3
-_POLL_SECONDS, _ANSWER_SECONDS = 0.5, 30
+_POLL_SECONDS = 0.5
+_ANSWER_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class Submitted:
+    """A job that `tss submit` sent, as the cluster reports it."""
+
     name: str
     state: str  # pending, running, stopped, succeeded or failed
     command: str
@@ -40,27 +43,32 @@ class Submitted:
 
     @property
     def exit_status(self) -> int:
-        """As the command would have ended here."""
-        return 0 if self.state == "succeeded" else 2 if self.state == "failed" and self.exit_code == 2 else 1
+        """0 for success, 2 for a mistake in the job, and otherwise 1."""
+        if self.state == "succeeded":
+            return 0
+        return 2 if self.state == "failed" and self.exit_code == 2 else 1
 
 
 class Cluster:
+    """A client of one cluster's dashboard."""
+
     def __init__(self, address: str | None) -> None:
         self.address = _dashboard_address(address)
         for module in ("dashboard_sdk", "job.sdk"):
             logging.getLogger(f"ray.dashboard.modules.{module}").setLevel(logging.ERROR)
-        with self._asking():  # Ray's client asks for a token before it looks for the cluster
+        with self._worded_errors():  # Ray's client asks for a token before it looks for the cluster
             requests.head(self.address, timeout=_ANSWER_SECONDS)
         # Ray's client would let the environment overrule the address that it is given.
-        with self._asking(), environment({"RAY_API_SERVER_ADDRESS": self.address}):
+        with self._worded_errors(), environment({"RAY_API_SERVER_ADDRESS": self.address}):
             self._client = JobSubmissionClient(self.address)
 
     def submit(self, name: str, command: str, archive: Path, out: str) -> None:
         """`command` is one of our own words. All that the user wrote is in the archive, and meets no shell."""
-        theirs, ours = self._client._server_ray_version or "", ray.__version__
+        theirs = self._client._server_ray_version or ""
+        ours = ray.__version__
         if theirs.split(".")[:2] != ours.split(".")[:2]:
             raise InputError(f"the cluster runs Ray {theirs}, but this tss_ray needs {ours}")
-        with self._asking():
+        with self._worded_errors():
             self._client.submit_job(
                 entrypoint=f"exec python -m tss_ray.cli.submitted {command}",
                 submission_id=name,
@@ -69,10 +77,10 @@ class Cluster:
             )
 
     def jobs(self) -> list[Submitted]:
-        """Those that `tss submit` sent, oldest first."""
-        with self._asking():
+        """The jobs that `tss submit` sent, oldest first."""
+        with self._worded_errors():
             listed = self._client.list_jobs()
-        ours = [each for each in listed if each.submission_id and "tss_command" in (each.metadata or {})]
+        ours = [job for job in listed if job.submission_id and "tss_command" in (job.metadata or {})]
         return sorted(map(_submitted, ours), key=lambda job: job.started or 0)
 
     def job(self, name: str) -> Submitted:
@@ -82,7 +90,7 @@ class Cluster:
         raise InputError(f"the cluster at {self.address} has no job named {name}; tss submit --status lists its jobs")
 
     def log(self, name: str) -> str:
-        with self._asking():
+        with self._worded_errors():
             return self._client.get_job_logs(name)
 
     def follow(self, name: str, show: Callable[[str], None]) -> Submitted:
@@ -102,14 +110,14 @@ class Cluster:
 
     def stop(self, name: str) -> Submitted:
         """Returns once it has stopped, so that it can be resumed at once."""
-        with self._asking():
+        with self._worded_errors():
             self._client.stop_job(self.job(name).name)
         while not (job := self.job(name)).over:
             time.sleep(_POLL_SECONDS)
         return job
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _worded_errors(self) -> Iterator[None]:
         try:
             yield
         except ray.exceptions.AuthenticationError:
@@ -127,9 +135,13 @@ class Cluster:
 
 
 def _dashboard_address(given: str | None) -> str:
-    general = os.environ.get("RAY_ADDRESS", "")
-    address = given or os.environ.get("RAY_API_SERVER_ADDRESS") or (general if general.startswith("http") else "")
-    address = DEFAULT_ADDRESS if not address else address if "://" in address else f"http://{address}"
+    ray_address = os.environ.get("RAY_ADDRESS", "")
+    address = (
+        given or os.environ.get("RAY_API_SERVER_ADDRESS") or (ray_address if ray_address.startswith("http") else "")
+    )
+    address = address or DEFAULT_ADDRESS
+    if "://" not in address:
+        address = f"http://{address}"
     with suppress(ValueError):
         parts = urlsplit(address)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.netloc:

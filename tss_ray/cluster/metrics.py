@@ -8,10 +8,11 @@ from tss_ray.runs.rows import Row
 
 
 class Metrics:
-    """They count this attempt, on the driver, so an image that was started twice counts once."""
+    """The counts of this attempt. They are kept on the driver, so an image that was started twice counts once."""
 
     def __init__(self, run: str, images: int) -> None:
-        self._tags, self.planned = {"run": run}, images
+        self._tags = {"run": run}
+        self.planned = images
         self._images = Counter("tss_images", "Images finished.", ("run",))
         self._votes = Counter("tss_votes", "Forward passes spent on the finished images.", ("run",))
         self._verdicts = Counter("tss_verdicts", "Images finished, by verdict.", ("run", "verdict"))
@@ -27,7 +28,7 @@ class Metrics:
 
 
 class StudyMetrics(Metrics):
-    """Its images are those of all trials together."""
+    """A study's counts, whose images are those of all trials together."""
 
     def __init__(self, run: str) -> None:
         super().__init__(run, 0)

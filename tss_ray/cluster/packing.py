@@ -22,7 +22,8 @@ from tss_ray.storage.s3_requests import endpoint
 from tss_ray.storage.upload import INPUTS, JOB_FILE, NOTES
 from tss_ray.system.versions import package_versions
 
-UPLOAD_BYTES, UPLOAD_FILES = 95 * 2**20, 20_000  # Ray's dashboard takes 100 MiB
+UPLOAD_BYTES = 95 * 2**20  # Ray's dashboard takes 100 MiB
+UPLOAD_FILES = 20_000
 _PACKAGES = ("tss_ray", "tss_kernels", "tss_dashboards")
 _ENTRY_BYTES = 80  # what the archive adds to a file, beside its name twice
 
@@ -30,39 +31,46 @@ _ENTRY_BYTES = 80  # what the archive adds to a file, beside its name twice
 def pack_job(
     job: Job, command: str, include: Iterable[Path], archive: Path, note: Callable[[str], None], words: dict[str, Any]
 ) -> None:
-    """Files that do not fit, or are not on this machine, keep their paths, and the cluster must have them.
+    """Write the archive: the job, this package, and those of the job's files that fit.
 
-    `words` are for `upload.submitted_words`.
+    Files that do not fit, or are not on this machine, keep their paths, and the cluster must have them. `words` are for
+    `upload.submitted_words`.
     """
     settings = job.as_json() | {"engine": "ray"}
     settings.pop("address", None)
-    upload, left_out = _Upload(), {}
+    upload = _Upload()
+    left_out = {}
     for path in include:
         if not path.exists():
             raise InputError(f"--include: {path} does not exist")
-        if not upload.take(_files_in(path.absolute())):
+        if not upload.add(_files_in(path.absolute())):
             raise InputError(f"--include: {path} is over the upload's limit of {UPLOAD_BYTES >> 20} MiB")
-    for each in inputs(job, command):
-        section, key = holder_of(settings, each.setting)
-        if not isinstance(each.place, Path) or (command == "train" and each.place == output_of(job)):
+    for job_input in inputs(job, command):
+        section, key = holder_of(settings, job_input.setting)
+        if not isinstance(job_input.place, Path) or (command == "train" and job_input.place == output_of(job)):
             continue
         if key == "root":
-            if each.place == default_root() and not each.for_workers:
+            if job_input.place == default_root() and not job_input.for_workers:
                 del section[key]  # each node has a folder of its own for downloads
-        elif each.place.exists() and upload.take(_files_of(each, each.place)):
-            section[key] = _name_in_upload(each.place) + section[key].removeprefix(str(each.place))
-        elif each.place.exists():
-            note(f"{each.setting}: {each.place} is too large to upload, so the cluster must have it at that path")
-            left_out[each.setting] = str(each.place)
+        elif job_input.place.exists() and upload.add(_files_of(job_input, job_input.place)):
+            section[key] = _name_in_upload(job_input.place) + section[key].removeprefix(str(job_input.place))
+        elif job_input.place.exists():
+            too_large = f"{job_input.setting}: {job_input.place} is too large to upload"
+            note(f"{too_large}, so the cluster must have it at that path")
+            left_out[job_input.setting] = str(job_input.place)
     texts = {
         JOB_FILE: format_yaml(settings, sort_keys=True),
         NOTES: json.dumps({"too_large": left_out, "names_endpoint": endpoint() is not None, "words": words}),
     }
     if version := package_versions()["tss-ray"]:  # for run.json, on a cluster where the package is not installed
         texts[f"tss_ray-{version}.dist-info/METADATA"] = f"Metadata-Version: 2.1\nName: tss-ray\nVersion: {version}\n"
+    _write_archive(archive, dict(_package_files()) | upload.files, texts)
+
+
+def _write_archive(archive: Path, files: dict[str, Path], texts: dict[str, str]) -> None:
     try:
         with zipfile.ZipFile(archive, "w") as packed:  # with no dates, so that Ray knows an upload that it has
-            for name, path in sorted((dict(_package_files()) | upload.files).items()):
+            for name, path in sorted(files.items()):
                 packed.writestr(zipfile.ZipInfo(name), path.read_bytes(), zipfile.ZIP_DEFLATED)
             for name, text in texts.items():
                 packed.writestr(zipfile.ZipInfo(name), text)
@@ -73,20 +81,25 @@ def pack_job(
 
 
 class _Upload:
+    """The user's files that go into the archive, by their names in it."""
+
     def __init__(self) -> None:
         self.files: dict[str, Path] = {}
         self._bytes = 0
 
-    def take(self, files: Iterable[Path]) -> bool:
-        """All of them or none. It looks no further than the limit, since a folder may hold millions."""
-        more, size = dict(self.files), self._bytes
+    def add(self, files: Iterable[Path]) -> bool:
+        """Add all of the files or none, and say which. This stops at the limit, as a folder may hold millions."""
+        more = dict(self.files)
+        size = self._bytes
         for path in files:
-            if (name := _name_in_upload(path)) not in more:
+            name = _name_in_upload(path)
+            if name not in more:
                 more[name] = path
                 size += (path.stat().st_size if path.exists() else 0) + _ENTRY_BYTES + 2 * len(name)
                 if size > UPLOAD_BYTES or len(more) > UPLOAD_FILES:
                     return False
-        self.files, self._bytes = more, size
+        self.files = more
+        self._bytes = size
         return True
 
 
@@ -102,7 +115,7 @@ def _files_of(given: Input, path: Path) -> Iterator[Path]:
     yield from _files_in(path)
     if isinstance(given.section, DataSpec) and path.suffix.lower() in (".csv", ".tsv", ".txt", ".parquet"):
         listed = () if given.section.image_folder else open_source(given.section).files()
-        yield from (each for each in listed if isinstance(each, Path) and each.is_file())
+        yield from (file for file in listed if isinstance(file, Path) and file.is_file())
 
 
 def _files_in(path: Path) -> Iterable[Path]:
@@ -111,7 +124,8 @@ def _files_in(path: Path) -> Iterable[Path]:
 
 def imported_files(script: Path) -> set[Path]:
     """The script, and the files beside and below it that its import statements reach. Nothing is run."""
-    found, pending = {script}, [script]
+    found = {script}
+    pending = [script]
     while pending:
         file = pending.pop()
         for base, names in _imports(file, script.parent):
@@ -131,8 +145,9 @@ def _imports(file: Path, top: Path) -> Iterator[tuple[Path, list[str]]]:
             if isinstance(node, ast.Import):
                 yield from ((top, alias.name.split(".")) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                base, module = file.parents[node.level - 1] if node.level else top, node.module or ""
-                yield from ((base, [*filter(None, module.split(".")), alias.name]) for alias in node.names)
+                base = file.parents[node.level - 1] if node.level else top
+                module = node.module.split(".") if node.module else []
+                yield from ((base, [*module, alias.name]) for alias in node.names)
 
 
 def _package_files() -> Iterator[tuple[str, Path]]:

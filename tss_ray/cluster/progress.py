@@ -9,8 +9,8 @@ import pyarrow as pa
 import ray
 import ray.data
 
-from tss_ray.cluster.blocks import streaming
-from tss_ray.cluster.stream import Puller, absorb_false_alarm, beside_driver
+from tss_ray.cluster.blocks import dataset_of
+from tss_ray.cluster.stream import OutputReader, hide_first_actor_error, on_driver_node
 
 STEPS = 50
 _WIND_DOWN_SECONDS = 60
@@ -18,16 +18,21 @@ _WIND_DOWN_SECONDS = 60
 
 @contextmanager
 def progress_bar(name: str) -> Iterator[Callable[[float], None]]:
-    """Yields what sets the share that is done. A bar that is left short of its end shows as failed."""
+    """Yield a function that sets the share that is done. A bar that is left short of its end shows as failed."""
 
     # Local classes travel by value, so their processes import nothing of ours.
-    class Dial:
-        def __init__(self) -> None:
-            self._steps, self._over, self._moved = 0, False, asyncio.Condition()
+    class Gate:
+        """An actor that holds each step of the data set back until the search has come that far."""
 
-        async def turn(self, steps: int, over: bool) -> None:
+        def __init__(self) -> None:
+            self._steps = 0
+            self._over = False
+            self._moved = asyncio.Condition()
+
+        async def open_up_to(self, steps: int, over: bool) -> None:
             async with self._moved:
-                self._steps, self._over = max(steps, self._steps), over or self._over
+                self._steps = max(steps, self._steps)
+                self._over = over or self._over
                 self._moved.notify_all()
 
         async def passes(self, step: int) -> bool:
@@ -35,18 +40,21 @@ def progress_bar(name: str) -> Iterator[Callable[[float], None]]:
                 await self._moved.wait_for(lambda: self._over or step < self._steps)
             return step < self._steps
 
-    dial, shown = ray.remote(**beside_driver())(Dial).remote(), 0
+    gate = ray.remote(**on_driver_node())(Gate).remote()
+    shown = 0
 
     class Search:
         def __call__(self, block: Any) -> Any:
-            if not ray.get(dial.passes.remote(block["step"][0].as_py())):
+            if not ray.get(gate.passes.remote(block["step"][0].as_py())):
                 raise RuntimeError("the search was stopped")
             return block
 
     def show(share: float) -> None:
         nonlocal shown
-        if (steps := int(share * STEPS)) > shown:
-            dial.turn.remote(shown := steps, False)
+        steps = int(share * STEPS)
+        if steps > shown:
+            shown = steps
+            gate.open_up_to.remote(shown, False)
 
     pool = ray.data.ActorPoolStrategy(
         size=1,
@@ -55,15 +63,15 @@ def progress_bar(name: str) -> Iterator[Callable[[float], None]]:
         enable_true_multi_threading=True,
     )
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    steps = streaming([pa.table({"step": [step]}) for step in range(STEPS)])
+    steps = dataset_of([pa.table({"step": [step]}) for step in range(STEPS)])
     steps = steps.map_batches(Search, batch_format="pyarrow", compute=pool, num_cpus=0, label_selector=here)
     steps.set_name(name)
-    absorb_false_alarm()
-    puller = Puller(steps, lambda block: None)
+    hide_first_actor_error()
+    reader = OutputReader(steps, lambda block: None)
     try:
         yield show
     finally:
         with suppress(ray.exceptions.RayError):
-            dial.turn.remote(shown, True)
-            puller.wait(_WIND_DOWN_SECONDS)
-            ray.kill(dial)
+            gate.open_up_to.remote(shown, True)
+            reader.wait(_WIND_DOWN_SECONDS)
+            ray.kill(gate)

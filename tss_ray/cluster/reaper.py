@@ -19,7 +19,7 @@ _LOOK_SECONDS = 1.0
 @contextlib.contextmanager
 def reaped(processes: list[psutil.Process], folder: Path) -> Iterator[None]:
     """These processes, all that they start and the folder go when the block ends or this process does."""
-    command = [sys.executable, "-P", __file__, str(folder), *(str(each.pid) for each in processes)]
+    command = [sys.executable, "-P", __file__, str(folder), *(str(process.pid) for process in processes)]
     quiet = subprocess.DEVNULL  # or whoever reads the driver's output would wait for the reaper's too
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True) as reaper:
         yield
@@ -31,7 +31,8 @@ def _watch(folder: str, pids: list[int]) -> None:
     for pid in pids:
         with contextlib.suppress(psutil.Error):
             known.add(psutil.Process(pid))
-    roots, waiting = list(known), threading.Thread(target=sys.stdin.buffer.read, args=(1,))
+    roots = list(known)
+    waiting = threading.Thread(target=sys.stdin.buffer.read, args=(1,))  # it ends when the driver writes or dies
     waiting.start()
     while True:
         for root in roots:

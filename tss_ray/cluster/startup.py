@@ -91,28 +91,29 @@ def _start(cpus: int | None, stack: ExitStack) -> Session:
             context = ray.init(address="local", num_cpus=cpus, dashboard_host="127.0.0.1", **_QUIET)
         except Exception as error:
             raise RunError(f"Ray could not start ({one_line(error, 200)}); engine: local needs none") from error
-    ours = [each for each in psutil.Process().children() if each not in others]
+    ours = [process for process in psutil.Process().children() if process not in others]
     reaping.enter_context(reaped(ours, home))
     stack.callback(_end_autoscaler, ours)
-    stack.callback((ending := threading.Event()).set)
+    ending = threading.Event()
+    stack.callback(ending.set)
     threading.Thread(target=_watch_raylet, args=(ours, ending), name="tss-raylet", daemon=True).start()
     return Session(_url(context.dashboard_url), token_file, private=True)
 
 
 def _end_autoscaler(processes: list[psutil.Process]) -> None:
-    """Ray would wait a second for it to say goodbye to a server that is gone by then."""
-    for each in processes:
+    """Kill the autoscaler. Ray would wait a second for it to say goodbye to a server that is gone by then."""
+    for process in processes:
         with suppress(psutil.Error):
-            if any(Path(word).name == "monitor.py" for word in each.cmdline()):
-                each.kill()
+            if any(Path(word).name == "monitor.py" for word in process.cmdline()):
+                process.kill()
 
 
 def _watch_raylet(processes: list[psutil.Process], ending: threading.Event) -> None:
-    """Without its raylet, Ray ends the driver on the spot, so the way on has to be said before that."""
+    """Tell the user how to go on if the raylet dies. Ray then ends the driver on the spot, so this must come first."""
     with suppress(psutil.Error):
-        raylets = [each for each in processes if each.name() == "raylet"]
+        raylets = [process for process in processes if process.name() == "raylet"]
         while not ending.wait(_LOOK_SECONDS):
-            if any(each.status() == psutil.STATUS_ZOMBIE for each in raylets):
+            if any(process.status() == psutil.STATUS_ZOMBIE for process in raylets):
                 logging.getLogger("tss_ray").error(
                     "Error: Ray's raylet was killed, perhaps for want of memory. "
                     "What is finished is kept, and the same command goes on from there."
@@ -129,9 +130,9 @@ def _token_file(home: Path) -> Path | None:
     """The user's own token where there is one; otherwise a new one that lasts as long as this Ray."""
     if os.environ.get("RAY_AUTH_TOKEN"):
         return None
-    own = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
-    if own.is_file():
-        return own.absolute()
+    users_file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
+    if users_file.is_file():
+        return users_file.absolute()
     (home / "token").write_text(secrets.token_hex(32))  # the folder is readable by this user alone
     return home / "token"
 
@@ -142,7 +143,7 @@ def _url(dashboard: str | None) -> str | None:
 
 @contextmanager
 def _keeping_sigterm_handler() -> Iterator[None]:
-    """`ray.init` installs one that exits on the spot."""
+    """Put the SIGTERM handler back afterwards: `ray.init` installs one that exits on the spot."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield

@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from tss_ray.cluster.visibility import ADVICE, first_unseen
+from tss_ray.cluster.visibility import ADVICE, first_unreachable
 from tss_ray.cluster.workers import workers_for
 from tss_ray.commands.train import train
 from tss_ray.commands.train.driver import output_of
@@ -26,14 +26,18 @@ _DEATHS = 5  # of the worker, in one attempt
 
 
 def train_on_cluster(job: Job, observer: TrainingObserver) -> Place:
-    """A lost worker is replaced, and the training goes on from its last save."""
+    """Train on a GPU node, unless this machine has a GPU or the cluster has none. Returns the model's file.
+
+    A lost worker is replaced, and the training goes on from its last save.
+    """
     if not cuda_problem():
         return train(job, observer=observer)
     with workers_for(job.model_copy(update={"workers": 1}), "train", 1, observer) as (_, gpus, _):
         if not gpus:
             return train(job, observer=observer)
         job.out.mkdir(parents=True, exist_ok=True)
-        places, output = worker_places(job, "train"), output_of(job)
+        places = worker_places(job, "train")
+        output = output_of(job)
         if isinstance(output, Path):
             output.parent.mkdir(parents=True, exist_ok=True)
             places["train.output"] = output.parent
@@ -57,30 +61,34 @@ def train_on_cluster(job: Job, observer: TrainingObserver) -> Place:
 
 
 def _follow(trainer: Any, running: Any, observer: TrainingObserver) -> None:
+    """Pass the trainer's messages to the observer, and an interrupt to the trainer, until `running` is done."""
     with deferred_interrupts() as interrupted:
-        started = over = False
+        started = False
+        over = False
         while not over:
             over = bool(ray.wait([running], timeout=POLL_SECONDS)[0])
-            news = trainer.exchange.remote(interrupted.is_set())
-            while not ray.wait([news], timeout=POLL_SECONDS)[0]:
+            messages = trainer.exchange.remote(interrupted.is_set())
+            while not ray.wait([messages], timeout=POLL_SECONDS)[0]:
                 if interrupted.is_set() and not started:  # still without a node, so there is nothing to save
                     raise KeyboardInterrupt
             started = True
-            for method, said in ray.get(news):
-                getattr(observer, method)(said)
-        if ending := ray.get(running):
-            raise ending
+            for method, argument in ray.get(messages):
+                getattr(observer, method)(argument)
+        if error := ray.get(running):
+            raise error
 
 
 class Trainer(TrainingObserver):
+    """The actor that trains. It queues what it would tell an observer, for the driver to fetch."""
+
     def __init__(self) -> None:
-        self._news: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._stopping = threading.Event()
 
     def run(self, work: bytes) -> BaseException | None:
         """Returns what the driver should raise."""
         job, places = unpack(work)
-        if problem := first_unseen(places):
+        if problem := first_unreachable(places):
             return InputError(f"a worker on {ray.util.get_node_ip_address()} cannot start: {problem}")
         self.note(f"Training on the node {ray.util.get_node_ip_address()}")
         try:
@@ -94,16 +102,16 @@ class Trainer(TrainingObserver):
     def exchange(self, stopping: bool) -> list[tuple[str, Any]]:
         if stopping:
             self._stopping.set()
-        return [self._news.get() for _ in range(self._news.qsize())]
+        return [self._messages.get() for _ in range(self._messages.qsize())]
 
     def note(self, text: str) -> None:
-        self._news.put(("note", text))
+        self._messages.put(("note", text))
 
     def warn(self, text: str) -> None:
-        self._news.put(("warn", text))
+        self._messages.put(("warn", text))
 
     def stepped(self, progress: Progress) -> None:
-        self._news.put(("stepped", progress))
+        self._messages.put(("stepped", progress))
 
     def _checkpoint(self) -> None:
         if self._stopping.is_set():

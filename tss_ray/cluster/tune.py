@@ -43,28 +43,31 @@ _SWITCHES = {
 @contextmanager
 def ray_search(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
     with workers_for(study.runner.job, "tune", study.remaining, study.observer) as (workers, gpus, private):
-        name, fixed = f"tune_{study.runner.job.out.name}", private or study.runner.job.workers
+        name = f"tune_{study.runner.job.out.name}"
+        fixed = private or study.runner.job.workers
         try:
             with progress_bar(name) as show:
-                _fit(study, _Room(workers, gpus, grows=not fixed), _Reporter(study, name, show), stopping)
+                _fit(study, _Slots(workers, gpus, grows=not fixed), _Reporter(study, name, show), stopping)
         except (ray.exceptions.RayError, ray_tune.TuneError) as error:
-            if isinstance(cause := error.__cause__ or error.__context__, InputError | RunError):  # Tune wraps our own
+            cause = error.__cause__ or error.__context__
+            if isinstance(cause, InputError | RunError):  # Tune wraps our own
                 raise cause from None
             raise RunError(f"Ray Tune stopped the study: {one_line(error, 200)}") from error
         yield  # the winner is certified on the same Ray
 
 
-def _fit(study: Study, room: "_Room", reporter: "_Reporter", stopping: Callable[[], bool]) -> None:
-    gpus, searcher = room.gpus, _Proposals(study, room)
+def _fit(study: Study, slots: "_Slots", reporter: "_Reporter", stopping: Callable[[], bool]) -> None:
+    gpus = slots.gpus
+    searcher = _StudySearcher(study, slots)
     trainable = ray_tune.with_parameters(NoiseTrial, work=pack(study.runner), device="cuda" if gpus else "cpu")
     # The searcher proposes only what there is room for.
-    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(study.remaining + room.trials())}
+    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(study.remaining + slots.trials())}
     with tempfile.TemporaryDirectory(prefix="tss-tune-") as scratch, environment(_SWITCHES | pending), _silence():
         ray_tune.Tuner(
             ray_tune.with_resources(trainable, {"cpu": 0 if gpus else 1, "gpu": gpus}),
             tune_config=ray_tune.TuneConfig(
                 search_alg=searcher,
-                scheduler=_Judge(reporter, searcher),
+                scheduler=_StudyScheduler(reporter, searcher),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -81,19 +84,20 @@ def _fit(study: Study, room: "_Room", reporter: "_Reporter", stopping: Callable[
         raise no_worker_left(next(iter(searcher.retired.values())))
 
 
-class _Room:
+class _Slots:
     """How many trials may run at once: the workers that were asked for, or more where nodes have joined."""
 
     def __init__(self, workers: int, gpus: float, grows: bool) -> None:
-        self.gpus, self._least, self._grows = gpus, workers, grows
-        self._now, self._looked = workers, 0.0
+        self.gpus = gpus
+        self._least = workers
+        self._grows = grows
+        self._now = workers
+        self._counted_at = 0.0
 
     def trials(self) -> int:
-        if self._grows and time.monotonic() - self._looked > _LOOK_SECONDS:
-            self._now, self._looked = (
-                int(ray.cluster_resources().get("GPU" if self.gpus else "CPU", 0)),
-                time.monotonic(),
-            )
+        if self._grows and time.monotonic() - self._counted_at > _LOOK_SECONDS:
+            self._now = int(ray.cluster_resources().get("GPU" if self.gpus else "CPU", 0))
+            self._counted_at = time.monotonic()
         return max(self._now, self._least)
 
 
@@ -101,8 +105,10 @@ class _Reporter:
     """Passes the trials' reports to the study, and the study's state to the terminal, the dashboard and the metrics."""
 
     def __init__(self, study: Study, name: str, show_share: Callable[[float], None]) -> None:
-        self._study, self._metrics, self._show_share = study, StudyMetrics(name), show_share
-        self._earlier = study.progress()[0]
+        self._study = study
+        self._metrics = StudyMetrics(name)
+        self._show_share = show_share
+        self._done_earlier = study.progress()[0]
 
     def record(self, report: Row) -> bool:
         if report["verdict"]:
@@ -114,29 +120,32 @@ class _Reporter:
         done, total = self._study.progress()
         self._study.show_progress()
         self._show_share(done / total if total else 1)
-        self._metrics.planned = total - self._earlier
+        self._metrics.planned = total - self._done_earlier
         self._metrics.count([])
         self._metrics.count_trials([row["state"] for row in self._study.trials.values()])
 
 
 class _NotSaved:
-    """Tune pickles its settings so as to restore an experiment, which is never done here."""
+    """Pickles as nothing. Tune pickles its settings so as to restore an experiment, which is never done here."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
 
-class _Proposals(_NotSaved, Searcher):
-    def __init__(self, study: Study, room: _Room) -> None:
+class _StudySearcher(_NotSaved, Searcher):
+    """Hands Tune the study's next trial whenever a worker is free."""
+
+    def __init__(self, study: Study, slots: _Slots) -> None:
         super().__init__()
-        self._study, self._room = study, room
-        self._live: dict[str, int] = {}
+        self._study = study
+        self._slots = slots
+        self._live: dict[str, int] = {}  # the study's trial number, by Tune's trial
         self.retired: dict[str, str] = {}  # why, by Tune's trial; each keeps its place to the end
         self._given_back: deque[int] = deque()  # the trials that those had
         self._unreported: list[str] = []
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        if len(self._live) + len(self.retired) < self._room.trials() and (trial := self._next_trial()):
+        if len(self._live) + len(self.retired) < self._slots.trials() and (trial := self._next_trial()):
             self._live[trial_id] = trial["trial"]
             return {"row": trial}
         # A live trial may yet die, and need another turn.
@@ -153,10 +162,10 @@ class _Proposals(_NotSaved, Searcher):
             self._study.observer.warn(retired_warning(self._unreported.pop()))
 
     def is_over(self) -> bool:
-        """Tune would wait for the retired workers' trials for ever."""
+        """Whether only retired workers' trials remain, for which Tune would wait for ever."""
         if self._live or not self.retired:
             return False
-        return not self._study.remaining or len(self.retired) >= self._room.trials()
+        return not self._study.remaining or len(self.retired) >= self._slots.trials()
 
     def _next_trial(self) -> Row | None:
         return self._study.trials[self._given_back.popleft()] if self._given_back else self._study.next_trial()
@@ -167,23 +176,27 @@ class _Proposals(_NotSaved, Searcher):
             self._study.record_crash(number)
 
 
-class _Judge(_NotSaved, FIFOScheduler):
-    def __init__(self, reporter: _Reporter, proposals: _Proposals) -> None:
+class _StudyScheduler(_NotSaved, FIFOScheduler):
+    """Gives each trial's report to the study, which decides whether the trial goes on."""
+
+    def __init__(self, reporter: _Reporter, searcher: _StudySearcher) -> None:
         super().__init__()
-        self._reporter, self._proposals = reporter, proposals
+        self._reporter = reporter
+        self._searcher = searcher
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         report = {key.removeprefix("report/"): value for key, value in result.items() if key.startswith("report/")}
         if reason := result.get("retired"):
-            self._proposals.retire(trial.trial_id, reason)
+            self._searcher.retire(trial.trial_id, reason)
         elif report:  # not before, so that a search with no good worker ends with one message
-            self._proposals.warn_of_retired()
+            self._searcher.warn_of_retired()
         return self.STOP if report and self._reporter.record(report) else self.CONTINUE
 
 
 class _Stopper(_NotSaved, ray_tune.Stopper):
     def __init__(self, reporter: _Reporter, stopping: Callable[[], bool]) -> None:
-        self._reporter, self._stopping = reporter, stopping
+        self._reporter = reporter
+        self._stopping = stopping
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
@@ -196,7 +209,7 @@ class _Stopper(_NotSaved, ray_tune.Stopper):
 
 @contextmanager
 def _silence() -> Iterator[None]:
-    """Whatever goes wrong in a trial reaches the user as that trial's reason."""
+    """Silence Tune's logs and warnings. Whatever goes wrong in a trial reaches the user as that trial's reason."""
     with ExitStack() as stack, warnings.catch_warnings():
         for logger in map(logging.getLogger, ("ray.tune", "ray.train", "ray.air")):
             stack.callback(logger.setLevel, logger.level)

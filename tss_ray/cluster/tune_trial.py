@@ -32,7 +32,8 @@ class NoiseTrial(tune.Trainable):
     _next: Future[Row | None] | None
 
     def setup(self, config: dict[str, Any], work: bytes = b"", device: str = "cpu") -> None:
-        self._packed, self._work = work, unpack(work)
+        self._packed = work
+        self._work = unpack(work)
         self._fault: str | None = None
         self._device = "cpu" if device == "cpu" or (self._work.job.device == "auto" and cuda_problem()) else device
         self._thread = ThreadPoolExecutor(1, "tss-trial", initializer=torch.set_num_threads, initargs=(1,))
@@ -45,7 +46,8 @@ class NoiseTrial(tune.Trainable):
         self._next = self._next or self._thread.submit(next, self._reports)
         if wait([self._next], timeout=_HEARTBEAT_SECONDS).not_done:
             return {"report": None}
-        report, self._next = self._next.result(), None
+        report = self._next.result()
+        self._next = None
         return {"report": report}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

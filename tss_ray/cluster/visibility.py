@@ -16,7 +16,7 @@ ADVICE = "put it on S3 or in a folder that all nodes share"
 _ANSWER_SECONDS = 120
 
 
-def first_unseen(places: Mapping[str, Place]) -> str | None:
+def first_unreachable(places: Mapping[str, Place]) -> str | None:
     """What is wrong with the first of these, by setting, that this machine cannot reach."""
     for setting, place in places.items():
         try:
@@ -30,13 +30,16 @@ def first_unseen(places: Mapping[str, Place]) -> str | None:
 
 
 def check_nodes(places: Mapping[str, Place], gpus: float) -> None:
-    """Nodes that join later are checked as their workers start."""
+    """Raise InputError if a node cannot read one of the places. Nodes that join later are checked as they start."""
     for address, problem in _ask_nodes(places, gpus).items():
         raise InputError(f"the node {address} cannot read {problem}")
 
 
 def check_out(out: Place, gpus: float, warn: Callable[[str], None] | None) -> None:
-    """With `warn`, only the driver writes there, so a folder that is not shared is risky but will do."""
+    """Raise InputError if a node cannot see `out`, or with `warn` only warn.
+
+    That is for where only the driver writes there, so that a folder which is not shared is risky but will do.
+    """
     if not _other_nodes(gpus):
         return
     marker = out / f".seen-{uuid.uuid4().hex}"
@@ -61,16 +64,22 @@ def _other_nodes(gpus: float) -> dict[str, str]:
 
 
 def _look(places: bytes) -> str | None:
-    return first_unseen(unpack(places))
+    return first_unreachable(unpack(places))
 
 
 def _ask_nodes(places: Mapping[str, Place], gpus: float) -> dict[str, str]:
-    look, packed, problems = ray.remote(num_cpus=0, max_retries=0)(_look), pack(dict(places)), {}
+    """What each other node cannot reach, by its address."""
+    look = ray.remote(num_cpus=0, max_retries=0)(_look)
+    packed = pack(dict(places))
     asked = {
         look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(packed): address
         for node, address in _other_nodes(gpus).items()
     }
-    for answer in ray.wait(list(asked), num_returns=len(asked), timeout=_ANSWER_SECONDS)[0] if asked else ():
+    if not asked:
+        return {}
+    answered, _ = ray.wait(list(asked), num_returns=len(asked), timeout=_ANSWER_SECONDS)
+    problems = {}
+    for answer in answered:
         with contextlib.suppress(ray.exceptions.RayError):  # the node has just left
             if problem := ray.get(answer):
                 problems[asked[answer]] = problem

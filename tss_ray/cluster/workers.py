@@ -17,7 +17,7 @@ from tss_ray.runs.execution.local_engine import core_count, wants_gpu
 
 
 def _cpus(job: Job) -> int | None:
-    """For a private Ray. It finds a container's limit by itself, but not the cores that `taskset` leaves."""
+    """The CPUs to give a private Ray. It finds a container's limit by itself, but not what `taskset` leaves."""
     if (job.workers or 0) > core_count():
         return job.workers
     return core_count() if core_count() < (os.cpu_count() or 1) else None
@@ -25,7 +25,10 @@ def _cpus(job: Job) -> int | None:
 
 @contextmanager
 def workers_for(job: Job, command: str, pieces: int, observer: Observer) -> Iterator[tuple[int, float, bool]]:
-    """A Ray whose nodes can do the job: how many workers to ask for, their share of a GPU, and if it is private."""
+    """Connect to a Ray whose nodes can do the job, with a worker at most for each of its `pieces`: images or trials.
+
+    Yields how many workers to ask for, each one's share of a GPU, and whether that Ray is private.
+    """
     with ray_session(job.address, _cpus(job)) as session:
         if session.dashboard:
             token = f" (its token is in {session.token_file})" if session.token_file else ""
