@@ -65,10 +65,11 @@ QUICK = {"threat": {"brightness": 0.05}, "noise": {"brightness": 0.1}, "batch_si
 
 
 @pytest.mark.parametrize(
-    ("symptom", "lanes"), [("raise RuntimeError('CUDNN_STATUS_NOT_INITIALIZED')", 1), ("shade = shade * torch.nan", 5)]
+    ("symptom", "at_once"),
+    [("raise RuntimeError('CUDNN_STATUS_NOT_INITIALIZED')", 1), ("shade = shade * torch.nan", 5)],
 )
-def test_a_worker_that_fails_every_image_is_retired_and_costs_no_row(tmp_path, monkeypatch, symptom, lanes):
-    job = write_job(tmp_path, 60, SICKNESS.format(symptom=symptom), workers=2, images_at_once=lanes, **QUICK)
+def test_a_worker_that_fails_every_image_is_retired_and_costs_no_row(tmp_path, monkeypatch, symptom, at_once):
+    job = write_job(tmp_path, 60, SICKNESS.format(symptom=symptom), workers=2, images_at_once=at_once, **QUICK)
     monkeypatch.setenv("BAD", "1")
     with pytest.warns(UserWarning, match="fails on every image .* the other workers took its images"):
         run = tss.run(job)

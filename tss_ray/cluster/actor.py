@@ -27,7 +27,7 @@ from tss_ray.cluster.visibility import first_unreachable
 from tss_ray.errors import InputError, RunError, StorageError, one_line
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.execution.health import reference_images
-from tss_ray.runs.execution.image_queue import ImageQueue, Labelled
+from tss_ray.runs.execution.image_queue import ImageQueue, LabelledIndex
 from tss_ray.runs.execution.task import Cancelled
 from tss_ray.runs.rows import Row, error_row
 from tss_ray.storage.upload import unpack
@@ -52,7 +52,7 @@ class Actor:
         self._coordinator = ray.get_actor(coordinator_name)
         self._name = str(context.get_actor_id())
         self._isolating = isolating
-        self._waiting: deque[Labelled] = deque()
+        self._waiting: deque[LabelledIndex] = deque()
         self._calls: dict[int, _Call] = {}  # by image
         self._changed = threading.Condition()
         self._stopping = False
@@ -110,7 +110,7 @@ class Actor:
         while not ray.get(self._coordinator.is_stopping.remote()):
             time.sleep(_REPORT_SECONDS)
 
-    def _rows(self, queue: ImageQueue, images: list[Labelled]) -> Iterator[list[Row]]:
+    def _rows(self, queue: ImageQueue, images: list[LabelledIndex]) -> Iterator[list[Row]]:
         """Queue the images, and yield their rows as they finish.
 
         Then the call takes on what stalled actors have given up, and ends only when there is no more of that. A stalled
@@ -143,11 +143,11 @@ class Actor:
 
     def _is_stalled(self, queue: ImageQueue) -> bool:
         """Whether the waiting images should go elsewhere: the worker is full and begins none, or does not vote."""
-        is_full = len(queue.in_progress) >= queue.width
+        is_full = len(queue.in_progress) >= queue.images_at_once
         since = queue.begun_at if is_full else self._alive_at
         return bool(queue.in_progress) and time.monotonic() - since > _PATIENCE_SECONDS
 
-    def _take_back(self, call: _Call) -> list[Labelled]:
+    def _take_back(self, call: _Call) -> list[LabelledIndex]:
         """Remove from the queue the call's images that have not begun, and return them."""
         taken = []
         for image in self._waiting.copy():

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-Labelled = tuple[int, int | None]
+LabelledIndex = tuple[int, int | None]
 
 
 class Fault(NamedTuple):
@@ -40,7 +40,7 @@ class Coordinator:
         self._needs_restart = False
         self._actors: dict[str, Any] = {}
         self._in_progress: dict[str, list[int]] = {}
-        self._spare: list[Labelled] = []
+        self._spare: list[LabelledIndex] = []
         self._attempts: defaultdict[int, list[str]] = defaultdict(list)
         self._notes: list[str] = []
         self._failure: Exception | None = None
@@ -59,8 +59,8 @@ class Coordinator:
         return list(self._actors.values())
 
     def exchange(
-        self, name: str, in_progress: list[int], giving: list[Labelled], taking: bool
-    ) -> list[Labelled] | None:
+        self, name: str, in_progress: list[int], giving: list[LabelledIndex], taking: bool
+    ) -> list[LabelledIndex] | None:
         """A stalled actor gives up its waiting images, and a free one takes a share of them. None says to stop."""
         self._in_progress[name] = in_progress
         self._spare += giving

@@ -27,17 +27,18 @@ def locked(folder: Place, rival: str = "another run is writing to") -> Iterator[
 
 
 def saving(folder: Place) -> AbstractContextManager[None]:
-    """Goes around each write of work that can be resumed."""
+    """Word a failed write inside the block, for work that can be resumed."""
     return writing(folder, "what is stored is intact, and once that is mended, the same command goes on from there")
 
 
 def describe_changes(stored: Any, wanted: Any, **digests: str) -> list[str]:
     """How two fingerprints differ, in one phrase a setting. `digests` has other words for a changed digest."""
-    return list(_changes(stored, json.loads(json.dumps(wanted)), _DIGESTS | digests, ""))
+    as_stored = json.loads(json.dumps(wanted))  # tuples become lists
+    return list(_changes(stored, as_stored, _DIGESTS | digests, ""))
 
 
 def refuse_changes(conflict: str, changes: list[str], advice: str = "Undo that, or choose another out") -> None:
-    """InputError if there are changes."""
+    """Raise InputError if there are changes, with the conflict, the changes and the advice."""
     if changes:
         raise InputError(f"{conflict}: {'; '.join(changes)}. {advice}")
 
@@ -47,5 +48,8 @@ def _changes(stored: Any, wanted: Any, digests: Mapping[str, str], name: str) ->
         for key in stored | wanted:
             yield from _changes(stored.get(key), wanted.get(key), digests, f"{name}.{key}".lstrip("."))
     elif stored != wanted:
-        was, now = ("not set" if value is None else json.dumps(value)[:80] for value in (stored, wanted))
-        yield digests.get(name) or f"{name} was {was} and is now {now}"
+        yield digests.get(name) or f"{name} was {_shown(stored)} and is now {_shown(wanted)}"
+
+
+def _shown(value: Any) -> str:
+    return "not set" if value is None else json.dumps(value)[:80]

@@ -15,7 +15,8 @@ _LABELS = {
     "translation": "translation (pixels)",
     "l2": "ℓ₂ norm",
 }
-_UNITS, _NOUNS = {"rotation": "°", "translation": "px"}, {"translation": "shift (dy, dx)", "l2": "ℓ₂ change"}
+_UNITS = {"rotation": "°", "translation": "px"}
+_NOUNS = {"translation": "shift (dy, dx)", "l2": "ℓ₂ change"}
 _LIMITS = {
     "rotation": "Rotation is bilinear, and the classifier sees only the inscribed disk. Nearest-neighbour rotation "
     "(torchvision's default) and bicubic rotation are not covered.",
@@ -60,7 +61,7 @@ _FIRST_NOISE_SETTINGS = ["band"]
 
 def up_to_date(description: dict[str, Any]) -> dict[str, Any]:
     """A stored description in today's words, and with each key's identity."""
-    threats = [each | {"words": _without_empty_ranges(each["words"])} for each in description["threats"]]
+    threats = [entry | {"words": _without_empty_ranges(entry["words"])} for entry in description["threats"]]
     keys = {key: {"identity": _identity(key, names)} | names for key, names in description["keys"].items()}
     limits = [_reworded(limit) for limit in description["limits"]]
     settings = description.get("noise_settings", _FIRST_NOISE_SETTINGS)
@@ -72,47 +73,57 @@ def _without_empty_ranges(words: str) -> str:
 
 
 def _reworded(limit: str) -> str:
-    """In a list of threats, the names of those that it is about may stand before it."""
+    """A limit in today's words. In a list of threats, the names of those that it is about may stand before it."""
     for earlier, today in _REWORDED_LIMITS.items():
         limit = limit.replace(earlier, today)
     return limit
 
 
 def _identity(key: str, names: dict[str, Any]) -> Any:
-    """The label of its radius is the one place where an earlier run says that a key, or a plug-in, is a factor."""
+    """The value that changes nothing. Only its radius's label tells that an earlier run's key is a factor."""
     is_factor = names["radius"].endswith("(factor within 1 ± radius)")
-    return _IDENTITIES.get(key, float(is_factor))
+    return _IDENTITIES.get(key, 1.0 if is_factor else 0.0)
 
 
 def threats_named(manifest: dict[str, Any]) -> list[dict[str, Any]]:
-    """The run's own, an attack's wider sets, and that of the certification which it is compared with."""
+    """Every threat that a run speaks of: its own, an attack's wider sets, and the compared certification's."""
     compared = (manifest.get("certification") or {}).get("threat")
     attacked = manifest["fingerprint"].get("attack", {}).get("sets", ())
     return [manifest["job"]["threat"], *attacked, *filter(None, [compared])]
 
 
 def first_description(manifest: dict[str, Any]) -> dict[str, Any]:
-    job, threat = manifest["job"], manifest["job"]["threat"]
-    keys, noise = [key for key in threat if key != "padding"], list(job.get("noise", ()))
-    idle = {"translation": "No shift is covered by the verdicts, since shifts are whole pixels."}
-    sentences = _LIMITS | (idle if threat.get("translation", 1) < 1 else {})
-    border, padding = "wraps around" if "translation" in keys else "is mirrored", threat.get("padding", "wrap")
-    limits = [sentences[key].format(border=border, padding=_PADDINGS[padding]) for key in keys if key in sentences]
-    if keys[0] in ("rotation", "scaling") and keys[1:]:
-        limits.append(f"The changes apply in the order {', '.join(keys)}; another order is not covered.")
-    beyond = ", beyond what fits in the ℓ₂ norm" if threat.get("l2") else ""
+    """The description of a run that stored none."""
+    job = manifest["job"]
+    threat = job["threat"]
+    keys = [key for key in threat if key != "padding"]
+    smoothed = threat.get("padding", "wrap") == "wrap"
+    only_shifts = keys == list(job.get("noise", ())) == ["translation"]
+    every_shift_checked = only_shifts and job["method"] == "auto" and not job.get("max_samples")
     return {
-        "threats": [{"threat": each, "words": _in_words(each)} for each in threats_named(manifest)],
-        "limits": [*limits, f"Clipping the changed image to [0, 1] and rounding it to 8 bits are not covered{beyond}."],
-        "smoothed": padding == "wrap",
+        "threats": [{"threat": named, "words": _in_words(named)} for named in threats_named(manifest)],
+        "limits": _first_limits(threat, keys),
+        "smoothed": smoothed,
         "noise_settings": _FIRST_NOISE_SETTINGS,
-        "exact": padding != "wrap"
-        or (keys == noise == ["translation"] and job["method"] == "auto" and not job.get("max_samples")),
+        "exact": not smoothed or every_shift_checked,
         "lead": False,
         "size": _size(keys[0], threat[keys[0]]),
         "plotted": "rotation" if "rotation" in keys else "scaling",
         "keys": {key: _names(key) for key in keys},
     }
+
+
+def _first_limits(threat: dict[str, Any], keys: list[str]) -> list[str]:
+    sentences = dict(_LIMITS)
+    if threat.get("translation", 1) < 1:
+        sentences["translation"] = "No shift is covered by the verdicts, since shifts are whole pixels."
+    border = "wraps around" if "translation" in keys else "is mirrored"
+    padding = _PADDINGS[threat.get("padding", "wrap")]
+    limits = [sentences[key].format(border=border, padding=padding) for key in keys if key in sentences]
+    if keys[0] in ("rotation", "scaling") and len(keys) > 1:
+        limits.append(f"The changes apply in the order {', '.join(keys)}; another order is not covered.")
+    beyond = ", beyond what fits in the ℓ₂ norm" if threat.get("l2") else ""
+    return [*limits, f"Clipping the changed image to [0, 1] and rounding it to 8 bits are not covered{beyond}."]
 
 
 def _in_words(threat: dict[str, Any]) -> str:
@@ -124,17 +135,23 @@ def _in_words(threat: dict[str, Any]) -> str:
         elif key == "l2":
             parts.append(f"any change of ℓ₂ norm up to {allowed:g}")
         elif key != "padding":
-            (low, high), unit = allowed, _UNITS.get(key, "")
+            low, high = allowed
+            unit = _UNITS.get(key, "")
             words = f"{key} ±{high:g}{unit}" if low == -high else f"{key} from {low:g}{unit} to {high:g}{unit}"
-            parts.append(words + " (wrapping around the border too)" * (key == "blur" and "translation" in threat))
+            if key == "blur" and "translation" in threat:
+                words += " (wrapping around the border too)"
+            parts.append(words)
     return ", ".join(parts)
 
 
 def _size(key: str, allowed: Any) -> float:
     if not isinstance(allowed, list):
         return allowed
-    (low, high), identity = allowed, float(key in _FACTORS)
-    below = (high if low == 0 else 0.0) if key == "blur" else identity - low
+    low, high = allowed
+    identity = 1.0 if key in _FACTORS else 0.0
+    below = identity - low
+    if key == "blur":  # there is none below 0
+        below = high if low == 0 else 0.0
     return max(round(min(below, high - identity), 14), 0.0)
 
 

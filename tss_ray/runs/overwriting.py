@@ -20,13 +20,14 @@ _OUTPUT_ENDINGS = (".pt2", ".onnx", ".html", ".htm", ".md", ".tex")  # no data s
 
 
 def refuse_to_overwrite(target: Place, job: dict[str, Any], out: Place | None = None) -> None:
-    """InputError if `target` exists, and is one of the job's inputs or a file of its run in `out`."""
+    """Raise InputError if `target` exists, and is one of the job's inputs or a file of its run in `out`."""
     target = target.expanduser().absolute()
     if _exists(target) and (role := _role(target, job, out)):
         raise InputError(f"{target} is {role}, and will not be overwritten; choose another name")
 
 
 def _role(target: Place, job: dict[str, Any], out: Place | None) -> str | None:
+    """What `target` is to the job, in words, or None if it may be overwritten."""
     for setting, place in _named_places(job):
         if _is_same(target, place):
             return f"the job's {setting}"
@@ -41,7 +42,7 @@ def _role(target: Place, job: dict[str, Any], out: Place | None) -> str | None:
 
 
 def _named_places(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Place]]:
-    """A stored job's paths are absolute, which tells them from names such as `mnist`."""
+    """Each setting that names a place. A stored job's paths are absolute, which tells them from names like `mnist`."""
     for key, value in section.items():
         if isinstance(value, dict):
             yield from _named_places(value, f"{prefix}{key}.")
@@ -58,7 +59,7 @@ def _exists(place: Place) -> bool:
 
 
 def _is_same(one: Place, other: Place) -> bool:
-    """Through links too, and on a disk that ignores case."""
+    """Whether both are one file: through links too, and on a disk that ignores case."""
     if isinstance(one, Path) and isinstance(other, Path):
         with contextlib.suppress(OSError):
             return one.samefile(other)
@@ -70,7 +71,7 @@ def _is_inside(target: Place, folder: Place) -> bool:
 
 
 def _is_earlier_output(target: Place, setting: str) -> bool:
-    """With `data: .`, the working folder is an input, and what was exported into it may be exported again."""
+    """Whether we wrote it. With `data: .` the working folder is an input, but an export into it may be replaced."""
     if "model." not in setting and target.suffix.lower() in _OUTPUT_ENDINGS:
         return True
     if not target.is_file():

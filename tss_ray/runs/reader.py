@@ -13,14 +13,15 @@ import pyarrow.compute as pc
 
 from tss_ray.errors import InputError, StorageError, is_storage_fault, one_line
 from tss_ray.runs.checksum import read_verified
-from tss_ray.runs.rows import LATER
+from tss_ray.runs.rows import ADDED_COLUMN
 from tss_ray.storage import Place, read_whole
 
 FORMAT = 1
-MANIFEST, RESULTS = "run.json", "results"
+MANIFEST = "run.json"
+RESULTS = "results"  # the folder of Parquet parts that hold the rows
 MERGING = ".merging"  # in RESULTS: the rows of parts that are being replaced by one
 SPARE_MANIFEST = ".run.json"  # the same again: without a manifest, no row can be vouched for
-_LISTINGS = 20  # a part may be merged away between the listing and its reading
+_READ_TRIES = 20  # a part may be merged away between the listing and its reading
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,12 @@ class StoredRun:
         return range(selection["start"], selection["stop"], selection["step"])
 
 
-class _Damaged(InputError):
-    pass
+class _DamagedManifest(InputError):
+    """A manifest cannot be used, so its spare copy is worth a try."""
 
 
-class _Gone(InputError):
-    pass
+class _PartGone(InputError):
+    """A part was merged into another since it was listed."""
 
 
 class NoRun(InputError):
@@ -54,7 +55,7 @@ class NoRun(InputError):
 
 
 def read_run(out: Place, kind: str, schema: pa.Schema) -> StoredRun:
-    """InputError unless the folder holds a run of this kind."""
+    """Read the run in `out`, or raise InputError unless it is of this kind."""
     manifest = read_manifest(out)
     if manifest["kind"] != kind:
         raise InputError(f"{out} holds the results of tss {manifest['kind']}; choose another out")
@@ -71,30 +72,43 @@ def earlier_run(out: Place, kind: str, schema: pa.Schema) -> StoredRun | None:
 
 
 def read_rows(out: Place, schema: pa.Schema) -> pa.Table:
-    """`schema` may have only some of the columns."""
-    parts = [(pc.min(part["index"]).as_py(), part) for part in _read_parts(out, schema) if len(part)]
-    parts.sort(key=lambda each: -each[0])
-    done, held = [], schema.empty_table()
-    while parts:  # they overlap little, so sorting them in turn never has the rows in memory twice
-        held = pa.concat_tables([held, parts.pop()[1]])
-        order = np.argsort(indexes := held["index"].to_numpy())
+    """All rows, sorted by index. `schema` may have only some of the columns.
+
+    Parts overlap little, so sorting them in turn never has the rows in memory twice.
+    """
+    parts = [part for part in _read_parts(out, schema) if len(part)]
+    parts.sort(key=_first_index, reverse=True)  # they are taken from the end
+    in_order = []
+    unsorted = schema.empty_table()
+    while parts:
+        unsorted = pa.concat_tables([unsorted, parts.pop()])
+        indexes = unsorted["index"].to_numpy()
+        order = np.argsort(indexes)
         if not np.diff(indexes[order]).all():
             raise InputError(f"{out / RESULTS} holds an image twice; were files copied into it?")
-        settled = np.count_nonzero(indexes < parts[-1][0]) if parts else len(held)
-        done.append(held.take(order[:settled]))
-        held = held.take(order[settled:])
-    return pa.concat_tables(done or [held])
+        # The rows that come before all of the next part's are in their final order.
+        final = np.count_nonzero(indexes < _first_index(parts[-1])) if parts else len(unsorted)
+        in_order.append(unsorted.take(order[:final]))
+        unsorted = unsorted.take(order[final:])
+    return pa.concat_tables(in_order or [unsorted])
+
+
+def _first_index(part: pa.Table) -> int:
+    return pc.min(part["index"]).as_py()
 
 
 def _read_parts(out: Place, schema: pa.Schema) -> list[pa.Table]:
+    """The parts' tables, with each row once even while the writer merges parts."""
+
     def listing() -> list[Place]:
         return sorted(path for path in (out / RESULTS).glob("*") if _is_part(path) or path.name == MERGING)
 
-    for _ in range(_LISTINGS):
-        with contextlib.suppress(_Gone):
+    for _ in range(_READ_TRIES):
+        with contextlib.suppress(_PartGone):
             listed = listing()
             parts = {path.name: read_part(path, schema) for path in listed}
-            if (merged := parts.pop(MERGING, None)) is None:
+            merged = parts.pop(MERGING, None)
+            if merged is None:
                 return list(parts.values())
             if listing() == listed:  # or it may be the next merge's
                 return [merged, *(part for part in parts.values() if not is_within(part, merged))]
@@ -102,13 +116,15 @@ def _read_parts(out: Place, schema: pa.Schema) -> list[pa.Table]:
 
 
 def is_within(part: pa.Table, merged: pa.Table) -> bool:
+    """Whether every image of `part` is in `merged`."""
     return bool(pc.all(pc.is_in(part["index"], merged["index"].combine_chunks())).as_py())
 
 
 def read_manifest(out: Place) -> dict[str, Any]:
+    """Read run.json, or its spare copy if it is damaged."""
     try:
         return _manifest_at(out, MANIFEST)
-    except _Damaged as error:
+    except _DamagedManifest as error:
         try:
             manifest = _manifest_at(out, SPARE_MANIFEST)
         except InputError:
@@ -128,12 +144,12 @@ def _manifest_at(out: Place, name: str) -> dict[str, Any]:
     except StorageError:
         raise
     except (OSError, ValueError) as error:
-        raise _Damaged(f"{path} cannot be read: {one_line(error)}") from error
+        raise _DamagedManifest(f"{path} cannot be read: {one_line(error)}") from error
     version = manifest.get("format") if isinstance(manifest, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise InputError(f"{path} has format {version}, from a newer tss_ray; upgrade to open it")
     if version != FORMAT or not {"kind", "job", "fingerprint", "selection", "state"} <= manifest.keys():
-        raise _Damaged(f"{path} was not written by tss_ray, or is damaged")
+        raise _DamagedManifest(f"{path} was not written by tss_ray, or is damaged")
     # Runs that were stored without these entries drew their noise from the job's own seed, and asked for no lead.
     return {"noise_seed": str(manifest["job"].get("seed", 0)), "lead_required": False} | manifest
 
@@ -150,13 +166,13 @@ def read_part(path: Place, schema: pa.Schema) -> pa.Table:
     try:
         part = read_verified(read_whole(path), schema.names)
         for column in schema:
-            if LATER in (column.metadata or ()) and column.name not in part.column_names:
+            if ADDED_COLUMN in (column.metadata or ()) and column.name not in part.column_names:
                 part = part.append_column(column, pa.nulls(len(part), column.type))
         return part.select(schema.names).cast(schema)
     except (InputError, StorageError):  # S3 refused or did not answer, which says nothing about the file
         raise
     except FileNotFoundError:
-        raise _Gone(f"{path} is gone") from None
+        raise _PartGone(f"{path} is gone") from None
     except (OSError, KeyError, ValueError, pa.ArrowException) as error:
         if is_storage_fault(error):
             raise StorageError(f"{path} cannot be read: {one_line(error, 120)}") from None

@@ -8,12 +8,12 @@ import pyarrow as pa
 Row = dict[str, Any]
 
 ERROR = "error"
-LATER = b"tss_ray.later"
+ADDED_COLUMN = b"tss_ray.later"  # the mark in such a column's metadata
 
 
 def added_column(name: str, kind: pa.DataType) -> pa.Field:
     """A column that the first release's runs lack. In their rows it is null."""
-    return pa.field(name, kind, metadata={LATER: b""})
+    return pa.field(name, kind, metadata={ADDED_COLUMN: b""})
 
 
 def error_row(index: int, name: str, label: int | None, reason: str) -> Row:
@@ -22,4 +22,5 @@ def error_row(index: int, name: str, label: int | None, reason: str) -> Row:
 
 
 def count_verdicts(table: pa.Table) -> Counter[str]:
-    return Counter({each["values"]: each["counts"] for each in table["verdict"].value_counts().to_pylist()})
+    tallies = table["verdict"].value_counts().to_pylist()
+    return Counter({tally["values"]: tally["counts"] for tally in tallies})

@@ -21,7 +21,7 @@ def list_kind(kind: str) -> str:
 
 
 def member_folder(folder: Place, kind: str, name: str) -> Place:
-    """`folder` is the list's. As for one threat, an attack lies inside its certification."""
+    """The folder of one threat's run, given the list's. As for one threat, an attack lies inside its certification."""
     return folder / MEMBERS / name if kind == "certify" else folder.parent / MEMBERS / name / kind
 
 
@@ -33,7 +33,8 @@ def list_state(manifest: dict[str, Any], members: Mapping[str, StoredRun]) -> st
     states = [run.manifest["state"] for run in members.values()]
     if "running" in states:
         return "running"
-    selected = len(range(*map(manifest["selection"].get, ("start", "stop", "step"))))
+    selection = manifest["selection"]
+    selected = len(range(selection["start"], selection["stop"], selection["step"]))
     all_finished = states.count("finished") == len(manifest["job"]["threats"])
     if all_finished and all(len(run.table) >= selected for run in members.values()):
         return "finished"
@@ -46,15 +47,20 @@ def worst_rows(tables: Mapping[str, pa.Table], schema: pa.Schema) -> pa.Table:
     for name, table in tables.items():
         for row in table.to_pylist():
             by_index[row["index"]].append(row | {"threat": name})
-    rows = [_worst(own) for _, own in sorted(by_index.items()) if len(own) == len(tables)]
+    rows = [_worst(image_rows) for _, image_rows in sorted(by_index.items()) if len(image_rows) == len(tables)]
     return pa.Table.from_pylist(rows, schema.append(pa.field("threat", pa.string())))
 
 
 def _worst(rows: list[Row]) -> Row:
-    worst = min(rows, key=lambda row: (*_WORST_FIRST, row["verdict"]).index(row["verdict"]))
-    if worst["verdict"] not in _WORST_FIRST:
+    """One image's row for the whole list, from its row under each threat."""
+    worst = min(rows, key=_rank)
+    if worst["verdict"] not in _WORST_FIRST:  # it passed under every threat
         worst = worst | {"threat": None}
         if len({(row["digest"], row["target"]) for row in rows}) > 1:
             worst |= {"verdict": "undecided", "reason": "its threats' verdicts are about different classes or pixels"}
-    sums = {key: sum(row[key] for row in rows) for key in _SUMMED if None not in (row.get(key) for row in rows)}
+    sums = {key: sum(row[key] for row in rows) for key in _SUMMED if all(row.get(key) is not None for row in rows)}
     return worst | sums | {"radius": None, "win_rates": None}
+
+
+def _rank(row: Row) -> int:
+    return _WORST_FIRST.index(row["verdict"]) if row["verdict"] in _WORST_FIRST else len(_WORST_FIRST)

@@ -16,10 +16,15 @@ from tss_ray.runs.reader import MANIFEST, MERGING, RESULTS, SPARE_MANIFEST, is_w
 from tss_ray.runs.rows import Row
 from tss_ray.storage import Place, is_remote, read_whole, write_whole
 
-_FLUSH_SECONDS, _S3_FLUSH_SECONDS = 0.5, 2.0
-_GROUPS_A_PART, _BYTES_A_PART = 32, 2**21
-_ROWS_A_GROUP = 2**14
-_SMALL_BYTES, _MOST_SMALL = 2**20, 16  # of a file; so many such parts are merged
+_FLUSH_SECONDS = 0.5
+_S3_FLUSH_SECONDS = 2.0
+# The open part is closed once it has so many row groups, or so many bytes of rows.
+_GROUPS_A_PART = 32
+_BYTES_A_PART = 2**21
+# Parts whose files are under this size are merged, once there are so many of them.
+_SMALL_BYTES = 2**20
+_MOST_SMALL = 16
+_ROWS_A_GROUP = 2**14  # in a merged part
 
 
 def write_manifest(out: Place, manifest: dict[str, Any]) -> None:
@@ -29,20 +34,23 @@ def write_manifest(out: Place, manifest: dict[str, Any]) -> None:
 
 
 class RunWriter:
-    """The open part is written again with one more row group at each flush.
+    """Writes a run's manifest, and its rows as Parquet parts.
 
-    As the earlier groups keep their offsets, a reader who has the old footer is not misled. Small parts are merged
-    under a new name, so the number of files follows the size of the rows and not the hours.
+    At each flush the open part is written again with one more row group. As the earlier groups keep their offsets, a
+    reader who has the old footer is not misled. Small parts are merged under a new name, so the number of files follows
+    the size of the rows and not the hours.
     """
 
     def __init__(self, out: Place, schema: pa.Schema) -> None:
         """`schema` starts with `index`, and has a `verdict`."""
-        self._out, self._schema = out, schema
-        self._part = 1 + max((int(path.stem.removeprefix("part-")) for path in part_files(out)), default=0)
-        self._groups: list[pa.Table] = []
+        self._out = out
+        self._schema = schema
+        numbers = [int(path.stem.removeprefix("part-")) for path in part_files(out)]
+        self._part = max(numbers, default=0) + 1  # the open part's number
+        self._groups: list[pa.Table] = []  # of the open part
         self._pending: list[Row] = []
-        self._flushed = 0.0
-        self._large: set[str] = set()
+        self._flushed_at = 0.0
+        self._large: set[str] = set()  # the names of the parts that are known not to be small
 
     @classmethod
     @contextmanager
@@ -59,22 +67,30 @@ class RunWriter:
 
     def tidy(self) -> None:
         """Before an attempt's first row: finish a merge that was cut short, and merge what earlier attempts left."""
-        if (staged := self._out / RESULTS / MERGING).exists():
-            merged, indexes = read_part(staged, self._schema), pa.schema([self._schema.field("index")])
-            self._replace([path for path in part_files(self._out) if is_within(read_part(path, indexes), merged)])
+        staged = self._out / RESULTS / MERGING
+        if staged.exists():
+            merged = read_part(staged, self._schema)
+            index_only = pa.schema([self._schema.field("index")])
+            self._replace([path for path in part_files(self._out) if is_within(read_part(path, index_only), merged)])
         self._compact()
 
     def drop(self, verdict: str) -> None:
-        """The rows with this verdict, before they are tried again, so that no index is ever stored twice."""
+        """Delete the rows with this verdict before their images are tried again, so that none is ever stored twice."""
         self.tidy()
-        verdicts, failed = pa.schema([self._schema.field("verdict")]), pc.field("verdict") == verdict
+        verdict_only = pa.schema([self._schema.field("verdict")])
+        is_kept = pc.field("verdict") != verdict
         for path in part_files(self._out):
-            if len(kept := (found := read_part(path, verdicts)).filter(~failed)) < len(found):
-                self._write(path, [read_part(path, self._schema).filter(~failed)] if len(kept) else [])
+            verdicts = read_part(path, verdict_only)
+            kept = len(verdicts.filter(is_kept))
+            if kept < len(verdicts):
+                groups = [read_part(path, self._schema).filter(is_kept)] if kept else []
+                self._write(path, groups)
 
     def add(self, rows: list[Row]) -> None:
+        """Take rows in. They are stored at the next flush, which comes by itself every so often."""
         self._pending += rows
-        if time.monotonic() - self._flushed >= (_S3_FLUSH_SECONDS if is_remote(self._out) else _FLUSH_SECONDS):
+        interval = _S3_FLUSH_SECONDS if is_remote(self._out) else _FLUSH_SECONDS
+        if time.monotonic() - self._flushed_at >= interval:
             self.flush()
 
     def flush(self) -> None:
@@ -82,17 +98,19 @@ class RunWriter:
             return
         groups = [*self._groups, pa.Table.from_pylist(self._pending, self._schema)]
         self._write(self._path(self._part), groups)
-        full = len(groups) >= _GROUPS_A_PART or sum(group.nbytes for group in groups) >= _BYTES_A_PART
-        self._part, self._groups, self._pending = self._part + full, [] if full else groups, []
-        if full:
+        is_full = len(groups) >= _GROUPS_A_PART or sum(group.nbytes for group in groups) >= _BYTES_A_PART
+        self._groups = [] if is_full else groups
+        self._pending = []
+        if is_full:
+            self._part += 1
             self._compact()
-        self._flushed = time.monotonic()
+        self._flushed_at = time.monotonic()
 
     def _compact(self) -> None:
-        """There is no open part. The first one stays, so that a reader's listing is never empty."""
-        while len(small := self._small_parts()) >= _MOST_SMALL:
-            sums = accumulate(small.values(), initial=0)
-            paths = [path for path, before in zip(small, sums, strict=False) if before < 2 * _SMALL_BYTES]
+        """Merge small parts, while no part is open. The first part stays, so that a reader's listing is never empty."""
+        while len(sizes := self._small_parts()) >= _MOST_SMALL:
+            bytes_before = accumulate(sizes.values(), initial=0)
+            paths = [path for path, before in zip(sizes, bytes_before, strict=False) if before < 2 * _SMALL_BYTES]
             merged = pa.concat_tables([read_part(path, self._schema) for path in paths])
             groups = [merged[start : start + _ROWS_A_GROUP] for start in range(0, len(merged), _ROWS_A_GROUP)]
             self._write(self._out / RESULTS / MERGING, groups)
@@ -106,9 +124,10 @@ class RunWriter:
         return {path: size for path, size in sizes.items() if size < _SMALL_BYTES}
 
     def _replace(self, paths: list[Place]) -> None:
-        """With the staged part. In this order, other readers may miss rows for a moment, but see none twice."""
+        """Put the staged part in their place. In this order, others may miss rows for a moment, but see none twice."""
+        staged = self._out / RESULTS / MERGING
         with saving(self._out):
-            content = read_whole(staged := self._out / RESULTS / MERGING)
+            content = read_whole(staged)
             for path in paths:
                 path.unlink()
             write_whole(self._path(self._part), content, scratch=self._out)

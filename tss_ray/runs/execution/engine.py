@@ -11,11 +11,11 @@ from tss_ray.errors import RunError
 from tss_ray.runs.execution.task import WorkerConfig
 from tss_ray.runs.rows import Row
 
-POLL_SECONDS = 0.2  # seconds
+POLL_SECONDS = 0.2  # how often the driver looks for new rows
 
 
 class Observer:
-    """By default notes are logged, warnings are Python warnings, and progress is not shown."""
+    """Is told how a run goes. By default notes are logged, warnings are Python's, and progress is not shown."""
 
     def note(self, text: str) -> None:
         logging.getLogger("tss_ray").info("%s", text)
@@ -30,16 +30,18 @@ class Observer:
         """From here on, progress is that of other work: the next of a job's threats, or a search's winner."""
 
     def progress(self, verdicts: Counter[str], total: int) -> None:
-        """Called once a tick, with the verdicts so far, earlier attempts included."""
+        """Called about five times a second, with the verdicts so far, earlier attempts included."""
 
 
 @dataclass(frozen=True)
 class RunningEngine:
+    """What an engine gives the driver while its workers run."""
+
     workers: int
-    new_rows: Iterator[list[Row]]  # the newly finished rows, perhaps none, about once a TICK
+    new_rows: Iterator[list[Row]]  # the newly finished rows, perhaps none, about every POLL_SECONDS
     in_progress: Callable[[], Iterable[int]]  # the images at work
     like_the_pilot: bool = True  # False where the workers have GPUs and the driver has none
-    delay: float = 0  # seconds until the workers are ready, roughly
+    start_seconds: float = 0  # until the workers are ready, roughly
 
 
 def retired_warning(reason: str) -> str:
@@ -50,4 +52,5 @@ def no_worker_left(reason: str) -> RunError:
     return RunError(f"no worker is left: {reason}; the finished rows are kept, and the same command goes on from here")
 
 
+# It takes each image's label by its index. Its workers run for as long as the context lasts.
 Engine = Callable[[WorkerConfig, Mapping[int, int | None], Observer], AbstractContextManager[RunningEngine]]

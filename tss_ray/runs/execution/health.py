@@ -4,7 +4,6 @@ An error row is held back until its worker has shown that it can still finish an
 show it, the worker is given one as a check. A worker that fails the check is retired, and has stored no error row.
 """
 
-import math
 from collections.abc import Callable, Sequence
 
 from tss_ray.errors import WorkerFailed
@@ -17,19 +16,22 @@ _REFERENCES = 64  # as many as the pilot tries, which must finish one of them fo
 
 
 def reference_images(worker_config: WorkerConfig) -> list[int]:
-    """Spread over the job's whole selection: what is left of a resumed run may be only its bad images."""
+    """The images to check a worker with. They span the whole selection: a resumed run may have only bad ones left."""
     indexes = worker_config.job.data.select(len(worker_config.source))
-    return list(indexes[:: max(len(indexes) // _REFERENCES, 1)][:_REFERENCES])
+    stride = max(len(indexes) // _REFERENCES, 1)
+    return list(indexes[::stride][:_REFERENCES])
 
 
-class Health:
-    """One worker's error rows, on their way to `deliver`."""
+class WorkerHealth:
+    """Passes one worker's rows on to `deliver`, and holds its error rows back until the worker has proved sound."""
 
     def __init__(self, worker: RowMaker, references: Sequence[int], deliver: Callable[[Row], None]) -> None:
-        self._worker, self._references, self._deliver = worker, references, deliver
+        self._worker = worker
+        self._references = references
+        self._deliver = deliver
         self.held: list[Row] = []
         self.errors = 0  # so far, whether held or not
-        self._quickest: Row = {"seconds": math.inf}  # of the images that it has finished
+        self._quickest: Row | None = None  # of the images that it has finished, which is the cheapest check
 
     @property
     def in_doubt(self) -> bool:
@@ -37,19 +39,20 @@ class Health:
         return len(self.held) >= _MOST_HELD
 
     def record(self, row: Row, errors_before: int) -> None:
-        """A finished image vouches only for the errors that came before it was begun."""
+        """Take a row. A finished image vouches only for the `errors_before`, which came before it was begun."""
         if row["verdict"] == ERROR:
             self.held.append(row)
             self.errors += 1
             return
         self._remember(row)
-        self._release(len(self.held) - (self.errors - errors_before))
+        errors_since = self.errors - errors_before
+        self._release(len(self.held) - errors_since)
         self._deliver(row)
 
     def check(self, checkpoint: Callable[[], None]) -> None:
         """Deliver the held rows, or raise WorkerFailed. The check's own rows are not stored."""
         failures = list(self.held)
-        candidates = [(self._quickest["index"], self._quickest["label"])] if "index" in self._quickest else []
+        candidates = [(self._quickest["index"], self._quickest["label"])] if self._quickest else []
         failed = {row["index"] for row in failures}
         candidates += [(index, None) for index in self._references if index not in failed]
         for index, label in candidates:
@@ -59,11 +62,12 @@ class Health:
                 self._release(len(self.held))
                 return
             failures.append(row)
-        device, first = self._worker.classifier.device, failures[0]
+        device = self._worker.classifier.device
+        first = failures[0]
         raise WorkerFailed(f"a worker on {device} fails on every image (on {first['name']}: {first['reason']})")
 
     def _remember(self, row: Row) -> None:
-        if row["seconds"] < self._quickest["seconds"]:
+        if self._quickest is None or row["seconds"] < self._quickest["seconds"]:
             self._quickest = row
 
     def _release(self, count: int) -> None:

@@ -1,4 +1,4 @@
-"""A worker at work: it takes images from a queue as its lanes fall free. Both engines run this."""
+"""A worker at work: it takes images from a queue whenever it has room for one. Both engines run this."""
 
 import time
 from collections import deque
@@ -7,51 +7,56 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from tss_ray.errors import RunError
-from tss_ray.runs.execution.health import Health
+from tss_ray.runs.execution.health import WorkerHealth
 from tss_ray.runs.execution.task import RowMaker
 from tss_ray.runs.rows import Row
 from tss_ray.sampling.loop import Work, serve
 
-Labelled = tuple[int, int | None]  # an image's index and label
+LabelledIndex = tuple[int, int | None]  # an image's index and label
 
 _DECODERS = 4  # threads; decoders and S3 leave the GIL
 
 
 class ImageQueue:
-    """A GPU's images are decoded ahead. A CPU worker has no core to spare for that."""
+    """Feeds one worker from the queue of waiting images, and hands its rows to `deliver`.
+
+    A GPU's images are decoded ahead. A CPU worker has no core to spare for that.
+    """
 
     def __init__(
         self,
         worker: RowMaker,
-        waiting: deque[Labelled],
+        waiting: deque[LabelledIndex],
         deliver: Callable[[Row], None],
-        width: int,
+        images_at_once: int,
         references: Sequence[int],
     ) -> None:
         """Other threads may add to `waiting` and take from it. `references` are images to check the worker with."""
-        self._worker, self._waiting, self.width = worker, waiting, width
-        self.health = Health(worker, references, deliver)
-        self._ahead: deque[tuple[Labelled, Future[Any] | None]] = deque()
+        self._worker = worker
+        self._waiting = waiting
+        self.images_at_once = images_at_once
+        self.health = WorkerHealth(worker, references, deliver)
+        self._ahead: deque[tuple[LabelledIndex, Future[Any] | None]] = deque()
         self._decoders = ThreadPoolExecutor(_DECODERS, "tss-decode") if worker.classifier.device.type != "cpu" else None
         self.in_progress: dict[int, int | None] = {}
         self.begun_at = time.monotonic()  # of the latest image
         self.failed_at: int | None = None  # the image that met a RunError
 
     def run(self, checkpoint: Callable[[], None]) -> None:
-        """Until the queue is empty and its own images are done. If it is stopped, they go back to the queue.
+        """Work until the queue is empty and the images that this worker took are done.
 
-        So they do with a RunError, which says that this worker should take no more.
+        If it is stopped, those go back to the queue. So they do with a RunError, which says that this worker should
+        take no more.
         """
         try:
-            serve(self._worker.classifier, self._next, self.width, checkpoint)
+            serve(self._worker.classifier, self._next, self.images_at_once, checkpoint)
             while self.health.held:
                 self.health.check(checkpoint)
-                serve(self._worker.classifier, self._next, self.width, checkpoint)
+                serve(self._worker.classifier, self._next, self.images_at_once, checkpoint)
         finally:
             failed = [(row["index"], row["label"]) for row in self.health.held]
-            self._waiting.extendleft(
-                reversed([*failed, *self.in_progress.items(), *(image for image, _ in self._ahead)])
-            )
+            not_begun = [image for image, _ in self._ahead]
+            self._waiting.extendleft(reversed([*failed, *self.in_progress.items(), *not_begun]))
             self.health.held.clear()
             self.in_progress.clear()
             self._ahead.clear()
@@ -59,14 +64,24 @@ class ImageQueue:
     def _next(self) -> Work[None] | None:
         if self.health.in_doubt:
             return None
-        while len(self._ahead) <= (self.width if self._decoders else 0) and (image := take(self._waiting)):
-            decoding = self._decoders.submit(self._worker.decode, image[0]) if self._decoders else None
-            self._ahead.append((image, decoding))
+        self._fill_ahead()
         if not self._ahead:
             return None
         (index, label), decoded = self._ahead.popleft()
-        self.in_progress[index], self.begun_at = label, time.monotonic()
+        self.in_progress[index] = label
+        self.begun_at = time.monotonic()
         return self._work(index, label, decoded)
+
+    def _fill_ahead(self) -> None:
+        """Take the next image from the queue, and on a GPU as many more as it works on at once."""
+        wanted = self.images_at_once + 1 if self._decoders else 1
+        while len(self._ahead) < wanted:
+            image = _pop_first(self._waiting)
+            if image is None:
+                return
+            index, _ = image
+            decoding = self._decoders.submit(self._worker.decode, index) if self._decoders else None
+            self._ahead.append((image, decoding))
 
     async def _work(self, index: int, label: int | None, decoded: Future[Any] | None) -> None:
         errors_before = self.health.errors
@@ -79,7 +94,7 @@ class ImageQueue:
         self.health.record(row, errors_before)
 
 
-def take(waiting: deque[Labelled]) -> Labelled | None:
+def _pop_first(waiting: deque[LabelledIndex]) -> LabelledIndex | None:
     try:
         return waiting.popleft()
     except IndexError:  # a look at its length would race with the other threads

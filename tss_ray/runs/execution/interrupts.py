@@ -16,7 +16,8 @@ def deferred_interrupts() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         asked.set()
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    is_main_thread = threading.current_thread() is threading.main_thread()  # no other may set a handler
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main_thread else ()
     before = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield asked

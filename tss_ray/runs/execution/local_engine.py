@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import torch
@@ -31,14 +31,14 @@ def _is_onnx(job: Job) -> bool:
 
 
 def wants_gpu(job: Job) -> bool:
-    """An ONNX model runs on the CPU, so `auto` leaves a GPU alone unless there is a denoiser to put on it."""
+    """Whether the job would use a GPU. An ONNX model runs on the CPU, so under `auto` only its denoiser would."""
     if job.device == "auto":
         return not _is_onnx(job) or job.model.denoiser is not None
     return job.device == "cuda"
 
 
 def usual_workers(job: Job, gpus: int, cores: int) -> int:
-    """One a GPU, else one a core. Each copy of an ONNX model needs a core, so its workers share the GPUs."""
+    """One worker a GPU, else one a core. Each copy of an ONNX model needs a core, so its workers share the GPUs."""
     if gpus and _is_onnx(job):
         return max(gpus, min(cores, _MOST_WORKERS_A_GPU * gpus))
     return gpus or cores
@@ -50,64 +50,92 @@ def local_devices(job: Job) -> list[str]:
     if problem and job.device == "cuda":
         raise InputError(f"device: cuda, but {problem}")
     gpus = torch.cuda.device_count() if wants_gpu(job) and not problem else 0
-    return [f"cuda:{n % gpus}" if gpus else "cpu" for n in range(job.workers or usual_workers(job, gpus, core_count()))]
+    workers = job.workers or usual_workers(job, gpus, core_count())
+    return [f"cuda:{worker % gpus}" if gpus else "cpu" for worker in range(workers)]
 
 
 def pilot_device(job: Job) -> str:
-    """On a cluster the driver may lack the GPU that the workers have."""
-    return "cpu" if job.engine == "ray" and job.device != "cpu" and cuda_problem() else local_devices(job)[0]
+    """The device for the pilot. On a cluster the driver may lack the GPU that the workers have."""
+    if job.engine == "ray" and job.device != "cpu" and cuda_problem():
+        return "cpu"
+    return local_devices(job)[0]
 
 
 @contextmanager
 def local_engine(
     worker_config: WorkerConfig, labels: Mapping[int, int | None], observer: Observer
 ) -> Iterator[RunningEngine]:
-    todo, done, stopping = deque(labels.items()), deque[Row](), threading.Event()
-    retired: dict[ImageQueue, str] = {}  # with the reason
+    job = worker_config.job
+    devices = local_devices(job)[: len(labels)]
+    if wants_gpu(job) and devices[0] == "cpu" and torch.cuda.is_available():
+        observer.note(f"Using the CPU: {cuda_problem()}")
+    threads = _WorkerThreads(worker_config.split_among(len(labels), len(devices)), labels, devices)
+    with one_torch_thread(), ThreadPoolExecutor(len(devices), "tss-worker") as pool:
+        try:
+            threads.start(pool)
+            yield RunningEngine(len(devices), threads.new_rows(pool, observer), threads.in_progress)
+        finally:
+            threads.stop()
 
-    def checkpoint() -> None:
-        if stopping.is_set():
-            raise Cancelled
 
-    def work(own: ImageQueue) -> None:
+class _WorkerThreads:
+    """A worker for each device, which all take their images from one queue."""
+
+    def __init__(self, worker_config: WorkerConfig, labels: Mapping[int, int | None], devices: list[str]) -> None:
+        self._source = worker_config.source
+        self._waiting = deque(labels.items())
+        self._finished = deque[Row]()
+        self._stopping = threading.Event()
+        # Each has a model of its own: a user's module need not be thread-safe.
+        workers = [worker_config.task.worker(worker_config, device) for device in devices]
+        references = reference_images(worker_config)
+        self._queues = [
+            ImageQueue(worker, self._waiting, self._finished.append, worker.images_at_once, references)
+            for worker in workers
+        ]
+        self._futures: dict[ImageQueue, Future[None]] = {}
+        self._retired: dict[ImageQueue, str] = {}  # with the reason
+        self._warnings_given = 0
+
+    def start(self, pool: ThreadPoolExecutor) -> None:
+        self._futures = {queue: pool.submit(self._work, queue) for queue in self._queues}
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def in_progress(self) -> list[int]:
+        return [index for queue in self._queues for index in queue.in_progress.copy()]
+
+    def new_rows(self, pool: ThreadPoolExecutor, observer: Observer) -> Iterator[list[Row]]:
+        running = True
+        while running:
+            running = bool(wait(self._futures.values(), timeout=POLL_SECONDS).not_done)
+            for queue in [queue for queue, future in self._futures.items() if future.done()]:
+                self._futures[queue].result()
+                # It had run out of images before a retired worker gave some back.
+                if self._waiting and queue not in self._retired:
+                    self._futures[queue] = pool.submit(self._work, queue)
+                    running = True
+            rows = [self._finished.popleft() for _ in range(len(self._finished))]
+            if rows and len(self._retired) < len(self._queues):  # a run with no good worker ends with one message
+                self._warn_of_retired(observer)
+            yield rows
+        if self._waiting:
+            raise no_worker_left(next(iter(self._retired.values())))
+
+    def _warn_of_retired(self, observer: Observer) -> None:
+        for reason in list(self._retired.values())[self._warnings_given :]:
+            observer.warn(retired_warning(reason))
+            self._warnings_given += 1
+
+    def _work(self, queue: ImageQueue) -> None:
         torch.set_num_threads(1)  # OpenMP keeps this setting by thread
         try:
-            own.run(checkpoint)
+            queue.run(self._checkpoint)
         except RunError as error:
-            where = "" if own.failed_at is None else f" at {worker_config.source.name(own.failed_at)}"
-            retired[own] = f"{error}{where}"
+            where = "" if queue.failed_at is None else f" at {self._source.name(queue.failed_at)}"
+            self._retired[queue] = f"{error}{where}"
 
-    def new_rows() -> Iterator[list[Row]]:
-        running, warned = True, 0
-        while running:
-            running = bool(wait(futures.values(), timeout=POLL_SECONDS).not_done)
-            for own in [own for own, future in futures.items() if future.done()]:
-                futures[own].result()
-                if todo and own not in retired:  # it had run out of images before a retired worker gave some back
-                    futures[own], running = pool.submit(work, own), True
-            rows = [done.popleft() for _ in range(len(done))]
-            if rows and len(retired) < len(lanes):
-                for reason in list(retired.values())[warned:]:
-                    observer.warn(retired_warning(reason))
-                    warned += 1
-            yield rows
-        if todo:
-            raise no_worker_left(next(iter(retired.values())))
-
-    # Each has a model of its own: a user's module need not be thread-safe.
-    devices = local_devices(worker_config.job)[: len(labels)]
-    if wants_gpu(worker_config.job) and devices[0] == "cpu" and torch.cuda.is_available():
-        observer.note(f"Using the CPU: {cuda_problem()}")
-    workers = [
-        worker_config.task.worker(worker_config.split_among(len(labels), len(devices)), device) for device in devices
-    ]
-    references = reference_images(worker_config)
-    lanes = [ImageQueue(worker, todo, done.append, worker.images_at_once, references) for worker in workers]
-    with one_torch_thread(), ThreadPoolExecutor(len(workers), "tss-worker") as pool:
-        try:
-            futures = {own: pool.submit(work, own) for own in lanes}
-            yield RunningEngine(
-                len(workers), new_rows(), lambda: [index for own in lanes for index in own.in_progress.copy()]
-            )
-        finally:
-            stopping.set()
+    def _checkpoint(self) -> None:
+        if self._stopping.is_set():
+            raise Cancelled

@@ -12,25 +12,27 @@ from tss_ray.models import InputForm, LoadedModel, load_model, probe_model
 from tss_ray.models.behaviour import Behaviour
 from tss_ray.runs.execution.task import Plan, Task, WorkerConfig
 
-_TRIES = 16
+_IMAGES_TRIED = 16
 
 
 def prepare(job: Job, task: Task) -> Plan:
+    """Load the model, open the data and try one on the other, or raise InputError."""
     with all_mistakes() as checked:
         with checked():
             model = load_model(fetched(job.model))
         with checked():
             source = open_source(job.data)
-    indexes, form = job.data.select(len(source)), job.data.input_form(model.form)
+    indexes = job.data.select(len(source))
+    form = job.data.input_form(model.form)
     example = first_readable(source, indexes, form)
     channels, classes = probe_model(model, (example.shape[1], example.shape[2]), prefer_channels=len(example))
     model = with_stored_names(model, source, classes)
     labels = dict(zip(indexes, source.labels(indexes, model.class_names, classes), strict=True))
-    form, shape = replace(form, channels=channels), (channels, *example.shape[1:])
+    form = replace(form, channels=channels)
+    shape = (channels, *example.shape[1:])
     job = job.model_copy(update={"noise": job.smoother.noise_for(shape)})  # so that the run stores it
-    worker_config = WorkerConfig(
-        task, job, source, form, model.digest, shape, behaviour=Behaviour.of(model.module, shape)
-    )
+    behaviour = Behaviour.of(model.module, shape)
+    worker_config = WorkerConfig(task, job, source, form, model.digest, shape, behaviour=behaviour)
     return Plan(worker_config, model, classes, indexes, labels)
 
 
@@ -40,8 +42,12 @@ def input_warnings(plan: Plan) -> list[str]:
 
 
 def with_stored_names(model: LoadedModel, source: Source, classes: int) -> LoadedModel:
-    """A checkpoint's entry may mean something else, or spell the classes its own way. The job never asked for it."""
-    if not (names := model.stored_names):
+    """The model with the class names that its checkpoint holds, if they fit the data, and otherwise with a note.
+
+    A checkpoint's entry may mean something else, or spell the classes its own way. The job never asked for it.
+    """
+    names = model.stored_names
+    if not names:
         return model
     try:
         if len(names) != classes:
@@ -53,9 +59,9 @@ def with_stored_names(model: LoadedModel, source: Source, classes: int) -> Loade
 
 
 def first_readable(source: Source, indexes: range, form: InputForm) -> torch.Tensor:
-    """One bad image costs one row. When all that are tried fail, the data as a whole is at fault."""
+    """An example image. One bad image costs only its row, but if all that are tried fail, the data is at fault."""
     errors = []
-    for index in indexes[:: max(len(indexes) // _TRIES, 1)]:
+    for index in indexes[:: max(len(indexes) // _IMAGES_TRIED, 1)]:
         try:
             return source.read(index, form)
         except InputError as error:

@@ -1,4 +1,4 @@
-"""One attempt at a stored run. Certifications, attacks and studies all resume and keep `run.json` through this."""
+"""Keeping `run.json` during one attempt at a run. Certifications, attacks and studies all do so through this."""
 
 import contextlib
 import time
@@ -22,12 +22,16 @@ from tss_ray.system.versions import package_versions
 
 
 class RunRecorder:
-    """It writes nothing before `write` or `running`, so a refused job leaves the folder as it was."""
+    """Holds the manifest of this attempt, and stores it as the run starts, goes on and ends.
+
+    It writes nothing before `write` or `running`, so a refused job leaves the folder as it was.
+    """
 
     def __init__(
         self, writer: RunWriter, kind: str, job: Job, fingerprint: dict[str, Any], behaviour: Behaviour | None
     ):
-        self.writer, self.finished = writer, False
+        self.writer = writer
+        self.finished = False
         self.manifest: dict[str, Any] = {
             "format": FORMAT,
             "kind": kind,
@@ -63,7 +67,7 @@ class RunRecorder:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """However the block ends, its rows and seconds are stored. The run is `stopped` unless it set `finished`."""
+        """Store the rows and the seconds however the block ends. The run is `stopped` unless that set `finished`."""
         self.write(state="running")
         started = time.monotonic()
         try:

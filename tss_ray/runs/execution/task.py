@@ -21,9 +21,14 @@ from tss_ray.models.pace import Pace
 from tss_ray.runs.rows import Row
 from tss_ray.storage import Place
 
-_USUAL_VOTES, _ROUNDS, _LEAST_ROUND = 2048, 4, 16  # of an image
+# For a guess at the size of one image's round of votes.
+_USUAL_VOTES = 2048
+_ROUNDS_AN_IMAGE = 4
+_LEAST_ROUND = 16
+
 _SHARED_SECONDS = 0.05  # on a CPU, images share rounds only while all of them together are this quick
-_MOST_LANES = (64, 128)  # on a CPU and on a GPU
+_MOST_AT_ONCE_ON_CPU = 64
+_MOST_AT_ONCE_ON_GPU = 128
 
 
 class Cancelled(BaseException):
@@ -31,6 +36,8 @@ class Cancelled(BaseException):
 
 
 class RowMaker(Protocol):
+    """What the engines need of a worker. `worker.Worker` implements it."""
+
     classifier: Classifier
 
     @property
@@ -42,7 +49,7 @@ class RowMaker(Protocol):
 
 
 class Forecast(NamedTuple):
-    """For an easy image, on the pilot's device."""
+    """What an easy image costs, on the pilot's device."""
 
     votes: float
     seconds: float
@@ -50,6 +57,8 @@ class Forecast(NamedTuple):
 
 @dataclass(frozen=True)
 class Pilot:
+    """What trying a task on a few images found. The manifest stores it."""
+
     seconds_an_image: float  # on one worker like this machine's, for an easy image
     warnings: list[str]
     figures: dict[str, Any]
@@ -59,7 +68,7 @@ class Pilot:
 
 
 class Task(ABC):
-    """It is pickled to the workers, so it stays small."""
+    """A command's work on each image. A task is pickled to the workers, so it stays small."""
 
     kind: str  # a key of `results.KINDS`
     schema: pa.Schema  # of its rows
@@ -77,7 +86,7 @@ class Task(ABC):
 
     @abstractmethod
     def pilot(self, plan: "Plan", note: Callable[[str], None]) -> Pilot:
-        """`note` tells the user of each slow step as it begins."""
+        """Try a few images before any worker starts. `note` tells the user of each slow step as it begins."""
 
     @abstractmethod
     def worker(self, worker_config: "WorkerConfig", device: str) -> RowMaker: ...
@@ -103,19 +112,26 @@ class WorkerConfig:
         return self.task.folder(self.job)
 
     def images_at_once(self, on_gpu: bool, batch_size: int | None = None) -> int:
-        """How many images a worker serves in lock-step. A GPU wants one full batch at work, and one being planned."""
-        if self.job.images_at_once or not self.shape:
-            return self.job.images_at_once or 1
+        """How many images a worker serves in lock-step."""
+        if self.job.images_at_once:
+            return self.job.images_at_once
+        if not self.shape:
+            return 1
         if on_gpu:
-            a_round = max((self.forecast.votes if self.forecast else _USUAL_VOTES) / _ROUNDS, _LEAST_ROUND)
-            wanted = 2 * math.ceil((batch_size or default_batch_size(math.prod(self.shape), on_gpu)) / a_round)
+            votes = self.forecast.votes if self.forecast else _USUAL_VOTES
+            votes_a_round = max(votes / _ROUNDS_AN_IMAGE, _LEAST_ROUND)
+            batch = batch_size or default_batch_size(math.prod(self.shape), on_gpu)
+            # A GPU wants one full batch at work, and one being planned.
+            wanted = min(2 * math.ceil(batch / votes_a_round), _MOST_AT_ONCE_ON_GPU)
+        elif self.forecast and self.forecast.seconds:
+            wanted = min(int(_SHARED_SECONDS / self.forecast.seconds), _MOST_AT_ONCE_ON_CPU)
         else:
-            wanted = int(_SHARED_SECONDS / self.forecast.seconds) if self.forecast and self.forecast.seconds else 1
-        return max(min(wanted, _MOST_LANES[on_gpu], self.images_a_worker or wanted), 1)
+            wanted = 1
+        return max(min(wanted, self.images_a_worker or wanted), 1)
 
     def split_among(self, images: int, workers: int) -> "WorkerConfig":
-        """So that the first worker to start does not take all images into its lanes."""
-        return replace(self, images_a_worker=-(-images // workers))
+        """A copy that knows each worker's share, so that the first worker to start does not take all the images."""
+        return replace(self, images_a_worker=math.ceil(images / workers))
 
     def classifier(self, device: str, model: LoadedModel | None = None) -> Classifier:
         """The job's model, loaded afresh unless it is given, at the job's precision."""
@@ -134,6 +150,8 @@ class WorkerConfig:
 
 @dataclass(frozen=True)
 class Plan:
+    """A job whose model and data are open and checked. It stays on the driver; workers get its `worker_config`."""
+
     worker_config: WorkerConfig
     model: LoadedModel
     classes: int
@@ -156,24 +174,30 @@ class Plan:
     def form(self) -> InputForm:
         return self.worker_config.form
 
+    @property
+    def labelled(self) -> bool:
+        return any(label is not None for label in self.labels.values())
+
     def with_pace(self, pace: Pace | None, forecast: Forecast | None = None) -> "Plan":
         return replace(self, worker_config=replace(self.worker_config, pace=pace, forecast=forecast))
 
     def with_seed(self, seed: int) -> "Plan":
-        job = self.worker_config.job.model_copy(update={"seed": seed})
+        job = self.job.model_copy(update={"seed": seed})
         return replace(self, worker_config=replace(self.worker_config, job=job))
 
     @property
     def fingerprint(self) -> dict[str, Any]:
         """What a certificate depends on, apart from its own image and label, which each row records."""
-        job, form = self.worker_config.job.as_json(), asdict(self.worker_config.form)
-        keys = ("threat", "noise", "alpha", "seed", "precision")
-        preprocessing = form | {"size": form["size"] and list(form["size"])}
-        if depth := self.worker_config.job.data.bit_depth:
-            preprocessing["bit_depth"] = depth
-        shared = {"model": self.model.digest, "preprocessing": preprocessing} | {key: job[key] for key in keys}
-        return (
-            shared
-            | plugin_entry(self.worker_config.job.smoother, shape=self.worker_config.shape)
-            | self.worker_config.task.settings(self.worker_config.job)
-        )
+        preprocessing = asdict(self.form)
+        if self.form.size:
+            preprocessing["size"] = list(self.form.size)
+        if self.job.data.bit_depth:
+            preprocessing["bit_depth"] = self.job.data.bit_depth
+        settings = self.job.as_json()
+        return {
+            "model": self.model.digest,
+            "preprocessing": preprocessing,
+            **{key: settings[key] for key in ("threat", "noise", "alpha", "seed", "precision")},
+            **plugin_entry(self.job.smoother, shape=self.worker_config.shape),
+            **self.task.settings(self.job),
+        }

@@ -27,7 +27,10 @@ _SHARED = ("model", "preprocessing", "noise", "precision", "alpha", "seed")  # o
 
 
 def run_each_threat(job: Job, task: Task, run: Callable[[Job], StoredRun], observer: Observer) -> dict[str, StoredRun]:
-    members, out, runs = job.members(), task.folder(job), {}
+    """Call `run` on the job of each threat in turn, and return the runs by name."""
+    members = job.members()
+    out = task.folder(job)
+    runs = {}
     plan = prepare(job, task)
     first = _for_member(plan, next(iter(plan.job.members().values())))
     manifest = {
@@ -38,11 +41,11 @@ def run_each_threat(job: Job, task: Task, run: Callable[[Job], StoredRun], obser
         "job": as_given(job.as_json()),
         "fingerprint": {key: first.fingerprint[key] for key in _SHARED},
         "selection": {"start": plan.indexes.start, "stop": plan.indexes.stop, "step": plan.indexes.step},
-        "labelled": any(label is not None for label in plan.labels.values()),
+        "labelled": plan.labelled,
     }
     with locked(out):
         recorders = _members_recorders(plan, manifest["kind"])
-        manifest["lead_required"] = all(each.manifest["lead_required"] for each in recorders)
+        manifest["lead_required"] = all(recorder.manifest["lead_required"] for recorder in recorders)
         manifest["description"] = describe(manifest)
         with _running(out, manifest):
             for number, (name, member) in enumerate(members.items(), 1):
@@ -66,18 +69,22 @@ def _running(out: Place, manifest: dict[str, Any]) -> Iterator[None]:
 
 
 def _members_recorders(plan: Plan, kind: str) -> list[RunRecorder]:
-    """Every member must be able to resume before the list's manifest speaks for its rows. Nothing is written."""
-    task, out = plan.task, plan.worker_config.folder
+    """A recorder for each threat's run, or InputError if one cannot resume. Nothing is written.
+
+    Every member must be able to resume before the list's manifest speaks for its rows.
+    """
+    task = plan.task
+    out = plan.worker_config.folder
     if (out / MANIFEST).exists() and (earlier := read_manifest(out)["kind"]) != kind:
         raise InputError(f"{out} holds the results of tss {earlier}, for one threat; choose another out")
     recorders = []
     finished = 0
     for member in plan.job.members().values():
-        own = _for_member(plan, member)
-        writer = RunWriter(own.worker_config.folder, task.schema)
-        recorder = RunRecorder(writer, task.kind, member, own.fingerprint, own.worker_config.behaviour)
+        member_plan = _for_member(plan, member)
+        writer = RunWriter(member_plan.worker_config.folder, task.schema)
+        recorder = RunRecorder(writer, task.kind, member, member_plan.fingerprint, member_plan.worker_config.behaviour)
         recorders.append(recorder)
-        finished += len(finished_rows(own, recorder))
+        finished += len(finished_rows(member_plan, recorder))
     if not finished:  # so no member has shown that the folder's classifier is this one
         for name in _left_out(plan):
             _refuse_another_classifier(plan, name)
@@ -92,20 +99,25 @@ def _left_out(plan: Plan) -> list[str]:
 
 
 def _refuse_another_classifier(plan: Plan, name: str) -> None:
-    """That threat's run must be able to resume under all that the list's members share."""
-    job, task = plan.job, plan.task
+    """Raise InputError unless the run of that left-out threat could resume under all that the list's members share."""
+    job = plan.job
+    task = plan.task
     first_name, first = next(iter(job.members().items()))
-    own = _for_member(plan, first.model_copy(update={"out": job.out / MEMBERS / name}))
-    folder = own.worker_config.folder
+    member_plan = _for_member(plan, first.model_copy(update={"out": job.out / MEMBERS / name}))
+    folder = member_plan.worker_config.folder
     if not (folder / MANIFEST).is_file():
         return
     stored = read_manifest(folder)
-    fingerprint = stored["fingerprint"] | {key: own.fingerprint[key] for key in _SHARED}
-    recorder = RunRecorder(RunWriter(folder, task.schema), task.kind, first, fingerprint, own.worker_config.behaviour)
-    if not len(finished_rows(own, recorder)):
+    fingerprint = stored["fingerprint"] | {key: member_plan.fingerprint[key] for key in _SHARED}
+    recorder = RunRecorder(
+        RunWriter(folder, task.schema), task.kind, first, fingerprint, member_plan.worker_config.behaviour
+    )
+    if not len(finished_rows(member_plan, recorder)):
         return
     # Only built-in keys decide what the classifier sees, and that run's plug-ins may not be loaded.
-    built_in = {key: each for key, each in stored["job"]["threat"].items() if key in (*BUILT_IN, *Threat.model_fields)}
+    built_in = {
+        key: value for key, value in stored["job"]["threat"].items() if key in (*BUILT_IN, *Threat.model_fields)
+    }
     if built_in.keys() & BUILT_IN.keys():
         try:
             first.smoother.check_shared({name: Threat.parse(built_in), first_name: first.threat}, job.noise)

@@ -27,15 +27,14 @@ class Worker(ABC):
     """Turns an index into a row. Both engines run this, so both give the same rows."""
 
     def __init__(self, worker_config: WorkerConfig, device: str, model: LoadedModel | None = None) -> None:
-        self.worker_config, self.job, self.classifier = (
-            worker_config,
-            worker_config.job,
-            worker_config.classifier(device, model),
-        )
-        self.smoother = self.job.smoother  # only ballots with the same one share kernels
+        self.worker_config = worker_config
+        self.job = worker_config.job
+        self.classifier = worker_config.classifier(device, model)
+        self.smoother = self.job.smoother  # kept, because only requests with the same smoother share a kernel's launch
 
     @abstractmethod
-    async def columns(self, index: int, image: torch.Tensor, label: int | None) -> Row: ...
+    async def columns(self, index: int, image: torch.Tensor, label: int | None) -> Row:
+        """The command's own columns for one image."""
 
     @property
     def images_at_once(self) -> int:
@@ -46,8 +45,12 @@ class Worker(ABC):
         return Decoded(source.digest(index), *source.read_with_depth(index, self.worker_config.form))
 
     async def row(self, index: int, label: int | None, ahead: Future[Decoded] | None = None) -> Row:
-        """A failure is an error row, unless it is a RunError, such as a failed device or an S3 outage."""
-        name, (started, _) = self.worker_config.source.name(index), await seconds_spent()
+        """The image's whole row, from `ahead` if it is being decoded already.
+
+        A failure is an error row, unless it is a RunError, such as a failed device or an S3 outage.
+        """
+        name = self.worker_config.source.name(index)
+        started, _ = await seconds_spent()
         try:
             digest, image, eight_bit = ahead.result() if ahead else self.decode(index)
             columns = await self.columns(index, image, label)
@@ -57,16 +60,18 @@ class Worker(ABC):
             check_alive(self.classifier.device)
             return error_row(index, name, label, one_line(error))
         row = {"index": index, "name": name, "label": label, "digest": digest, "eight_bit": eight_bit}
-        return row | columns | {"seconds": (await seconds_spent())[0] - started}
+        finished, _ = await seconds_spent()
+        return row | columns | {"seconds": finished - started}
 
     def pictures(self, image: torch.Tensor, witness: dict[str, Any]) -> Row:
+        """The thumbnails of an image, clean and at its witness."""
         attacked = self.smoother.threat.apply(image[None], self.job.threat.point(witness))[0]
         return {"picture": thumbnail(image), "witness_picture": thumbnail(attacked)}
 
 
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
-    """A worker has one core. More threads would also reorder sums, which can flip a close vote."""
+    """Keep torch to one thread. A worker has one core, and more would reorder sums, which can flip a close vote."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
