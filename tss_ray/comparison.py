@@ -3,8 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from scipy.special import bdtr
 
@@ -22,7 +21,22 @@ _PASSING = ("certified", HELD)
 _ATTACK_SETTINGS = ("methods", "starts", "steps", "votes")  # a weaker attack would pass a worse model
 _NOTED_SETTINGS = ("alpha", "preprocessing", "noise", "precision", "method", "max_samples")
 
-Pair = tuple[Row, Row]
+
+class _Pair(NamedTuple):
+    """One image's rows in the two runs."""
+
+    old: Row
+    new: Row
+
+    @property
+    def old_passes(self) -> bool:
+        return self.old["verdict"] in _PASSING
+
+    @property
+    def new_passes(self) -> bool:
+        """Without a label, a certificate for another class than before is no gain: a constant model has them all."""
+        same_claim = self.new["label"] is not None or self.new["target"] == self.old["target"]
+        return self.new["verdict"] in _PASSING and same_claim
 
 
 def compare(
@@ -44,32 +58,33 @@ def compare(
     Example:
         >>> [each["name"] for each in tss.compare("runs/before", "runs/after")["worse"]]
     """
-    before, after = _finished(old), _finished(new)
-    _refuse_unlike(before, after)
-    pairs, left_over = _paired(_rows(before), _rows(after))
+    old_run = _finished(old)
+    new_run = _finished(new)
+    _refuse_unlike(old_run, new_run)
+    pairs, only_old = _paired(_rows(old_run), _rows(new_run))
     if not pairs:
-        raise InputError(f"{before.out} and {after.out} have no image in common")
+        raise InputError(f"{old_run.out} and {new_run.out} have no image in common")
     _refuse_other_labels(pairs)
 
     # An image that the old run could not read has no verdict to improve on.
-    judged = [(first, second) for first, second in pairs if first["verdict"] != ERROR]
-    worse = [_change(*pair, loser=pair[1]) for pair in judged if _passes(pair[0]) and not _passes(pair[1], pair[0])]
-    better = [_change(*pair, loser=pair[0]) for pair in judged if _passes(pair[1], pair[0]) and not _passes(pair[0])]
+    judged = [pair for pair in pairs if pair.old["verdict"] != ERROR]
+    worse = [_change(pair, loser=pair.new) for pair in judged if pair.old_passes and not pair.new_passes]
+    better = [_change(pair, loser=pair.old) for pair in judged if pair.new_passes and not pair.old_passes]
     p_value = loss_p_value(worse, better)
-    missing = [] if common else [row["name"] for row in left_over if row["verdict"] != ERROR]
-    failures = dict(_failures(before, after, missing, p_value))
+    missing = [] if common else [row["name"] for row in only_old if row["verdict"] != ERROR]
+    failures = _failures(old_run, new_run, missing, p_value)
     return {
-        "kind": _command(after),
+        "kind": _command(new_run),
         "drop": bool(failures),
         "failures": failures,
         "p_value": p_value,
         "paired": len(pairs),
-        "only_old": len(left_over),
-        "only_new": len(after.table) - len(pairs),
+        "only_old": len(only_old),
+        "only_new": len(new_run.table) - len(pairs),
         "old_errors": len(pairs) - len(judged),
-        "old_certified": sum(_passes(first) for first, _ in judged),
-        "new_certified": sum(_passes(second) for _, second in judged),
-        "differences": _differences(before, after),
+        "old_certified": sum(pair.old_passes for pair in judged),
+        "new_certified": sum(pair.new["verdict"] in _PASSING for pair in judged),
+        "differences": _differences(old_run, new_run),
         "worse": worse,
         "better": better,
     }
@@ -81,8 +96,8 @@ def loss_p_value(worse: list[Row], better: list[Row]) -> float:
     They cannot explain proven losses, which only proven gains offset. Between two runs of one classifier, each other
     change is as likely a gain as a loss, so the net loss is set against that many fair coins (a sign test).
     """
-    proven_losses = sum(each["proven"] for each in worse)
-    proven_gains = sum(each["proven"] for each in better)
+    proven_losses = sum(change["proven"] for change in worse)
+    proven_gains = sum(change["proven"] for change in better)
     if proven_losses > proven_gains:
         return 0.0
     net_loss = len(worse) - len(better)
@@ -92,28 +107,33 @@ def loss_p_value(worse: list[Row], better: list[Row]) -> float:
     return float(bdtr((coins - net_loss) // 2, coins, 0.5))
 
 
-def _failures(before: Run, after: Run, missing: list[str], p_value: float) -> Iterator[tuple[str, str]]:
-    """Each cause's key, and its sentence."""
+def _failures(old_run: Run, new_run: Run, missing: list[str], p_value: float) -> dict[str, str]:
+    """A sentence for each cause for which the new run fails."""
+    failures = {}
     if missing:
-        yield (
-            "missing",
+        failures["missing"] = (
             f"the new run lacks {len(missing):,} of the old run's images, such as {missing[0]}; "
-            "--common compares only those that both hold",
+            "--common compares only those that both hold"
         )
     if p_value == 0:
-        yield "loss", "more images are proven to be worse than are proven to be better"
+        failures["loss"] = "more images are proven to be worse than are proven to be better"
     elif p_value <= LEVEL:
-        yield "loss", f"the loss is more than the chance of the votes (p = {p_value:.2g}, against {LEVEL:g})"
-    if broken := after.summary[BROKEN_CERTIFICATES]:
-        yield BROKEN_CERTIFICATES, f"an attack has broken {broken:,} of the new model's certificates"
-    old_alpha, new_alpha = (each.manifest["job"]["alpha"] for each in (before, after))
+        failures["loss"] = f"the loss is more than the chance of the votes (p = {p_value:.2g}, against {LEVEL:g})"
+    if broken := new_run.summary[BROKEN_CERTIFICATES]:
+        failures[BROKEN_CERTIFICATES] = f"an attack has broken {broken:,} of the new model's certificates"
+    old_alpha = old_run.manifest["job"]["alpha"]
+    new_alpha = new_run.manifest["job"]["alpha"]
     # A certificate is easier to get at a larger alpha, and a break is harder to confirm at a smaller one.
-    if new_alpha > old_alpha if _command(after) == "certify" else new_alpha < old_alpha:
-        yield "alpha", f"the new run is easier to pass at alpha {new_alpha:g}; run it at the old run's {old_alpha:g}"
+    is_easier = new_alpha > old_alpha if _command(new_run) == "certify" else new_alpha < old_alpha
+    if is_easier:
+        advice = f"run it at the old run's {old_alpha:g}"
+        failures["alpha"] = f"the new run is easier to pass at alpha {new_alpha:g}; {advice}"
+    return failures
 
 
-def _differences(before: Run, after: Run) -> dict[str, dict[str, Any]]:
-    old, new = _noted_settings(before), _noted_settings(after)
+def _differences(old_run: Run, new_run: Run) -> dict[str, dict[str, Any]]:
+    old = _noted_settings(old_run)
+    new = _noted_settings(new_run)
     return {key: {"old": old[key], "new": new[key]} for key in _NOTED_SETTINGS if old[key] != new[key]}
 
 
@@ -132,18 +152,19 @@ def _finished(given: str | os.PathLike[str] | Run) -> Run:
     return run
 
 
-def _refuse_unlike(before: Run, after: Run) -> None:
-    if _command(before) != _command(after):
+def _refuse_unlike(old_run: Run, new_run: Run) -> None:
+    if _command(old_run) != _command(new_run):
         raise InputError(
-            f"{before.out} is a run of tss {_command(before)} and {after.out} one of tss {_command(after)}; "
+            f"{old_run.out} is a run of tss {_command(old_run)} and {new_run.out} one of tss {_command(new_run)}; "
             "compare two of one kind"
         )
-    if _threats(before) != _threats(after):
-        words = [each.description["threats"][0]["words"] for each in (before, after)]
+    if _threats(old_run) != _threats(new_run):
+        words = [run.description["threats"][0]["words"] for run in (old_run, new_run)]
         raise InputError(f"the runs have different threats, so their verdicts do not compare: {' and '.join(words)}")
-    if _command(after) != "attack":
+    if _command(new_run) != "attack":
         return
-    old, new = _attack_settings(before), _attack_settings(after)
+    old = _attack_settings(old_run)
+    new = _attack_settings(new_run)
     if not (old["methods"] and new["methods"]):
         raise InputError("a run with attack.methods: [] measures corruptions alone, and has no verdicts to compare")
     for key in old:
@@ -152,12 +173,10 @@ def _refuse_unlike(before: Run, after: Run) -> None:
             raise InputError(f"the attacks differ, so their verdicts do not compare: attack.{key} is {values}")
 
 
-def _refuse_other_labels(pairs: list[Pair]) -> None:
-    for first, second in pairs:
-        if first["label"] != second["label"]:
-            raise InputError(
-                f"{first['name']} has the label {first['label']} in one run and {second['label']} in the other"
-            )
+def _refuse_other_labels(pairs: list[_Pair]) -> None:
+    for old, new in pairs:
+        if old["label"] != new["label"]:
+            raise InputError(f"{old['name']} has the label {old['label']} in one run and {new['label']} in the other")
 
 
 def _command(run: Run) -> str:
@@ -173,13 +192,13 @@ def _threats(run: Run) -> Any:
 
 
 def _attack_settings(run: Run) -> dict[str, Any]:
-    """Verdicts are about the first of the attacked models."""
+    """The settings that two attacks must share. Verdicts are about the first of the attacked models."""
     settings = _first_member(run).manifest["fingerprint"]["attack"]
     return {key: settings[key] for key in _ATTACK_SETTINGS} | {"models": settings["models"][:1]}
 
 
 def _rows(run: Run) -> list[Row]:
-    """Each says whether it is `proven` to fail. A certificate that an attack has broken does."""
+    """The run's rows, each saying whether it is `proven` to fail, as a certificate that an attack has broken is."""
     table = run.table.select(_COLUMNS)
     beaten = set(table.filter(NEVER_CERTIFIABLE)["index"].to_pylist())
     rows = table.to_pylist()
@@ -190,37 +209,38 @@ def _rows(run: Run) -> list[Row]:
     return rows
 
 
-def _paired(before: list[Row], after: list[Row]) -> tuple[list[Pair], list[Row]]:
-    """The pairs, and the old rows that have none. By content, so that files may move; an error row has only a name."""
-    digests = {row["name"]: row["digest"] for row in before + after if row["digest"]}
+def _paired(old_rows: list[Row], new_rows: list[Row]) -> tuple[list[_Pair], list[Row]]:
+    """The pairs, and the old rows that have none.
 
-    def key(row: Row) -> str:
+    Images are matched by their content, so that files may move. An error row has only a name to go by.
+    """
+    digests = {row["name"]: row["digest"] for row in old_rows + new_rows if row["digest"]}
+
+    def identity(row: Row) -> str:
         return str(row["digest"] or digests.get(row["name"], row["name"]))
 
-    waiting = defaultdict[str, list[Row]](list)
-    for row in reversed(after):
-        waiting[key(row)].append(row)
-    pairs, left_over = [], []
-    for row in before:
-        if waiting[key(row)]:
-            pairs.append((row, waiting[key(row)].pop()))
+    unpaired_new = defaultdict[str, list[Row]](list)
+    for row in reversed(new_rows):  # so that copies of one image are popped in their order
+        unpaired_new[identity(row)].append(row)
+    pairs = []
+    only_old = []
+    for row in old_rows:
+        candidates = unpaired_new[identity(row)]
+        if candidates:
+            pairs.append(_Pair(row, candidates.pop()))
         else:
-            left_over.append(row)
-    return pairs, left_over
+            only_old.append(row)
+    return pairs, only_old
 
 
-def _passes(row: Row, earlier: Row | None = None) -> bool:
-    """Without a label, a certificate for another class than before is no gain: a constant model has them all."""
-    return row["verdict"] in _PASSING and (row["label"] is not None or row["target"] == (earlier or row)["target"])
-
-
-def _change(first: Row, second: Row, loser: Row) -> Row:
+def _change(pair: _Pair, loser: Row) -> Row:
+    """An entry of `worse` or `better`. `loser` is the one of the pair's rows that does not pass."""
     has_other_class = loser["verdict"] in _PASSING
     return {
-        "index": second["index"],
-        "name": second["name"],
-        "old": first["verdict"],
-        "new": second["verdict"],
-        "reason": loser["reason"] or f"it is now class {second['target']}, and was {first['target']}",
+        "index": pair.new["index"],
+        "name": pair.new["name"],
+        "old": pair.old["verdict"],
+        "new": pair.new["verdict"],
+        "reason": loser["reason"] or f"it is now class {pair.new['target']}, and was {pair.old['target']}",
         "proven": loser["proven"] or has_other_class,
     }

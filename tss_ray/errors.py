@@ -33,20 +33,20 @@ class StorageError(RunError, OSError):
 
 
 def is_storage_fault(error: BaseException) -> bool:
-    """As opposed to a mistake, such as a path that is missing or closed to the user."""
+    """Whether the storage is at fault, and not the user, as with a path that is missing or closed to them."""
     return isinstance(error, StorageError) or (isinstance(error, OSError) and error.errno in _STORAGE_FAULTS)
 
 
 def kind_of(error: OSError) -> type[StorageError | InputError]:
-    """What to raise in its place, which decides the exit status."""
+    """The class to raise in place of an OSError, which decides the exit status."""
     return StorageError if is_storage_fault(error) else InputError
 
 
 def mistakes(texts: list[str]) -> InputError:
-    """One message for all of them."""
+    """One error that lists all these messages, each once."""
     texts = list(dict.fromkeys(texts))
     listed = " ".join(f"({number}) {text.rstrip('.')}." for number, text in enumerate(texts[:_MOST_MISTAKES], 1))
-    return InputError(f"{len(texts)} mistakes: {listed}" if texts[1:] else texts[0])
+    return InputError(f"{len(texts)} mistakes: {listed}" if len(texts) > 1 else texts[0])
 
 
 @contextmanager
@@ -62,8 +62,10 @@ def all_mistakes() -> Iterator[Callable[[], AbstractContextManager[None]]]:
             errors.append(error)
 
     yield checked
+    if len(errors) > 1:
+        raise mistakes([str(error) for error in errors])
     if errors:
-        raise mistakes(list(map(str, errors))) if errors[1:] else errors[0]
+        raise errors[0]
 
 
 def one_line(error: BaseException, limit: int = 400) -> str:

@@ -49,12 +49,19 @@ def run(job: JobSource = None, overrides: Iterable[str] = (), *, observer: Obser
     Example:
         >>> tss.run("job.yaml", ["data.limit=100"]).summary["certified_accuracy"]
     """
-    told = _or_default(observer)
+    observer = _or_default(observer)
     with InputCopies("certify") as copies:
-        settings = _with_stored_noise(read_job(_with_keys(job, keys), overrides, copies=copies))
-        settings, search = choose_noise(settings, told) if settings.wants_noise else (settings, None)
+        settings = read_job(_with_keys(job, keys), overrides, copies=copies)
+        settings = _with_stored_noise(settings)
+        search = None
+        if settings.wants_noise:
+            settings, search = choose_noise(settings, observer)
         task = Certification(in_a_list=bool(settings.threats), noise_search=search)
-        return _each_threat(settings, task, lambda member: run_task(member, task, engine_for(member), told), told)
+
+        def run_one(member: Job) -> StoredRun:
+            return run_task(member, task, engine_for(member), observer)
+
+        return _run_threats(settings, task, run_one, observer)
 
 
 def train(
@@ -115,47 +122,56 @@ def attack(
     Example:
         >>> tss.attack("job.yaml", ["attack.starts=20"]).summary["empirical_accuracy"]
     """
-    told = _or_default(observer)
+    observer = _or_default(observer)
     with InputCopies("attack") as copies:
-        settings = _with_stored_noise(read_job(_with_keys(job, keys), overrides, certifying=False, copies=copies))
-        first = next(iter(settings.members().values())) if settings.threats else None
-        task = attacks.checked_task(first)[0] if first else attacks.Attack()
-        return _each_threat(settings, task, lambda each: attacks.attack(each, engine_for(each), told), told)
+        settings = read_job(_with_keys(job, keys), overrides, certifying=False, copies=copies)
+        settings = _with_stored_noise(settings)
+        first_member = next(iter(settings.members().values())) if settings.threats else None
+        task = attacks.checked_task(first_member)[0] if first_member else attacks.Attack()
+
+        def run_one(member: Job) -> StoredRun:
+            return attacks.attack(member, engine_for(member), observer)
+
+        return _run_threats(settings, task, run_one, observer)
 
 
 def _with_keys(job: JobSource, keys: dict[str, Any]) -> JobSource:
+    """The job with the keyword arguments in place of its own sections."""
     if not keys:
         return job
     if isinstance(job, str | os.PathLike):
         written = read_settings(job, ())
         out = resolve_path(str(written.settings["out"]), written.folder)
-        return {"extends": job, "out": str(out), "replace": [key for key in keys if written.settings.get(key)]} | keys
-    return dict(job.as_json() if isinstance(job, Job) else job or {}) | keys
+        replaced = [key for key in keys if written.settings.get(key)]
+        return {"extends": job, "out": str(out), "replace": replaced} | keys
+    settings = job.as_json() if isinstance(job, Job) else dict(job or {})
+    return settings | keys
 
 
 def _with_stored_noise(job: Job) -> Job:
-    """A job that names no noise keeps that of its earlier run, and that run's budget."""
+    """Give a job that names no noise that of its earlier run, and that run's budget."""
     if not (job.wants_noise and (job.out / MANIFEST).exists()):
         return job
     earlier = load(job.out)
-    begun = any(len(each.table) > each.summary.get("errors", 0) for each in earlier.threats.values() or [earlier])
-    if not (begun or earlier.manifest.get("attempts", 1) > 1):
+    threat_runs = earlier.threats.values() or [earlier]
+    has_verdicts = any(len(run.table) > run.summary.get("errors", 0) for run in threat_runs)
+    if not has_verdicts and earlier.manifest.get("attempts", 1) <= 1:
         return job
     stored = earlier.manifest["job"]
     try:
-        return job.with_noise(stored["noise"]).model_copy(
-            update={"max_samples": job.max_samples or stored.get("max_samples")}
-        )
+        job = job.with_noise(stored["noise"])
     except InputError:
         raise InputError(
             f"{job.out} holds results of another job, whose noise does not suit this threat; choose another out"
         ) from None
+    return job.model_copy(update={"max_samples": job.max_samples or stored.get("max_samples")})
 
 
-def _each_threat(job: Job, task: Task, run: Callable[[Job], StoredRun], observer: Observer) -> Run:
+def _run_threats(job: Job, task: Task, run_one: Callable[[Job], StoredRun], observer: Observer) -> Run:
+    """Run the job's threat, or each of its `threats`."""
     if not job.threats:
-        return as_run(run(job))
-    run_each_threat(job, task, run, observer)
+        return as_run(run_one(job))
+    run_each_threat(job, task, run_one, observer)
     return load(task.folder(job))
 
 

@@ -41,7 +41,8 @@ def as_image(given: Any, name: str = "image") -> torch.Tensor:
         raise InputError(f"{name} has the shape {shape}, with channels last; permute it to [C, H, W]")
     if shape[1] * shape[2] > MAX_PIXELS:
         raise InputError(f"{name} has {shape[1]} × {shape[2]} pixels, over the limit of 4096 × 4096; set data.resize")
-    low, high = float(image.min()), float(image.max())
+    low = float(image.min())
+    high = float(image.max())
     if low < -RANGE_SLACK:
         raise InputError(
             f"{name} runs from {low:.3g} to {high:.3g}, so it looks already normalised; "

@@ -5,6 +5,7 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tss_ray.commands.attack import rows as attack_rows
@@ -69,7 +70,7 @@ class Run(StoredRun):
         if self.manifest["kind"] == "certify":
             return broken_certificates(self)
         compared = self.manifest.get("certification") or {}
-        return {each["index"]: each for each in compared.get("contradictions", [])}
+        return {broken["index"]: broken for broken in compared.get("contradictions", [])}
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -96,7 +97,7 @@ class Run(StoredRun):
             radius: A size of the threat's key that `radius:` names, in that key's unit.
 
         Returns:
-            The share of all selected images that are certified as their label, or in a run without labels at all.
+            The share of all selected images that are certified as their label. In a run without labels, as any class.
 
         Example:
             >>> tss.run("job.yaml", ["radius=rotation"]).certified_accuracy(15)
@@ -134,8 +135,8 @@ class Run(StoredRun):
         if kind == "csv":
             return save(target, as_csv(self.table))
         self._need_certificates("tsv table; export it as CSV")
-        whole = None if self.manifest["job"].get("radius") else self.description["size"]
-        save(target, as_tsv(self.table, whole))
+        threat_size = None if self.manifest["job"].get("radius") else self.description["size"]
+        save(target, as_tsv(self.table, threat_size))
 
     def classifier(self, **sampling: Any) -> "SmoothedClassifier":
         """Rebuild the smoothed classifier that this run's certificates are about. It loads, and so runs, the model.
@@ -176,8 +177,10 @@ class Run(StoredRun):
             )
         from tss_ray.commands.export.classifier import export_classifier  # it imports torch
 
-        votes = votes if votes is not None else (self.summary.get("deployment") or {}).get("votes", _USUAL_VOTES)
-        classifier, first = self.classifier(samples=votes), next(iter(self.threats.values()), self).manifest
+        if votes is None:
+            votes = (self.summary.get("deployment") or {}).get("votes", _USUAL_VOTES)
+        classifier = self.classifier(samples=votes)
+        first = next(iter(self.threats.values()), self).manifest  # a list's own has no shape
         if not first.get("behaviour"):
             raise InputError(f"{self.out} does not record its images' shape; run its job again, which adds that")
         shape = tuple(first["behaviour"]["shape"])
@@ -203,24 +206,32 @@ class Run(StoredRun):
 class ThreatList(Run):
     """The runs of a job's `threats`. Its table has each image's worst row, and its summary also each run's own."""
 
-    _members: dict[str, Run]
+    def __init__(self, out: Place, manifest: dict[str, Any], table: pa.Table, members: dict[str, Run]) -> None:
+        super().__init__(out, manifest, table)
+        self._members = members
 
     @classmethod
-    def of(cls, folder: Place, manifest: dict[str, Any], kind: str) -> "ThreatList":
-        members, tables, schema = {}, {}, KINDS[kind].SCHEMA
+    def read(cls, folder: Place, manifest: dict[str, Any], kind: str) -> "ThreatList":
+        """Open the runs that the list's manifest names. `kind` is theirs: certify or attack."""
+        schema = KINDS[kind].SCHEMA
+        members = {}
         for name, threat in manifest["job"]["threats"].items():
-            tables[name] = schema.empty_table()
             with contextlib.suppress(NoRun):
                 run = load(member_folder(folder, kind, name))
+                expected = manifest["fingerprint"] | {"threat": threat}
                 # Anything else is left from an earlier job, and the list's own run has yet to replace it.
-                if (manifest["fingerprint"] | {"threat": threat}).items() <= run.manifest["fingerprint"].items():
-                    members[name], tables[name] = run, run.table
-        state = list_state(manifest, members)
-        totals = {"state": state, "seconds": sum(each.manifest["seconds"] for each in members.values())}
-        totals["attempts"] = max((each.manifest.get("attempts", 1) for each in members.values()), default=1)
-        whole = cls(folder, manifest | totals, worst_rows(tables, schema))
-        vars(whole)["_members"] = members
-        return whole
+                if expected.items() <= run.manifest["fingerprint"].items():
+                    members[name] = run
+        tables = {
+            name: members[name].table if name in members else schema.empty_table()
+            for name in manifest["job"]["threats"]
+        }
+        totals = {
+            "state": list_state(manifest, members),
+            "seconds": sum(run.manifest["seconds"] for run in members.values()),
+            "attempts": max((run.manifest.get("attempts", 1) for run in members.values()), default=1),
+        }
+        return cls(folder, manifest | totals, worst_rows(tables, schema), members)
 
     @property
     def threats(self) -> dict[str, Run]:
@@ -231,12 +242,12 @@ class ThreatList(Run):
         is_attack = self.manifest["kind"] == list_kind("attack")
         summarise = attack_rows.summarise_list if is_attack else certify_rows.summarise
         figures = summarise(self.table, len(self.indexes), self.manifest)
-        own = with_broken_certificates(figures, len(self.broken_certificates), self.manifest["job"])
-        return own | {"threats": {name: each.summary for name, each in self.threats.items()}}
+        figures = with_broken_certificates(figures, len(self.broken_certificates), self.manifest["job"])
+        return figures | {"threats": {name: run.summary for name, run in self.threats.items()}}
 
     @cached_property
     def broken_certificates(self) -> Breaks:
-        return {index: found for each in self.threats.values() for index, found in each.broken_certificates.items()}
+        return {index: broken for run in self.threats.values() for index, broken in run.broken_certificates.items()}
 
     def classifier(self, **sampling: Any) -> "SmoothedClassifier":
         """The one that all the threats share. It takes the pixel values that any of them can reach."""
@@ -267,10 +278,11 @@ def load(out: str | os.PathLike[str] | Place) -> Run:
     """
     folder = as_place(out).expanduser().absolute()
     manifest = read_manifest(folder)
-    for each in ("certify", "attack"):
-        if manifest["kind"] == list_kind(each):
-            return ThreatList.of(folder, manifest, each)
-    if (kind := manifest["kind"]) not in KINDS:
+    kind = manifest["kind"]
+    for command in ("certify", "attack"):
+        if kind == list_kind(command):
+            return ThreatList.read(folder, manifest, command)
+    if kind not in KINDS:
         raise InputError(f"{folder / MANIFEST} is a run of the unknown kind {kind!r}; a newer tss_ray may open it")
     return Run(folder, manifest, read_rows(folder, KINDS[kind].SCHEMA))
 

@@ -77,7 +77,7 @@ def _in_brief(run: Run) -> str:
     return f"{', '.join(counts)}: {threat_in_words(run.description)}"
 
 
-def _accuracy_by_radius(run: Run, largest: float) -> str:
+def _accuracy_by_radius(run: Run, largest: float | None) -> str:
     if not largest:
         return ""
     radii = [largest * step / _RADIUS_POINTS for step in range(_RADIUS_POINTS + 1)]

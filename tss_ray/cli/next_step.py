@@ -101,7 +101,7 @@ def _shipping_steps(arguments: JobArguments, run: Run) -> list[str]:
     """The advice for a run whose images are all certified. It offers no export that would be refused."""
     if run.summary["unmet"]:  # the line on `require` says why
         return []
-    faults = run.shipping_faults()
+    faults = run.export_faults()
     if not faults:
         where = ", on a machine that sees the results" if submitted_words() else ""
         return [f"To ship the classifier{where}:", shlex.join(["tss", "export", str(run.out), "classifier.pt2"])]

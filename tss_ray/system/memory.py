@@ -11,7 +11,8 @@ import psutil
 from tss_ray.errors import InputError
 
 # Votes are drawn at least 16 at a time, in a few copies. A blur also mirrors each to four times its size.
-BYTES_A_VALUE, BYTES_A_BLURRED_VALUE = 400, 1500
+BYTES_A_VALUE = 400
+BYTES_A_BLURRED_VALUE = 1500
 _PROGRAM_BYTES = 10**9
 _ALWAYS_TAKEN = 512 * 512  # pixels
 _ADVISED_SHARE = 0.9  # of the room, since what `ulimit` leaves differs a little from one run to the next
@@ -19,11 +20,12 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def check_memory(shape: Sequence[int], name: str, bytes_a_value: int = BYTES_A_VALUE) -> None:
-    """`shape` is [C, H, W]."""
+    """Raise InputError, with a size that would fit, if votes on an image of this [C, H, W] would not."""
     channels, height, width = shape
     if height * width <= _ALWAYS_TAKEN:
         return
-    needed, limit = _PROGRAM_BYTES + bytes_a_value * math.prod(shape), _memory_limit()
+    needed = _PROGRAM_BYTES + bytes_a_value * math.prod(shape)
+    limit = _memory_limit()
     if needed > limit:
         pixels = _ADVISED_SHARE * (limit - _PROGRAM_BYTES) / (bytes_a_value * channels)
         side = math.isqrt(max(int(pixels), _ALWAYS_TAKEN))
@@ -36,10 +38,12 @@ def check_memory(shape: Sequence[int], name: str, bytes_a_value: int = BYTES_A_V
 def _memory_limit() -> int:
     """The least of the machine's memory, the container's and `ulimit`'s."""
     limits = [psutil.virtual_memory().total]
-    if _CONTAINER_LIMIT.is_file() and (text := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        limits.append(int(text))
+    container_limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.is_file() else ""
+    if container_limit.isdigit():  # it is "max" where there is none
+        limits.append(int(container_limit))
     for kind, measure in ((resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")):
-        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+        limit, _ = resource.getrlimit(kind)
+        if limit != resource.RLIM_INFINITY:
             limits.append(limit - _reserved(measure))
     return min(limits)
 

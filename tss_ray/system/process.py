@@ -10,12 +10,17 @@ import tempfile
 
 WORKER_ENVIRONMENT = "TSS_WORKER_ENVIRONMENT"
 
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
+# The numbers of mallopt's settings, from malloc.h.
+_TRIM_THRESHOLD = -1
+_TOP_PAD = -2
+_MMAP_THRESHOLD = -3
+
 _OBJECTS_A_COLLECTION = 50_000
 
 
 def tune_process() -> None:
-    """Before torch is imported: a quarter of that time, and most of an exit's, is the garbage collector's."""
+    """Make the garbage collector and malloc cheaper. Call this before torch is imported."""
+    # A quarter of that import's time, and most of an exit's, is the garbage collector's.
     gc.set_threshold(_OBJECTS_A_COLLECTION)
     atexit.register(gc.freeze)
     # glibc hands a batch's activations back to the system and faults them in again, which can cost a third of a pass.
@@ -25,7 +30,7 @@ def tune_process() -> None:
 
 
 def restore_environment() -> None:
-    """A private Ray runs with a home of its own, and its workers need the user's.
+    """In a worker of a private Ray, which runs with a home of its own, go back to the user's home and TMPDIR.
 
     A runtime environment would do this too, but then Ray starts each of its own workers twice.
     """

@@ -58,7 +58,7 @@ def _note_resuming(plan: Plan, done: int, manifest: dict[str, Any], observer: Ob
 def _record_plan(plan: Plan, recorder: RunRecorder, resumed: bool) -> None:
     """Add to the manifest what is known before the pilot. Nothing is written yet."""
     recorder.select(plan.indexes)
-    image_facts = {entry: recorder.manifest.get(entry) if resumed else [] for entry in _IMAGE_FACTS}
+    image_facts: dict[str, Any] = {entry: recorder.manifest.get(entry) if resumed else [] for entry in _IMAGE_FACTS}
     recorder.manifest |= {
         **plan.task.entries(),
         **image_facts,
