@@ -13,7 +13,7 @@ from tss_ray.cluster.coordinator import Coordinator
 from tss_ray.cluster.workers import _cpus
 from tss_ray.commands.certify.task import Certification
 from tss_ray.config.job_file import read_job
-from tss_ray.runs.execution.local_engine import local_devices
+from tss_ray.runs.execution.placement import local_devices
 from tss_ray.runs.execution.plan import prepare
 from tss_ray.runs.execution.task import Forecast
 

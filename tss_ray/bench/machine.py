@@ -13,7 +13,7 @@ import torch
 
 from tss_kernels import backend_for
 from tss_ray.bench.figures import Figure, timed
-from tss_ray.runs.execution.local_engine import core_count
+from tss_ray.runs.execution.placement import core_count
 
 
 def hardware(device: torch.device) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from tss_ray.cli.terminal import Terminal
 from tss_ray.errors import one_line
 from tss_ray.files import cache_folder
 from tss_ray.models.devices import cuda_problem
-from tss_ray.runs.execution.local_engine import core_count
+from tss_ray.runs.execution.placement import core_count
 from tss_ray.system.versions import package_versions
 
 

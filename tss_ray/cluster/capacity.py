@@ -11,7 +11,7 @@ from tss_ray.config.job import Job
 from tss_ray.config.yaml_file import parse_yaml
 from tss_ray.errors import InputError
 from tss_ray.models.devices import cuda_problem
-from tss_ray.runs.execution.local_engine import usual_workers, wants_gpu
+from tss_ray.runs.execution.placement import usual_workers, wants_gpu
 
 _PARTS_A_GPU = 10_000  # Ray counts in ten-thousandths
 _UNBOUNDED = 10**6  # Ray gives a node group without a limit as the largest integer

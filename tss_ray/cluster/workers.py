@@ -13,7 +13,7 @@ from tss_ray.config.inputs import worker_places
 from tss_ray.config.job import Job
 from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.execution.engine import Observer
-from tss_ray.runs.execution.local_engine import core_count, wants_gpu
+from tss_ray.runs.execution.placement import core_count, wants_gpu
 
 
 def _cpus(job: Job) -> int | None:

@@ -19,7 +19,7 @@ from tss_ray.errors import InputError
 from tss_ray.runs.execution.description import describe
 from tss_ray.runs.execution.driver import run_task
 from tss_ray.runs.execution.engine import Engine, Observer
-from tss_ray.runs.execution.local_engine import pilot_device
+from tss_ray.runs.execution.placement import pilot_device
 from tss_ray.runs.execution.plan import first_readable, prepare
 from tss_ray.runs.execution.task import Pilot, Plan, Task, WorkerConfig
 from tss_ray.runs.execution.worker import one_torch_thread

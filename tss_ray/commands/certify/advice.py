@@ -8,7 +8,7 @@ import torch
 from scipy.special import bdtr
 
 from tss_ray.errors import InputError
-from tss_ray.runs.execution.local_engine import pilot_device
+from tss_ray.runs.execution.placement import pilot_device
 from tss_ray.runs.execution.task import Plan
 from tss_ray.runs.execution.worker import one_torch_thread
 

@@ -23,7 +23,7 @@ from tss_ray.models.classifier import Classifier
 from tss_ray.models.load import trained_noise
 from tss_ray.models.pace import find_pace, seconds_per_image
 from tss_ray.runs.execution.engine import Observer
-from tss_ray.runs.execution.local_engine import pilot_device
+from tss_ray.runs.execution.placement import pilot_device
 from tss_ray.runs.execution.plan import prepare
 from tss_ray.runs.execution.task import Plan
 from tss_ray.runs.execution.worker import one_torch_thread

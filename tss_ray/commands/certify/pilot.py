@@ -26,7 +26,7 @@ from tss_ray.commands.certify.worker import CertifyingWorker
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError
 from tss_ray.models.pace import Pace, find_pace
-from tss_ray.runs.execution.local_engine import pilot_device
+from tss_ray.runs.execution.placement import pilot_device
 from tss_ray.runs.execution.task import Forecast, Pilot, Plan
 from tss_ray.runs.execution.worker import one_torch_thread
 from tss_ray.sampling.loop import run_alone

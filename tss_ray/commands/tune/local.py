@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from tss_ray.commands.tune.study import Study
-from tss_ray.runs.execution.local_engine import local_devices
+from tss_ray.runs.execution.placement import local_devices
 from tss_ray.runs.execution.task import Cancelled
 from tss_ray.runs.execution.worker import one_torch_thread
 

@@ -16,6 +16,7 @@ Between the driver and the workers:
 
     engine.py        what an engine provides, and the `Observer` of a run
     local_engine.py  workers as threads. The engine on Ray is in `tss_ray.cluster`
+    placement.py     how many workers, and on which devices
 
 On each worker:
 
