@@ -59,7 +59,7 @@ def test_an_upload_alone_resumes_a_run_that_began_elsewhere(tmp_path):
 def test_paths_into_the_upload_follow_it_to_another_node(monkeypatch):
     monkeypatch.setattr(upload, "ROOT", Path("/head/upload"))
     packed = upload.pack({"a": Path("/head/upload/inputs/x"), "b": "/head/upload/inputs/n.py:f", "c": "/head/uploads"})
-    monkeypatch.setattr(upload, "_HOME", Path("/node/copy"))
+    monkeypatch.setattr(upload, "_PACKAGE_ROOT", Path("/node/copy"))
     moved = {"a": Path("/node/copy/inputs/x"), "b": "/node/copy/inputs/n.py:f", "c": "/head/uploads"}
     assert upload.unpack(packed) == moved and upload.unpack(pickle.dumps(3)) == 3
 

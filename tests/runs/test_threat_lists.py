@@ -148,7 +148,7 @@ def test_a_wider_training_threat_keeps_the_jobs_geometry(tmp_path):
 def test_a_trial_counts_an_image_that_is_certified_against_each(tmp_path):
     plan = prepare(read_job(list_job(tmp_path, {"tilt": THREATS["tilt"], "fog": THREATS["fog"]})), Certification())
     worker = CertifyingWorker(plan.worker_config, "cpu")
-    members = list(map(worker.against, worker.job.members().values()))
+    members = list(map(worker.for_threat, worker.job.members().values()))
     rows = [run_alone(worker.classifier, certify_against_all(members, index, plan.labels[index])) for index in (0, 3)]
     assert [row["verdict"] for row in rows] == ["refuted", "certified"]
 
