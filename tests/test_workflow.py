@@ -73,7 +73,7 @@ def train_with_an_interruption(job, signs):
     assert process.returncode == 1 and not job.with_name("model.safetensors").exists(), output
     (signs / "hold").unlink()
     status, output = run_tss("train", job)
-    assert status == 0 and "Going on from step" in output, output
+    assert status == 0 and "Resuming from step" in output, output
 
 
 def tune_until_interrupted(job, signs, study):

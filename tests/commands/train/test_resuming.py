@@ -64,7 +64,7 @@ def test_a_killed_process_and_a_terminated_one_are_resumed(make_job, tmp_path, c
     with pytest.raises(KeyboardInterrupt):
         train(job, observer=Terminating())
     assert train_and_report(JobArguments(job_file, [])) == 0
-    assert "Going on from step" in capsys.readouterr().out
+    assert "Resuming from step" in capsys.readouterr().out
     assert (job.out / "model.safetensors").read_bytes() == unbroken(job, tmp_path)
 
 

@@ -16,14 +16,14 @@ def reports(trial, failures, images=40):
 
 
 def stopped_at(rule, rows):
-    return next((row["images"] for row in rows if rule.is_poor(row)), None)
+    return next((row["images"] for row in rows if rule.should_stop(row)), None)
 
 
 @pytest.mark.parametrize(
     ("failures", "expected"),
     [((), None), ((0,), None), ((0, 1), 10), (range(40), 10), ((3, 15), 20), (range(20, 40), None)],
 )
-def test_a_trial_stops_only_at_a_rung_and_only_when_clearly_behind(failures, expected):
+def test_a_trial_stops_only_at_a_milestone_and_only_when_clearly_behind(failures, expected):
     rule = halving()
     assert stopped_at(rule, reports(0, ())) is None
     assert stopped_at(rule, reports(1, failures)) == expected
@@ -34,7 +34,7 @@ def test_ties_never_stop_even_at_zero():
     assert [stopped_at(rule, reports(trial, range(40))) for trial in range(6)] == [None] * 6
 
 
-def test_the_rungs_are_rebuilt_from_stored_rows():
+def test_the_milestones_are_rebuilt_from_stored_rows():
     assert stopped_at(halving(), reports(1, range(40))) is None
     assert stopped_at(halving(earlier=reports(0, ())), reports(1, range(40))) == 10
 

@@ -19,66 +19,72 @@ from tss_ray.transformations.translation import Translation
 
 
 class Augmentation:
+    """Flips and crops a batch, applies a random point of the threat to each copy, and adds the noise."""
+
     def __init__(self, job: Job, settings: TrainSpec) -> None:
         self._settings = settings
         self.copies = settings.copies or (2 if settings.consistency else 1)
-        noise = settings.noise or job.noise
-        self.noise = Noise() if settings.augment == "none" else noise
+        self.noise = Noise() if settings.augment == "none" else settings.noise or job.noise
         # The noise comes with the job's borders and mask, since those are what the model will see.
-        self._noising = smoother_for(job.threat, self.noise)
-        threats = [each.threat for each in job.smoothers]
-        if wider := settings.threat:
-            affine = any(each.borders.affine for each in threats) and not wider.geometry
-            threats = [wider.model_copy(update={"geometry": "affine"}) if affine else wider]
-        self._attacks = [smoother_for(each, self.noise) for each in threats]
-
-    def _keys(self, threat: Threat) -> list[str]:
-        """A random ℓ₂ change is just more pixel noise."""
-        return [
-            key for key, each in threat.domains.items() if type(each) is not Ball and self._settings.augment == "all"
-        ]
-
-    def describe(self) -> dict[str, Any]:
-        """What is really done, so that jobs with different threats can share a model."""
-        noising, drawn = self._noising.threat, [each for each in self._attacks if self._keys(each.threat)]
-        threats = [
-            each.threat.model_dump(
-                mode="json", include={*self._keys(each.threat), "padding", "geometry"}, exclude_none=True
-            )
-            for each in drawn
-        ]
-        wrapping = Borders(periodic=noising.borders.periodic)
-        return plugin_entry(*drawn or [self._noising]) | {
-            "threat": threats if threats[1:] else next(iter(threats), None),
-            "noise": self.noise.model_dump(mode="json", exclude_none=True),
-            "disk_mask": noising.masks and self._settings.augment != "none",
-            "periodic_blur": any(each.within(wrapping) != each for each in self.noise.transformations.values()),
-            "copies": self.copies,
-        }
+        self._smoother = smoother_for(job.threat, self.noise)
+        self._threat_smoothers = [smoother_for(threat, self.noise) for threat in _training_threats(job, settings)]
 
     def __call__(self, images: torch.Tensor, seeds: np.random.SeedSequence) -> torch.Tensor:
-        """[copies × N, C, H, W]. The copies of an image share its flip and crop, and nothing else."""
-        return self.before_and_after_noise(images, seeds)[1]
+        """Returns [copies × N, C, H, W]. The copies of an image share its flip and crop, and nothing else."""
+        _, noisy = self.before_and_after_noise(images, seeds)
+        return noisy
 
     def before_and_after_noise(
         self, images: torch.Tensor, seeds: np.random.SeedSequence
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        choices, noise = seeds.spawn(2)
-        random = np.random.default_rng(choices)
+        """Returns the attacked copies, which a denoiser should restore, and the same with noise."""
+        choice_seeds, noise_seeds = seeds.spawn(2)
+        random = np.random.default_rng(choice_seeds)
         images = self._flip_and_crop(images, random).repeat(self.copies, 1, 1, 1)
         if self._settings.augment == "none":
             return images, images
-        # Each copy gets one of the threats.
-        count = len(self._attacks)
-        owners = random.integers(count, size=len(images)) if count > 1 else np.zeros(len(images))
-        for number in np.unique(owners):
-            own, attack = to_device(np.flatnonzero(owners == number), images.device), self._attacks[int(number)]
-            threat = attack.threat
+        self._attack_in_place(images, random)
+        return images, self._smoother.add_noise(images, len(images), NoiseStream(noise_seeds, images.device))
+
+    def describe(self) -> dict[str, Any]:
+        """Records what is really done to the images, so that jobs with different threats can share a model."""
+        drawn = [smoother for smoother in self._threat_smoothers if self._drawn_keys(smoother.threat)]
+        threats = [self._drawn_part(smoother.threat) for smoother in drawn]
+        job_threat = self._smoother.threat
+        borders = Borders(periodic=job_threat.borders.periodic)
+        return plugin_entry(*drawn or [self._smoother]) | {
+            "threat": threats if len(threats) > 1 else next(iter(threats), None),
+            "noise": self.noise.model_dump(mode="json", exclude_none=True),
+            "disk_mask": job_threat.masks and self._settings.augment != "none",
+            "periodic_blur": any(
+                transformation.within(borders) != transformation
+                for transformation in self.noise.transformations.values()
+            ),
+            "copies": self.copies,
+        }
+
+    def _drawn_keys(self, threat: Threat) -> list[str]:
+        """Lists the keys whose values are drawn. ℓ₂ is not, since a random ℓ₂ change is just more pixel noise."""
+        if self._settings.augment != "all":
+            return []
+        return [key for key, domain in threat.domains.items() if type(domain) is not Ball]
+
+    def _drawn_part(self, threat: Threat) -> dict[str, Any]:
+        keys = {*self._drawn_keys(threat), "padding", "geometry"}
+        return threat.model_dump(mode="json", include=keys, exclude_none=True)
+
+    def _attack_in_place(self, images: torch.Tensor, random: np.random.Generator) -> None:
+        """Gives each image one of the threats, and applies a uniformly drawn point of it."""
+        count = len(self._threat_smoothers)
+        choices = random.integers(count, size=len(images)) if count > 1 else np.zeros(len(images))
+        for choice in np.unique(choices):
+            threat = self._threat_smoothers[int(choice)].threat
+            rows = to_device(np.flatnonzero(choices == choice), images.device)
             points = {
-                key: threat.domains[key].sample(threat[key], random.random(len(own))) for key in self._keys(threat)
+                key: threat.domains[key].sample(threat[key], random.random(len(rows)))
+                for key in self._drawn_keys(threat)
             }
-            images[own] = threat.apply(images[own], points)
-        return images, self._noising.add_noise(images, len(images), NoiseStream(noise, images.device))
+            images[rows] = threat.apply(images[rows], points)
 
     def _flip_and_crop(self, images: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
         if self._settings.flip:
@@ -88,3 +94,13 @@ class Augmentation:
             shifts = torch.from_numpy(random.integers(-padding, padding + 1, (len(images), 2)))
             images = Translation("black").apply(images, shifts)
         return images
+
+
+def _training_threats(job: Job, settings: TrainSpec) -> list[Threat]:
+    """Returns the job's threats, or else `train.threat`, which keeps the job's affine geometry."""
+    job_threats = [smoother.threat for smoother in job.smoothers]
+    if not settings.threat:
+        return job_threats
+    if any(threat.borders.affine for threat in job_threats) and not settings.threat.geometry:
+        return [settings.threat.model_copy(update={"geometry": "affine"})]
+    return [settings.threat]

@@ -19,10 +19,12 @@ from tss_ray.runs.execution.engine import POLL_SECONDS
 
 NO_LABEL = -1
 WINDOW_VALUES = 2**28  # pixel values held at a time, besides the window being read ahead
-_RUNS_A_WINDOW = 128
-_UNREADABLE_SHARE = 0.1
+_BLOCKS_PER_WINDOW = 128
+_MAX_THREADS = 16
+_MAX_UNREADABLE_SHARE = 0.1
 
-Window = dict[int, np.ndarray]  # the readable images, by their place among the training images
+Positions = np.ndarray  # among the training images
+Window = dict[int, np.ndarray]  # the images that are in memory, by position; unreadable ones are missing
 
 
 class Batch(NamedTuple):
@@ -31,88 +33,119 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    """A set that fits one window is read once. A larger one is read a window at a time, each in ascending order."""
+    """The batches of a training. A window is as many images as are held in memory at once.
+
+    A set that fits one window is read once. A larger one is read a window at a time, each in ascending order.
+    """
 
     def __init__(
-        self, source: Source, labels: dict[int, int], form: InputForm, size: int, seed: int, warn: Callable[[str], None]
+        self,
+        source: Source,
+        labels: dict[int, int],
+        form: InputForm,
+        batch_size: int,
+        seed: int,
+        warn: Callable[[str], None],
     ) -> None:
-        self._source, self._form, self._seed, self._warn = source, form, seed, warn
-        self._indexes, self._labels = list(labels), torch.tensor(list(labels.values()))
-        self.steps_an_epoch = math.ceil(len(labels) / size)
-        images = max(WINDOW_VALUES // ((form.channels or 3) * math.prod(form.size or (1,))), 1)
-        self._steps_a_window = max(images // size, 1)
-        self._fits = self._steps_a_window >= self.steps_an_epoch
-        # Files that only read forwards are shuffled in short runs of neighbours.
-        forwards = isinstance(source, NpzImages | ParquetImages) and not self._fits
-        self._run = max(images // _RUNS_A_WINDOW, 1) if forwards else 1
-        self._threads = min(torch.get_num_threads(), 16) if isinstance(source, ImageFiles | ParquetImages) else 1
+        self._source = source
+        self._form = form
+        self._seed = seed
+        self._warn = warn
+        self._indexes = list(labels)
+        self._labels = torch.tensor(list(labels.values()))
+        self.steps_per_epoch = math.ceil(len(labels) / batch_size)
+        values_per_image = (form.channels or 3) * math.prod(form.size or (1,))
+        images_per_window = max(WINDOW_VALUES // values_per_image, 1)
+        self._steps_per_window = max(images_per_window // batch_size, 1)
+        self._fits_in_memory = self._steps_per_window >= self.steps_per_epoch
+        # Files that only read forwards are shuffled in short blocks of neighbours.
+        self._block_size = 1
+        if isinstance(source, NpzImages | ParquetImages) and not self._fits_in_memory:
+            self._block_size = max(images_per_window // _BLOCKS_PER_WINDOW, 1)
+        reads_in_parallel = isinstance(source, ImageFiles | ParquetImages)
+        self._threads = min(torch.get_num_threads(), _MAX_THREADS) if reads_in_parallel else 1
         self._unreadable: dict[int, InputError] = {}
+        self._reported = 0  # of the unreadable images
         self._closed = threading.Event()
 
     def between(self, first: int, last: int, waiting: Callable[[], None]) -> Generator[Batch | None, None, None]:
-        """One for each step in the range; None if it has no readable image. `waiting` is called during long reads."""
-        windows, warned = self._windows(first, last), 0
-        with ThreadPoolExecutor(1) as ahead:
+        """Yields the batch of each step in the range, or None if it has no readable image.
+
+        The next window is read while this one is in use. `waiting` is called during long reads.
+        """
+        windows = self._windows(first, last)
+        with ThreadPoolExecutor(1) as reader:
             try:
                 steps = next(windows, [])
-                coming = ahead.submit(self._read, [np.arange(len(self._indexes))] if self._fits else steps)
+                everything = [np.arange(len(self._indexes))]
+                reading = reader.submit(self._read, everything if self._fits_in_memory else steps)
                 while steps:
-                    while not wait([coming], POLL_SECONDS).done:
+                    while not wait([reading], POLL_SECONDS).done:
                         waiting()
-                    held, following = coming.result(), next(windows, [])
-                    if following and not self._fits:
-                        coming = ahead.submit(self._read, following)
-                    warned = self._report_unreadable(warned)
-                    yield from (self._batch(held, places) for places in steps)
-                    steps = following
+                    window = reading.result()
+                    next_steps = next(windows, [])
+                    if next_steps and not self._fits_in_memory:
+                        reading = reader.submit(self._read, next_steps)
+                    self._report_unreadable()
+                    for positions in steps:
+                        yield self._batch(window, positions)
+                    steps = next_steps
             finally:
                 self._closed.set()
 
-    def _windows(self, first: int, last: int) -> Iterator[list[np.ndarray]]:
-        """For each window, the places of the images of each of its steps."""
-        count, length = len(self._indexes), self.steps_an_epoch
-        for epoch in range(first // length, math.ceil(last / length)):
+    def _windows(self, first: int, last: int) -> Iterator[list[Positions]]:
+        """Yields, for each window, the images of each of its steps that lie in the range."""
+        for epoch in range(first // self.steps_per_epoch, math.ceil(last / self.steps_per_epoch)):
             random = np.random.default_rng([self._seed, 0, epoch])
-            order = (random.permutation(math.ceil(count / self._run))[:, None] * self._run + range(self._run)).ravel()
-            steps = np.array_split(order[order < count], length)  # evenly: batch norm fails on a last batch of one
-            for start in range(0, length, self._steps_a_window):
-                window = steps[start : start + self._steps_a_window]
-                mixed = np.array_split(random.permutation(np.concatenate(window)), len(window))
-                if wanted := [each for step, each in enumerate(mixed, epoch * length + start) if first <= step < last]:
-                    yield wanted
+            # The split is even, because batch norm fails on a last batch of one.
+            steps = np.array_split(self._shuffled_blocks(random), self.steps_per_epoch)
+            for start in range(0, self.steps_per_epoch, self._steps_per_window):
+                window = steps[start : start + self._steps_per_window]
+                reshuffled = np.array_split(random.permutation(np.concatenate(window)), len(window))
+                numbered = enumerate(reshuffled, start=epoch * self.steps_per_epoch + start)
+                if in_range := [positions for step, positions in numbered if first <= step < last]:
+                    yield in_range
 
-    def _read(self, steps: list[np.ndarray]) -> Window:
-        """The threads take neighbouring images. Far apart, each would make a forward reader start again."""
-        places = np.sort(np.concatenate(steps)).tolist()
+    def _shuffled_blocks(self, random: np.random.Generator) -> Positions:
+        count = len(self._indexes)
+        block_starts = random.permutation(math.ceil(count / self._block_size)) * self._block_size
+        positions = (block_starts[:, None] + np.arange(self._block_size)).ravel()
+        return positions[positions < count]
+
+    def _read(self, steps: list[Positions]) -> Window:
+        """Reads a window. The threads take neighbouring images: far apart, each would restart a forward reader."""
+        positions = np.sort(np.concatenate(steps)).tolist()
         with ThreadPoolExecutor(self._threads) as pool:
-            images = zip(places, pool.map(self._image, places), strict=True)
-            return {place: image for place, image in images if image is not None}
+            images = zip(positions, pool.map(self._read_image, positions), strict=True)
+            return {position: image for position, image in images if image is not None}
 
-    def _image(self, place: int) -> np.ndarray | None:
+    def _read_image(self, position: int) -> np.ndarray | None:
         if self._closed.is_set():
             return None
         try:
-            image = self._source.read(self._indexes[place], self._form).numpy()
+            image = self._source.read(self._indexes[position], self._form).numpy()
         except InputError as error:
-            self._unreadable[place] = error
+            self._unreadable[position] = error
             return None
-        small = (image * 255).round().astype(np.uint8)  # a quarter of the memory, where that loses nothing
-        return small if np.array_equal(_floats(small), image) else image
+        as_bytes = (image * 255).round().astype(np.uint8)  # a quarter of the memory, where that loses nothing
+        return as_bytes if np.array_equal(_as_floats(as_bytes), image) else image
 
-    def _report_unreadable(self, warned: int) -> int:
+    def _report_unreadable(self) -> None:
+        """Warns of the images that have failed since the last call. InputError if too many have in all."""
         errors = list(self._unreadable.values())
-        if len(errors) > max(_UNREADABLE_SHARE * len(self._indexes), 1):
+        if len(errors) > max(_MAX_UNREADABLE_SHARE * len(self._indexes), 1):
             raise InputError(f"train.data: {len(errors):,} of the training images cannot be read; first, {errors[0]}")
-        if len(errors) > warned:
-            self._warn(f"{len(errors) - warned:,} unreadable training image(s) are left out; first, {errors[warned]}")
-        return len(errors)
+        if new_errors := errors[self._reported :]:
+            self._warn(f"{len(new_errors):,} unreadable training image(s) are left out; first, {new_errors[0]}")
+        self._reported = len(errors)
 
-    def _batch(self, held: Window, places: np.ndarray) -> Batch | None:
-        readable = [place for place in places.tolist() if place in held]
+    def _batch(self, window: Window, positions: Positions) -> Batch | None:
+        readable = [position for position in positions.tolist() if position in window]
         if not readable:
             return None
-        return Batch(torch.from_numpy(np.stack([_floats(held[place]) for place in readable])), self._labels[readable])
+        images = np.stack([_as_floats(window[position]) for position in readable])
+        return Batch(torch.from_numpy(images), self._labels[readable])
 
 
-def _floats(image: np.ndarray) -> np.ndarray:
+def _as_floats(image: np.ndarray) -> np.ndarray:
     return image.astype(np.float32) / 255 if image.dtype == np.uint8 else image

@@ -6,7 +6,7 @@ from tss_ray.errors import InputError
 
 
 def holdout_indexes(count: int, holdout: int) -> list[int]:
-    """`holdout` of the indexes below `count`, in a shuffled order. A larger holdout starts with a smaller one.
+    """Chooses `holdout` of the indexes below `count`, in a shuffled order. A larger holdout starts with a smaller one.
 
     Model files rely on this choice, so it is SplitMix64's mixing written out: NumPy's generators may change.
     """

@@ -15,15 +15,17 @@ from tss_ray.errors import InputError
 from tss_ray.models import InputForm
 from tss_ray.runs.execution.engine import Observer
 
-_HASHED_IN_FULL = 100_000  # images; a larger set would be read twice before the first step
-_HASHED_OF_MORE = 1_000
+_MAX_FULLY_HASHED = 100_000  # images; a larger set would be read twice before the first step
+_HASHED_SAMPLE = 1_000  # images of such a larger set
 _EXAMPLES = 16
-_CHANCE_DUPLICATES = 0.05  # public sets repeat a few training images among their test images
-_MOST_CLASSES = 100_000
+_TOLERATED_OVERLAP = 0.05  # public sets repeat a few training images among their test images
+_MAX_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
 class TrainingImages:
+    """The images that a training uses, with their source."""
+
     spec: DataSpec
     source: Source
     indexes: list[int]  # ascending and not held out; labelled, except for a denoiser
@@ -37,8 +39,8 @@ class TrainingImages:
             selected = spec.select(len(source))
         except InputError as error:
             raise InputError(f"train.data: {str(error).removeprefix('data.')}") from None
-        held = set(holdout_indexes(len(source), settings.holdout))
-        chosen = [index for index in selected if index not in held]
+        held_out = set(holdout_indexes(len(source), settings.holdout))
+        chosen = [index for index in selected if index not in held_out]
         indexes = [index for index in chosen if settings.denoiser or source.stored_labels.values[index] is not None]
         if not indexes:
             raise InputError(f"train.data: {spec.source} has no labelled images to train on")
@@ -50,7 +52,7 @@ class TrainingImages:
         return images
 
     def classes(self) -> tuple[tuple[str, ...] | None, int]:
-        """The names, if there are any, and the number of the whole source's classes."""
+        """Returns the names of the whole source's classes, if it has names, and their number."""
         labels = self.source.stored_labels
         values = set(labels.spellings().values())
         numbers = [value for value in values if isinstance(value, int)]
@@ -59,56 +61,64 @@ class TrainingImages:
             numbered = all(str(value).isdecimal() for value in values)
             names = tuple(sorted(map(str, values), key=int if numbered else str))
         count = len(names) if names else max(numbers) + 1
-        if not 2 <= count <= _MOST_CLASSES:
-            raise InputError(f"train.data: the labels make {count:,} class(es); 2 to {_MOST_CLASSES:,} are possible")
-        return (None, labels.skipped + count) if labels.skipped else (names, count)
+        if not 2 <= count <= _MAX_CLASSES:
+            raise InputError(f"train.data has {count:,} class(es), and training needs from 2 to {_MAX_CLASSES:,}")
+        if labels.skipped:  # the outputs before the first label have no names
+            return None, labels.skipped + count
+        return names, count
 
     def examples(self, form: InputForm) -> list[torch.Tensor]:
-        """A few readable images from across the set."""
-        found, errors = [], []
-        for index in _spread(self.indexes, _EXAMPLES):
+        """Reads a few images from across the set. Those that fail are left out, unless all do."""
+        images = []
+        errors = []
+        for index in _evenly_spaced(self.indexes, _EXAMPLES):
             try:
-                found.append(self.source.read(index, form))
+                images.append(self.source.read(index, form))
             except InputError as error:
                 errors.append(error)
-        if not found:
+        if not images:
             raise errors[0]
-        return found
+        return images
 
     def digest(self, labels: Sequence[int | None]) -> str:
-        held = (len(self.source), self.indexes, list(labels), list(self.digests.values()))
-        return hashlib.sha256(repr(held).encode()).hexdigest()
+        """Identifies the training set: its selection, labels and content."""
+        content = (len(self.source), self.indexes, list(labels), list(self.digests.values()))
+        return hashlib.sha256(repr(content).encode()).hexdigest()
 
     def _refuse_overlap(self, certified: DataSpec, observer: Observer) -> None:
+        """Refuses to train on the images that the job certifies. A few of them are only a warning."""
         source = open_source(certified)
         selected = certified.select(len(source))
-        theirs = _digests(source, selected)
-        ours = set(self.digests.values())
-        if len(self.indexes) > _HASHED_IN_FULL:  # the sample would miss them
-            names = set(map(source.name, theirs))
-            ours |= set(_digests(self.source, [i for i in self.indexes if self.source.name(i) in names]).values())
-        shared = [index for index, digest in theirs.items() if digest in ours]
+        certified_digests = _digests(source, selected)
+        training_digests = set(self.digests.values())
+        if len(self.indexes) > _MAX_FULLY_HASHED:  # the sample would miss them, so those of the same name are hashed
+            names = set(map(source.name, certified_digests))
+            namesakes = [index for index in self.indexes if self.source.name(index) in names]
+            training_digests |= set(_digests(self.source, namesakes).values())
+        shared = [index for index, digest in certified_digests.items() if digest in training_digests]
         if not shared:
             return
-        found = (
-            f"{len(shared):,} of the {len(theirs):,} images to be certified, such as {source.name(shared[0])}, "
+        overlap = (
+            f"{len(shared):,} of the {len(certified_digests):,} images to be certified, such as {source.name(shared[0])}, "
             "are among the training images"
         )
-        if len(shared) > _CHANCE_DUPLICATES * len(theirs):
+        if len(shared) > _TOLERATED_OVERLAP * len(certified_digests):
             raise InputError(
-                f"train.data: {found}, which would flatter the result. A source without splits ignores `split`: "
-                "give other images as train.data, or set train.allow_overlap: true"
+                f"train.data: {overlap}, which would overstate the accuracy. A source without splits ignores "
+                "`split`: give other images as train.data, or set train.allow_overlap: true"
             )
-        observer.warn(found)
+        observer.warn(overlap)
 
 
-def _spread(indexes: Sequence[int], count: int) -> Sequence[int]:
+def _evenly_spaced(indexes: Sequence[int], count: int) -> Sequence[int]:
     return indexes[:: max(len(indexes) // count, 1)]
 
 
 def _digests(source: Source, indexes: Sequence[int]) -> dict[int, str]:
+    if len(indexes) > _MAX_FULLY_HASHED:
+        indexes = _evenly_spaced(indexes, _HASHED_SAMPLE)
     digests = {}
-    for index in indexes if len(indexes) <= _HASHED_IN_FULL else _spread(indexes, _HASHED_OF_MORE):
+    for index in indexes:
         with contextlib.suppress(InputError):  # reported when it is read
             digests[index] = source.digest(index)
     return digests

@@ -30,67 +30,93 @@ class Progress:
 
 
 class TrainingObserver(Observer):
-    """An observer that is told of every step. Any other gets a note an epoch."""
+    """An observer that is told of every step. Any other observer gets one note for each epoch."""
 
     def stepped(self, progress: Progress) -> None: ...
 
 
-class Loop:
+@dataclass
+class _RunningMeans:
+    """The mean loss and accuracy of the steps so far."""
+
+    steps: int = 0
+    loss: float = 0.0
+    accuracy: float = 0.0
+
+    def add(self, loss: float, accuracy: float) -> None:
+        self.steps += 1
+        self.loss += (loss - self.loss) / self.steps
+        self.accuracy += (accuracy - self.accuracy) / self.steps
+
+
+class TrainingLoop:
+    """Takes all the steps of a training, from the first or from those that `folder` has saved."""
+
     def __init__(
         self, learner: Learner, batches: Batches, settings: TrainSpec, folder: Place, fingerprint: dict[str, Any]
     ) -> None:
-        self._learner, self._batches, self._settings = learner, batches, settings
-        self._folder, self._fingerprint = folder, fingerprint
-        self._steps = settings.epochs * batches.steps_an_epoch
-        self._done = self._saved = 0
-        self._saved_at = time.monotonic()
+        self._learner = learner
+        self._batches = batches
+        self._settings = settings
+        self._folder = folder
+        self._fingerprint = fingerprint
+        self._steps = settings.epochs * batches.steps_per_epoch
+        self._steps_done = 0
         if state := load_state(folder, fingerprint):
             learner.restore(state)
-            self._done = self._saved = state["step"]
+            self._steps_done = state["step"]
+        self._steps_saved = self._steps_done
+        self._saved_at = time.monotonic()
 
     def run(self, observer: Observer, checkpoint: Callable[[], None]) -> None:
-        """What `checkpoint` raises stops the training, which is saved first."""
-        if self._done:
-            observer.note(f"Going on from step {self._done:,} of {self._steps:,}")
+        """Trains to the end. If `checkpoint` raises, the state is saved and the training stops."""
+        if self._steps_done:
+            observer.note(f"Resuming from step {self._steps_done:,} of {self._steps:,}")
         try:
             self._take_steps(observer, checkpoint)
             self._save()
         except Diverged as error:
-            again = f", and delete {self._folder / STATE} to start again" if self._saved else ""
+            step = min(self._steps_done + 1, self._steps)
+            restart = f", and delete {self._folder / STATE} to start again" if self._steps_saved else ""
             raise Diverged(
-                f"training diverged at step {min(self._done + 1, self._steps):,} of {self._steps:,}: {error}. "
-                f"Lower train.learning_rate or train.consistency, or set train.warmup_epochs{again}"
+                f"training diverged at step {step:,} of {self._steps:,}: {error}. "
+                f"Lower train.learning_rate or train.consistency, or set train.warmup_epochs{restart}"
             ) from None
 
     def _take_steps(self, observer: Observer, checkpoint: Callable[[], None]) -> None:
-        def may_stop() -> None:
+        def save_if_stopping() -> None:
             try:
                 checkpoint()
             except BaseException:
                 self._save()
                 raise
 
-        length, seen, loss, accuracy = self._batches.steps_an_epoch, 0, 0.0, 0.0
-        with closing(self._batches.between(self._done, self._steps, may_stop)) as batches:
+        steps_per_epoch = self._batches.steps_per_epoch
+        means = _RunningMeans()
+        with closing(self._batches.between(self._steps_done, self._steps, save_if_stopping)) as batches:
             for batch in batches:
-                may_stop()
-                epoch, place = divmod(self._done, length)
-                seen = seen if place else 0
+                save_if_stopping()
+                epoch, step_in_epoch = divmod(self._steps_done, steps_per_epoch)
+                if step_in_epoch == 0:
+                    means.steps = 0  # the next step replaces the last epoch's figures
                 if batch is not None:
-                    now = self._learner.step(batch, self._done, learning_rate(self._settings, self._done, length))
-                    seen += 1
-                    loss, accuracy = loss + (now[0] - loss) / seen, accuracy + (now[1] - accuracy) / seen
-                self._done += 1
-                progress = Progress(self._done, self._steps, epoch + 1, self._settings.epochs, loss, accuracy)
+                    rate = learning_rate(self._settings, self._steps_done, steps_per_epoch)
+                    loss, accuracy = self._learner.step(batch, self._steps_done, rate)
+                    means.add(loss, accuracy)
+                self._steps_done += 1
                 if time.monotonic() - self._saved_at >= SAVE_SECONDS:
                     self._save()
+                progress = Progress(
+                    self._steps_done, self._steps, epoch + 1, self._settings.epochs, means.loss, means.accuracy
+                )
                 if isinstance(observer, TrainingObserver):
                     observer.stepped(progress)
-                elif place == length - 1:
+                elif step_in_epoch == steps_per_epoch - 1:
                     observer.note(f"Trained {progress}")
 
     def _save(self) -> None:
-        if self._done > self._saved:
+        if self._steps_done > self._steps_saved:
             self._learner.check_finite()
-            save_state(self._folder, self._fingerprint, {"step": self._done, **self._learner.state()})
-            self._saved, self._saved_at = self._done, time.monotonic()
+            save_state(self._folder, self._fingerprint, {"step": self._steps_done, **self._learner.state()})
+            self._steps_saved = self._steps_done
+            self._saved_at = time.monotonic()

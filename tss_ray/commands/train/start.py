@@ -27,14 +27,16 @@ _NOT_IN_FINGERPRINT = {"architecture", "model", "denoiser", "output", "data", "a
 
 
 @dataclass(frozen=True)
-class Start:
-    network: Network  # its form is complete
+class StartingModel:
+    """The network before its first step."""
+
+    network: Network  # its form has both the channels and the size
     classes: int
     identity: str  # changes with the code, and with the weights of a model that is fine-tuned
     new_head: bool
 
     def fingerprint(self, settings: TrainSpec) -> dict[str, Any]:
-        """What decides the trained weights, apart from the images, the threat and the noise."""
+        """Records what decides the trained weights, apart from the images, the threat and the noise."""
         preprocessing = asdict(self.network.form) | {"mean": self.network.mean, "std": self.network.std}
         if self.network.channel_order == "bgr":
             preprocessing["channel_order"] = "bgr"
@@ -45,67 +47,86 @@ class Start:
         }
 
 
-def _describes_result(job: Job, settings: TrainSpec) -> bool:
-    """Whether the job's `model:` is what training will write, rather than what it starts from."""
+def _model_is_the_output(job: Job, settings: TrainSpec) -> bool:
+    """Says whether the job's `model:` is what training will write, rather than what it starts from."""
     return job.model.names_trained_file or (job.model.weights is not None and job.model.weights == str(settings.output))
 
 
 def starting_spec(job: Job, settings: TrainSpec) -> ModelSpec:
+    """Returns the `model:` section to start from. For a denoiser, that is the classifier behind it."""
     if settings.denoiser:
         return job.model.model_copy(update={"denoiser": None})
     if job.model.denoiser:
         raise InputError("train: the model has a denoiser; set train.denoiser: true to train that, or else remove it")
     if settings.architecture is None and settings.model is None:
-        if job.model.names_trained_file and settings.output in (None, as_place(job.model.source)):
-            raise InputError(
-                f"train: say what to train: train.architecture (such as {', '.join(ARCHITECTURES)}) from scratch, "
-                "or train.model to fine-tune"
-            )
-        if job.model.weights == str(settings.output):
-            return job.model.model_copy(update={"weights": None})
-        if job.model.weights and not as_place(job.model.weights).exists():
-            raise InputError(f"model.weights: {job.model.weights} does not exist; to write it, name it in train.output")
-        return job.model
+        return _from_the_jobs_model(job.model, settings)
     spec = settings.model or ModelSpec(source=str(settings.architecture))
-    if not _describes_result(job, settings):
+    if not _model_is_the_output(job, settings):
         return spec
     # These will override the finished file's own, so training has to use them too.
     return spec.model_copy(update=job.model.model_dump(include=set(_PREPROCESSING), exclude_none=True))
 
 
-def open_start(job: Job, settings: TrainSpec, images: TrainingImages) -> Start:
+def _from_the_jobs_model(model: ModelSpec, settings: TrainSpec) -> ModelSpec:
+    if model.names_trained_file and settings.output in (None, as_place(model.source)):
+        raise InputError(
+            f"train: say what to train: set train.architecture (such as {', '.join(ARCHITECTURES)}) to start from "
+            "scratch, or train.model to fine-tune"
+        )
+    if model.weights == str(settings.output):
+        return model.model_copy(update={"weights": None})
+    if model.weights and not as_place(model.weights).exists():
+        raise InputError(f"model.weights: {model.weights} does not exist; to write it, name it in train.output")
+    return model
+
+
+def open_starting_model(job: Job, settings: TrainSpec, images: TrainingImages) -> StartingModel:
+    """Loads or builds the network, and gives it a new last layer if its classes are not the data's."""
     spec = starting_spec(job, settings)
     if settings.denoiser:
         return _for_a_denoiser(spec, job, images)
-    wanted = (job.model.class_names() if _describes_result(job, settings) else None) or spec.class_names()
-    names, classes = (wanted, len(wanted)) if wanted else images.classes()
+    given_names = job.model.class_names() if _model_is_the_output(job, settings) else None
+    given_names = given_names or spec.class_names()
+    if given_names:
+        names: tuple[str, ...] | None = given_names
+        classes = len(given_names)
+    else:
+        names, classes = images.classes()
+    from_scratch = bool(settings.architecture)
     with fixed_seeds(settings.seed):
-        network = _with_whole_form(_network(spec, settings, images, classes), job, images)
+        network = _with_complete_form(_load_network(spec, settings, images, classes), job, images)
         # Fresh weights need not be the same on another machine, or with another torch.
         identity = network.code.hex() if settings.architecture else as_loaded(network).digest
-        has = _outputs(replace(network, class_names=None))
-        own_names = None if settings.architecture else network.class_names
-        keeps_head = has == classes and (wanted is not None or _labels_fit(images, own_names, has))
-        if keeps_head and not wanted:
-            names = own_names or names
-        network = _for_classes(replace(network, class_names=None), classes, keeps_head)
-        if (has := _outputs(network)) != classes:
-            raise InputError(
-                f"the training data has {classes} classes and the model has {has} outputs, which a new last layer "
-                "does not change; build the model for that many classes"
-            )
-    return Start(replace(network, class_names=names), classes, identity, not keeps_head and not settings.architecture)
+        model_names = None if from_scratch else network.class_names
+        network = replace(network, class_names=None)
+        keeps_head = _count_outputs(network) == classes and (
+            given_names is not None or _labels_fit(images, model_names, classes)
+        )
+        if keeps_head and not given_names:
+            names = model_names or names
+        network = _for_classes(network, classes, keeps_head)
+        outputs = _count_outputs(network)
+    if outputs != classes:
+        raise InputError(
+            f"the training data has {classes} classes and the model has {outputs} outputs, which a new last layer "
+            "does not change; build the model for that many classes"
+        )
+    new_head = not keeps_head and not from_scratch
+    return StartingModel(replace(network, class_names=names), classes, identity, new_head)
 
 
-def _for_a_denoiser(spec: ModelSpec, job: Job, images: TrainingImages) -> Start:
-    network = _with_whole_form(load_network(fetched(spec)), job, images)
-    loaded, classes = as_loaded(network), _outputs(network)
+def _for_a_denoiser(spec: ModelSpec, job: Job, images: TrainingImages) -> StartingModel:
+    network = _with_complete_form(load_network(fetched(spec)), job, images)
+    loaded = as_loaded(network)
+    classes = _count_outputs(network)
     stored = replace(loaded, stored_names=None if spec.classes else network.stored_names)
     names = with_stored_names(stored, images.source, classes).class_names
-    return Start(replace(network, class_names=names), classes, f"a denoiser for {loaded.digest}", new_head=False)
+    return StartingModel(
+        replace(network, class_names=names), classes, f"a denoiser for {loaded.digest}", new_head=False
+    )
 
 
-def _network(spec: ModelSpec, settings: TrainSpec, images: TrainingImages, classes: int) -> Network:
+def _load_network(spec: ModelSpec, settings: TrainSpec, images: TrainingImages, classes: int) -> Network:
     if settings.architecture in ARCHITECTURES:
         channels = spec.channels or max(map(len, images.examples(InputForm(size=(8, 8)))))
         return with_settings(untrained(spec.source, channels, classes), spec)
@@ -115,7 +136,9 @@ def _network(spec: ModelSpec, settings: TrainSpec, images: TrainingImages, class
     except InputError as error:
         if settings.architecture:
             raise InputError(str(error).replace("model.source", "train.architecture")) from error
-        raise InputError(f"train.model: {error}") if settings.model else error from None
+        if settings.model:
+            raise InputError(f"train.model: {error}") from None
+        raise
     if settings.architecture:
         network = replace(network, warnings=())  # fresh weights expect no normalisation
     architecture = network.architecture
@@ -125,8 +148,10 @@ def _network(spec: ModelSpec, settings: TrainSpec, images: TrainingImages, class
     return network
 
 
-def _with_whole_form(network: Network, job: Job, images: TrainingImages) -> Network:
-    form = (images.spec if images.spec.resize or images.spec.crop else job.data).input_form(network.form)
+def _with_complete_form(network: Network, job: Job, images: TrainingImages) -> Network:
+    """Fills in the network's channels and input size from the training images."""
+    sets_its_size = images.spec.resize or images.spec.crop
+    form = (images.spec if sets_its_size else job.data).input_form(network.form)
     examples = images.examples(form)
     sizes = sorted({(image.shape[1], image.shape[2]) for image in examples})
     if len(sizes) > 1:
@@ -138,7 +163,7 @@ def _with_whole_form(network: Network, job: Job, images: TrainingImages) -> Netw
     return replace(network, form=replace(form, channels=channels, size=sizes[0]))
 
 
-def _outputs(network: Network) -> int:
+def _count_outputs(network: Network) -> int:
     assert network.form.size and network.form.channels
     try:
         return probe_model(as_loaded(network), network.form.size, network.form.channels)[1]
@@ -147,6 +172,7 @@ def _outputs(network: Network) -> int:
 
 
 def _labels_fit(images: TrainingImages, names: tuple[str, ...] | None, classes: int) -> bool:
+    """Says whether the images' labels can be read as the model's present classes."""
     try:
         images.source.labels((), names, classes)
     except InputError as error:
@@ -155,18 +181,23 @@ def _labels_fit(images: TrainingImages, names: tuple[str, ...] | None, classes: 
 
 
 def _for_classes(network: Network, classes: int, keeps_head: bool) -> Network:
-    architecture = network.architecture
-    if architecture.runs_code:
+    """Returns the network with `classes` outputs, and with a new last layer unless it `keeps_head`."""
+    blueprint = network.blueprint
+    if blueprint.runs_code:
         if keeps_head:
             return network
         module = with_new_head(network.module, classes)
         return replace(network, module=module, architecture=architecture.model_copy(update={"new_head": True}))
     # Built as the model file will be, so that what is trained is what is loaded later.
-    module = rebuild(architecture, network.form.channels or 3, classes)
-    fresh, given = module.state_dict(), network.module.state_dict()
+    module = rebuild(blueprint, network.form.channels or 3, classes)
+    fresh = module.state_dict()
+    given = network.module.state_dict()
     kept = {key: tensor for key, tensor in given.items() if key in fresh and fresh[key].shape == tensor.shape}
     if fresh.keys() != given.keys() or (keeps_head and len(kept) < len(given)):
-        raise InputError(f"the model is not a plain {architecture.name}; build it in a FILE.py:FUNCTION to train it")
+        raise InputError(
+            f"the model's layers are not those of a standard {blueprint.name}; to train it, build it in a Python "
+            "function and give that as FILE.py:FUNCTION"
+        )
     module.load_state_dict(kept, strict=False)
     if not keeps_head and len(kept) == len(given):  # as many classes, but other ones
         module = with_new_head(module, classes)

@@ -1,4 +1,4 @@
-"""The folder that holds an unfinished training, and the writing of its model file."""
+"""What a training stores: the state to resume from, and at the end the model file."""
 
 import io
 import os
@@ -27,6 +27,7 @@ def save_state(folder: Place, fingerprint: dict[str, Any], state: dict[str, Any]
 
 
 def load_state(folder: Place, fingerprint: dict[str, Any]) -> dict[str, Any] | None:
+    """Reads the saved state, if there is one. InputError if it is damaged, or is of another training."""
     path = folder / STATE
     if not path.exists():
         return None
@@ -45,10 +46,11 @@ def load_state(folder: Place, fingerprint: dict[str, Any]) -> dict[str, Any] | N
 
 
 def is_finished(output: Place, fingerprint: dict[str, Any]) -> bool:
-    """Whether `output` is this training's model. Anything else there is refused, never overwritten."""
+    """Says whether `output` is this training's model. Anything else there is refused, never overwritten."""
     if not (output.exists() if is_remote(output) else os.path.lexists(output)):
         return False
-    file, changes = local_copy(output), ["this training did not write it"]
+    file = local_copy(output)
+    changes = ["this training did not write it"]
     with suppress(InputError):
         if card := read_card(file) or read_denoiser_card(file):
             changes = describe_changes(card.training, fingerprint, model=_MODEL_CHANGED)
@@ -58,28 +60,29 @@ def is_finished(output: Place, fingerprint: dict[str, Any]) -> bool:
 
 
 def check_writable(output: Place) -> None:
-    """Now, rather than after hours of training."""
+    """Checks that the model file can be written. Better now than after hours of training."""
     with saving(output.parent):
         output.parent.mkdir(parents=True, exist_ok=True)
-        trial = output.with_name(f".{uuid.uuid4().hex}.trial")
-        trial.write_bytes(b"")
-        trial.unlink()
+        probe = output.with_name(f".{uuid.uuid4().hex}.trial")
+        probe.write_bytes(b"")
+        probe.unlink()
 
 
 def write_model(output: Place, content: bytes, fingerprint: dict[str, Any]) -> None:
+    """Writes the model file at once, and never over another file."""
     if is_remote(output):
         if not is_finished(output, fingerprint):
             with saving(output.parent):
                 write_whole(output, content)
         return
-    whole = output.with_name(f".{uuid.uuid4().hex}.model")
+    temporary = output.with_name(f".{uuid.uuid4().hex}.model")
     with saving(output.parent):
         try:
-            write_whole(whole, content)
+            write_whole(temporary, content)
             try:
-                output.hardlink_to(whole)  # unlike a rename, it fails if a file has appeared there meanwhile
+                output.hardlink_to(temporary)  # unlike a rename, it fails if a file has appeared there meanwhile
             except OSError:
                 if not is_finished(output, fingerprint):
-                    whole.replace(output)  # a disk without hard links
+                    temporary.replace(output)  # a disk without hard links
         finally:
-            whole.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from tss_ray.commands.certify.rows import summarise
 from tss_ray.commands.certify.task import Certification
 from tss_ray.commands.tune import folder
 from tss_ray.commands.tune.default_space import with_default_space
-from tss_ray.commands.tune.preparation import Prepared, prepare_study
+from tss_ray.commands.tune.preparation import PreparedStudy, prepare_study
 from tss_ray.commands.tune.rows import KIND, SCHEMA, best
 from tss_ray.commands.tune.space import NoiseSpace, noise_in_words
 from tss_ray.commands.tune.study import Study
@@ -34,27 +34,31 @@ from tss_ray.sampling.streams import search_seed
 from tss_ray.storage import Place
 from tss_ray.storage.upload import as_given
 
-# Entering one runs trials until none is left or the function says to stop. Its workers last until it is left.
+# A way to run the trials. Entering its context runs them until none is left, or until the second argument returns True.
+# Its workers last until the context exits.
 Search = Callable[[Study, Callable[[], bool]], AbstractContextManager[None]]
 
 
 def run_study(job: Job, search: Search, engine: Engine, observer: Observer) -> StoredRun:
+    """Runs or resumes the job's study. `search` runs the trials, and `engine` certifies the winner."""
     if not (job.tune and job.tune.noise):
         job = with_default_space(job, observer)
     assert job.tune
-    space, out = NoiseSpace(job, job.tune), folder.study_folder(job)
+    space = NoiseSpace(job, job.tune)
+    out = folder.study_folder(job)
     prepared = prepare_study(job, job.tune, observer)
     if prepared.caveat:
         observer.warn(prepared.caveat)
-    with RunWriter.locked(out, SCHEMA) as store, contextlib.ExitStack() as stack:
+    with RunWriter.locked(out, SCHEMA) as writer, contextlib.ExitStack() as stack:
         behaviour = prepared.plan.worker_config.behaviour if prepared.plan else None
-        recorder = RunRecorder(store, KIND, job, prepared.fingerprint, behaviour)
-        study = Study(prepared.runner, space, store, _earlier_rows(out, prepared, recorder), observer)
-        recorder.manifest |= _own_entries(job, prepared)
+        recorder = RunRecorder(writer, KIND, job, prepared.fingerprint, behaviour)
+        earlier_rows = _resume(out, prepared, recorder)
+        study = Study(prepared.runner, space, writer, earlier_rows, observer)
+        recorder.manifest |= _manifest_entries(job, prepared)
         recorder.select(range(study.planned))
         with recorder.running():
             try:
-                _search(study, search, stack)
+                _run_trials(study, search, stack)
             finally:
                 recorder.select(range(study.planned))  # the search may have run out of noises
             if trial := best(study.trials.values()):
@@ -67,9 +71,9 @@ def run_study(job: Job, search: Search, engine: Engine, observer: Observer) -> S
     return read_run(out, KIND, SCHEMA)
 
 
-def _search(study: Study, search: Search, stack: contextlib.ExitStack) -> None:
+def _run_trials(study: Study, search: Search, stack: contextlib.ExitStack) -> None:
     if study.earlier:
-        study.observer.note(f"{study.planned - study.remaining:,} of {study.planned:,} trials are already over")
+        study.observer.note(f"{study.planned - study.remaining:,} of {study.planned:,} trials are already finished")
     else:
         study.observer.note(f"{study.planned:,} trials on {study.images:,} validation images")
     if not study.remaining:
@@ -80,12 +84,11 @@ def _search(study: Study, search: Search, stack: contextlib.ExitStack) -> None:
     if interrupted.is_set():
         raise KeyboardInterrupt
     if study.remaining:  # Tune returns as if done however it was stopped
-        raise RunError(
-            f"Ray Tune ended with {study.remaining:,} trials unfinished; the same command goes on from there"
-        )
+        raise RunError(f"Ray Tune ended with {study.remaining:,} trials unfinished; run the same command to resume")
 
 
 def _winning_job(job: Job, trial: Row) -> Job:
+    """Returns the job that certifies the winning trial's noise, and its model if it trained one."""
     winner = job_at(job, trial)
     if job.tune and job.tune.train:
         winner = with_trained_model(winner, trial["trial"])
@@ -99,21 +102,21 @@ def _certify(winner: Job, trial: Row, engine: Engine, observer: Observer) -> dic
     observer.next_stage()
     observer.note(f"Certifying the winner ({noise_in_words(json.loads(trial['noise']))}) on the job's own images")
     task = Certification(in_a_list=bool(winner.threats))
-    if winner.threats:
-        runs = run_each_threat(winner, task, lambda member: run_task(member, task, engine, observer), observer)
-        run, table = (
-            next(iter(runs.values())),
-            worst_rows({name: each.table for name, each in runs.items()}, task.schema),
-        )
-        seconds = sum(each.manifest["seconds"] for each in runs.values())
-        recorders = max(each.manifest.get("attempts", 1) for each in runs.values())
-        return summarise(table, len(run.indexes), run.manifest | {"seconds": seconds, "attempts": recorders})
-    run = run_task(winner, task, engine, observer)
-    return summarise(run.table, len(run.indexes), run.manifest)
+    if not winner.threats:
+        run = run_task(winner, task, engine, observer)
+        return summarise(run.table, len(run.indexes), run.manifest)
+    runs = run_each_threat(winner, task, lambda member: run_task(member, task, engine, observer), observer)
+    table = worst_rows({name: run.table for name, run in runs.items()}, task.schema)
+    totals = {
+        "seconds": sum(run.manifest["seconds"] for run in runs.values()),
+        "attempts": max(run.manifest.get("attempts", 1) for run in runs.values()),
+    }
+    first = next(iter(runs.values()))
+    return summarise(table, len(first.indexes), first.manifest | totals)
 
 
-def _own_entries(job: Job, prepared: Prepared) -> dict[str, Any]:
-    """What only a study's manifest has."""
+def _manifest_entries(job: Job, prepared: PreparedStudy) -> dict[str, Any]:
+    """Returns the entries that only a study's manifest has."""
     validation = prepared.runner.validation
     return {
         "validation": {
@@ -126,13 +129,16 @@ def _own_entries(job: Job, prepared: Prepared) -> dict[str, Any]:
     }
 
 
-def _earlier_rows(out: Place, prepared: Prepared, recorder: RunRecorder) -> list[Row]:
-    if (earlier := earlier_run(out, KIND, SCHEMA)) is None:
+def _resume(out: Place, prepared: PreparedStudy, recorder: RunRecorder) -> list[Row]:
+    """Returns the rows of the study in `out`, if there is one. InputError if that is another study."""
+    earlier = earlier_run(out, KIND, SCHEMA)
+    if earlier is None:
         return []
     rows = earlier.table.to_pylist()
     changes = recorder.changes_since(earlier, prepared.plan.model.module if prepared.plan else None)
     if changes and not any(row["images"] for row in rows):
-        # All failed or were too small, and the change is the cure. This keeps only rows with a verdict: none.
+        # Every trial failed or had too little noise, and the change is meant to cure that, so the study starts again.
+        # `drop` keeps only rows with another verdict, and these rows have none.
         recorder.writer.drop(ERROR)
         return []
     refuse_changes(f"{out} holds another study", changes)

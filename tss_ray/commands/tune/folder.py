@@ -1,4 +1,4 @@
-"""Everything in a study's folder that is not a stored run's own: the winner's job, and where trials keep models."""
+"""The files in a study's folder beside its rows and manifest: the winner's job and run, and the trials' models."""
 
 from tss_ray.config.job import Job
 from tss_ray.config.yaml_file import format_yaml
@@ -21,7 +21,7 @@ def model_file(job: Job, trial: int) -> Place:
 
 
 def winner_folder(job: Job, trial: int) -> Place:
-    """Named for the trial, because a later attempt with more trials may find another winner."""
+    """Names the winner's run after its trial, because a later attempt with more trials may find another winner."""
     return study_folder(job) / f"winner-{trial}"
 
 

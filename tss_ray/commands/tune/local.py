@@ -1,4 +1,4 @@
-"""A search under `engine: local`: one trial at a time, by the same rule as on Ray, which it does not need."""
+"""A search under `engine: local`: one trial at a time, by the same rules as on Ray, but without it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -21,8 +21,8 @@ def local_search(study: Study, stopping: Callable[[], bool]) -> Iterator[None]:
     with suppress(Cancelled), one_torch_thread():
         while trial := study.next_trial():
             for report in study.runner.reports(trial, device, checkpoint):
-                over = study.record(report)
+                is_over = study.record(report)
                 checkpoint()
-                if over:
+                if is_over:
                     break
     yield

@@ -1,17 +1,16 @@
 """A study with its model and images opened and checked: all that can go wrong before the first trial."""
 
-import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tss_ray.certificates.plugin_checks import plugin_entry
 from tss_ray.commands.certify.task import Certification
 from tss_ray.commands.train import holdout_indexes, training_data
 from tss_ray.commands.train.images import TrainingImages
-from tss_ray.commands.train.start import open_start, starting_spec
+from tss_ray.commands.train.start import open_starting_model, starting_spec
 from tss_ray.commands.tune.trained import training_fingerprint, training_settings
 from tss_ray.commands.tune.trial import TrialRunner
-from tss_ray.commands.tune.validation import Candidates, Validation
+from tss_ray.commands.tune.validation import Validation, ValidationSelection
 from tss_ray.config.job import Job
 from tss_ray.config.tune_section import TuneSpec
 from tss_ray.errors import InputError
@@ -21,55 +20,71 @@ from tss_ray.runs.execution.plan import prepare
 from tss_ray.runs.execution.task import Plan
 from tss_ray.storage import as_place, local_copy
 
-_OPTIONS = ("threat", "noise", "alpha", "seed", "precision", "method", "max_samples", "anchors", "steps")
-# The first two may be changed later. The images are known by their content.
+_JOB_KEYS_IN_FINGERPRINT = (
+    "threat",
+    "noise",
+    "alpha",
+    "seed",
+    "precision",
+    "method",
+    "max_samples",
+    "anchors",
+    "steps",
+)
+# Of the `tune` section. The first two may be changed later, and the images are known by their content.
 _NOT_IN_FINGERPRINT = {"trials", "certify_winner", "data", "images"}
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedStudy:
+    """A study that is ready for its first trial."""
+
     runner: TrialRunner
     fingerprint: dict[str, Any]
     caveat: str | None  # why the validation figures may be too high
     plan: Plan | None  # None where each trial trains its own model
 
 
-def prepare_study(job: Job, spec: TuneSpec, observer: Observer) -> Prepared:
-    plan = None if spec.train else prepare(job, Certification())
-    runner, model, caveat = _for_fixed_model(plan, spec, observer) if plan else _for_training(job, spec, observer)
+def prepare_study(job: Job, spec: TuneSpec, observer: Observer) -> PreparedStudy:
+    prepared = _for_training(job, spec, observer) if spec.train else _for_fixed_model(job, spec, observer)
     settings = job.as_json()
-    fingerprint = model | {key: settings.get(key) for key in _OPTIONS} | plugin_entry(*job.smoothers)
-    fingerprint |= {"threats": settings["threats"]} if job.threats else {}
+    fingerprint = prepared.fingerprint | {key: settings.get(key) for key in _JOB_KEYS_IN_FINGERPRINT}
+    fingerprint |= plugin_entry(*job.smoothers)
+    if job.threats:
+        fingerprint["threats"] = settings["threats"]
     fingerprint["tune"] = spec.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT, exclude_none=True)
-    fingerprint["validation"] = runner.validation.digest
-    return Prepared(runner, fingerprint, caveat, plan)
+    fingerprint["validation"] = prepared.runner.validation.digest
+    return replace(prepared, fingerprint=fingerprint)
 
 
-def _for_fixed_model(plan: Plan, spec: TuneSpec, observer: Observer) -> tuple[TrialRunner, dict[str, Any], str | None]:
+def _for_fixed_model(job: Job, spec: TuneSpec, observer: Observer) -> PreparedStudy:
+    """Prepares trials that share the job's model. So far, the fingerprint is only the model's."""
+    plan = prepare(job, Certification())
     job = plan.job
     card = _card(job.model)
-    chosen = Candidates.choose(job, spec, card.holdout if card else 0)
-    validation = Validation.read(chosen, job, plan.form, plan.model.class_names, plan.classes, observer)
-    caveat = _may_have_seen(job, validation, card, "the model")
-    return TrialRunner(job, validation, plan.model.digest), {"model": plan.model.digest}, caveat
+    selection = ValidationSelection.choose(job, spec, card.holdout if card else 0)
+    validation = Validation.read(selection, job, plan.form, plan.model.class_names, plan.classes, observer)
+    caveat = _training_overlap_caveat(job, validation, card, "the model")
+    return PreparedStudy(TrialRunner(job, validation, plan.model.digest), {"model": plan.model.digest}, caveat, plan)
 
 
-def _for_training(job: Job, spec: TuneSpec, observer: Observer) -> tuple[TrialRunner, dict[str, Any], str | None]:
-    given = training_settings(job, 0)
-    source_model = starting_spec(job, given)
-    chosen = Candidates.choose(job, spec, given.holdout)
-    settings = training_settings(job, 0 if spec.data else len(chosen.indexes))
+def _for_training(job: Job, spec: TuneSpec, observer: Observer) -> PreparedStudy:
+    """Prepares trials that each train a model. So far, the fingerprint is only the training's."""
+    given_settings = training_settings(job, min_holdout=0)
+    source_model = starting_spec(job, given_settings)
+    selection = ValidationSelection.choose(job, spec, given_settings.holdout)
+    settings = training_settings(job, min_holdout=0 if spec.data else len(selection.indexes))
     images = TrainingImages.open(settings, job.data, observer)
-    start = open_start(job, settings, images)
-    form, names = job.data.input_form(start.network.form), start.network.class_names
-    validation = Validation.read(chosen, job, form, names, start.classes, observer)
+    start = open_starting_model(job, settings, images)
+    form = job.data.input_form(start.network.form)
+    validation = Validation.read(selection, job, form, start.network.class_names, start.classes, observer)
     if spec.data:
         _refuse_training_images(validation, images)
     caveat = None
     if not settings.architecture:
-        caveat = _may_have_seen(job, validation, _card(source_model), "the model that trials start from")
-    runner = TrialRunner(job.model_copy(update={"train": settings}), validation, None)
-    return runner, training_fingerprint(settings, start, images), caveat
+        caveat = _training_overlap_caveat(job, validation, _card(source_model), "the model that trials start from")
+    runner = TrialRunner(job.model_copy(update={"train": settings}), validation, model_digest=None)
+    return PreparedStudy(runner, training_fingerprint(settings, start, images), caveat, plan=None)
 
 
 def _refuse_training_images(validation: Validation, images: TrainingImages) -> None:
@@ -86,20 +101,27 @@ def _refuse_training_images(validation: Validation, images: TrainingImages) -> N
 
 
 def _card(model: ModelSpec) -> ModelCard | None:
+    """Reads the card in the model's file, if `tss train` wrote one."""
     path = model.weights or (model.source if model.origin.kind == "file" else None)
-    with contextlib.suppress(InputError, FileNotFoundError):
-        return read_card(local_copy(as_place(path))) if path else None
-    return None
-
-
-def _may_have_seen(job: Job, validation: Validation, card: ModelCard | None, subject: str) -> str | None:
-    data, training, count = validation.data, training_data(job), len(validation.source)
-    given = bool(job.tune and job.tune.data)
-    if given and data.split != "train" and (data.source, data.split) != (training.source, training.split):
+    if not path:
         return None
-    if card and card.source_length == count and set(validation.labels) <= set(holdout_indexes(count, card.holdout)):
+    try:
+        return read_card(local_copy(as_place(path)))
+    except (InputError, FileNotFoundError):
+        return None
+
+
+def _training_overlap_caveat(job: Job, validation: Validation, card: ModelCard | None, subject: str) -> str | None:
+    """Words a warning, unless the validation images are from outside the training split or are known to be held out."""
+    data = validation.data
+    training = training_data(job)
+    is_training_split = data.split == "train" or (data.source, data.split) == (training.source, training.split)
+    if job.tune and job.tune.data and not is_training_split:
+        return None
+    length = len(validation.source)
+    if card and card.source_length == length and set(validation.labels) <= set(holdout_indexes(length, card.holdout)):
         return None
     return (
         f"{subject} may have been trained on the validation images, which come from a training split, so their "
-        "figures may be high; the winner's own run is not affected. Give tune.data, or train with train.holdout"
+        "figures may be too high; the winner's own run is not affected. Give tune.data, or train with train.holdout"
     )

@@ -1,6 +1,6 @@
 """A study's stored rows and its headline figures (docs/tuning.md).
 
-A row is one report of one trial. Its counts are the trial's totals so far, so a trial's last row is how it stands.
+A row is one report of one trial. Its counts are the trial's totals so far, so a trial's last row is its state.
 """
 
 import json
@@ -13,7 +13,11 @@ import pyarrow as pa
 from tss_ray.runs.rows import Row
 
 KIND = "tune"
-RUNNING, FINISHED, STOPPED_EARLY, TOO_SMALL, FAILED = "running", "finished", "stopped_early", "too_small", "failed"
+RUNNING = "running"
+FINISHED = "finished"
+STOPPED_EARLY = "stopped_early"
+TOO_SMALL = "too_small"  # the noise is too weak for any model to be certified within the budget
+FAILED = "failed"
 STATES = (FINISHED, STOPPED_EARLY, TOO_SMALL, FAILED, RUNNING)
 
 SCHEMA = pa.schema(
@@ -35,29 +39,33 @@ SCHEMA = pa.schema(
         ("verdict", pa.string()),
     ]
 )
-_OF_THE_REPORT = ("index", "image", "verdict")
+_REPORT_COLUMNS = ("index", "image", "verdict")
 
 
 def last_rows(rows: Iterable[Row]) -> dict[int, Row]:
-    """By trial. `rows` are in order of arrival."""
+    """Returns each trial's last row, by its number. `rows` must be in order of arrival."""
     return dict(sorted({row["trial"]: row for row in rows}.items()))
 
 
 def best(trials: Iterable[Row]) -> Row | None:
-    """Only trials that finished every image compete. A tie goes to fewer votes, and certifying nothing wins nothing."""
-    entrants = [trial for trial in trials if trial["state"] == FINISHED and trial["certified"]]
-    return min(entrants, key=lambda trial: (-trial["certified"], trial["votes"], trial["trial"]), default=None)
+    """Returns the trial that certified most, among those that finished and certified any. Fewer votes win a tie."""
+    eligible = [trial for trial in trials if trial["state"] == FINISHED and trial["certified"]]
+    return min(eligible, key=lambda trial: (-trial["certified"], trial["votes"], trial["trial"]), default=None)
 
 
 def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[str, Any]:
-    """`selected` is the number of trials planned. Accuracies are on validation images, but for those under `test`."""
+    """Returns a study's headline figures. `selected` is the number of trials planned.
+
+    Accuracies are on the validation images, except for those under `test`.
+    """
     trials = [
-        {key: value for key, value in row.items() if key not in _OF_THE_REPORT} | {"noise": json.loads(row["noise"])}
+        {key: value for key, value in row.items() if key not in _REPORT_COLUMNS} | {"noise": json.loads(row["noise"])}
         for row in last_rows(table.to_pylist()).values()
     ]
-    states, images = Counter(trial["state"] for trial in trials), len(manifest["validation"]["indexes"])
+    states = Counter(trial["state"] for trial in trials)
+    images = len(manifest["validation"]["indexes"])
     unfinished = selected - len(trials) + states[RUNNING]
-    cut = [trial for trial in trials if trial["state"] == STOPPED_EARLY]
+    stopped = [trial for trial in trials if trial["state"] == STOPPED_EARLY]
     return {
         "state": manifest["state"],
         "images": images,
@@ -67,9 +75,9 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
         "trials": trials,
         "winner": None if unfinished else best(trials),
         "votes": sum(trial["votes"] for trial in trials),
-        "images_skipped": sum(images - trial["images"] for trial in cut),
-        # Each stopped trial's mean votes an image, times the images that it skipped.
-        "votes_saved_estimate": round(sum(trial["votes"] * (images / trial["images"] - 1) for trial in cut)),
+        "images_skipped": sum(images - trial["images"] for trial in stopped),
+        # Each stopped trial's mean votes per image, times the images that it skipped.
+        "votes_saved_estimate": round(sum(trial["votes"] * (images / trial["images"] - 1) for trial in stopped)),
         "test": (manifest.get("winner") or {}).get("test"),  # the summary of the winner's own certification
         "seconds": manifest.get("seconds"),
     }

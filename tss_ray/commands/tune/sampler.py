@@ -14,10 +14,11 @@ from tss_ray.config.tune_section import Choices
 from tss_ray.runs.rows import Row
 
 _RANDOM_TRIALS = 5
-_ASKS = 32
-_LOG_VOTES_AN_IMAGE = 100  # so votes are worth less than one image, and only break ties, as they do for the winner
+_SUGGESTIONS_PER_SAMPLER = 32
+# In the objective, one certified image is worth this much of log(votes). So votes only break ties, as for the winner.
+_LOG_VOTES_PER_IMAGE = 100
 
-Point = Mapping[str, tuple[str | None, float]]  # for each key that is searched, a distribution and a scale
+NoisePoint = Mapping[str, tuple[str | None, float]]  # for each key that is searched, a distribution and a scale
 
 
 @dataclass(frozen=True)
@@ -25,64 +26,71 @@ class Axis:
     """What one key of the noise may be."""
 
     distributions: list[str | None]
-    levels: list[float]
-    range: Choices | None  # where any scale between the levels may be tried too
+    scales: list[float]
+    range: Choices | None  # set if any scale in it may be tried, and not only `scales`
 
 
-def suggestions(axes: Mapping[str, Axis], trials: Collection[tuple[Point, Row]], seed: int) -> Iterator[Point]:
-    """TPE's, best first, then random ones in case all of those have been tried."""
-    state = int(np.random.SeedSequence([seed, len(trials)]).generate_state(1)[0])
-    domain = _domain(axes)
+def suggestions(
+    axes: Mapping[str, Axis], trials: Collection[tuple[NoisePoint, Row]], seed: int
+) -> Iterator[NoisePoint]:
+    """Yields TPE's suggestions, and then random ones in case all of those have been tried."""
+    sampler_seed = int(np.random.SeedSequence([seed, len(trials)]).generate_state(1)[0])
+    search_space = _search_space(axes)
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=state)
+        sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=sampler_seed)
         study = optuna.create_study(direction="maximize", sampler=sampler)
     finally:
         optuna.logging.set_verbosity(verbosity)
-    study.add_trials([_recalled(axes, domain, point, trial) for point, trial in trials])
-    for ask in range(2 * _ASKS):
-        if ask == _ASKS:
-            study.sampler = optuna.samplers.RandomSampler(state)
-        asked = study.ask(domain)
+    study.add_trials([_as_optuna_trial(axes, search_space, point, trial) for point, trial in trials])
+    for ask in range(2 * _SUGGESTIONS_PER_SAMPLER):
+        if ask == _SUGGESTIONS_PER_SAMPLER:
+            study.sampler = optuna.samplers.RandomSampler(sampler_seed)
+        asked = study.ask(search_space)
         study.tell(asked, state=TrialState.FAIL)  # so that it has no weight in the next
-        yield _point(axes, asked.params)
+        yield _as_point(axes, asked.params)
 
 
-def _domain(axes: Mapping[str, Axis]) -> dict[str, BaseDistribution]:
-    """Listed scales are known to Optuna by their rank, so that it sees which are neighbours."""
-    domain: dict[str, BaseDistribution] = {}
+def _search_space(axes: Mapping[str, Axis]) -> dict[str, BaseDistribution]:
+    """Describes the axes to Optuna. It knows listed scales by their rank, so that it sees which are neighbours."""
+    search_space: dict[str, BaseDistribution] = {}
     for key, axis in axes.items():
-        domain[f"{key}.distribution"] = CategoricalDistribution(axis.distributions)
-        domain[key] = (
-            FloatDistribution(axis.range.low, axis.range.high, log=True)
-            if axis.range and axis.range.low and axis.range.high
-            else IntDistribution(0, len(axis.levels) - 1)
-        )
-    return domain
+        search_space[f"{key}.distribution"] = CategoricalDistribution(axis.distributions)
+        if axis.range and axis.range.low and axis.range.high:
+            search_space[key] = FloatDistribution(axis.range.low, axis.range.high, log=True)
+        else:
+            search_space[key] = IntDistribution(0, len(axis.scales) - 1)
+    return search_space
 
 
-def _point(axes: Mapping[str, Axis], params: dict[str, Any]) -> Point:
-    return {
-        key: (
-            params[f"{key}.distribution"],
-            axis.range.rounded(params[key]) if axis.range else axis.levels[params[key]],
-        )
-        for key, axis in axes.items()
-    }
+def _as_point(axes: Mapping[str, Axis], params: dict[str, Any]) -> NoisePoint:
+    point = {}
+    for key, axis in axes.items():
+        scale = axis.range.rounded(params[key]) if axis.range else axis.scales[params[key]]
+        point[key] = (params[f"{key}.distribution"], scale)
+    return point
 
 
-def _recalled(axes: Mapping[str, Axis], domain: dict[str, BaseDistribution], point: Point, trial: Row) -> FrozenTrial:
+def _as_optuna_trial(
+    axes: Mapping[str, Axis], search_space: dict[str, BaseDistribution], point: NoisePoint, trial: Row
+) -> FrozenTrial:
     params: dict[str, Any] = {}
     for key, (distribution, scale) in point.items():
         axis = axes[key]
         params[f"{key}.distribution"] = distribution if distribution in axis.distributions else axis.distributions[0]
-        params[key] = scale if axis.range else axis.levels.index(scale)
-    share = trial["certified_accuracy"] or 0.0
-    outcomes: dict[str, dict[str, Any]] = {
-        FINISHED: {"value": share - np.log1p(trial["votes"]) / (_LOG_VOTES_AN_IMAGE * max(trial["images"], 1))},
-        STOPPED_EARLY: {"state": TrialState.PRUNED, "intermediate_values": {trial["images"]: share}},
-        TOO_SMALL: {"state": TrialState.PRUNED},
-        RUNNING: {"state": TrialState.RUNNING},
-    }
-    return create_trial(params=params, distributions=domain, **outcomes.get(trial["state"], {"state": TrialState.FAIL}))
+        params[key] = scale if axis.range else axis.scales.index(scale)
+    return create_trial(params=params, distributions=search_space, **_outcome(trial))
+
+
+def _outcome(trial: Row) -> dict[str, Any]:
+    """Returns the arguments of `create_trial` that say how a trial ended."""
+    accuracy = trial["certified_accuracy"] or 0.0
+    if trial["state"] == FINISHED:
+        vote_penalty = np.log1p(trial["votes"]) / (_LOG_VOTES_PER_IMAGE * max(trial["images"], 1))
+        return {"value": accuracy - vote_penalty}
+    if trial["state"] == STOPPED_EARLY:
+        return {"state": TrialState.PRUNED, "intermediate_values": {trial["images"]: accuracy}}
+    if trial["state"] == TOO_SMALL:
+        return {"state": TrialState.PRUNED}
+    return {"state": TrialState.RUNNING if trial["state"] == RUNNING else TrialState.FAIL}

@@ -3,14 +3,14 @@
 import itertools
 import json
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from tss_ray.commands.tune.sampler import Axis, Point, suggestions
+from tss_ray.commands.tune.sampler import Axis, NoisePoint, suggestions
 from tss_ray.config.job import Job
-from tss_ray.config.tune_section import MAX_TRIALS, TuneSpec
+from tss_ray.config.tune_section import MAX_TRIALS, Choices, TuneSpec
 from tss_ray.errors import InputError
 from tss_ray.runs.rows import Row
 from tss_ray.smoothers import smoother_for
@@ -20,78 +20,94 @@ OPTUNA_TRIALS = 16
 
 
 class NoiseSpace:
-    """The job's own noise supplies whatever `tune.noise` leaves out. A noise is named by its JSON."""
+    """The noises that a study may try, each named by its JSON. The job's noise supplies what `tune.noise` omits."""
 
     def __init__(self, job: Job, spec: TuneSpec) -> None:
-        self._job, self.spec = job, spec
-        self._own = {key: noise_parts(value) for key, value in job.noise.model_dump(exclude_none=True).items()}
-        self._axes: dict[str, Axis] = {}
-        for key, choices in spec.noise.items():
-            distribution, scale = self._own.get(key, (None, None))
-            if not (levels := choices.levels or ([scale] if scale else [])):
-                raise InputError(f"tune.noise.{key} needs a scale, as noise.{key} gives none")
-            ranged = choices if spec.search == "optuna" and choices.low and not choices.count else None
-            self._axes[key] = Axis(list(dict.fromkeys(choices.distribution or [distribution])), levels, ranged)
-        self._size = math.prod(len(axis.distributions) * len(axis.levels) for axis in self._axes.values())
+        self._job = job
+        self.spec = spec
+        self._job_noise = {key: noise_parts(value) for key, value in job.noise.model_dump(exclude_none=True).items()}
+        self._axes = {key: self._axis(key, choices) for key, choices in spec.noise.items()}
+        self._size = math.prod(len(axis.distributions) * len(axis.scales) for axis in self._axes.values())
         if spec.search == "grid" and self._size > MAX_TRIALS:
             raise InputError(f"tune.noise has {self._size:,} combinations, over {MAX_TRIALS:,}; use search: optuna")
-        ends = {key: replace(axis, levels=[axis.levels[0], axis.levels[-1]]) for key, axis in self._axes.items()}
-        for point in _points(ends):
+        ends = {key: replace(axis, scales=[axis.scales[0], axis.scales[-1]]) for key, axis in self._axes.items()}
+        for point in _all_points(ends):
             self.noise_at(point)  # a noise that has no certificate is refused now, not hours into the study
 
     @property
     def planned(self) -> int:
+        """The number of trials that the search intends."""
         if self.spec.search == "grid":
             return self._size
-        unlimited = any(axis.range for axis in self._axes.values())
-        return min(self.spec.trials or OPTUNA_TRIALS, MAX_TRIALS if unlimited else self._size)
+        is_continuous = any(axis.range for axis in self._axes.values())
+        return min(self.spec.trials or OPTUNA_TRIALS, MAX_TRIALS if is_continuous else self._size)
 
     def propose(self, trials: Collection[Row]) -> str | None:
-        """A noise that none of `trials` has, or None when the search is over."""
+        """Returns a noise that none of `trials` has, or None when the search is over."""
         if len(trials) >= self.planned:
             return None
-        tried = {trial["noise"] for trial in trials}
+        noises: Iterable[str]
         if self.spec.search == "grid":
-            return next((noise for noise in self._grid if noise not in tried), None)
-        placed = [(self.point_of(trial["noise"]), trial) for trial in trials]
-        points = itertools.chain(suggestions(self._axes, placed, self._job.seed), _points(self._axes))
-        return next((noise for noise in map(self.noise_at, points) if noise not in tried), None)
+            noises = self._grid
+        else:
+            history = [(self.point_of(trial["noise"]), trial) for trial in trials]
+            points = itertools.chain(suggestions(self._axes, history, self._job.seed), _all_points(self._axes))
+            noises = map(self.noise_at, points)
+        tried = {trial["noise"] for trial in trials}
+        return next((noise for noise in noises if noise not in tried), None)
 
-    def noise_at(self, point: Point) -> str:
-        keys = {
+    def noise_at(self, point: NoisePoint) -> str:
+        """Returns the JSON of the noise at a point. InputError if that cannot certify the job."""
+        settings = {
             key: {"distribution": distribution, "scale": scale} if distribution else scale
-            for key, (distribution, scale) in {**self._own, **point}.items()
+            for key, (distribution, scale) in {**self._job_noise, **point}.items()
         }
-        noise = Noise.parse(keys, "tune.noise")
+        noise = Noise.parse(settings, "tune.noise")
         try:
-            for job in self._job.members().values():
-                smoother_for(job.threat, noise).check_certifiable()
+            for member in self._job.members().values():
+                smoother_for(member.threat, noise).check_certifiable()
         except InputError as error:
             raise InputError(f"tune.{error}") from None
         return noise.model_dump_json(exclude_none=True)
 
-    def point_of(self, noise: str) -> Point:
+    def point_of(self, noise: str) -> NoisePoint:
         return {key: noise_parts(value) for key, value in json.loads(noise).items() if key in self._axes}
+
+    def _axis(self, key: str, choices: Choices) -> Axis:
+        job_distribution, job_scale = self._job_noise.get(key, (None, None))
+        scales = choices.levels
+        if not scales:
+            if not job_scale:
+                raise InputError(f"tune.noise.{key} needs a scale, as noise.{key} gives none")
+            scales = [job_scale]
+        distributions = list(dict.fromkeys(choices.distribution or [job_distribution]))
+        is_continuous = self.spec.search == "optuna" and choices.low and not choices.count
+        return Axis(distributions, scales, choices if is_continuous else None)
 
     @cached_property
     def _grid(self) -> list[str]:
-        """Nearest to the job's own noise first: ASHA can only stop a trial that comes after a better one."""
+        """Every noise, nearest to the job's first, since ASHA can only stop a trial that comes after a better one."""
+        job_scales = {key: scale for key, (_, scale) in self._job_noise.items()}
 
-        def distance(point: Point) -> float:
-            return sum(abs(math.log(point[key][1] / self._own[key][1])) for key in point if key in self._own)
+        def distance(point: NoisePoint) -> float:
+            return sum(abs(math.log(scale / job_scales[key])) for key, (_, scale) in point.items() if key in job_scales)
 
-        return [self.noise_at(point) for point in sorted(_points(self._axes), key=distance)]
+        return [self.noise_at(point) for point in sorted(_all_points(self._axes), key=distance)]
 
 
-def _points(axes: Mapping[str, Axis]) -> Iterator[Point]:
-    pairs = [itertools.product(axis.distributions, axis.levels) for axis in axes.values()]
-    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*pairs))
+def _all_points(axes: Mapping[str, Axis]) -> Iterator[NoisePoint]:
+    choices = [itertools.product(axis.distributions, axis.scales) for axis in axes.values()]
+    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*choices))
 
 
 def noise_in_words(noise: Mapping[str, Any]) -> str:
-    parts = {key: noise_parts(value) for key, value in noise.items()}
-    return ", ".join(f"{key} {scale:g}" + (f" ({kind})" if kind else "") for key, (kind, scale) in parts.items())
+    phrases = []
+    for key, value in noise.items():
+        distribution, scale = noise_parts(value)
+        phrases.append(f"{key} {scale:g} ({distribution})" if distribution else f"{key} {scale:g}")
+    return ", ".join(phrases)
 
 
 def noise_parts(value: Any) -> tuple[str | None, float]:
+    """Splits the value of one key of `noise` into its distribution, if it names one, and its scale."""
     return (value["distribution"], value["scale"]) if isinstance(value, Mapping) else (None, value)

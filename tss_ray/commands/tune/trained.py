@@ -5,7 +5,7 @@ from typing import Any
 
 from tss_ray.commands.train import train, trained_model
 from tss_ray.commands.train.images import TrainingImages
-from tss_ray.commands.train.start import Start
+from tss_ray.commands.train.start import StartingModel
 from tss_ray.commands.tune import folder
 from tss_ray.config.job import Job
 from tss_ray.config.train_section import TrainSpec
@@ -13,13 +13,13 @@ from tss_ray.errors import InputError
 from tss_ray.runs.execution.engine import Observer
 
 
-class _Unheard(Observer):
+class _SilentObserver(Observer):
     def warn(self, text: str) -> None:
-        """The driver has checked the same training, and warned of it once."""
+        """Drops the warning: the driver has checked the same training, and has given it once."""
 
 
-def training_settings(job: Job, holdout: int) -> TrainSpec:
-    """The job's `train` section, with at least `holdout` images kept out."""
+def training_settings(job: Job, min_holdout: int) -> TrainSpec:
+    """Returns the job's `train` section, with at least `min_holdout` images kept out."""
     settings = job.train or TrainSpec.parse({})
     if settings.noise or settings.augment == "none":
         setting = "train.noise" if settings.noise else "train.augment: none"
@@ -27,11 +27,11 @@ def training_settings(job: Job, holdout: int) -> TrainSpec:
             f"tune.train: with {setting}, every trial would train the same model; "
             "remove that, or run tss train once and tune without tune.train"
         )
-    return settings.model_copy(update={"holdout": max(settings.holdout, holdout)})
+    return settings.model_copy(update={"holdout": max(settings.holdout, min_holdout)})
 
 
-def training_fingerprint(settings: TrainSpec, start: Start, images: TrainingImages) -> dict[str, Any]:
-    """All that decides a trial's weights, apart from its noise."""
+def training_fingerprint(settings: TrainSpec, start: StartingModel, images: TrainingImages) -> dict[str, Any]:
+    """Records all that decides a trial's weights, apart from its noise."""
     labels = images.source.labels(images.indexes, start.network.class_names, start.classes)
     fingerprint = start.fingerprint(settings)
     fingerprint["train"]["data"] = images.digest(labels)[:16]
@@ -39,8 +39,9 @@ def training_fingerprint(settings: TrainSpec, start: Start, images: TrainingImag
 
 
 def train_for(job: Job, trial: int, device: str, checkpoint: Callable[[], None]) -> None:
-    state, output = folder.training_folder(job, trial), folder.model_file(job, trial)
-    train(job, folder=state, output=output, observer=_Unheard(), checkpoint=checkpoint, device=device)
+    state = folder.training_folder(job, trial)
+    output = folder.model_file(job, trial)
+    train(job, folder=state, output=output, observer=_SilentObserver(), checkpoint=checkpoint, device=device)
 
 
 def with_trained_model(job: Job, trial: int) -> Job:

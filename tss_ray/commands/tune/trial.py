@@ -27,17 +27,23 @@ from tss_ray.transformations.registry import preferring
 
 
 def job_at(job: Job, trial: Row) -> Job:
-    with preferring(job.threat.plugins | job.noise.plugins):  # a worker has no others
+    """Returns the job with a trial's noise."""
+    with preferring(job.threat.plugins | job.noise.plugins):  # a worker knows only the plug-ins that the job carries
         return job.model_copy(update={"noise": Noise.parse(json.loads(trial["noise"]))})
 
 
-def ended(trial: Row, state: str, reason: str) -> Row:
-    """A report that adds no image."""
+def _for_searching(job: Job) -> Job:
+    """Gives a job the search's own seed, and no `radius`: a search compares only verdicts."""
+    return job.model_copy(update={"seed": search_seed(job.seed), "radius": None})
+
+
+def final_report(trial: Row, state: str, reason: str) -> Row:
+    """Returns a report that ends a trial, and adds no image."""
     return trial | {"state": state, "reason": utf8_safe(reason), "image": None, "verdict": None}
 
 
 async def certify_against_all(workers: list[CertifyingWorker], index: int, label: int | None) -> Row:
-    """An image counts if it is certified against every one of the job's threats."""
+    """Certifies an image against each of the job's threats, until one fails. Returns the last row, with all votes."""
     votes = 0
     for worker in workers:
         row = await worker.row(index, label)
@@ -49,81 +55,90 @@ async def certify_against_all(workers: list[CertifyingWorker], index: int, label
 
 @dataclass(frozen=True)
 class TrialRunner:
-    """What all trials of a study share. It is pickled to the workers, and holds neither weights nor pixels."""
+    """Runs any trial of a study. It is pickled to the workers, and holds neither weights nor pixels."""
 
     job: Job
     validation: Validation
     model_digest: str | None  # None where each trial trains its own
 
     def reports(self, trial: Row, device: str, checkpoint: Callable[[], None]) -> Iterator[Row]:
-        """Go on from `trial`, its last stored row. The last report is the one whose state is not `running`."""
+        """Continues a trial from its last stored row, and yields a report for each image.
+
+        The last report is the one whose state is not `running`.
+        """
         try:
-            if not trial["images"] and (reason := self._too_small(self._voting(job_at(self.job, trial)), checkpoint)):
-                yield ended(trial, TOO_SMALL, reason)
+            if not trial["images"] and (reason := self._why_too_small(trial, checkpoint)):
+                yield final_report(trial, TOO_SMALL, reason)
                 return
             worker = self._worker(trial, device, checkpoint)
-            lanes, labels = worker.images_at_once, self.validation.labels
-            members = [worker.for_threat(member) for member in worker.job.members().values()]
-            while indexes := self.validation.indexes[trial["images"] :][:lanes]:
-                started = time.monotonic()
-                rows = lock_step(
-                    worker.classifier,
-                    [certify_against_all(members, index, labels[index]) for index in indexes],
-                    checkpoint,
-                )
-                seconds = (time.monotonic() - started) / len(rows)
-                for row in rows:
-                    if row["verdict"] == ERROR:
-                        raise InputError(f"{row['name']}: {row['reason']}")
-                    trial = self._with_image(trial, row, seconds) | {"model": worker.worker_config.model_digest}
-                    yield trial
+            for row, seconds in self._certify(worker, self.validation.indexes[trial["images"] :], checkpoint):
+                trial = self._with_image(trial, row, seconds) | {"model": worker.worker_config.model_digest}
+                yield trial
         except (Exception, SystemExit) as error:
-            yield ended(trial, FAILED, one_line(error))
+            yield final_report(trial, FAILED, one_line(error))
+
+    def _certify(
+        self, worker: CertifyingWorker, indexes: list[int], checkpoint: Callable[[], None]
+    ) -> Iterator[tuple[Row, float]]:
+        """Yields each image's row and seconds, in order. InputError at the first image that ends in an error."""
+        workers = [worker.for_threat(member) for member in worker.job.members().values()]
+        group_size = worker.images_at_once
+        for start in range(0, len(indexes), group_size):
+            group = indexes[start : start + group_size]
+            started = time.monotonic()
+            works = [certify_against_all(workers, index, self.validation.labels[index]) for index in group]
+            rows = lock_step(worker.classifier, works, checkpoint)
+            seconds = (time.monotonic() - started) / len(rows)
+            for row in rows:
+                if row["verdict"] == ERROR:
+                    raise InputError(f"{row['name']}: {row['reason']}")
+                yield row, seconds
 
     @cached_property
     def _fixed_model(self) -> LoadedModel:
-        """Loaded once a process."""
+        """The job's model, which each process loads once."""
         return load_model(fetched(self.job.model))
 
-    def _voting(self, job: Job) -> Job:
-        """A search compares verdicts, so it spends nothing on radii."""
-        return job.model_copy(update={"seed": search_seed(job.seed), "radius": None})
-
-    def _too_small(self, job: Job, checkpoint: Callable[[], None]) -> str | None:
-        """Why no model could certify any of the images."""
-        least = math.inf
+    def _why_too_small(self, trial: Row, checkpoint: Callable[[], None]) -> str | None:
+        """Words why no model could certify any image under the trial's noise. Returns None if one could."""
+        job = _for_searching(job_at(self.job, trial))
+        fewest = math.inf
         for index in self.validation.indexes:
             checkpoint()
             image = self.validation.source.read(index, self.validation.form)
             try:
-                least = min(least, max(least_votes(image, each, job) for each in job.smoothers))
+                votes = max(least_votes(image, smoother, job) for smoother in job.smoothers)
             except InputError:  # more cells than any budget could clear
                 continue
-            if math.isfinite(least) and least <= (job.max_samples or math.inf):
+            if math.isfinite(votes) and votes <= (job.max_samples or math.inf):
                 return None
-        if math.isinf(least):
+            fewest = min(fewest, votes)
+        if math.isinf(fewest):
             return "even a perfect model would need more votes than the budget"
-        return f"even a perfect model would need about {least:,.0f} votes on the easiest image, over max_samples"
+        return f"even a perfect model would need about {fewest:,.0f} votes on the easiest image, over max_samples"
 
     def _worker(self, trial: Row, device: str, checkpoint: Callable[[], None]) -> CertifyingWorker:
+        """Loads the trial's model, after training it if that is still to do."""
         job = job_at(self.job, trial)
         if self.model_digest is None:
             if not trial["images"]:
                 train_for(job, trial["trial"], device, checkpoint)
             job = with_trained_model(job, trial["trial"])
         model = self._fixed_model if self.model_digest else load_model(fetched(job.model))
-        source, form = self.validation.source, self.validation.form
+        source = self.validation.source
+        form = self.validation.form
         digest = self.model_digest or trial["model"] or model.digest  # a resumed trial must not change its model
         shape = tuple(source.read(self.validation.indexes[0], form).shape)
-        worker_config = WorkerConfig(Certification(), self._voting(job), source, form, digest, shape)
+        worker_config = WorkerConfig(Certification(), _for_searching(job), source, form, digest, shape)
         worker = CertifyingWorker(worker_config, device, model)
         worker.get_ready()
         return worker
 
     def _with_image(self, trial: Row, row: Row, seconds: float) -> Row:
+        """Adds one image's row to a trial's totals."""
         images = trial["images"] + 1
-        certified = trial["certified"] + (row["verdict"] == "certified")
-        correct = trial["correct"] + (row["prediction"] == row["label"])
+        certified = trial["certified"] + int(row["verdict"] == "certified")
+        correct = trial["correct"] + int(row["prediction"] == row["label"])
         return trial | {
             "state": FINISHED if images == len(self.validation.labels) else RUNNING,
             "reason": None,

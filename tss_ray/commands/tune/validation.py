@@ -16,11 +16,11 @@ from tss_ray.models import InputForm
 from tss_ray.runs.execution.engine import Observer
 
 DEFAULT_IMAGES = 100
-_DEFAULT_SHARE = 5  # by default, at most one training image in this many is held out
+_HOLD_OUT_ONE_IN = 5  # by default, at most one training image in this many is held out
 
 
 @dataclass(frozen=True)
-class Candidates:
+class ValidationSelection:
     """The validation images, before any is read."""
 
     data: DataSpec
@@ -29,6 +29,7 @@ class Candidates:
 
     @classmethod
     def choose(cls, job: Job, spec: TuneSpec, known_holdout: int) -> Self:
+        """Chooses from `tune.data`, or else from the training images. `known_holdout` of those are held out already."""
         data = spec.data or training_data(job)
         try:
             source = open_source(data)
@@ -40,18 +41,22 @@ class Candidates:
         if spec.data:
             # A folder is sorted by class, and ASHA would judge by its first class alone.
             order = sorted(selected, key=lambda index: hashlib.sha256(str(index).encode()).digest())
-            most, count = len(order), spec.images or len(order)
+            available = len(order)
+            count = spec.images or available
         else:
-            most = len(source) - 1
-            count = spec.images or min(known_holdout or max(len(source) // _DEFAULT_SHARE, 1), DEFAULT_IMAGES)
-            order = holdout_indexes(len(source), min(count, most))
-        if count > most:
-            raise InputError(f"tune.images: {count:,} is more than the {most:,} that {data.source} can give")
+            available = len(source) - 1
+            holdout = known_holdout or max(len(source) // _HOLD_OUT_ONE_IN, 1)
+            count = spec.images or min(holdout, DEFAULT_IMAGES)
+            order = holdout_indexes(len(source), min(count, available))
+        if count > available:
+            raise InputError(f"tune.images: {count:,} is more than the {available:,} that {data.source} can give")
         return cls(data, source, order[:count])
 
 
 @dataclass(frozen=True)
 class Validation:
+    """The validation images that could be read and have a label."""
+
     data: DataSpec
     source: Source
     form: InputForm
@@ -65,55 +70,70 @@ class Validation:
     @classmethod
     def read(
         cls,
-        chosen: Candidates,
+        selection: ValidationSelection,
         job: Job,
         form: InputForm,
         names: tuple[str, ...] | None,
         classes: int,
         observer: Observer,
     ) -> Self:
-        """`form` is the one that the job's own images are read in."""
-        data, source = chosen.data, chosen.source
-        own = replace(data.input_form(form), channels=form.channels) if data.resize or data.crop else form
-        labels, pixels, alike, problems = {}, [], {}, []
-        for index, label in sorted(zip(chosen.indexes, source.labels(chosen.indexes, names, classes), strict=True)):
-            try:  # in ascending order, as some files only read forwards
+        """Reads and checks the selected images. `form` is the one that the job's own images are read in."""
+        data = selection.data
+        source = selection.source
+        validation_form = form
+        if data.resize or data.crop:
+            validation_form = replace(data.input_form(form), channels=form.channels)
+        all_labels = dict(zip(selection.indexes, source.labels(selection.indexes, names, classes), strict=True))
+        labels = {}
+        contents = []  # for the digest
+        index_by_pixels = {}  # as the job would read them
+        problems = []
+        for index in sorted(all_labels):  # some files only read forwards
+            label = all_labels[index]
+            try:
                 if label is None:
                     raise InputError(f"{source.name(index)} has no label")
-                digest = _digest(source.read(index, own))
-                alike[digest if own == form else _digest(source.read(index, form))] = index
+                pixels = _pixel_digest(source.read(index, validation_form))
+                pixels_in_job_form = pixels if validation_form == form else _pixel_digest(source.read(index, form))
             except InputError as error:
                 problems.append(error)
                 continue
             labels[index] = label
-            pixels.append((index, label, digest))
+            contents.append((index, label, pixels))
+            index_by_pixels[pixels_in_job_form] = index
         if not labels:
             raise InputError(f"tune.data: no validation image can be used; the first: {problems[0]}")
         if problems:
             observer.warn(
                 f"{len(problems):,} validation image(s) are left out of every trial; the first: {problems[0]}"
             )
-        _refuse_overlap(job, form, source, alike)
-        ordered = {index: labels[index] for index in chosen.indexes if index in labels}
-        return cls(data, source, own, ordered, hashlib.sha256(repr((pixels, list(ordered))).encode()).hexdigest())
+        _refuse_overlap(job, form, source, index_by_pixels)
+        in_trial_order = {index: labels[index] for index in selection.indexes if index in labels}
+        digest = hashlib.sha256(repr((contents, list(in_trial_order))).encode()).hexdigest()
+        return cls(data, source, validation_form, in_trial_order, digest)
 
 
-def _refuse_overlap(job: Job, form: InputForm, source: Source, alike: dict[bytes, int]) -> None:
-    """By pixels, so that a copy under another name or in another lossless format is found."""
-    certified, shared = open_source(job.data), []
+def _refuse_overlap(job: Job, form: InputForm, source: Source, index_by_pixels: dict[bytes, int]) -> None:
+    """Refuses validation images that the job also certifies.
+
+    They are compared by pixels, so that a copy under another name or in another lossless format is found.
+    """
+    certified = open_source(job.data)
+    shared = []
     for index in job.data.select(len(certified)):
         with contextlib.suppress(InputError):  # an image that cannot be read cannot be certified
-            if (twin := alike.get(_digest(certified.read(index, form)))) is not None:
-                shared.append((twin, index))
+            pixels = _pixel_digest(certified.read(index, form))
+            if pixels in index_by_pixels:
+                shared.append((index_by_pixels[pixels], index))
     if shared:
         twin, index = shared[0]
         raise InputError(
             f"tune.data: {len(shared):,} of the images that the job certifies are also validation images "
-            f"({certified.name(index)} is {source.name(twin)}), so the search would flatter the result. "
+            f"({certified.name(index)} is {source.name(twin)}), which would overstate the accuracy. "
             "Give other images as tune.data; a source without splits ignores `split`"
         )
 
 
-def _digest(image: torch.Tensor) -> bytes:
+def _pixel_digest(image: torch.Tensor) -> bytes:
     levels = (image * 255).round().to(torch.uint8)  # as floats, equal pictures may differ in the last bit
     return hashlib.sha256(repr(tuple(image.shape)).encode() + levels.contiguous().numpy().tobytes()).digest()

@@ -13,8 +13,9 @@ _IMAGES = 16
 
 
 def worker_fault(runner: TrialRunner, device: str) -> str | None:
-    """Why this worker would fail every trial, if it would: it cannot read and classify any of a few images."""
-    indexes, errors = runner.validation.indexes, []
+    """Words why this worker would fail every trial. Returns None if it can read and classify any of a few images."""
+    indexes = runner.validation.indexes
+    errors = []
     try:
         # Where each trial trains its own model, a convolution stands in.
         module = load_model(fetched(runner.job.model)).module if runner.model_digest else None
