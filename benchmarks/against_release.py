@@ -12,9 +12,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-IMAGES, FEW_IMAGES, ROWS = 20_000, 200, 500_000
+IMAGES = 20_000
+FEW_IMAGES = 200
+ROWS = 500_000
+ROWS_PER_PART = 2500
 ALWAYS_RIGHT = """import torch
 
 class Free(torch.nn.Module):
@@ -32,7 +36,14 @@ print([time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_max
 """
 
 
+class Usage(NamedTuple):
+    wall_seconds: float
+    cpu_seconds: float
+    peak_mib: float
+
+
 def free_model():
+    """Loads this checkout's measuring code, which then runs on whichever tss_ray is on the path."""
     return runpy.run_path(str(ROOT / "tss_ray" / "bench" / "free_model.py"))
 
 
@@ -47,43 +58,56 @@ def digits_job(folder, images):
 
 
 def certify(job, folder, **environment):
-    """The command's wall time, CPU time and peak memory in MiB."""
+    """Runs `tss certify` on the job, and returns what that used."""
     (folder / "job.yaml").write_text(json.dumps(job))
     command = [sys.executable, "-c", METER, sys.executable, "-m", "tss_ray", "certify", folder / "job.yaml"]
-    return json.loads(subprocess.check_output(command, env=os.environ | environment))
+    return Usage(*json.loads(subprocess.check_output(command, env=os.environ | environment)))
+
+
+def warp_and_noise_modules():
+    """Imports the modules that hold `noisy_warp` and `_fill_normal`, in either checkout's layout."""
+    try:
+        from tss_kernels.ops.noisy_warp import cpu
+        from tss_ray.sampling import streams
+    except ModuleNotFoundError:
+        from tss_kernels import cpu
+        from tss_ray.threats import stream as streams
+    return cpu, streams
 
 
 def pooled(folder):
     import tss_ray
-    from tss_kernels.ops.noisy_warp import cpu
-    from tss_ray.threats import stream
 
-    left_out = [0.0]
+    left_out = 0.0  # seconds
 
     def timed(function):
         def call(*arguments):
+            nonlocal left_out
             started = time.thread_time()
             function(*arguments)
-            left_out[0] += time.thread_time() - started
+            left_out += time.thread_time() - started
 
         return call
 
     class Clock(free_model()["CpuClock"]):
         def read(self):
-            return {"host": time.process_time() - left_out[0]}
+            return {"host": time.process_time() - left_out}
 
-    cpu.noisy_warp, stream._fill_normal = timed(cpu.noisy_warp), timed(stream._fill_normal)
-    tss_ray.run(digits_job(folder, 500), observer=(clock := Clock()))
-    return {"MNIST ±50°, pooled, less warps and noise (ms an image)": 1000 * clock.an_image()["host"]}
+    cpu, streams = warp_and_noise_modules()
+    cpu.noisy_warp = timed(cpu.noisy_warp)
+    streams._fill_normal = timed(streams._fill_normal)
+    clock = Clock()
+    tss_ray.run(digits_job(folder, 500), observer=clock)
+    return {"MNIST ±50°, pooled, less warps and noise (ms an image)": 1000 * clock.seconds_per_image()["host"]}
 
 
 def local(folder):
-    seconds = free_model()["cpu_an_image"](IMAGES, engine="local", workers=1)
+    seconds = free_model()["cpu_seconds_per_image"](IMAGES, engine="local", workers=1)
     return {"8 × 8, engine: local (ms an image)": 1000 * seconds["driver"]}
 
 
 def ray(folder):
-    seconds = free_model()["cpu_an_image"](IMAGES, engine="ray")
+    seconds = free_model()["cpu_seconds_per_image"](IMAGES, engine="ray")
     return {
         "8 × 8 on Ray, all processes (ms an image)": 1000 * sum(seconds.values()),
         "of that, the driver and the head (ms an image)": 1000 * (seconds["driver"] + seconds["head"]),
@@ -91,61 +115,79 @@ def ray(folder):
 
 
 def start(folder):
-    return {f"a Ray run of {FEW_IMAGES} (s)": certify(free_model()["write_job"](folder, FEW_IMAGES), folder)[0]}
+    job = free_model()["write_job"](folder, FEW_IMAGES)
+    return {f"a Ray run of {FEW_IMAGES} (s)": certify(job, folder).wall_seconds}
 
 
 def compiling(folder):
-    job, cache = digits_job(folder, 2) | {"batch_size": 64, "channels_last": True}, f"{folder}/numba"
-    cold, warm = (certify(job | {"out": f"{folder}/{n}"}, folder, NUMBA_CACHE_DIR=cache)[1] for n in range(2))
-    return {"compiling for the first rotation job (s)": cold - warm}
+    job = digits_job(folder, 2) | {"batch_size": 64, "channels_last": True}
+    cache = f"{folder}/numba"
+    cold = certify(job | {"out": f"{folder}/cold"}, folder, NUMBA_CACHE_DIR=cache)
+    warm = certify(job | {"out": f"{folder}/warm"}, folder, NUMBA_CACHE_DIR=cache)
+    return {"compiling for the first rotation job (s)": cold.cpu_seconds - warm.cpu_seconds}
 
 
-def resuming(folder):
-    """The rows are copies of two real ones, with no win rates, in the parts that 6fee330 leaves after an hour.
+def first_images(job, count):
+    return job | {"data": {"source": job["data"], "limit": count}}
 
-    The first attempt also merges those parts. The second finds them as its own release keeps them.
-    """
+
+def write_nearly_finished_run(job, results):
+    """Stores all but 20 rows: copies of two real ones, without win rates, in the parts that 6fee330 leaves."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     import tss_ray
     from tss_ray.data import DataSpec, open_source
 
-    job = free_model()["write_job"](folder, ROWS) | {"engine": "local", "workers": 1}
-    table = tss_ray.run(job | {"data": {"source": job["data"], "limit": 2}}).table
-    table = table.set_column(
-        place := table.schema.get_field_index("win_rates"), "win_rates", pa.nulls(2, table[place].type)
-    )
+    def with_column(table, name, values):
+        return table.set_column(table.schema.get_field_index(name), name, values)
+
+    real_rows = tss_ray.run(first_images(job, 2)).table
+    real_rows = with_column(real_rows, "win_rates", pa.nulls(2, real_rows["win_rates"].type))
     source = open_source(DataSpec(source=job["data"]))
-    for path in (folder / "out" / "results").iterdir():
+    for path in results.iterdir():
         path.unlink()
-    for part, first in enumerate(range(0, ROWS - 20, 2500)):
-        indexes = range(first, min(first + 2500, ROWS - 20))
-        rows = table.take([index % 2 for index in indexes])
-        for name, make in {"index": int, "name": source.name, "digest": source.digest}.items():
-            rows = rows.set_column(rows.schema.get_field_index(name), name, pa.array(list(map(make, indexes))))
-        pq.write_table(rows, folder / "out" / "results" / f"part-{part:06d}.parquet", row_group_size=80)
-    few = job | {"data": {"source": job["data"], "limit": 10}, "out": f"{folder}/few"}
-    _, first, _ = certify(job | {"data": {"source": job["data"], "limit": ROWS - 10}}, folder)
-    (_, least_seconds, least_memory), (_, seconds, memory) = certify(few, folder), certify(job, folder)
+    for part, first in enumerate(range(0, ROWS - 20, ROWS_PER_PART)):
+        indexes = range(first, min(first + ROWS_PER_PART, ROWS - 20))
+        rows = real_rows.take([index % 2 for index in indexes])
+        for name, value_of in {"index": int, "name": source.name, "digest": source.digest}.items():
+            rows = with_column(rows, name, pa.array([value_of(index) for index in indexes]))
+        pq.write_table(rows, results / f"part-{part:06d}.parquet", row_group_size=80)
+
+
+def resuming(folder):
+    """Resumes a large run twice. The first attempt also merges its parts; the second finds them merged."""
+    job = free_model()["write_job"](folder, ROWS) | {"engine": "local", "workers": 1}
+    write_nearly_finished_run(job, folder / "out" / "results")
+    first = certify(first_images(job, ROWS - 10), folder)
+    small = certify(first_images(job, 10) | {"out": f"{folder}/few"}, folder)
+    second = certify(job, folder)
     return {
-        f"resuming {ROWS:,} rows (s)": seconds,
-        "  less a new run of 10 (s)": seconds - least_seconds,
-        "  the first time, less that run (s)": first - least_seconds,
-        "  its memory (MiB)": memory,
-        "  less that run's (MiB)": memory - least_memory,
+        f"resuming {ROWS:,} rows (s)": second.cpu_seconds,
+        "  less a new run of 10 (s)": second.cpu_seconds - small.cpu_seconds,
+        "  the first time, less that run (s)": first.cpu_seconds - small.cpu_seconds,
+        "  its memory (MiB)": second.peak_mib,
+        "  less that run's (MiB)": second.peak_mib - small.peak_mib,
     }
 
 
-MEASURES = {each.__name__: each for each in (pooled, local, ray, start, compiling, resuming)}
+MEASURES = {measure.__name__: measure for measure in (pooled, local, ray, start, compiling, resuming)}
 
 
 def in_checkout(checkout, name):
-    paths = os.pathsep.join(str(checkout / each) for each in ("", "kernels", "dashboards"))
+    """Takes one measure in a process that imports that checkout."""
+    paths = os.pathsep.join(str(checkout / folder) for folder in ("", "kernels", "dashboards"))
     command = [sys.executable, Path(__file__).resolve(), "--here", name]
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, cwd=checkout, stdout=subprocess.PIPE)
-    done.check_returncode()
-    return json.loads(done.stdout.splitlines()[-1])
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths}, cwd=checkout)
+    return json.loads(output.splitlines()[-1])
+
+
+def compare(checkout, names):
+    for name in names:
+        before = in_checkout(checkout, name)
+        after = in_checkout(ROOT, name)
+        for figure, value in after.items():
+            print(f"{figure:<56}{before[figure]:>9.3g}{value:>9.3g}{value / before[figure]:>7.2f}", flush=True)
 
 
 if __name__ == "__main__":
@@ -153,7 +195,4 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             print(json.dumps(MEASURES[sys.argv[2]](Path(scratch))))
     else:
-        for measure in sys.argv[2:] or MEASURES:
-            theirs, ours = in_checkout(Path(sys.argv[1]).resolve(), measure), in_checkout(ROOT, measure)
-            for figure, value in ours.items():
-                print(f"{figure:<56}{theirs[figure]:>9.3g}{value:>9.3g}{value / theirs[figure]:>7.2f}", flush=True)
+        compare(Path(sys.argv[1]).resolve(), sys.argv[2:] or MEASURES)

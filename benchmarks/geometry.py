@@ -20,17 +20,19 @@ from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
 from tss_ray.transformations.rotation import Rotation
 
-DEGREES, ANCHORS, STEPS = 50, 556, 1000
+DEGREES = 50
+ANCHORS = 556
+STEPS = 1000
 
 
 def plain_torch(image: torch.Tensor) -> float:
-    """The same warps and distances, one interval a batch, in float32 and without the Lipschitz term."""
+    """Computes the same warps and distances, one interval at a time, in float32 and without the Lipschitz term."""
     edges = np.deg2rad(np.linspace(-DEGREES, DEGREES, ANCHORS))
     errors = plain.interpolation_errors(image, Steps(True, edges[:-1], edges[1:], np.zeros((ANCHORS - 1, 2))), STEPS)
     return math.sqrt((errors[..., 1:] + errors[..., :-1]).amin(dim=1).max() / 2)
 
 
-def seconds(work: Callable[[torch.Tensor], float], images: list[torch.Tensor]) -> float:
+def median_seconds(work: Callable[[torch.Tensor], float], images: list[torch.Tensor]) -> float:
     times = []
     for image in images:
         started = time.process_time()
@@ -56,8 +58,10 @@ def main() -> None:
         return interpolation.bound(image, Rotation(), (-DEGREES, DEGREES), ANCHORS, STEPS)  # past the cache
 
     fused(images[0])  # compiles
-    ours, theirs = seconds(fused, images[:3]), seconds(plain_torch, images[:3])
-    print(f"interpolation bound: {ours:.2f} s; grid_sample: {theirs:.1f} s; ratio {theirs / ours:.0f}")
+    fused_time = median_seconds(fused, images[:3])
+    plain_time = median_seconds(plain_torch, images[:3])
+    ratio = plain_time / fused_time
+    print(f"interpolation bound: {fused_time:.2f} s; grid_sample: {plain_time:.1f} s; ratio {ratio:.0f}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from tss_ray.bench.certificates import AlwaysRight
-from tss_ray.bench.free_votes import planned
+from tss_ray.bench.free_votes import certify_without_inputs
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.pooled.cells import Cells
@@ -23,35 +23,52 @@ from tss_ray.smoothers import parse_smoother
 from tss_ray.system.process import tune_process
 
 NOISES = {"pooled": {"pixel": 0.5}, "steered": {"rotation": 8, "pixel": 0.15, "band": 0.19}}
-geometry = [0.0]  # seconds in what a GPU would do
+FORM = InputForm(3, (224, 224), 256, "bilinear")
 
 
-def counted(function):
-    def call(*arguments):
-        started = time.process_time()
-        result = function(*arguments)
-        geometry[0] += time.process_time() - started
-        return result
+class Stopwatch:
+    """Adds up the CPU time of the functions that it wraps."""
 
-    return call
+    def __init__(self):
+        self.seconds = 0.0
+
+    def wrap(self, function):
+        def call(*arguments):
+            started = time.process_time()
+            result = function(*arguments)
+            self.seconds += time.process_time() - started
+            return result
+
+        return call
+
+
+def time_geometry() -> Stopwatch:
+    """Starts timing the work that a GPU would do."""
+    stopwatch = Stopwatch()
+    Cells.of = staticmethod(stopwatch.wrap(Cells.of))
+    for method in ("__init__", "means", "distances"):
+        setattr(Orbit, method, stopwatch.wrap(getattr(Orbit, method)))
+    return stopwatch
 
 
 def main(data: str, images: str = "5") -> None:
     tune_process()
     torch.set_num_threads(1)
-    Cells.of = staticmethod(counted(Cells.of))
-    Orbit.__init__, Orbit.means, Orbit.distances = map(counted, (Orbit.__init__, Orbit.means, Orbit.distances))
-    source, form = open_source(DataSpec(source=data).resolved(Path.cwd())), InputForm(3, (224, 224), 256, "bilinear")
+    geometry = time_geometry()
+    source = open_source(DataSpec(source=data).resolved(Path.cwd()))
     for name, noise in NOISES.items():
-        classifier, terms = Classifier(AlwaysRight(), "cpu"), []
+        classifier = Classifier(AlwaysRight(), "cpu")
         classifier.classes = 2
         certifier = Certifier(classifier, parse_smoother({"rotation": 30}, noise), Options())
+        terms = []
         for index in range(int(images) + 1):
-            started, geometry[0] = time.process_time(), 0.0
-            image = source.read(index, form)
+            geometry.seconds = 0.0
+            started = time.process_time()
+            image = source.read(index, FORM)
             decoded = time.process_time()
-            votes = planned(certifier, image)[0].samples
-            terms.append((votes, decoded - started, time.process_time() - decoded - geometry[0], geometry[0]))
+            certificate, _ = certify_without_inputs(certifier, image)
+            planning = time.process_time() - decoded - geometry.seconds
+            terms.append((certificate.samples, decoded - started, planning, geometry.seconds))
         votes, *seconds = map(statistics.mean, zip(*terms[1:], strict=True))  # the first warms up
         print(f"{name}: {votes:,.0f} votes; decoding, planning, geometry (s):", *map("{:.3f}".format, seconds))
 

@@ -46,7 +46,7 @@ ROWS = {
         "scaling-brightness": ("… with brightness ±30%", 54.2),
         "scaling-brightness-l2": ("… and ℓ₂ 0.05", 51.2),
     },
-    "cifar10 steered": {f"{row}-steered": each for row, each in ROTATIONS.items()},
+    "cifar10 steered": {f"{row}-steered": entry for row, entry in ROTATIONS.items()},
     "imagenet": {
         "brightness": ("brightness ±40%", 70.0),
         "contrast-brightness": ("contrast and brightness ±40%", 61.4),
@@ -60,7 +60,9 @@ COLUMNS = ["Threat", "The paper", "Certified", "Refuted", "Undecided", "Clean", 
 
 
 def measured(job: str) -> list[str] | None:
-    if not (out := read_job(ROOT / "jobs" / "recipes" / f"{job}.yaml").out).exists():
+    """Returns a job's cells, from `Certified` to `Minutes`, or None if it has no run."""
+    out = read_job(ROOT / "jobs" / "recipes" / f"{job}.yaml").out
+    if not out.exists():
         return None
     summary = tss.load(out).summary
     if summary["unfinished"] or summary["errors"]:
@@ -77,12 +79,15 @@ def table(name: str, page: str) -> str:
     for row, (threat, paper) in ROWS[name].items():
         job = f"{name.split()[0]}-{row}"
         written = re.search(rf"^\|[^|]*\|[^|]*\| (.*) \| `{job}` \|$", page, re.MULTILINE)
-        if figures := measured(job) or (written and written[1].split(" | ")):
+        figures = measured(job)
+        if not figures and written:
+            figures = written[1].split(" | ")
+        if figures:
             rows.append([threat, f"{paper:.1f}", *figures, f"`{job}`"])
     if not rows:
         return ""
-    theirs, ours = (statistics.mean(float(row[column].strip("*")) for row in rows) for column in (1, 2))
-    mean = ["Mean", f"{theirs:.1f}", f"**{ours:.1f}**", *[""] * (len(COLUMNS) - 3)]
+    papers_mean, our_mean = (statistics.mean(float(row[column].strip("*")) for row in rows) for column in (1, 2))
+    mean = ["Mean", f"{papers_mean:.1f}", f"**{our_mean:.1f}**", *[""] * (len(COLUMNS) - 3)]
     return "".join(f"| {' | '.join(line)} |\n" for line in [COLUMNS, ["---"] * len(COLUMNS), *rows, mean])
 
 

@@ -18,12 +18,15 @@ from tss_ray.runs.execution.plan import prepare
 def main(out: str, values: str = "9") -> None:
     run = tss.load(out)
     job = read_job(run.manifest["job"])
-    plan, points = prepare(job, Certification()), grid(job.threat, levels=int(values))
-    model, right = without_denoiser(plan.model.module), 0
+    plan = prepare(job, Certification())
+    points = grid(job.threat, levels=int(values))
+    model = without_denoiser(plan.model.module)
+    right = 0
     for index, label in plan.labels.items():
         attacked = job.smoother.threat.apply(plan.source.read(index, plan.form)[None], points)
         with torch.inference_mode():
-            right += all((model(batch).argmax(dim=1) == label).all() for batch in attacked.split(8))
+            if all((model(batch).argmax(dim=1) == label).all() for batch in attacked.split(8)):
+                right += 1
     print(f"{right} right at all {len(attacked)} points, {run.summary['certified']} certified, of {len(run.indexes)}")
 
 

@@ -23,14 +23,14 @@ from tss_ray.transformations.warp import Warp
 
 
 def brute_force(image: torch.Tensor, transformation: Warp, span: Range, anchors: int) -> float:
-    """The furthest that a midpoint between anchors, or either side of a jump, lies from the anchors around it."""
+    """Finds the furthest that a midpoint between anchors, or either side of a jump, lies from the anchors around it."""
     size = transformation.size(image)
     values = anchor_values(transformation, span, *size, anchors)
     edges = [end for piece in transformation.pieces(span, *size) for end in piece]
     probes = np.concatenate([(values[1:] + values[:-1]) / 2, edges])
     fixed, warped = (
-        reference.warp(image.double().numpy(), transformation.poses(each, *size), transformation.is_rotation)
-        for each in (values, probes)
+        reference.warp(image.double().numpy(), transformation.poses(parameters, *size), transformation.is_rotation)
+        for parameters in (values, probes)
     )
     right = np.searchsorted(values, probes).clip(1, anchors - 1)
     distances = [np.sqrt(((warped - fixed[side]) ** 2).sum(axis=(1, 2, 3))) for side in (right - 1, right)]
@@ -42,16 +42,18 @@ def main(table: str, mnist: str, cifar: str) -> int:
     sources = {name: open_source(DataSpec(source=name, root=Path(root))) for name, root in roots.items()}
     ratios = defaultdict(list)
     for row in csv.DictReader(Path(table).read_text().splitlines()):
-        image, key = sources[row["dataset"]].read(int(row["index"]), InputForm()), row["transformation"]
-        span, anchors = (float(row["low"]), float(row["high"])), int(row["anchors"])
-        ours = tss.interpolation_bound(image, {key: span}, anchors, int(row["steps"]))
+        image = sources[row["dataset"]].read(int(row["index"]), InputForm())
+        key = row["transformation"]
+        span = (float(row["low"]), float(row["high"]))
+        anchors = int(row["anchors"])
+        bound = tss.interpolation_bound(image, {key: span}, anchors, int(row["steps"]))
         lower = brute_force(image, BUILT_IN[key], span, anchors)
-        ratios[row["dataset"], key].append((ours / lower, ours / float(row["bound"])))
-    for (dataset, key), found in ratios.items():
-        above, below = np.array(found).T
-        print(f"{dataset} {key}, {len(found)} images: {above.min():.2f}–{above.max():.2f} × brute force, ", end="")
+        ratios[row["dataset"], key].append((bound / lower, bound / float(row["bound"])))
+    for (dataset, key), pairs in ratios.items():
+        above, below = np.array(pairs).T
+        print(f"{dataset} {key}, {len(pairs)} images: {above.min():.2f}–{above.max():.2f} × brute force, ", end="")
         print(f"{below.min():.2f}–{below.max():.2f} × the authors' value")
-    return int(not all(above >= 1 >= below for found in ratios.values() for above, below in found))
+    return int(not all(above >= 1 >= below for pairs in ratios.values() for above, below in pairs))
 
 
 if __name__ == "__main__":

@@ -16,10 +16,12 @@ from tss_ray.bench.free_model import write_job
 
 
 def measure(images: int) -> tuple[float, float]:
-    """Seconds for the whole command, and the driver's peak resident MiB."""
+    """Returns the seconds for the whole command, and the driver's peak resident MiB."""
     with tempfile.TemporaryDirectory() as folder:
-        (job := Path(folder, "job.yaml")).write_text(json.dumps(write_job(Path(folder), images)))
-        started, peak = time.monotonic(), 0
+        job = Path(folder, "job.yaml")
+        job.write_text(json.dumps(write_job(Path(folder), images)))
+        started = time.monotonic()
+        peak = 0
         with psutil.Popen([sys.executable, "-m", "tss_ray", "certify", job], stdout=subprocess.DEVNULL) as driver:
             while driver.poll() is None:
                 peak = max(peak, driver.memory_info().rss)
@@ -30,6 +32,7 @@ def measure(images: int) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    (short, small), (long, large) = measure(20_000), measure(200_000)
+    short, small = measure(20_000)
+    long, large = measure(200_000)
     print(f"20,000 images: {short:.0f} s, {small:.0f} MiB; 200,000: {long:.0f} s, {large:.0f} MiB")
     print(f"ratios: time {long / short:.1f}, memory {large / small:.2f}")

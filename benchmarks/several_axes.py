@@ -11,20 +11,17 @@ import numpy as np
 import torch
 
 import tss_ray as tss
+from tss_ray.bench.certificates import AlwaysRight
 from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
 
 THREAT = {"rotation": 10, "scaling": 0.1}
-POINTS, NUDGE = 400, 1e-7
-
-
-class AlwaysRight(torch.nn.Module):
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return images.new_tensor([1.0, 0.0]).expand(len(images), 2)
+POINTS = 400
+NUDGE = 1e-7  # the step of the finite differences
 
 
 def true_area(image: torch.Tensor) -> float:
-    """The mean of √det of the derivatives' Gram matrix at random points, over a square of side 2."""
+    """Estimates the area as the mean of √det of the derivatives' Gram matrix at random points, over a square of side 2."""
     points = np.random.default_rng(0).uniform(-1, 1, (POINTS, 2))
 
     def at(places: np.ndarray) -> torch.Tensor:
@@ -36,7 +33,8 @@ def true_area(image: torch.Tensor) -> float:
 
 
 def main(data: str, side: str, sigma: str, images: str = "10") -> None:
-    source, costs = open_source(DataSpec(source=data).resolved(Path.cwd())), []
+    source = open_source(DataSpec(source=data).resolved(Path.cwd()))
+    costs = []
     for index in range(int(images)):
         image = source.read(index, InputForm(size=(int(side), int(side))))
         votes = tss.certify(AlwaysRight(), image, 0, THREAT, {"pixel": float(sigma)}).samples

@@ -12,6 +12,7 @@ import torch
 import torchvision
 
 import tss_ray as tss
+from tss_ray.bench.certificates import AlwaysRight
 from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
 
@@ -19,22 +20,20 @@ SETTING = {"threat": {"rotation": 30}, "noise": {"rotation": 8, "pixel": 0.15, "
 PASSES = 8
 
 
-class AlwaysRight(torch.nn.Module):
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return images.new_tensor([1.0, 0.0]).expand(len(images), 2)
-
-
 @torch.no_grad()
 def main(data: str, images: str = "5") -> None:
     torch.set_num_threads(1)
-    source, form = open_source(DataSpec(source=data).resolved(Path.cwd())), InputForm(3, (224, 224), 256, "bilinear")
+    source = open_source(DataSpec(source=data).resolved(Path.cwd()))
+    form = InputForm(3, (224, 224), 256, "bilinear")
     network = torchvision.models.resnet50().eval().to(memory_format=torch.channels_last)
     batch = torch.rand(PASSES, 3, 224, 224).contiguous(memory_format=torch.channels_last)
     network(batch)
     tss.certify(AlwaysRight(), batch[0], 0, **SETTING | {"threat": {"rotation": 1}})  # builds the rings
-    votes, passes = [], []
+    votes = []
+    passes = []
     for index in range(int(images)):
-        image, started = source.read(index, form), time.process_time()
+        image = source.read(index, form)
+        started = time.process_time()
         certificate = tss.certify(AlwaysRight(), image, 0, **SETTING)
         between = time.process_time()
         network(batch)

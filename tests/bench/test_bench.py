@@ -53,4 +53,4 @@ def test_more_images_share_the_launches_and_read_backs_of_a_round(monkeypatch):
 
 
 def test_the_free_model_is_timed_between_its_start_and_its_end():
-    assert free_model.cpu_an_image(4000, engine="local", workers=1, images_at_once=8)["driver"] > 0
+    assert free_model.cpu_seconds_per_image(4000, engine="local", workers=1, images_at_once=8)["driver"] > 0

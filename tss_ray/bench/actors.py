@@ -15,32 +15,37 @@ _WARM_UP_IMAGES = 4  # by then each actor has loaded its model and kernels
 
 
 class _Clock(Observer):
+    """Notes when each count of finished images was first seen, once the warm-up is over."""
+
     def __init__(self) -> None:
-        self.marks: dict[int, float] = {}  # when each count of finished images was first seen
+        self.times: dict[int, float] = {}
 
     def warn(self, text: str) -> None:
-        """The pilot's advice is about results, which a benchmark throws away."""
+        """Drops the pilot's advice. It is about the results, which a benchmark throws away."""
 
     def progress(self, verdicts: Counter[str], total: int) -> None:
         if verdicts.total() >= _WARM_UP_IMAGES:
-            self.marks.setdefault(verdicts.total(), time.perf_counter())
+            self.times.setdefault(verdicts.total(), time.perf_counter())
 
 
 def measure(job: Job, images: int) -> Iterator[Figure]:
-    one, job = _votes_a_second(job, 1, images + _WARM_UP_IMAGES)
-    two, _ = _votes_a_second(job, 2, images + _WARM_UP_IMAGES)
-    yield Figure("two Ray actors, after start-up", "votes/s", [two], "one actor", [one])
+    one_actor, paced_job = _votes_per_second(job, 1, images + _WARM_UP_IMAGES)
+    two_actors, _ = _votes_per_second(paced_job, 2, images + _WARM_UP_IMAGES)
+    yield Figure("two Ray actors, after start-up", "votes/s", [two_actors], "one actor", [one_actor])
 
 
-def _votes_a_second(job: Job, workers: int, images: int) -> tuple[float, Job]:
-    """Also the job with the pace that it ran at."""
-    clock, limit = _Clock(), min(job.data.limit or images, images)
+def _votes_per_second(job: Job, workers: int, images: int) -> tuple[float, Job]:
+    """Runs the job on Ray. Returns its speed, and the job with the batch size and memory format that it chose."""
+    clock = _Clock()
+    limit = min(job.data.limit or images, images)
     with tempfile.TemporaryDirectory() as out:
         settings = job.as_json() | {"engine": "ray", "workers": workers, "out": out}
-        done = run(settings, [f"data.limit={limit}"], observer=clock)
-        votes, pace = done.table["samples"].fill_null(0).to_numpy(), done.manifest["pilot"]["pace"]
-    if len(clock.marks) < 2:
+        finished = run(settings, [f"data.limit={limit}"], observer=clock)
+        votes = finished.table["samples"].fill_null(0).to_numpy()
+        pace = finished.manifest["pilot"]["pace"]
+    if len(clock.times) < 2:
         raise RunError("the job was done too soon to time its actors; raise --images, or give a larger job")
-    first, last = min(clock.marks), max(clock.marks)
-    rate = float(votes[first:].sum() / (clock.marks[last] - clock.marks[first]))
+    first = min(clock.times)
+    last = max(clock.times)
+    rate = float(votes[first:].sum() / (clock.times[last] - clock.times[first]))
     return rate, job.model_copy(update={key: pace[key] for key in ("batch_size", "channels_last")})

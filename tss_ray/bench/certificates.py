@@ -28,16 +28,18 @@ from tss_ray.system.environment import environment
 from tss_ray.threats.combinations import lone_warp
 from tss_ray.threats.noise import PIXEL
 
-Example = tuple[torch.Tensor, int | None]
-_BARE_FACTORS = (0.25, 0.5, 1, 2, 4, 8)  # of the usual batch
+Example = tuple[torch.Tensor, int | None]  # an image and its label
+
+_BATCH_FACTORS = (0.25, 0.5, 1, 2, 4, 8)  # on the usual batch size, among which the bare passes get their best
 _WARM_UP_VOTES = 2000
 
 
 def measure(plan: Plan, device: torch.device, images: int, paper_images: int, compiled: bool) -> Iterator[Figure]:
     """Runs on one thread. With `compiled`, the overhead is also measured with `compile: true`."""
-    worker_config, job = plan.worker_config, plan.job
+    worker_config = plan.worker_config
+    job = plan.job
     chosen = plan.indexes[: max(images, paper_images)]
-    examples = [(worker_config.source.read(index, worker_config.form), plan.labels[index]) for index in chosen]
+    examples = [(plan.source.read(index, plan.form), plan.labels[index]) for index in chosen]
     options = Options.parse({"alpha": job.alpha, "seed": job.seed, "max_samples": job.max_samples})
     eager = replace(CertifyingWorker(worker_config, str(device)).certifier, options=options)
     shape = tuple(examples[0][0].shape)
@@ -48,29 +50,34 @@ def measure(plan: Plan, device: torch.device, images: int, paper_images: int, co
     has_warp = lone_warp(job.threat, job.noise) is not None
     if has_warp and choose(examples[0][0], eager.smoother, options).name == Pooled.name:
         yield _votes_along_the_path(eager, examples[:images])
-    yield _over_bare("certifying", eager, bare, examples[:images])
+    yield _against_bare_passes("certifying", eager, bare, examples[:images])
     if compiled:
-        fast = replace(eager, classifier=worker_config.classifier(str(device)))
-        find_pace(fast.classifier, shape, eager.classifier.batch_size, eager.classifier.channels_last)
-        fast.classifier.compile(shape)
-        yield _over_bare("certifying, compiled", fast, bare, examples[:images])
+        with_compiled_model = replace(eager, classifier=worker_config.classifier(str(device)))
+        find_pace(with_compiled_model.classifier, shape, eager.classifier.batch_size, eager.classifier.channels_last)
+        with_compiled_model.classifier.compile(shape)
+        yield _against_bare_passes("certifying, compiled", with_compiled_model, bare, examples[:images])
     if paper_images and (has_warp or not job.smoother.paths):
-        yield from _paper_over_auto(eager, examples[:paper_images])
+        yield from _paper_against_auto(eager, examples[:paper_images])
 
 
 class _BarePasses:
-    """The eager model on inputs that are ready, channels last where it takes that, at its best batch size."""
+    """The baseline: the eager model on ready inputs, at its best batch size, and channels last if it takes that."""
 
     def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
         run_alone(classifier, plain_answer(torch.zeros(shape)))
-        usual, layout = classifier.batch_size_for(math.prod(shape)), classifier.channels_last
-        paces = [Pace(classifier.device.type, max(int(usual * factor), 1), layout) for factor in _BARE_FACTORS]
-        best = min(paces * 3, key=partial(seconds_per_image, classifier, shape))
-        inputs = torch.rand(best.batch_size, *shape).to(classifier.device, classifier.dtype)
-        self._inputs = torch.empty_like(inputs, memory_format=torch.channels_last).copy_(inputs) if layout else inputs
-        self._classifier, self.name = classifier, f"as many bare passes, in batches of {best.batch_size}"
+        usual_size = classifier.batch_for(math.prod(shape))
+        channels_last = classifier.channels_last
+        sizes = [max(int(usual_size * factor), 1) for factor in _BATCH_FACTORS]
+        paces = [Pace(classifier.device.type, size, channels_last) for size in sizes]
+        best = min(paces * 3, key=partial(seconds_a_pass, classifier, shape))  # each is timed three times
+        self._inputs = torch.rand(best.batch_size, *shape).to(classifier.device, classifier.dtype)
+        if channels_last:
+            self._inputs = torch.empty_like(self._inputs, memory_format=torch.channels_last).copy_(self._inputs)
+        self._classifier = classifier
+        self.name = f"as many bare passes, in batches of {best.batch_size}"
 
     def seconds(self, passes: int) -> float:
+        """Times whole batches, and scales their time to that many passes."""
         batches = math.ceil(passes / len(self._inputs))
 
         def run() -> None:
@@ -78,15 +85,19 @@ class _BarePasses:
                 self._classifier.module(self._inputs)
 
         with self._classifier.evaluating():
-            return timed(run, self._classifier.device)[0] * passes / (batches * len(self._inputs))
+            seconds, _ = timed(run, self._classifier.device)
+        return seconds * passes / (batches * len(self._inputs))
 
 
 class AlwaysRight(nn.Module):
+    """A model that costs nothing, and always gives class 0."""
+
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return images.new_tensor([1.0, 0.0]).expand(len(images), 2)
 
 
 def _certify(certifier: Certifier, example: Example) -> tuple[float, Certificate]:
+    """Returns the seconds that a certificate takes, and the certificate."""
     return timed(partial(run_alone, certifier.classifier, certifier.certify(*example)), certifier.classifier.device)
 
 
@@ -97,12 +108,17 @@ def _warm_up(certifier: Certifier, example: Example) -> None:
 
 
 def _votes_along_the_path(certifier: Certifier, examples: list[Example]) -> Figure:
-    threat, sigma = certifier.smoother.threat, certifier.smoother.noise.scale(PIXEL)
-    path = {key: threat[key] for key in certifier.smoother.paths}
+    """Measures the votes for each σ of the length of the path along which the threat moves an image."""
+    smoother = certifier.smoother
+    sigma = smoother.noise.scale(PIXEL)
+    warp = {key: smoother.threat[key] for key in smoother.paths}
     options = Options.parse({"alpha": certifier.options.alpha})
-    perfect = Certifier(Classifier(AlwaysRight(), "cpu"), parse_smoother(path, {"pixel": sigma}), options)
-    votes = [(_certify(perfect, (image, 0))[1].samples, path_length(image, path) / sigma) for image, _ in examples]
-    costs = [count / max(length, 1) for count, length in votes]
+    perfect = Certifier(Classifier(AlwaysRight(), "cpu"), parse_smoother(warp, {"pixel": sigma}), options)
+    costs = []
+    for image, _ in examples:
+        _, certificate = _certify(perfect, (image, 0))
+        length = path_length(image, warp) / sigma
+        costs.append(certificate.samples / max(length, 1))
     return Figure("votes a σ of path when all win", "votes", costs)
 
 
@@ -110,36 +126,48 @@ def _cost_when_all_win(certifier: Certifier, examples: list[Example]) -> Iterato
     perfect = replace(certifier, classifier=Classifier(AlwaysRight(), certifier.classifier.device))
     _warm_up(perfect, (examples[0][0], 0))
     runs = [_certify(perfect, (image, 0)) for image, _ in examples]
-    yield Figure("votes when all win", "votes", [found.samples for _, found in runs])
-    yield Figure("all work but the model's, when all win", "s", [seconds for seconds, _ in runs])
+    yield Figure("votes when all win", "votes", _votes_of(runs))
+    yield Figure("all work but the model's, when all win", "s", _seconds_of(runs))
 
 
-def _over_bare(name: str, certifier: Certifier, bare: _BarePasses, examples: list[Example]) -> Figure:
+def _against_bare_passes(name: str, certifier: Certifier, bare: _BarePasses, examples: list[Example]) -> Figure:
     _warm_up(certifier, examples[0])
-    ours, theirs = [], []
+    certifying_times = []
+    bare_times = []
     for example in examples:
         seconds, certificate = _certify(certifier, example)
-        ours.append(seconds)
-        theirs.append(bare.seconds(max(certificate.samples, 1)))
-    return Figure(name, "s", ours, bare.name, theirs)
+        certifying_times.append(seconds)
+        bare_times.append(bare.seconds(max(certificate.samples, 1)))
+    return Figure(name, "s", certifying_times, bare.name, bare_times)
 
 
-def _paper_over_auto(auto: Certifier, examples: list[Example]) -> Iterator[Figure]:
-    threat, noise = auto.smoother.threat, auto.smoother.noise
-    smoother = parse_smoother(threat, noise.model_dump(exclude=set(auto.smoother.noise_keys)))  # the paper's
+def _paper_against_auto(auto: Certifier, examples: list[Example]) -> Iterator[Figure]:
+    # Without the keys that a smoother adds, the noise is the paper's.
+    papers_noise = auto.smoother.noise.model_dump(exclude=set(auto.smoother.noise_keys))
     options = auto.options.model_copy(update={"method": "paper", "max_samples": None})
-    paper = replace(auto, smoother=smoother, options=options)
+    paper = replace(auto, smoother=parse_smoother(auto.smoother.threat, papers_noise), options=options)
     with empty_cache():
         _warm_up(paper, examples[0])
+    paper_runs = []
+    auto_runs = []
     with empty_cache():  # so that the paper's method pays for its bound
-        runs = [[_certify(each, example) for each in (paper, auto)] for example in examples]
-    votes = [[found.samples for _, found in each] for each in zip(*runs, strict=True)]
-    seconds = [[spent for spent, _ in each] for each in zip(*runs, strict=True)]
-    yield Figure("method: paper", "votes", votes[0], "method: auto", votes[1])
-    yield Figure("method: paper, with its bound", "s", seconds[0], "method: auto", seconds[1])
+        for example in examples:
+            paper_runs.append(_certify(paper, example))
+            auto_runs.append(_certify(auto, example))
+    yield Figure("method: paper", "votes", _votes_of(paper_runs), "method: auto", _votes_of(auto_runs))
+    yield Figure("method: paper, with its bound", "s", _seconds_of(paper_runs), "method: auto", _seconds_of(auto_runs))
+
+
+def _votes_of(runs: list[tuple[float, Certificate]]) -> list[int]:
+    return [certificate.samples for _, certificate in runs]
+
+
+def _seconds_of(runs: list[tuple[float, Certificate]]) -> list[float]:
+    return [seconds for seconds, _ in runs]
 
 
 @contextmanager
 def empty_cache() -> Iterator[None]:
+    """Points the cache of interpolation bounds at an empty folder."""
     with tempfile.TemporaryDirectory() as folder, environment({"TSS_CACHE": folder}):
         yield

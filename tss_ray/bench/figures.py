@@ -13,6 +13,8 @@ _QUANTILES = {"min": 0.0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1.0}
 
 @dataclass(frozen=True)
 class Figure:
+    """Repeated measurements of one thing, perhaps beside those of a baseline."""
+
     name: str
     unit: str
     values: Sequence[float]
@@ -21,16 +23,16 @@ class Figure:
 
     @property
     def ratio(self) -> float | None:
-        """Of the totals: the figure over its baseline."""
+        """The total of the values over the total of the baseline's."""
         return float(np.sum(self.values) / np.sum(self.baseline_values)) if self.baseline else None
 
     def as_json(self) -> dict[str, Any]:
-        found = {"name": self.name, "unit": self.unit, "count": len(self.values), **_quantiles(self.values)}
+        entry = {"name": self.name, "unit": self.unit, "count": len(self.values), **_quantiles(self.values)}
         if self.baseline:
             ratios = np.divide(self.values, self.baseline_values).tolist()
-            found["baseline"] = {"name": self.baseline, **_quantiles(self.baseline_values)}
-            found["ratio"] = {"of_totals": self.ratio, **_quantiles(ratios)}
-        return found
+            entry["baseline"] = {"name": self.baseline, **_quantiles(self.baseline_values)}
+            entry["ratio"] = {"of_totals": self.ratio, **_quantiles(ratios)}
+        return entry
 
 
 def _quantiles(values: Sequence[float]) -> dict[str, float]:
@@ -38,13 +40,14 @@ def _quantiles(values: Sequence[float]) -> dict[str, float]:
 
 
 def timed(work: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
-    """Seconds until the device has finished the work, and its result."""
-    _finish(device)
-    started, result = time.perf_counter(), work()
-    _finish(device)
+    """Returns the seconds until the device has finished the work, and the work's result."""
+    _synchronise(device)
+    started = time.perf_counter()
+    result = work()
+    _synchronise(device)
     return time.perf_counter() - started, result
 
 
-def _finish(device: torch.device) -> None:
+def _synchronise(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)

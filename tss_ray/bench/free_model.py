@@ -25,12 +25,13 @@ def build():
     linear.weight.data[:], linear.bias.data[:] = torch.tensor([[-1.0], [1.0]]), torch.tensor([32.0, -32.0])
     return torch.nn.Sequential(torch.nn.Flatten(), linear)
 """
-_FIRST, _LAST = 0.15, 0.85  # of the images; in between, nothing is starting or ending
+_READINGS_AT = (0.15, 0.85)  # shares of the images; in between, nothing is starting or ending
+# Words in the command lines of Ray's processes. Any other process is the head's.
 _ROLES = {"workers": ("MapWorker",), "nodes": ("raylet", "agent", "Agent", "log_monitor", "ray::IDLE")}
 
 
 def write_job(folder: Path, images: int) -> dict[str, Any]:
-    """Dark and light 8 × 8 images against brightness, and a linear model that tells them apart."""
+    """Writes dark and light 8 × 8 images and a linear model that tells them apart. Returns a job against brightness."""
     labels = np.arange(images) % 2
     pixels = np.random.default_rng(0).integers(0, 40, (images, 8, 8)) + 215 * labels[:, None, None]
     np.savez(folder / "images.npz", images=pixels.astype(np.uint8), labels=labels)
@@ -43,41 +44,53 @@ class CpuClock:
     """An observer of a run, which reads the CPU time by role near its start and near its end."""
 
     def __init__(self) -> None:
-        self._marks: list[tuple[int, dict[str, float]]] = []
+        self._readings: list[tuple[int, dict[str, float]]] = []  # the images done, and the seconds by role
 
     def note(self, text: str) -> None: ...
 
     def warn(self, text: str) -> None: ...
 
     def progress(self, verdicts: Counter[str], total: int) -> None:
-        if len(self._marks) < 2 and verdicts.total() >= (_FIRST, _LAST)[len(self._marks)] * total:
-            self._marks.append((verdicts.total(), self.read()))
+        taken = len(self._readings)
+        if taken < len(_READINGS_AT) and verdicts.total() >= _READINGS_AT[taken] * total:
+            self._readings.append((verdicts.total(), self.read()))
 
     def read(self) -> dict[str, float]:
         seconds = defaultdict(float, driver=time.process_time())
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                title = " ".join(process.cmdline()[:3])
-                role = next((role for role, words in _ROLES.items() if any(word in title for word in words)), "head")
-                seconds[role] += sum(process.cpu_times()[:2])
+                role = _role_of(process)
+                times = process.cpu_times()
+                seconds[role] += times.user + times.system
         return seconds
 
-    def an_image(self) -> dict[str, float]:
-        (first, before), (last, after) = self._marks
-        if first == last:
+    def seconds_per_image(self) -> dict[str, float]:
+        (images_before, before), (images_after, after) = self._readings
+        images = images_after - images_before
+        if not images:
             raise RunError("the run was over too soon to be timed; raise --images")
-        return {role: (after[role] - before[role]) / (last - first) for role in after}
+        return {role: (after[role] - before[role]) / images for role in after}
 
 
-def cpu_an_image(images: int, **settings: Any) -> dict[str, float]:
+def _role_of(process: psutil.Process) -> str:
+    title = " ".join(process.cmdline()[:3])
+    for role, words in _ROLES.items():
+        if any(word in title for word in words):
+            return role
+    return "head"
+
+
+def cpu_seconds_per_image(images: int, **settings: Any) -> dict[str, float]:
+    """Runs the job with these settings, and returns the time by role."""
     clock: Any = CpuClock()
     with tempfile.TemporaryDirectory() as folder:
         tss_ray.run(write_job(Path(folder), images) | settings, observer=clock)
-    return clock.an_image()
+    return clock.seconds_per_image()
 
 
 def measure(images: int) -> Iterator[Figure]:
-    local, on_ray = cpu_an_image(images, engine="local", workers=1)["driver"], cpu_an_image(images, engine="ray")
+    local = cpu_seconds_per_image(images, engine="local", workers=1)["driver"]
+    on_ray = cpu_seconds_per_image(images, engine="ray")
     yield Figure("CPU time an image, engine: local", "s", [local])
     yield Figure("on Ray, all processes", "s", [sum(on_ray.values())], "engine: local", [local])
     yield Figure("of that, the workers", "s", [on_ray["workers"]])

@@ -13,19 +13,23 @@ from tss_ray.bench import plain
 from tss_ray.bench.figures import Figure, timed
 
 SHAPES = ((1, 28, 28), (3, 32, 32), (3, 224, 224))
-_SIGMA, _STEP_PIXELS = 0.12, 0.1
+_SIGMA = 0.12
+_STEP_PIXELS = 0.1  # how far a step moves the image's edge
+_MAX_COUNT = 1000
 
 Pair = tuple[Callable[[], Any], Callable[[], Any]]
 
 
 def pairs(image: torch.Tensor, count: int) -> dict[str, Pair]:
-    """For each kernel: ours and the plain one, on `count` poses or steps."""
-    poses, shifts = rotation_poses(np.linspace(-30, 30, count)), image.new_zeros(count, dtype=torch.float64)
+    """Returns, for each kernel, a call of it and a call of its plain version, on `count` poses or steps."""
+    poses = rotation_poses(np.linspace(-30, 30, count))
+    shifts = image.new_zeros(count, dtype=torch.float64)
     noise = torch.randn(count, *image.shape, generator=torch.Generator().manual_seed(0))
-    noise = noise.permute(0, 2, 3, 1).contiguous().to(image.device).permute(0, 3, 1, 2)
+    noise = noise.permute(0, 2, 3, 1).contiguous().to(image.device).permute(0, 3, 1, 2)  # channels last
     times = 0.3 + np.arange(count + 1) * _STEP_PIXELS / (image.shape[-1] / 2)
     steps = Steps(True, times[:-1], times[1:], np.zeros((count, 2)))
-    few, ends = steps[:2], rotation_poses(np.rad2deg(times[[0, 1, 1, 2]])).reshape(2, 2, 4)
+    two_steps = steps[:2]
+    their_ends = rotation_poses(np.rad2deg(times[[0, 1, 1, 2]])).reshape(2, 2, 4)
     return {
         "warp": (lambda: tss_kernels.warp(image[None], poses, True), lambda: plain.warp(image, poses)),
         "warp, noise and mask": (
@@ -34,19 +38,34 @@ def pairs(image: torch.Tensor, count: int) -> dict[str, Pair]:
         ),
         "path speed": (lambda: tss_kernels.path_speeds(image, steps), lambda: plain.path_speeds(image, steps)),
         "interpolation error": (
-            lambda: tss_kernels.interpolation_errors(image, few, ends, count)[0],
-            lambda: plain.interpolation_errors(image, few, count),
+            lambda: tss_kernels.interpolation_errors(image, two_steps, their_ends, count)[0],
+            lambda: plain.interpolation_errors(image, two_steps, count),
         ),
     }
 
 
 def measure(device: torch.device, repeats: int) -> Iterator[Figure]:
     images = [torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(device) for shape in SHAPES]
+    values_at_once = 2**22 if device.type == "cpu" else 2**26
     for image in images:
-        size = "×".join(map(str, image.shape))
-        count = min(max(2 ** (22 if device.type == "cpu" else 26) // image.numel(), 2), 1000)
+        count = min(max(values_at_once // image.numel(), 2), _MAX_COUNT)
         for name, pair in pairs(image, count).items():
-            ours, theirs = np.array([[timed(work, device)[0] for work in pair] for _ in range(repeats + 1)])[1:].T
-            yield Figure(f"{name}, {size}, {count} at once", "s", ours.tolist(), "plain torch", theirs.tolist())
-    seconds = [timed(lambda: path_length(images[-1], {"rotation": 30}), device)[0] for _ in range(repeats)]
-    yield Figure(f"path length, {size}, ±30°", "s", seconds)
+            kernel_times, plain_times = _time_in_turns(pair, device, repeats)
+            yield Figure(f"{name}, {_size_of(image)}, {count} at once", "s", kernel_times, "plain torch", plain_times)
+    largest = images[-1]
+    seconds = [timed(lambda: path_length(largest, {"rotation": 30}), device)[0] for _ in range(repeats)]
+    yield Figure(f"path length, {_size_of(largest)}, ±30°", "s", seconds)
+
+
+def _time_in_turns(pair: Pair, device: torch.device, repeats: int) -> tuple[list[float], list[float]]:
+    kernel, plain_version = pair
+    kernel_times = []
+    plain_times = []
+    for _ in range(repeats + 1):
+        kernel_times.append(timed(kernel, device)[0])
+        plain_times.append(timed(plain_version, device)[0])
+    return kernel_times[1:], plain_times[1:]  # the first turn warms up
+
+
+def _size_of(image: torch.Tensor) -> str:
+    return "×".join(map(str, image.shape))

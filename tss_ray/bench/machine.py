@@ -29,10 +29,10 @@ def hardware(device: torch.device) -> dict[str, Any]:
 
 
 def start_up(repeats: int) -> Iterator[Figure]:
-    def ask() -> None:
+    def print_help() -> None:
         subprocess.run([sys.executable, "-m", "tss_ray", "--help"], check=True, capture_output=True)
 
-    yield Figure("tss --help", "s", [timed(ask, torch.device("cpu"))[0] for _ in range(repeats)])
+    yield Figure("tss --help", "s", [timed(print_help, torch.device("cpu"))[0] for _ in range(repeats)])
 
 
 def _cpu_name() -> str:

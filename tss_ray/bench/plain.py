@@ -10,10 +10,10 @@ from tss_ray.transformations.rotation import disk_mask
 
 
 def warp(image: torch.Tensor, poses: Floats) -> torch.Tensor:
-    """In float32, for a square image."""
+    """Rotates a square image, in float32."""
     cos, sin = torch.from_numpy(poses[:, :2]).to(image).T
-    turns = torch.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], dim=1).view(-1, 2, 3)
-    grid = functional.affine_grid(turns, [len(poses), *image.shape], align_corners=True)
+    matrices = torch.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], dim=1).view(-1, 2, 3)
+    grid = functional.affine_grid(matrices, [len(poses), *image.shape], align_corners=True)
     frames = functional.grid_sample(image.expand(len(poses), -1, -1, -1), grid, align_corners=True)
     return frames * disk_mask(*image.shape[1:], image.device)
 
@@ -26,34 +26,50 @@ def noisy_warp(
 
 
 def path_speeds(image: torch.Tensor, steps: Steps) -> torch.Tensor:
-    """The same bound, in float64."""
-    image, size = image.double(), image.shape[-1]
+    """Computes the bound of `tss_kernels.path_speeds`, in float64. Arrays are [steps, pixels inside the disk]."""
+    image = image.double()
+    size = image.shape[-1]
     centre = (size - 1) / 2
-    dy, dx = (each - centre for each in disk_mask(size, size, image.device).nonzero().double().T)
-    a, b = torch.from_numpy(steps.middles[:, :2]).to(image).T[..., None]
-    half = torch.from_numpy(steps.half_lengths).to(image)[:, None]
-    y, x, veer = a * dy + b * dx, a * dx - b * dy, dy.hypot(dx) * half
+    dy, dx = disk_mask(size, size, image.device).nonzero().double().T - centre
+    cos, sin = torch.from_numpy(steps.middles[:, :2]).to(image).T[..., None]
+    half_step = torch.from_numpy(steps.half_lengths).to(image)[:, None]
+    # Where each pixel reads from in the middle of a step. That place moves with the velocity (x, −y).
+    y = cos * dy + sin * dx
+    x = cos * dx - sin * dy
+    velocity_change = dy.hypot(dx) * half_step  # at most, within the step
 
-    def parts(middle: torch.Tensor, speed: torch.Tensor) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
-        reach, found = (speed.abs() + veer / 2) * half, []
-        for cell in ((middle + side * reach).floor().clamp(0, size - 2) for side in (-1, 1)):
-            start, end = ((middle + side * reach - cell).clamp(0, 1) for side in (-1, 1))
-            found.append((cell.long(), (start + end) / 2, (end - start) / 2))
-        return found
+    def cells(middle: torch.Tensor, speed: torch.Tensor) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
+        """Returns the two cells that a step may visit on one axis, with the middle and radius of its stay in each."""
+        reach = (speed.abs() + velocity_change / 2) * half_step
+        low = middle - reach
+        high = middle + reach
+        visits = []
+        for edge in (low, high):
+            cell = edge.floor().clamp(0, size - 2)
+            start = (low - cell).clamp(0, 1)
+            end = (high - cell).clamp(0, 1)
+            visits.append((cell.long(), (start + end) / 2, (end - start) / 2))
+        return visits
 
     worst = image.new_zeros(())
-    for (row, down, reach_y), (column, right, reach_x) in itertools.product(parts(y + centre, x), parts(x + centre, y)):
-        corner, beside, below, across = (image[:, row + i, column + j] for i in (0, 1) for j in (0, 1))
-        twist = corner - beside - below + across
-        slope_y, slope_x = below - corner + twist * right, beside - corner + twist * down
-        spread = (x.abs() + veer) * reach_x + (y.abs() + veer) * reach_y
-        bound = (x * slope_y - y * slope_x).abs() + twist.abs() * spread + veer * (slope_y.abs() + slope_x.abs())
+    visits = itertools.product(cells(y + centre, x), cells(x + centre, y))
+    for (row, down, radius_y), (column, right, radius_x) in visits:
+        top_left = image[:, row, column]
+        top_right = image[:, row, column + 1]
+        bottom_left = image[:, row + 1, column]
+        bottom_right = image[:, row + 1, column + 1]
+        mixed_derivative = top_left - top_right - bottom_left + bottom_right
+        slope_y = bottom_left - top_left + mixed_derivative * right
+        slope_x = top_right - top_left + mixed_derivative * down
+        spread = (x.abs() + velocity_change) * radius_x + (y.abs() + velocity_change) * radius_y
+        at_the_middle = (x * slope_y - y * slope_x).abs()
+        bound = at_the_middle + mixed_derivative.abs() * spread + velocity_change * (slope_y.abs() + slope_x.abs())
         worst = worst.maximum(bound)
     return worst.square().sum(dim=(0, 2)).sqrt()
 
 
 def interpolation_errors(image: torch.Tensor, steps: Steps, points: int) -> torch.Tensor:
-    """[steps, 2, points]: squared distances to each step's two ends, without the Lipschitz term."""
+    """Returns [steps, 2, points]: the squared distances to each step's two ends, without the Lipschitz term."""
     errors = []
     for track in steps.tracks(points):
         frames = warp(image, track.T)

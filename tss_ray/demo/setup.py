@@ -9,10 +9,12 @@ from tss_ray.config.job_file import read_job
 from tss_ray.errors import RunError, kind_of
 from tss_ray.files import write_whole
 
-_NOTES = 5
+_PROGRESS_LINES = 5
 
 
-class _Notes(TrainingObserver):
+class _BriefProgress(TrainingObserver):
+    """Prints a few lines over the whole training."""
+
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
 
@@ -20,12 +22,12 @@ class _Notes(TrainingObserver):
         self._note(text)
 
     def stepped(self, progress: Progress) -> None:
-        if progress.step % max(progress.steps // _NOTES, 1) == 0:
+        if progress.step % max(progress.steps // _PROGRESS_LINES, 1) == 0:
             self._note(f"  {progress}")
 
 
 def set_up(folder: Path, note: Callable[[str], None]) -> Path:
-    """Returns the job file."""
+    """Writes the job file and trains its model, unless they exist. Returns the job file."""
     job_file = folder / "job.yaml"
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -36,8 +38,8 @@ def set_up(folder: Path, note: Callable[[str], None]) -> Path:
     job = read_job(job_file)
     if job.train and not Path(job.model.source).exists():
         try:
-            train(job, observer=_Notes(note))
+            train(job, observer=_BriefProgress(note))
         except KeyboardInterrupt:
-            raise RunError("the training was stopped; the same command goes on from here") from None
+            raise RunError("the training was stopped; run the same command to resume") from None
     note(f"The job is {job_file}")
     return job_file

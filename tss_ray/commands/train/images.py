@@ -99,8 +99,8 @@ class TrainingImages:
         if not shared:
             return
         overlap = (
-            f"{len(shared):,} of the {len(certified_digests):,} images to be certified, such as {source.name(shared[0])}, "
-            "are among the training images"
+            f"{len(shared):,} of the {len(certified_digests):,} images to be certified, such as "
+            f"{source.name(shared[0])}, are among the training images"
         )
         if len(shared) > _TOLERATED_OVERLAP * len(certified_digests):
             raise InputError(

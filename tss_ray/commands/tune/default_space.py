@@ -1,6 +1,5 @@
 """What a study tries where the job does not say: a grid around its noise, or around a first guess."""
 
-
 import torch
 
 from tss_ray.commands.certify.noise_candidates import first_guess
