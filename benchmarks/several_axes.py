@@ -21,7 +21,7 @@ NUDGE = 1e-7  # the step of the finite differences
 
 
 def true_area(image: torch.Tensor) -> float:
-    """Estimates the area as the mean of √det of the derivatives' Gram matrix at random points, over a square of side 2."""
+    """Returns the mean of √det of the derivatives' Gram matrix at random points, over a square of side 2."""
     points = np.random.default_rng(0).uniform(-1, 1, (POINTS, 2))
 
     def at(places: np.ndarray) -> torch.Tensor:

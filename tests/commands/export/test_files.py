@@ -143,7 +143,7 @@ def test_a_file_says_what_it_is_and_not_where_it_was_made(folder, results, file)
     assert (metadata["method"], metadata["votes"]) == (("sampled", VOTES) if file in SAMPLED else ("counted", 12 * 14))
     assert metadata["preprocessing"] == {
         **{"channels": 3, "size": [12, 14], "resize": 16, "interpolation": "bicubic"},
-        **{"shape": [3, 12, 14], "range": [-0.5, 200]},
+        **{"shape": [3, 12, 14], "range": [-0.5, 200], "eight_bit": True},
     }
     assert str(Path(exporting.__file__).parent).encode() not in (folder / file).read_bytes()
 
