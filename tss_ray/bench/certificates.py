@@ -65,11 +65,11 @@ class _BarePasses:
 
     def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
         run_alone(classifier, plain_answer(torch.zeros(shape)))
-        usual_size = classifier.batch_for(math.prod(shape))
+        usual_size = classifier.batch_size_for(math.prod(shape))
         channels_last = classifier.channels_last
         sizes = [max(int(usual_size * factor), 1) for factor in _BATCH_FACTORS]
         paces = [Pace(classifier.device.type, size, channels_last) for size in sizes]
-        best = min(paces * 3, key=partial(seconds_a_pass, classifier, shape))  # each is timed three times
+        best = min(paces * 3, key=partial(seconds_per_image, classifier, shape))  # each is timed three times
         self._inputs = torch.rand(best.batch_size, *shape).to(classifier.device, classifier.dtype)
         if channels_last:
             self._inputs = torch.empty_like(self._inputs, memory_format=torch.channels_last).copy_(self._inputs)

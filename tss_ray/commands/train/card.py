@@ -28,7 +28,7 @@ def make_card(
         noise = augmentation.noise.model_dump(mode="json")
         return DenoiserCard(channels=network.form.channels or 3, noise=noise, training=fingerprint)
     return ModelCard(
-        blueprint=network.blueprint,
+        blueprint=network.architecture,
         form=network.form,
         classes=start.classes,
         class_names=network.class_names,

@@ -147,7 +147,7 @@ def _fingerprint(
 
 
 def _announcement(settings: TrainSpec, start: StartingModel, images: int, device: torch.device) -> str:
-    subject = start.network.blueprint.name
+    subject = start.network.architecture.name
     if settings.denoiser:
         subject = f"a denoiser for {subject}"
     head = f", with a new last layer for {start.classes} classes" if start.new_head else ""

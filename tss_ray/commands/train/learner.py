@@ -151,7 +151,7 @@ class Learner:
         return loss_value, accuracy
 
     def _trainable_model(self, network: Network) -> PixelsToLogits:
-        return network.taking_pixels()
+        return network.as_pixels_to_logits()
 
     def _labels(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return labels

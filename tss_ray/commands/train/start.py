@@ -182,20 +182,20 @@ def _labels_fit(images: TrainingImages, names: tuple[str, ...] | None, classes: 
 
 def _for_classes(network: Network, classes: int, keeps_head: bool) -> Network:
     """Returns the network with `classes` outputs, and with a new last layer unless it `keeps_head`."""
-    blueprint = network.blueprint
-    if blueprint.runs_code:
+    architecture = network.architecture
+    if architecture.runs_code:
         if keeps_head:
             return network
         module = with_new_head(network.module, classes)
         return replace(network, module=module, architecture=architecture.model_copy(update={"new_head": True}))
     # Built as the model file will be, so that what is trained is what is loaded later.
-    module = rebuild(blueprint, network.form.channels or 3, classes)
+    module = rebuild(architecture, network.form.channels or 3, classes)
     fresh = module.state_dict()
     given = network.module.state_dict()
     kept = {key: tensor for key, tensor in given.items() if key in fresh and fresh[key].shape == tensor.shape}
     if fresh.keys() != given.keys() or (keeps_head and len(kept) < len(given)):
         raise InputError(
-            f"the model's layers are not those of a standard {blueprint.name}; to train it, build it in a Python "
+            f"the model's layers are not those of a standard {architecture.name}; to train it, build it in a Python "
             "function and give that as FILE.py:FUNCTION"
         )
     module.load_state_dict(kept, strict=False)
