@@ -1,5 +1,6 @@
 """From the bytes of a user's text file to its text."""
 
+import contextlib
 from collections.abc import Sequence
 
 from tss_ray.errors import InputError
@@ -13,7 +14,9 @@ def decode_text(content: bytes, name: object, more_encodings: Sequence[str] = ()
     import chardet  # here, so that commands that read no text start sooner
 
     detected = chardet.detect(content, include_encodings=[*_ENCODINGS, *more_encodings], max_bytes=len(content) + 1)
-    try:
-        return content.decode(detected["encoding"] or "undefined")  # Python's codec that refuses all bytes
-    except UnicodeError:
-        raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8") from None
+    with contextlib.suppress(UnicodeError):
+        if detected["encoding"]:
+            text = content.decode(detected["encoding"])
+            if "\0" not in text:  # a NUL is the mark of a damaged file
+                return text
+    raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")

@@ -29,7 +29,7 @@ class Preprocessor:
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> Self:
-        fields = saved | {"form": InputForm(**saved["form"])}
+        fields: dict[str, Any] = saved | {"form": InputForm(**saved["form"])}
         return cls(**fields)
 
     def __call__(self, image: torch.Tensor) -> torch.Tensor:
