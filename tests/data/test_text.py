@@ -13,7 +13,14 @@ def test_a_short_text_with_a_few_accents_is_never_misread(encoding):
 
 # The last is under ten bytes, too few to tell UTF-16 without its byte order mark.
 @pytest.mark.parametrize(
-    "content", [b"\x00\x01", b"cat\n" * 100 + b"\0", "猫、\n犬\n".encode("shift_jis"), "a\nb\n".encode("utf-32"), "a\né".encode("utf-16-le")]
+    "content",
+    [
+        b"\x00\x01",
+        b"cat\n" * 100 + b"\0",
+        "猫、\n犬\n".encode("shift_jis"),
+        "a\nb\n".encode("utf-32"),
+        "a\né".encode("utf-16-le"),
+    ],
 )
 def test_other_bytes_are_refused(content):
     with pytest.raises(InputError, match=r"names\.txt is not text in UTF-8"):

@@ -18,6 +18,7 @@ from tss_ray.data import DataSpec, open_source
 from tss_ray.data.folders import walk_files
 from tss_ray.data.spec import default_root
 from tss_ray.errors import InputError, kind_of
+from tss_ray.storage import is_remote
 from tss_ray.storage.s3_requests import endpoint
 from tss_ray.storage.upload import INPUTS, JOB_FILE, NOTES
 from tss_ray.system.versions import package_versions
@@ -47,7 +48,7 @@ def pack_job(
             raise InputError(f"--include: {path} is over the upload's limit of {UPLOAD_BYTES >> 20} MiB")
     for job_input in inputs(job, command):
         section, key = holder_of(settings, job_input.setting)
-        if not isinstance(job_input.place, Path) or (command == "train" and job_input.place == output_of(job)):
+        if is_remote(job_input.place) or (command == "train" and job_input.place == output_of(job)):
             continue
         if key == "root":
             if job_input.place == default_root() and not job_input.for_workers:
@@ -115,7 +116,7 @@ def _files_of(given: Input, path: Path) -> Iterator[Path]:
     yield from _files_in(path)
     if isinstance(given.section, DataSpec) and path.suffix.lower() in (".csv", ".tsv", ".txt", ".parquet"):
         listed = () if given.section.image_folder else open_source(given.section).files()
-        yield from (file for file in listed if isinstance(file, Path) and file.is_file())
+        yield from (file for file in listed if not is_remote(file) and file.is_file())
 
 
 def _files_in(path: Path) -> Iterable[Path]:

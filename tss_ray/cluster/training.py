@@ -2,7 +2,6 @@
 
 import queue
 import threading
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -19,7 +18,7 @@ from tss_ray.models.devices import cuda_problem
 from tss_ray.runs.execution.engine import POLL_SECONDS
 from tss_ray.runs.execution.interrupts import deferred_interrupts
 from tss_ray.runs.execution.task import Cancelled
-from tss_ray.storage import Place
+from tss_ray.storage import Place, is_remote
 from tss_ray.storage.upload import pack, unpack
 
 _DEATHS = 5  # of the worker, in one attempt
@@ -38,10 +37,10 @@ def train_on_cluster(job: Job, observer: TrainingObserver) -> Place:
         job.out.mkdir(parents=True, exist_ok=True)
         places = worker_places(job, "train")
         output = output_of(job)
-        if isinstance(output, Path):
+        if not is_remote(output):
             output.parent.mkdir(parents=True, exist_ok=True)
             places["train.output"] = output.parent
-        if isinstance(job.out, Path):
+        if not is_remote(job.out):
             places["out"] = job.out
         for _ in range(_DEATHS):
             trainer = ray.remote(num_cpus=0, num_gpus=1, max_concurrency=2)(Trainer).remote()

@@ -3,13 +3,12 @@
 import contextlib
 import uuid
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tss_ray.errors import InputError, StorageError, one_line
-from tss_ray.storage import Place, write_whole, writing
+from tss_ray.storage import Place, is_remote, write_whole, writing
 from tss_ray.storage.upload import pack, unpack
 
 ADVICE = "put it on S3 or in a folder that all nodes share"
@@ -50,7 +49,7 @@ def check_out(out: Place, gpus: float, warn: Callable[[str], None] | None) -> No
         marker.unlink()
     if blind and warn is None:
         raise InputError(f"out: the node {blind[0]} cannot see {out}, and would write its models there; {ADVICE}")
-    if blind and warn and isinstance(out, Path):
+    if blind and warn and not is_remote(out):
         warn(f"out: {out} is on the driver's own disk, and is lost with that machine; to keep it, {ADVICE}")
 
 

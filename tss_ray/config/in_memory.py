@@ -18,7 +18,7 @@ from tss_ray.errors import InputError
 from tss_ray.models import ModelSpec
 from tss_ray.models.files import file_digest
 from tss_ray.models.in_memory import is_format_1_copy_of, module_file_content
-from tss_ray.storage import Place, read_whole, save, writing
+from tss_ray.storage import Place, is_remote, read_whole, save, writing
 
 IN_MEMORY = "(in memory)"  # stands as the source until the job is known to be sound
 
@@ -101,7 +101,7 @@ class InputCopies:
         if place.exists():
             return place
         self._new_files.append(place)
-        if isinstance(place, Path):
+        if not is_remote(place):
             self._move(file, place)
         else:
             save(place, file.read_bytes())
