@@ -156,7 +156,7 @@ def _keys_in_words(threat: Threat) -> str:
 
 
 def _other_image(rows: list[Row], plan: Plan) -> str | None:
-    """Words the first difference between the certified images and the job's."""
+    """Describes the first difference between the certified images and the job's."""
     for row in rows:
         if plan.source.digest(row["index"]) != row["digest"]:
             return f"its image {row['index']} ({row['name']}) has other content"

@@ -64,7 +64,7 @@ class VoteCosts:
         return series[first:]
 
     def over_budget_error(self, candidates: list[NoiseSeries]) -> InputError:
-        """Words that no candidate is affordable. Of a list of threats, it names the fewest that stand in the way."""
+        """Explains that no candidate is affordable. Of a list of threats, it names the fewest that stand in the way."""
         job = self._job
         budget = job.max_samples or DEFAULT_VOTES
         names = min((self._threats_over(budget, series[-1]) for series in candidates), key=len)

@@ -169,7 +169,7 @@ class _Search:
         return trial.share * len(self._scorer.examples) >= _MIN_CERTIFIABLE_IMAGES
 
     def nothing_certifiable_error(self) -> InputError:
-        """Words why no trial is promising. The threat is blamed only if it defeats the plain model on most images."""
+        """Says why no trial is promising. It blames the threat only if that defeats the plain model on most images."""
         images = len(self._scorer.examples)
         errors = self._scorer.vote_errors
         if len(errors) >= len(self.trials) * images:

@@ -25,7 +25,7 @@ def suggest_splitting(in_a_list: bool) -> str:
 
 
 def suggest_changes(image: torch.Tensor, job: Job, in_a_list: bool, more_votes_help: bool) -> str:
-    """Words the smallest rise of the noise, and the smallest cut of the threat, that would fit the budget."""
+    """Describes the smallest rise of the noise, and the smallest cut of the threat, that would fit the budget."""
     noisier = [smoother_for(job.threat, job.noise.times(factor)) for factor in _NOISE_FACTORS]
     narrower = [smoother_for(job.threat.times(factor), job.noise) for factor in _THREAT_FACTORS]
     enough_noise = _first_within_budget(image, noisier, job)

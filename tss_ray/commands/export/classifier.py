@@ -130,7 +130,7 @@ def _format_named(name: str) -> ClassifierFormat:
 
 
 def _cause(error: BaseException) -> str:
-    """Words an error's root cause in one line. The exporters wrap it in pages of advice."""
+    """Describes an error's root cause in one line. The exporters wrap it in pages of advice."""
     while error.__cause__ and not isinstance(error, InputError):
         error = error.__cause__
     if "DataDependent" in type(error).__name__:

@@ -33,6 +33,6 @@ def export_faults(
 
 
 def _missed_requirements(summary: dict[str, Any]) -> list[str]:
-    """Words what a run misses of `require`. Broken certificates are left out, since they are a fault of their own."""
+    """Describes what a run misses of `require`. Broken certificates are left out, as a fault of their own."""
     missed = {key: least for key, least in summary["unmet"].items() if key != BROKEN_CERTIFICATES}
     return [unmet_phrase(summary | {"unmet": missed})] if missed else []

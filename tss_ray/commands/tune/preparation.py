@@ -112,7 +112,7 @@ def _card(model: ModelSpec) -> ModelCard | None:
 
 
 def _training_overlap_caveat(job: Job, validation: Validation, card: ModelCard | None, subject: str) -> str | None:
-    """Words a warning, unless the validation images are from outside the training split or are known to be held out."""
+    """Returns a warning, unless the validation images are from another split or are known to be held out."""
     data = validation.data
     training = training_data(job)
     is_training_split = data.split == "train" or (data.source, data.split) == (training.source, training.split)

@@ -100,7 +100,7 @@ class TrialRunner:
         return load_model(fetched(self.job.model))
 
     def _why_too_small(self, trial: Row, checkpoint: Callable[[], None]) -> str | None:
-        """Words why no model could certify any image under the trial's noise. Returns None if one could."""
+        """Explains why no model could certify any image under the trial's noise. Returns None if one could."""
         job = _for_searching(job_at(self.job, trial))
         fewest = math.inf
         for index in self.validation.indexes:

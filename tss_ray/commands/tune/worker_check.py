@@ -13,7 +13,7 @@ _IMAGES = 16
 
 
 def worker_fault(runner: TrialRunner, device: str) -> str | None:
-    """Words why this worker would fail every trial. Returns None if it can read and classify any of a few images."""
+    """Explains why this worker would fail every trial. Returns None if it can read and classify any of a few images."""
     indexes = runner.validation.indexes
     errors = []
     try:
