@@ -1,4 +1,4 @@
-"""How to make a network's layers again, as plain data that a model file can carry."""
+"""How to build a network's layers again, as plain data that a model file can carry."""
 
 import json
 from typing import Literal
@@ -19,6 +19,8 @@ class LibraryOptions(Spec):
 
 
 class ArchitectureSpec(Spec):
+    """Where a network's layers come from, and the files that are needed to build them."""
+
     kind: Literal["architecture", "timm", "torchvision", "hf", "python", "saved"]
     name: str  # for "python", FILE.py:FUNCTION among `files`; for "saved", the file that holds the whole model
     options: LibraryOptions = LibraryOptions()
@@ -32,5 +34,5 @@ class ArchitectureSpec(Spec):
 
 
 def arguments_code(args: dict[str, JsonValue] | None) -> bytes:
-    """Their part of a model's identity."""
+    """The bytes that stand for a function's arguments in a model's digest."""
     return json.dumps(args, sort_keys=True).encode() if args else b""

@@ -40,13 +40,15 @@ def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.
 
 @stable_name
 class _ResidualBlock(nn.Module):
-    """As torchvision's BasicBlock, which would cost every worker the seconds of importing torchvision."""
+    """The same as torchvision's BasicBlock. Using that would cost every worker the seconds of importing torchvision."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = outputs // inputs  # the image is halved where the width doubles
-        self.conv1, self.bn1 = _convolution(inputs, outputs, 3, stride), nn.BatchNorm2d(outputs)
-        self.conv2, self.bn2 = _convolution(outputs, outputs, 3), nn.BatchNorm2d(outputs)
+        self.conv1 = _convolution(inputs, outputs, 3, stride)
+        self.bn1 = nn.BatchNorm2d(outputs)
+        self.conv2 = _convolution(outputs, outputs, 3)
+        self.bn2 = nn.BatchNorm2d(outputs)
         shortcut = [_convolution(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs)] if stride > 1 else []
         self.downsample = nn.Sequential(*shortcut)
 
@@ -59,7 +61,8 @@ def _cifar_resnet(depth: int, channels: int, classes: int) -> nn.Module:
     """He et al.'s ResNet for 32 × 32 images: three stages of (depth − 2) / 6 blocks."""
     layers = OrderedDict(conv1=_convolution(channels, 16, 3), bn1=nn.BatchNorm2d(16), relu=nn.ReLU())
     for stage, (inputs, width) in enumerate(((16, 16), (16, 32), (32, 64)), start=1):
-        blocks = [_ResidualBlock(width if block else inputs, width) for block in range((depth - 2) // 6)]
+        blocks = [_ResidualBlock(inputs, width)]
+        blocks += [_ResidualBlock(width, width) for _ in range((depth - 2) // 6 - 1)]
         layers[f"layer{stage}"] = nn.Sequential(*blocks)
     layers.update(avgpool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), fc=nn.Linear(64, classes))
     return nn.Sequential(layers)

@@ -19,7 +19,7 @@ from tss_ray.models.libraries import imagenet_names
 from tss_ray.models.library_modules import with_recorded
 from tss_ray.models.loaded import InputForm
 from tss_ray.models.network import Network
-from tss_ray.models.user_code import importing_from
+from tss_ray.models.user_code import UserFolder, importing_from
 from tss_ray.models.weight_keys import load_weights
 from tss_ray.models.weights import Checkpoint, find_weights, names_beside_weights, read_checkpoint, without_wrappers
 
@@ -43,70 +43,83 @@ _CONVENTIONS = {
     "resnet50": _IMAGENET,
     "small_cnn": _Convention(InputForm(1, (28, 28)), (0.5,), (0.5,), first_layer="0", last_layer="7"),
 }
+_MODULE_ENTRIES = ("model", "net", "network", "module")
 CIFAR_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
 def from_file(path: Path, trust: bool, weights_key: str | None = None) -> Network:
+    """The network in a file that holds a whole model."""
     if file_format(path, "model.source") == "export":
         return load_export(path, trust)
     # A pickle's classes are likely to be beside it; without trust, nothing there may be imported.
     with importing_from(path.parent) if trust else nullcontext() as folder:
-        held = read_checkpoint(path, "model.source", trust)
-    entries = held if isinstance(held, Mapping) else {"model": held}
-    for key in [weights_key] if weights_key else ("model", "net", "network", "module"):
+        content = read_checkpoint(path, "model.source", trust)
+    entries = content if isinstance(content, Mapping) else {"model": content}
+    for key in [weights_key] if weights_key else _MODULE_ENTRIES:
         if isinstance(entries.get(key), nn.Module):
-            # The file's bytes, since a pickle's settings and a frozen script's constants are not among its tensors.
-            code = file_digest(path) + (folder.code() if folder else b"")
-            blueprint = ArchitectureSpec(kind="saved", name=path.name, files=folder.files() if folder else {})
-            names = names_in(entries[key]) or names_beside_weights(path, "model.source")
-            network = Network(entries[key], code, blueprint, stored_names=names)
-            if stored_digest(entries):
-                return _from_memory(network, entries)
-            return network.with_checkpoint(find_weights(entries, path, key))
-    checkpoint = find_weights(held, path, weights_key)
+            return _from_saved_module(entries, key, path, folder)
+    return _from_weights_alone(find_weights(content, path, weights_key), entries.get("arch"), path)
+
+
+def _from_saved_module(entries: Mapping[str, Any], key: str, path: Path, folder: UserFolder | None) -> Network:
+    module = entries[key]
+    names = names_in(module) or names_beside_weights(path, "model.source")
+    files = folder.files() if folder else {}
+    digest = stored_digest(entries)
+    if digest:  # it is the copy of a module in memory, whose file name and bytes differ from process to process
+        architecture = ArchitectureSpec(kind="saved", name="module.pt", files=files)
+        network = Network(module, digest.encode(), architecture, stored_names=names)
+        return with_recorded(network, entries[PREPROCESSING]) if PREPROCESSING in entries else network
+    # The file's bytes, since a pickle's settings and a frozen script's constants are not among its tensors.
+    code = file_digest(path) + (folder.code() if folder else b"")
+    network = Network(module, code, ArchitectureSpec(kind="saved", name=path.name, files=files), stored_names=names)
+    return network.with_checkpoint(find_weights(entries, path, key))
+
+
+def _from_weights_alone(checkpoint: Checkpoint, architecture: Any, path: Path) -> Network:
+    """Weights are a whole model only in the research code's files, which name a built-in architecture."""
+    is_named = isinstance(architecture, str)
     weights = {without_wrappers(key): value for key, value in checkpoint.weights.items()}
-    architecture = entries.get("arch")
-    if isinstance(architecture, str) and architecture in _CONVENTIONS and any(key[:2] == "1." for key in weights):
-        # The research code saves Sequential(normalisation, network).
-        bare = {key.removeprefix("1."): value for key, value in weights.items()}
-        return _from_research_code(architecture, replace(checkpoint, weights=bare), path)
-    named = f" (for {architecture!r})" if isinstance(architecture, str) else ""
+    # The research code saves Sequential(normalisation, network).
+    if is_named and architecture in _CONVENTIONS and any(key.startswith("1.") for key in weights):
+        weights = {key.removeprefix("1."): value for key, value in weights.items()}
+        return _from_research_code(architecture, replace(checkpoint, weights=weights), path)
+    named = f" (for {architecture!r})" if is_named else ""
     raise InputError(
         f"model.source: {path} holds only weights{named}, not a model. Give it as model.weights, "
         "and set model.source to FILE.py:FUNCTION, timm:NAME or torchvision:NAME"
     )
 
 
-def _from_memory(network: Network, entries: Mapping[str, Any]) -> Network:
-    blueprint = network.architecture.model_copy(update={"name": "module.pt"})
-    network = replace(network, code=str(stored_digest(entries)).encode(), architecture=blueprint)
-    return with_recorded(network, entries[PREPROCESSING]) if PREPROCESSING in entries else network
-
-
 def _from_research_code(architecture: str, checkpoint: Checkpoint, path: Path) -> Network:
-    usual, weights = _CONVENTIONS[architecture], checkpoint.weights
-    channels = _extent(weights.get(f"{usual.first_layer}.weight"), 1, default=3)
-    classes = _extent(weights.get(f"{usual.last_layer}.weight"), 0, default=10)
+    convention = _CONVENTIONS[architecture]
+    channels = _axis_length(checkpoint.weights.get(f"{convention.first_layer}.weight"), axis=1, default=3)
+    classes = _axis_length(checkpoint.weights.get(f"{convention.last_layer}.weight"), axis=0, default=10)
     network = untrained(architecture, channels, classes)
     checkpoint = load_weights(network.module, checkpoint, path)
     names: tuple[str, ...] | None = None
-    if usual is _CIFAR and (channels, classes) == (3, 10):
+    if convention is _CIFAR and (channels, classes) == (3, 10):
         names = CIFAR_NAMES
-    elif usual is _IMAGENET:
+    elif convention is _IMAGENET:
         names = imagenet_names(classes)
-    return replace(network, mean=usual.mean, std=usual.std, class_names=names).with_checkpoint(checkpoint)
+    return replace(network, mean=convention.mean, std=convention.std, class_names=names).with_checkpoint(checkpoint)
 
 
 def untrained(architecture: str, channels: int, classes: int) -> Network:
     """A built-in network with fresh weights and its usual preprocessing."""
-    module, usual = build_architecture(architecture, channels, classes), _CONVENTIONS[architecture]
-    mean, std = (usual.mean, usual.std) if channels == usual.form.channels else ((0.5,), (0.5,))
-    form = InputForm(channels, usual.form.size, usual.form.resize)
+    module = build_architecture(architecture, channels, classes)
+    convention = _CONVENTIONS[architecture]
+    has_usual_channels = channels == convention.form.channels
     return Network(
-        module, architecture.encode(), ArchitectureSpec(kind="architecture", name=architecture), form, mean, std
+        module,
+        code=architecture.encode(),
+        architecture=ArchitectureSpec(kind="architecture", name=architecture),
+        form=InputForm(channels, convention.form.size, convention.form.resize),
+        mean=convention.mean if has_usual_channels else (0.5,),
+        std=convention.std if has_usual_channels else (0.5,),
     )
 
 
-def _extent(tensor: Any, axis: int, default: int) -> int:
-    """With a layer missing or misshapen, build anyway: strict loading then lists what is wrong."""
+def _axis_length(tensor: Any, axis: int, default: int) -> int:
+    """The length of a weight's axis. A missing or misshapen one gets the default, and loading then lists the fault."""
     return tensor.shape[axis] if tensor is not None and tensor.ndim >= 2 else default

@@ -23,25 +23,33 @@ _SECTIONS = ("meta", "dataset_meta", "metadata", "hyper_parameters", "config", "
 _MOST_TEXT_BYTES = 2**22
 
 
-def names_in(held: Any, depth: int = 2) -> Names | None:
-    """The names in the order of the outputs, from a mapping's entries or an object's attributes."""
+def names_in(holder: Any, depth: int = 2) -> Names | None:
+    """The class names in the order of the outputs, from a mapping's entries or an object's attributes."""
     for entry in _ENTRIES:
-        if names := _as_names(_entry(held, entry), entry):
+        names = _as_names(_entry(holder, entry), entry)
+        if names:
             return names
-    for section in _SECTIONS if depth else ():
-        if names := names_in(_entry(held, section), depth - 1):
+    if depth == 0:
+        return None
+    for section in _SECTIONS:
+        names = names_in(_entry(holder, section), depth - 1)
+        if names:
             return names
     return None
 
 
 def names_in_metadata(metadata: Mapping[str, str]) -> Names | None:
-    """For formats whose metadata is text. A value may be the names, or a JSON object that holds them."""
+    """The class names in a file's text metadata. A value may be the names, or a JSON object that holds them."""
     parsed = {key.lower(): _parsed(text) for key, text in metadata.items()}
-    return next(filter(None, map(names_in, [parsed, *parsed.values()])), None)
+    for holder in (parsed, *parsed.values()):
+        names = names_in(holder)
+        if names:
+            return names
+    return None
 
 
 def names_in_extra_files(archive: Path) -> Names | None:
-    """TorchScript and `.pt2` files keep their metadata as text files in a folder `extra`."""
+    """The class names in a TorchScript or `.pt2` file, which keeps its metadata as text files in a folder `extra`."""
     texts = {}
     with zipfile.ZipFile(archive) as opened:
         for member in opened.infolist():
@@ -51,11 +59,12 @@ def names_in_extra_files(archive: Path) -> Names | None:
     return names_in_metadata(texts)
 
 
-def _entry(held: Any, key: str) -> Any:
-    return held.get(key) if isinstance(held, Mapping) else getattr(held, key, None)
+def _entry(holder: Any, key: str) -> Any:
+    return holder.get(key) if isinstance(holder, Mapping) else getattr(holder, key, None)
 
 
 def _as_names(stored: Any, entry: str) -> Names | None:
+    """The names in an entry's value, if it names each class from 0 up exactly once."""
     if isinstance(stored, np.ndarray):
         stored = stored.tolist()
     if isinstance(stored, list | tuple):
@@ -70,7 +79,7 @@ def _as_names(stored: Any, entry: str) -> Names | None:
 
 
 def _parsed(text: str) -> Any:
-    """JSON, a Python literal, or a plain list with one name a line or with commas."""
+    """The value of a text that is JSON, a Python literal, or a list with one name a line or with commas."""
     for parse in (json.loads, ast.literal_eval):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             return parse(text[:_MOST_TEXT_BYTES])

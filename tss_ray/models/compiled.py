@@ -8,19 +8,22 @@ from torch import nn
 from tss_ray.errors import InputError, one_line
 
 _MOST_COPIES = 4096  # torch counts each worker thread's copy as a recompilation, and gives up at 8
-_SMALL = 16  # torch would stop to compile again for batches under this size
-_GAP = 16
+_SMALLEST_BATCH = 16  # torch would stop to compile again for batches under this size
+_GAP = 16  # values between two gray images
 
 
 class Compiled:
-    """It takes all but the smallest batches; or, where the compiler needs a fixed size, only those of the example's."""
+    """A module under `torch.compile`.
+
+    It takes all but the smallest batches. Where the compiler needs a fixed size, it takes only the example's size.
+    """
 
     def __init__(self, module: nn.Module, example: torch.Tensor) -> None:
         """Compiles now, so call it in eval mode without gradients, before other threads run the model."""
         self._shape = example.shape
-        for self._any_size in (True, False):
-            # A function of its own, or the second try would find the first one's code.
-            self._function = torch.compile(module) if self._any_size else _at_one_size(module)
+        for any_size in (True, False):
+            self._any_size = any_size
+            self._function = torch.compile(module) if any_size else _compiled_for_one_size(module)
             try:
                 self(example.clone())
                 return
@@ -29,26 +32,35 @@ class Compiled:
         raise InputError(f"compile: the model cannot be compiled ({cause}); set it to false")
 
     def takes(self, batch: torch.Tensor) -> bool:
-        least = _SMALL if self._shape[0] >= _SMALL else 2
-        size_fits = len(batch) >= least if self._any_size else len(batch) == self._shape[0]
-        return size_fits and batch.shape[1:] == self._shape[1:] and not torch.is_grad_enabled()
+        """Whether this batch can run without another compilation."""
+        if batch.shape[1:] != self._shape[1:] or torch.is_grad_enabled():
+            return False
+        if not self._any_size:
+            return len(batch) == self._shape[0]
+        smallest = _SMALLEST_BATCH if self._shape[0] >= _SMALLEST_BATCH else 2
+        return len(batch) >= smallest
 
     def __call__(self, batch: torch.Tensor) -> torch.Tensor:
         from torch._inductor import config
 
         if self._any_size:
-            batch = _with_gaps(batch) if batch.shape[1] == 1 and batch.device.type == "cpu" else batch
+            if batch.shape[1] == 1 and batch.device.type == "cpu":
+                batch = _with_gaps(batch)
             torch._dynamo.maybe_mark_dynamic(batch, 0)
         limits = {"recompile_limit": _MOST_COPIES, "accumulated_recompile_limit": _MOST_COPIES}
         with config.patch(freezing=True), torch._dynamo.config.patch(limits):
             return self._function(batch)
 
 
-def _at_one_size(module: nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
+def _compiled_for_one_size(module: nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
+    # A function of its own, or the compiler would find the code of the attempt for any size.
     return torch.compile(lambda batch: module(batch), dynamic=False)
 
 
 def _with_gaps(gray: torch.Tensor) -> torch.Tensor:
-    """Gray images back to back look channels-first to the compiler, which then transposes the first layer's output."""
+    """A copy of gray images with a gap after each.
+
+    Back to back they look channels-first to the compiler, which then transposes the first layer's output.
+    """
     strides = (gray[0].numel() + _GAP, 1, gray.shape[3], 1)
     return torch.empty_strided(gray.shape, strides, dtype=gray.dtype).copy_(gray)

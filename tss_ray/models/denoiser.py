@@ -1,6 +1,7 @@
 """A denoiser between the noise and the model, and the small one that `tss train` fits (docs/training.md)."""
 
 import json
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,12 @@ _WIDTHS = (32, 48, 64)
 
 @stable_name
 class Denoised(nn.Module):
-    """To a certificate this is just another model, so nothing is assumed of the denoiser."""
+    """A denoiser followed by a model. To a certificate it is just another model, so nothing is assumed of it."""
 
     def __init__(self, denoiser: nn.Module, model: nn.Module) -> None:
         super().__init__()
-        self.denoiser, self.model = denoiser, model
+        self.denoiser = denoiser
+        self.model = model
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         cleaned = self.denoiser(pixels)
@@ -49,19 +51,23 @@ class SmallDenoiser(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        sizes = list(zip((channels, *_WIDTHS), _WIDTHS, strict=False))
-        self.down = nn.ModuleList(nn.Sequential(_block(*pair, stride=2), _block(pair[1], pair[1])) for pair in sizes)
-        self.narrow = nn.ModuleList(nn.Conv2d(wide, narrow, 1) for narrow, wide in reversed(sizes[1:]))
-        self.up = nn.ModuleList(_block(narrow, narrow) for narrow, _ in reversed(sizes[1:]))
+        widths = list(pairwise((channels, *_WIDTHS)))
+        self.down = nn.ModuleList(
+            nn.Sequential(_block(narrow, wide, stride=2), _block(wide, wide)) for narrow, wide in widths
+        )
+        self.narrow = nn.ModuleList(nn.Conv2d(wide, narrow, 1) for narrow, wide in reversed(widths[1:]))
+        self.up = nn.ModuleList(_block(narrow, narrow) for narrow, _ in reversed(widths[1:]))
         self.head = nn.Conv2d(_WIDTHS[0], 8 * channels, 3, padding=1)
-        for each in self.head.parameters():
-            nn.init.zeros_(each)
+        for parameter in self.head.parameters():
+            nn.init.zeros_(parameter)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        features, skipped = 4 * pixels - 2, []
+        features = 4 * pixels - 2
+        skips = []
         for stage in self.down:
-            skipped.append(features := stage(features))
-        for narrow, stage, skip in zip(self.narrow, self.up, skipped[-2::-1], strict=True):
+            features = stage(features)
+            skips.append(features)
+        for narrow, stage, skip in zip(self.narrow, self.up, skips[-2::-1], strict=True):
             features = stage(skip + functional.interpolate(narrow(features), size=skip.shape[2:]))
         height, width = pixels.shape[2:]
         # A gate, because subtracting the noise pixel by pixel would take a far wider network.
@@ -71,6 +77,8 @@ class SmallDenoiser(nn.Module):
 
 
 class DenoiserCard(Spec):
+    """What a denoiser's file says about it."""
+
     format: int = FORMAT
     channels: int = Field(ge=1, le=1024)
     noise: dict[str, Any]  # that it was trained on
@@ -78,14 +86,16 @@ class DenoiserCard(Spec):
 
 
 def read_denoiser_card(path: Path) -> DenoiserCard | None:
-    """None for a file that `tss train` did not write as a denoiser. Runs nothing."""
+    """A denoiser's card, or None if `tss train` did not write the file as a denoiser. No code in the file is run."""
     if file_format(path, "model.denoiser") != "safetensors":
         return None
     try:
         with safetensors.safe_open(path, "pt") as file:
-            held = json.loads((file.metadata() or {}).get(DENOISER_CARD, "null"))
-        if held is None or held["format"] == FORMAT:
-            return held and DenoiserCard.parse(held)
+            card = json.loads((file.metadata() or {}).get(DENOISER_CARD, "null"))
+        if card is None:
+            return None
+        if card["format"] == FORMAT:
+            return DenoiserCard.parse(card)
     except Exception as error:
         raise damaged(path, "model.denoiser", error) from error
-    raise InputError(f"model.denoiser: {path} has the format {held['format']!r}, not {FORMAT}; upgrade tss-ray")
+    raise InputError(f"model.denoiser: {path} has the format {card['format']!r}, not {FORMAT}; upgrade tss-ray")

@@ -34,20 +34,20 @@ def cuda_problem() -> str | None:
     return None
 
 
-def choose_device(wanted: str | torch.device | None, home: torch.device) -> torch.device:
-    """The one asked for; else the model's own accelerator; else CUDA where there is one.
+def choose_device(wanted: str | torch.device | None, model_device: torch.device) -> torch.device:
+    """The device to run on: the one asked for, else the model's own accelerator, else CUDA where there is one.
 
     The geometry needs float64, which Apple's MPS lacks. For a model that lives there, the CPU stands in.
     """
     if wanted is None or wanted == "auto":
-        wanted = "cuda" if home.type == "cpu" and not cuda_problem() else home
+        wanted = "cuda" if model_device.type == "cpu" and not cuda_problem() else model_device
     try:
         device = torch.empty(0, device=wanted).device
     except (RuntimeError, AssertionError, TypeError) as error:
         raise InputError(f"device: {wanted} cannot be used here ({one_line(error, 120)})") from None
     if _has_float64(device):
         return device
-    if device == home:
+    if device == model_device:
         return torch.device("cpu")
     raise InputError(f"device: {wanted} has no float64, which the proofs need; use cpu or cuda")
 
@@ -61,41 +61,44 @@ def _has_float64(device: torch.device) -> bool:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """TorchScript and the CPU's allocator raise a plain RuntimeError, which only its text tells apart."""
+    """Whether memory ran out. TorchScript and the CPU's allocator say so only in the text of a RuntimeError."""
     if isinstance(error, torch.OutOfMemoryError):
         return True
     return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def move(module: nn.Module, device: torch.device) -> None:
-    """Unlike `Module.to`, it also takes tensors that are plain attributes, alone or in a list, tuple or dict."""
+    """Moves a module as `Module.to` does, and also its plain tensor attributes, alone or in a list, tuple or dict."""
 
-    def is_behind(value: Any) -> bool:
+    def is_elsewhere(value: Any) -> bool:
         return isinstance(value, torch.Tensor) and value.device != device
 
     def moved(value: Any) -> Any:
-        return value.to(device) if is_behind(value) else value
+        return value.to(device) if is_elsewhere(value) else value
 
-    for attributes in map(vars, module.to(device).modules()):
+    module.to(device)
+    for layer in module.modules():
+        attributes = vars(layer)
         for name, value in attributes.items():
-            if type(value) in (list, tuple) and any(map(is_behind, value)):
+            if type(value) in (list, tuple) and any(map(is_elsewhere, value)):
                 attributes[name] = type(value)(map(moved, value))
-            elif type(value) is dict and any(map(is_behind, value.values())):
-                attributes[name] = {key: moved(each) for key, each in value.items()}
+            elif type(value) is dict and any(map(is_elsewhere, value.values())):
+                attributes[name] = {key: moved(item) for key, item in value.items()}
             else:
                 attributes[name] = moved(value)
 
 
 def copy_to(module: nn.Module, device: torch.device) -> nn.Module:
+    """A deep copy of a module, on a device."""
     # Weight norm and pruning keep a computed weight, which deepcopy refuses because it has a gradient's history.
     computed = {id(tensor): tensor.detach().clone() for _, tensor in all_tensors(module) if not tensor.is_leaf}
-    twin = copy.deepcopy(module, computed)
-    move(twin, device)
-    return twin
+    copied = copy.deepcopy(module, computed)
+    move(copied, device)
+    return copied
 
 
 def placements(module: nn.Module) -> Iterator[tuple[nn.Module, torch.device]]:
-    """Where to try a loaded model. One that puts constants of its own on CUDA runs nowhere else."""
+    """A loaded model on the CPU, and then a copy on the GPU. One that makes CUDA tensors runs nowhere else."""
     yield module, torch.device("cpu")
     if torch.cuda.is_available():
         gpu = torch.device("cuda", 0)
@@ -104,7 +107,7 @@ def placements(module: nn.Module) -> Iterator[tuple[nn.Module, torch.device]]:
 
 
 def check_alive(device: torch.device) -> None:
-    """A CUDA fault lasts for the life of its process, so every later image would fail through no fault of its own."""
+    """Raises DeviceFailed after a CUDA fault. One lasts as long as its process, so every later image would fail too."""
     try:
         torch.get_device_module(device).synchronize(device)
     except RuntimeError as error:

@@ -25,7 +25,8 @@ class Exported(nn.Module):
     def __init__(self, graph: fx.GraphModule, smallest_batch: int, largest_batch: int | None) -> None:
         super().__init__()
         self.graph = graph
-        self.smallest_batch, self.largest_batch = smallest_batch, largest_batch
+        self.smallest_batch = smallest_batch
+        self.largest_batch = largest_batch
         self.graph_device: torch.device | None = None
         for module in self.modules():
             module.training = False
@@ -39,21 +40,21 @@ class Exported(nn.Module):
 
     def forward(self, images: torch.Tensor) -> Any:
         if images.device != self.graph_device:
-            self._run_on(images.device)
+            self._retarget(images.device)
         parts = images.split(self.largest_batch or len(images))
-        output = _joined([self._padded(part) for part in parts], [len(part) for part in parts])
+        output = _joined([self._run_padded(part) for part in parts], [len(part) for part in parts])
         if output is None:
             raise InputError("the exported model must return one tensor of logits, [batch, classes]")
         return output
 
-    def _padded(self, images: torch.Tensor) -> Any:
+    def _run_padded(self, images: torch.Tensor) -> Any:
         count = len(images)
         if count < self.smallest_batch:
             images = torch.cat([images, images.new_zeros(self.smallest_batch - count, *images.shape[1:])])
         return _by_image(self.graph(images.contiguous()), len(images))  # its views assume the layout that was traced
 
-    def _run_on(self, device: torch.device) -> None:
-        """The graph names the device that it was exported on, wherever it makes or moves a tensor."""
+    def _retarget(self, device: torch.device) -> None:
+        """Rewrites the device in the graph, which names the one that it was exported on wherever it makes a tensor."""
 
         def moved(value: Any) -> Any:
             return device if isinstance(value, torch.device) else value
@@ -101,6 +102,7 @@ def load_export(path: Path, trust: bool) -> Network:
             "call model.eval() and export it again"
         )
     batch, channels, height, width = _input_shape(program, path)
+    # An axis that may vary has a symbol for its length.
     size = (height, width) if isinstance(height, int) and isinstance(width, int) else None
     form = InputForm(channels if isinstance(channels, int) else None, size)
     return Network(
@@ -117,6 +119,7 @@ def _graphs(module: nn.Module) -> Iterator[fx.GraphModule]:
 
 
 def _is_training_step(node: fx.Node) -> bool:
+    """Whether a node updates batch statistics or draws random numbers."""
     schema = getattr(node.target, "_schema", None)
     if schema is None:
         return False
@@ -126,7 +129,8 @@ def _is_training_step(node: fx.Node) -> bool:
     if "batch_norm" in schema.name:  # without running statistics, this may be instance norm
         return bool(training) and given.get("running_mean") is not None
     rate = given.get("p", given.get("dropout_p", given.get("dropout")))
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and training is not False and rate != 0
+    may_draw = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return may_draw and training is not False and rate != 0
 
 
 def _input_shape(program: torch.export.ExportedProgram, path: Path) -> torch.Size:
@@ -139,6 +143,7 @@ def _input_shape(program: torch.export.ExportedProgram, path: Path) -> torch.Siz
 
 
 def _batch_limits(program: torch.export.ExportedProgram, batch: int | torch.SymInt) -> tuple[int, int | None]:
+    """The smallest and the largest batch that the program takes. None is no limit."""
     if isinstance(batch, int):
         return batch, batch
     allowed = program.range_constraints[batch.node.expr]

@@ -11,7 +11,7 @@ Format = Literal["safetensors", "torch", "torchscript", "export"]
 
 
 def first_bytes(path: Path, setting: str) -> bytes:
-    """The start of a file that is really there, or an InputError that says what is there instead."""
+    """The first bytes of a file. If there is no usable file, an InputError says what is there instead."""
     if path.is_dir():
         raise InputError(f"{setting}: {path} is a folder; name the file inside it")
     if not path.is_file():

@@ -41,10 +41,11 @@ def _import_timm(source: str) -> Any:
     return timm
 
 
-def build_from_library(blueprint: ArchitectureSpec, channels: int, classes: int) -> nn.Module:
-    """With fresh weights. Only the library's own names pass, since others can stand for a download or a folder."""
-    name, options = blueprint.name, blueprint.options.model_dump(exclude_none=True)
-    if blueprint.kind == "timm":
+def build_from_library(architecture: ArchitectureSpec, channels: int, classes: int) -> nn.Module:
+    """A network with fresh weights. Only the library's own names pass, as others can mean a download or a folder."""
+    name = architecture.name
+    options = architecture.options.model_dump(exclude_none=True)
+    if architecture.kind == "timm":
         timm = _import_timm(f"timm:{name}")
         _refuse_unknown(name, timm.list_models(include_tags="." in name), "timm has no model", "upgrade timm")
         build = partial(timm.create_model, in_chans=channels)
@@ -56,11 +57,11 @@ def build_from_library(blueprint: ArchitectureSpec, channels: int, classes: int)
     try:
         return build(name, num_classes=classes, **options)
     except Exception as error:
-        raise InputError(f"cannot build {blueprint.kind}:{name}: {one_line(error)}") from error
+        raise InputError(f"cannot build {architecture.kind}:{name}: {one_line(error)}") from error
 
 
 def is_timm_folder(path: Path) -> bool:
-    """For a folder with a config.json. transformers writes one too, but names the model in `model_type`."""
+    """Whether timm wrote a folder's config.json. transformers writes one too, but names the model in `model_type`."""
     config = _folder_config(path)
     return "architecture" in config and "model_type" not in config
 
@@ -73,17 +74,18 @@ def _folder_config(folder: Path) -> dict[str, Any]:
 
 
 def from_timm(spec: ModelSpec, pretrained: bool = True) -> Network:
-    timm, name = _import_timm(spec.source), spec.origin.location
-    options = {}
-    identity = name
-    if in_folder := spec.origin.kind == "file":
+    """The network for `timm:NAME`, or for a folder that timm saved."""
+    timm = _import_timm(spec.source)
+    name = spec.origin.location
+    name_in_digest = name
+    if spec.origin.kind == "file":  # a folder may move, so it is known by its content
         config = _folder_config(Path(name))
-        identity = json.dumps([config["architecture"], config.get("model_args")], sort_keys=True)  # a folder may move
+        name_in_digest = json.dumps([config["architecture"], config.get("model_args")], sort_keys=True)
         name = f"local-dir:{name}"
-    has_own_config = in_folder or name.startswith(("hf-hub:", "hf_hub:"))
+    has_own_config = spec.origin.kind == "file" or name.startswith(("hf-hub:", "hf_hub:"))
+    options = {}
     if not has_own_config:
-        known = timm.list_models(include_tags="." in name)
-        _refuse_unknown(name, known, "timm has no model", "see timm.list_models()")
+        _refuse_unknown(name, timm.list_models(include_tags="." in name), "timm has no model", "see timm.list_models()")
         if spec.input_size and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
             options["img_size"] = spec.input_size
 
@@ -93,22 +95,32 @@ def from_timm(spec: ModelSpec, pretrained: bool = True) -> Network:
     module: Any
     checkpoint = _checkpoint(spec, pretrained)
     if not pretrained:
-        classes, channels = _IMAGENET_CLASSES, spec.channels or 3
-        module = _pretrained(spec, lambda: build(classes, channels)) if has_own_config else build(classes, channels)
+        classes = _IMAGENET_CLASSES
+        channels = spec.channels or 3
+        module = _downloaded(spec, lambda: build(classes, channels)) if has_own_config else build(classes, channels)
     elif checkpoint is None:
-        module = _pretrained(spec, lambda: timm.create_model(name, pretrained=True, **options))
-        classes, channels = module.num_classes, module.pretrained_cfg["input_size"][0]
+        module = _downloaded(spec, lambda: timm.create_model(name, pretrained=True, **options))
+        classes = module.num_classes
+        channels = module.pretrained_cfg["input_size"][0]
         if classes == 0:
             raise InputError(f"{spec.source} has no classifier: it gives features, not logits; set model.weights")
     else:
-        module, classes, channels, checkpoint = _fitted(spec, build, checkpoint)
+        module, classes, channels, checkpoint = _built_for_checkpoint(spec, build, checkpoint)
+
     form, mean, std = timm_preprocessing(module, channels)
-    names = (names_in(module.pretrained_cfg) if spec.weights is None else None) or imagenet_names(classes)
-    own_name = module.pretrained_cfg["architecture"] if has_own_config else name
-    blueprint = ArchitectureSpec(kind="timm", name=own_name, options=LibraryOptions.parse(options))
     if not pretrained and len(mean) != channels:
         mean = std = (0.5,)
-    network = Network(module, f"timm:{identity} {options}".encode(), blueprint, form, mean, std, names)
+    published_names = names_in(module.pretrained_cfg) if spec.weights is None else None
+    architecture_name = module.pretrained_cfg["architecture"] if has_own_config else name
+    network = Network(
+        module,
+        code=f"timm:{name_in_digest} {options}".encode(),
+        architecture=ArchitectureSpec(kind="timm", name=architecture_name, options=LibraryOptions.parse(options)),
+        form=form,
+        mean=mean,
+        std=std,
+        class_names=published_names or imagenet_names(classes),
+    )
     return network.with_checkpoint(checkpoint)
 
 
@@ -116,40 +128,51 @@ def timm_preprocessing(module: nn.Module, channels: int) -> tuple[InputForm, tup
     """The form, mean and deviation that the module's `pretrained_cfg` records."""
     config = _import_timm("the model").data.resolve_model_data_config(module)
     _, height, width = config["input_size"]
-    down, across = (math.floor(side / config["crop_pct"]) for side in (height, width))
-    resize = (down, across) if config.get("crop_mode") == "squash" else max(down, across)
+    before_crop = math.floor(height / config["crop_pct"]), math.floor(width / config["crop_pct"])
+    resize = before_crop if config.get("crop_mode") == "squash" else max(before_crop)
     form = InputForm(channels, (height, width), resize, _INTERPOLATIONS.get(config["interpolation"], "bicubic"))
     return form, tuple(config["mean"]), tuple(config["std"])
 
 
 def from_torchvision(spec: ModelSpec, pretrained: bool = True) -> Network:
+    """The network for `torchvision:NAME` or `torchvision:NAME.WEIGHTS`."""
     from torchvision import models
 
     name, _, tag = spec.origin.location.partition(".")
-    name, tag = name.lower(), tag.upper() or "DEFAULT"
+    name = name.lower()
+    tag = tag.upper() or "DEFAULT"
     _refuse_unknown(name, models.list_models(module=models), "torchvision has no classifier", "see its list_models()")
     published = models.get_model_weights(name).__members__
     _refuse_unknown(tag, published, f"torchvision's {name} has no weights", f"choose from {', '.join(published)}")
-    recipe = published[tag].transforms()
-    side = recipe.crop_size[0]
-    own_side = spec.input_size[0] if spec.input_size else side
+    transforms = published[tag].transforms()
+    published_side = transforms.crop_size[0]
+    side = spec.input_size[0] if spec.input_size else published_side
+
     checkpoint = _checkpoint(spec, pretrained)
     if not pretrained:
-        options, classes = _torchvision_options(name, own_side, {}), _IMAGENET_CLASSES
+        options = _torchvision_options(name, side, {})
+        classes = _IMAGENET_CLASSES
         module = models.get_model(name, **options)
     elif checkpoint is None:
-        module = _pretrained(spec, lambda: models.get_model(name, weights=published[tag], progress=False))
+        module = _downloaded(spec, lambda: models.get_model(name, weights=published[tag], progress=False))
         classes = len(published[tag].meta["categories"])
-        options = _torchvision_options(name, side, module.state_dict())
+        options = _torchvision_options(name, published_side, module.state_dict())
     else:
-        options = _torchvision_options(name, own_side, checkpoint.weights)
-        module, classes, _, checkpoint = _fitted(
+        options = _torchvision_options(name, side, checkpoint.weights)
+        module, classes, _, checkpoint = _built_for_checkpoint(
             spec, lambda count, _: models.get_model(name, num_classes=count, **options), checkpoint
         )
-    form = InputForm(3, (side, side), recipe.resize_size[0], _INTERPOLATIONS.get(recipe.interpolation.value, "bicubic"))
-    code = f"torchvision:{name}".encode()
-    blueprint = ArchitectureSpec(kind="torchvision", name=name, options=LibraryOptions.parse(options))
-    network = Network(module, code, blueprint, form, tuple(recipe.mean), tuple(recipe.std), imagenet_names(classes))
+
+    interpolation = _INTERPOLATIONS.get(transforms.interpolation.value, "bicubic")
+    network = Network(
+        module,
+        code=f"torchvision:{name}".encode(),
+        architecture=ArchitectureSpec(kind="torchvision", name=name, options=LibraryOptions.parse(options)),
+        form=InputForm(3, (published_side, published_side), transforms.resize_size[0], interpolation),
+        mean=tuple(transforms.mean),
+        std=tuple(transforms.std),
+        class_names=imagenet_names(classes),
+    )
     return network.with_checkpoint(checkpoint)
 
 
@@ -165,7 +188,7 @@ def _torchvision_options(name: str, side: int, weights: Weights) -> dict[str, An
     return {"image_size": side} if name.startswith("vit_") else {}
 
 
-def _pretrained(spec: ModelSpec, download: Callable[[], nn.Module]) -> nn.Module:
+def _downloaded(spec: ModelSpec, download: Callable[[], nn.Module]) -> nn.Module:
     try:
         return download()
     except Exception as error:
@@ -177,21 +200,16 @@ def _pretrained(spec: ModelSpec, download: Callable[[], nn.Module]) -> nn.Module
         ) from error
 
 
-def _fitted(
+def _built_for_checkpoint(
     spec: ModelSpec, build: Callable[[int, int], nn.Module], checkpoint: Checkpoint
 ) -> tuple[nn.Module, int, int, Checkpoint]:
-    """The architecture with the user's weights, and their numbers of classes and channels."""
-    weights, path = checkpoint.weights, Path(str(spec.weights))
-    classes, channels = usual = _IMAGENET_CLASSES, 3
+    """The architecture with the user's weights, their numbers of classes and of channels, and the loaded checkpoint."""
+    path = Path(str(spec.weights))
     try:
-        module = build(*usual)
+        module = build(_IMAGENET_CLASSES, 3)
         expected = module.state_dict()
-        given = with_model_keys(weights, expected, path)
-        layers = [(ours.shape, given[key].shape) for key, ours in expected.items() if key in given and ours.ndim > 1]
-        layers = [(ours, theirs) for ours, theirs in layers if len(ours) == len(theirs)]
-        classes = next((theirs[0] for ours, theirs in reversed(layers) if ours[0] == classes), classes)
-        channels = next((theirs[1] for ours, theirs in layers if len(ours) == 4 and ours[1] == channels), channels)
-        if (classes, channels) != usual:
+        classes, channels = _classes_and_channels(expected, with_model_keys(checkpoint.weights, expected, path))
+        if (classes, channels) != (_IMAGENET_CLASSES, 3):
             module = build(classes, channels)
     except InputError:
         raise
@@ -200,7 +218,20 @@ def _fitted(
     return module, classes, channels, load_weights(module, checkpoint, path)
 
 
+def _classes_and_channels(imagenet_weights: Weights, given: Weights) -> tuple[int, int]:
+    """What `given` has in the last layer where ImageNet's model has its classes, and the first where it has RGB."""
+    shapes = [
+        (weight.shape, given[key].shape)
+        for key, weight in imagenet_weights.items()
+        if key in given and weight.ndim > 1 and weight.ndim == len(given[key].shape)
+    ]
+    classes = [shape[0] for usual, shape in shapes if usual[0] == _IMAGENET_CLASSES]
+    channels = [shape[1] for usual, shape in shapes if len(usual) == 4 and usual[1] == 3]
+    return classes[-1] if classes else _IMAGENET_CLASSES, channels[0] if channels else 3
+
+
 def _refuse_unknown(name: str, known: Collection[str], problem: str, otherwise: str) -> None:
     if name not in known:
         close = difflib.get_close_matches(name, list(known), n=3)
-        raise InputError(f"{problem} {name!r}; " + (f"did you mean {' or '.join(close)}?" if close else otherwise))
+        advice = f"did you mean {' or '.join(close)}?" if close else otherwise
+        raise InputError(f"{problem} {name!r}; {advice}")

@@ -13,7 +13,7 @@ _LIBRARIES = {"timm.": "timm", "torchvision.models.": "torchvision", "transforme
 
 
 def with_normalisation_warning(network: Network) -> Network:
-    """For a network whose source may say nothing of normalisation. `model.mean` or `model.std` silences it."""
+    """Adds a warning to a library's module that gets no normalisation. `model.mean` or `model.std` silences it."""
     library = _library_of(network.module)
     if library is None or (network.mean, network.std) != ((0.0,), (1.0,)):
         return network
@@ -45,6 +45,7 @@ def recorded_preprocessing(module: nn.Module) -> dict[str, Any] | None:
 
 
 def with_recorded(network: Network, recorded: dict[str, Any]) -> Network:
+    """The network with the preprocessing that `recorded_preprocessing` gave."""
     form = InputForm(**recorded.get("form", {}))
     warnings = recorded.get("warnings", ())
     return replace(network, form=form, mean=recorded["mean"], std=recorded["std"], warnings=warnings)
@@ -58,7 +59,7 @@ def _library_of(module: nn.Module) -> str | None:
 
 
 def _is_altered(module: nn.Module) -> bool:
-    """A hook, or a layer from elsewhere, may normalise already."""
+    """Whether a timm module has a hook or a layer from elsewhere, which may normalise already."""
     return any(
         not type(layer).__module__.startswith(("timm.", "torch.nn."))
         or layer._forward_pre_hooks

@@ -29,6 +29,8 @@ from tss_ray.models.user_code import build_from_file, importing_from
 from tss_ray.models.weight_keys import load_weights
 from tss_ray.models.weights import Checkpoint, read_checkpoint, read_weights
 
+_LIBRARY_LOADERS = {"timm": from_timm, "torchvision": from_torchvision, "hf": from_transformers}
+
 
 def load_model(spec: ModelSpec) -> LoadedModel:
     """Build a classifier and load its weights.
@@ -54,7 +56,7 @@ def load_model(spec: ModelSpec) -> LoadedModel:
     loaded = replace(as_loaded(network), stored_names=None if spec.classes else network.stored_names)
     if not spec.denoiser:
         return loaded
-    denoiser, code = _denoiser(spec.denoiser)
+    denoiser, code = _load_denoiser(spec.denoiser)
     module = Denoised(denoiser, loaded.module).float().eval()
     move(module, torch.device("cpu"))
     return replace(loaded, module=module, digest=model_digest(loaded.digest.encode() + code, module))
@@ -62,18 +64,21 @@ def load_model(spec: ModelSpec) -> LoadedModel:
 
 def trained_noise(spec: ModelSpec) -> dict[str, Any] | None:
     """The noise for which `tss train` made the denoiser, or else the model."""
-    own = spec.denoiser or spec
-    if not (path := Path(own.weights or own.source)).is_file() or path.suffix.lower() != ".safetensors":
+    trained = spec.denoiser or spec
+    path = Path(trained.weights or trained.source)
+    if not path.is_file() or path.suffix.lower() != ".safetensors":
         return None
     card = read_denoiser_card(path) or read_card(path)
     return card.model_dump(mode="json")["noise"] if card else None
 
 
-def _denoiser(spec: ModelSpec) -> tuple[nn.Module, bytes]:
-    """The module, and what decides its computation apart from its tensors."""
+def _load_denoiser(spec: ModelSpec) -> tuple[nn.Module, bytes]:
+    """The denoiser, and the bytes that stand for its code in the digest."""
     spec = spec.resolved(Path.cwd())
+    path = Path(spec.source)
     try:
-        if spec.origin.kind == "file" and (card := read_denoiser_card(path := Path(spec.source))):
+        card = read_denoiser_card(path) if spec.origin.kind == "file" else None
+        if card:
             with fixed_seeds():
                 module = SmallDenoiser(card.channels)
             load_weights(module, Checkpoint(read_checkpoint(path, "model.denoiser", trust=False)), path)
@@ -98,8 +103,11 @@ def load_network(spec: ModelSpec, pretrained: bool = True, seed: int = 0) -> Net
 
 
 def with_settings(network: Network, spec: ModelSpec) -> Network:
-    mean, std = spec.mean or network.mean, spec.std or network.std
-    form, names = _form(network.form, spec, mean, std), spec.class_names() or network.class_names
+    """The network with the `model:` section's settings in place of its source's."""
+    mean = spec.mean or network.mean
+    std = spec.std or network.std
+    form = _input_form(network.form, spec, mean, std)
+    names = spec.class_names() or network.class_names
     bare = without_data_parallel(network.module)
     _refuse_unusable_tensors(bare)
     channel_order = spec.channel_order or network.channel_order
@@ -121,9 +129,12 @@ def with_settings(network: Network, spec: ModelSpec) -> Network:
 
 
 def as_loaded(network: Network) -> LoadedModel:
+    """The network as a model that takes pixels, with its digest."""
     module = network.as_pixels_to_logits().float().eval()
     move(module, torch.device("cpu"))
-    code = network.code + (repr(network.output).encode() if network.output else b"")
+    code = network.code
+    if network.output:
+        code += repr(network.output).encode()
     if network.channel_order == "bgr":
         code += b"bgr"
     return LoadedModel(
@@ -151,7 +162,7 @@ def _from_source(spec: ModelSpec, pretrained: bool) -> Network:
     else:
         if card and not spec.input_size:  # some networks are built for one size
             spec = spec.model_copy(update={"input_size": card.form.size})
-        network = {"timm": from_timm, "torchvision": from_torchvision, "hf": from_transformers}[kind](spec, pretrained)
+        network = _LIBRARY_LOADERS[kind](spec, pretrained)
     return card.describe(network) if card else network
 
 
@@ -180,19 +191,22 @@ def _from_python(spec: ModelSpec, card: ModelCard | None) -> Network:
     with importing_from(Path(location).parent) as folder:
         # As float32, or half layers would round the weights.
         module = build_from_file(folder, Path(location), function, spec.args).float()
-        code, files = folder.code() + function.encode() + arguments_code(spec.args), folder.files()
+        code = folder.code() + function.encode() + arguments_code(spec.args)
+        files = folder.files()
         if card and new_head:
             module = with_new_head(module, card.classes)
-        checkpoint = read_weights(Path(spec.weights), spec.trust, spec.weights_key) if spec.weights else None
-        if checkpoint:
-            checkpoint = load_weights(module, checkpoint, Path(str(spec.weights)))
+        checkpoint = None
+        if spec.weights:
+            path = Path(spec.weights)
+            checkpoint = load_weights(module, read_weights(path, spec.trust, spec.weights_key), path)
     name = f"{Path(location).name}:{function}"
-    blueprint = ArchitectureSpec(kind="python", name=name, args=spec.args, new_head=new_head, files=files)
-    network = Network(module, code, blueprint, stored_names=None if card else names_in(module))
+    architecture = ArchitectureSpec(kind="python", name=name, args=spec.args, new_head=new_head, files=files)
+    network = Network(module, code, architecture, stored_names=None if card else names_in(module))
     return with_normalisation_warning(network.with_checkpoint(checkpoint))
 
 
-def _form(form: InputForm, spec: ModelSpec, mean: tuple[float, ...], std: tuple[float, ...]) -> InputForm:
+def _input_form(form: InputForm, spec: ModelSpec, mean: tuple[float, ...], std: tuple[float, ...]) -> InputForm:
+    """The source's form with the section's channels and size."""
     channels = spec.channels or form.channels
     for name, values in (("mean", mean), ("std", std)):
         if len(values) > 1:  # broadcasting would otherwise turn one channel into three
@@ -205,13 +219,17 @@ def _form(form: InputForm, spec: ModelSpec, mean: tuple[float, ...], std: tuple[
         raise InputError(f"model.channels is {channels}, but {spec.source} takes {form.channels}")
     if spec.input_size is None or spec.input_size == form.size:
         return replace(form, channels=channels)
-    resize: int | tuple[int, int] | None = None
-    if isinstance(form.resize, tuple) and form.size:  # keep the share of the image that the source's crop keeps
-        height, width = (round(spec.input_size[n] * form.resize[n] / form.size[n]) for n in (0, 1))
-        resize = height, width
-    elif isinstance(form.resize, int) and form.size:
-        resize = round(max(spec.input_size) * form.resize / min(form.size))
-    return replace(form, channels=channels, size=spec.input_size, resize=resize)
+    return replace(form, channels=channels, size=spec.input_size, resize=_resize_for(spec.input_size, form))
+
+
+def _resize_for(size: tuple[int, int], form: InputForm) -> int | tuple[int, int] | None:
+    """The resize before a crop to another size, such that the crop keeps the same share of the image."""
+    if form.resize is None or not form.size:
+        return None
+    if isinstance(form.resize, tuple):
+        height, width = (round(size[axis] * form.resize[axis] / form.size[axis]) for axis in (0, 1))
+        return height, width
+    return round(max(size) * form.resize / min(form.size))
 
 
 def _refuse_unusable_tensors(module: nn.Module) -> None:

@@ -32,6 +32,8 @@ class InputForm:
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """A model that is ready to vote, and what is known about it."""
+
     module: nn.Module  # pixels in [0, 1] to logits: normalisation included, float32, on the CPU, in eval mode
     form: InputForm
     class_names: tuple[str, ...] | None

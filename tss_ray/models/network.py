@@ -15,8 +15,10 @@ from tss_ray.stable_names import stable_name
 
 @dataclass(frozen=True)
 class Network:
+    """A network without its normalisation, and what its source says about its inputs and classes."""
+
     module: nn.Module
-    code: bytes  # whatever decides the computation, apart from the tensors
+    code: bytes  # for the digest: whatever decides the computation, apart from the tensors
     architecture: ArchitectureSpec
     form: InputForm = field(default_factory=InputForm)
     mean: tuple[float, ...] = (0.0,)
@@ -30,6 +32,7 @@ class Network:
     warnings: tuple[str, ...] = ()
 
     def with_checkpoint(self, checkpoint: Checkpoint | None) -> Self:
+        """The network with what was learnt while these weights were loaded into it."""
         if checkpoint is None:
             return self
         names = checkpoint.class_names or self.stored_names
@@ -41,7 +44,7 @@ class Network:
 
 @stable_name
 class PixelsToLogits(nn.Module):
-    """Normalises after the noise is added, and never clips: the noise leaves [0, 1] on purpose."""
+    """A network that takes pixels. It normalises them and never clips, since the noise leaves [0, 1] on purpose."""
 
     mean: torch.Tensor
     std: torch.Tensor

@@ -21,10 +21,13 @@ _CHANNELS = (1, 3, 4)
 
 @stable_name
 class OnnxModel(nn.Module):
+    """An ONNX graph as a module. A `batch` of 0 means that the graph takes any batch size."""
+
     def __init__(self, content: bytes, batch: int, channels_last: bool) -> None:
-        """A `batch` of 0 is any."""
         super().__init__()
-        self.content, self.batch, self.channels_last = content, batch, channels_last
+        self.content = content
+        self.batch = batch
+        self.channels_last = channels_last
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "session"}
@@ -34,17 +37,21 @@ class OnnxModel(nn.Module):
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4  # a worker has one core; errors are raised
+        options.intra_op_num_threads = 1  # a worker has one core
+        options.log_severity_level = 4  # errors are raised, so they need not be logged
         return onnxruntime.InferenceSession(self.content, options, providers=["CPUExecutionProvider"])
 
     def forward(self, images: torch.Tensor) -> dict[str, torch.Tensor | None]:
         """Each output by its name. One that is no tensor of numbers with a row for each image is None."""
         if torch.compiler.is_exporting():
             raise InputError("torch cannot trace an ONNX model")
-        fed = (images.permute(0, 2, 3, 1) if self.channels_last else images).detach().float().cpu()
-        size, name = self.batch or len(fed), self.session.get_inputs()[0].name
-        fed = torch.cat([fed, fed[-1:].expand(-len(fed) % size, -1, -1, -1)])
-        calls = [self.session.run(None, {name: part.contiguous().numpy()}) for part in fed.split(size)]
+        inputs = images.permute(0, 2, 3, 1) if self.channels_last else images
+        inputs = inputs.detach().float().cpu()
+        size = self.batch or len(inputs)
+        padding = inputs[-1:].expand(-len(inputs) % size, -1, -1, -1)
+        batches = torch.cat([inputs, padding]).split(size)
+        input_name = self.session.get_inputs()[0].name
+        calls = [self.session.run(None, {input_name: batch.contiguous().numpy()}) for batch in batches]
         # A model may drop the batch's axis for one image. Beside other outputs, that could as well be a batch's total.
         may_lack_axis = self.batch == 1 or (size == 1 and len(calls[0]) == 1)
         outputs: dict[str, torch.Tensor | None] = {}
@@ -55,7 +62,7 @@ class OnnxModel(nn.Module):
 
 
 def _rows(parts: tuple[Any, ...], batch: int, may_lack_axis: bool) -> torch.Tensor | None:
-    """One output of several calls, each with `batch` images."""
+    """One output of several calls, each with `batch` images, joined into a tensor with a row for each image."""
     if not all(isinstance(part, np.ndarray) and part.dtype.kind in "fiub" for part in parts):
         return None
     if all(part.shape[:1] == (batch,) for part in parts):
@@ -66,7 +73,7 @@ def _rows(parts: tuple[Any, ...], batch: int, may_lack_axis: bool) -> torch.Tens
 
 
 def _unzip_scores(model: Any) -> tuple[str, ...] | None:
-    """Where the scores come only as maps from class to score, their tensor is made an output. Returns the classes."""
+    """Adds the scores as a tensor output where they come only as maps from class to score. Returns the class names."""
     import onnx
 
     maps = [node for node in model.graph.node if node.op_type == "ZipMap"]
@@ -74,8 +81,8 @@ def _unzip_scores(model: Any) -> tuple[str, ...] | None:
         return None
     if not any(output.type.tensor_type.elem_type == onnx.TensorProto.FLOAT for output in model.graph.output):
         model.graph.output.append(onnx.helper.make_tensor_value_info(maps[0].input[0], onnx.TensorProto.FLOAT, None))
-    classes = [each for attribute in maps[0].attribute for each in onnx.helper.get_attribute_value(attribute)]
-    names = tuple(each.decode() if isinstance(each, bytes) else str(each) for each in classes)
+    classes = [label for attribute in maps[0].attribute for label in onnx.helper.get_attribute_value(attribute)]
+    names = tuple(label.decode() if isinstance(label, bytes) else str(label) for label in classes)
     return None if classes == list(range(len(classes))) else names
 
 
@@ -93,13 +100,21 @@ def from_onnx(path: Path) -> Network:
         inputs = OnnxModel(content, 0, False).session.get_inputs()
     except Exception as error:
         raise damaged(path, "model.source", error) from error
-    if [(each.type, len(each.shape)) for each in inputs] != [("tensor(float)", 4)]:
-        found = ", ".join(f"{each.type} {each.shape}" for each in inputs)
-        raise InputError(f"model.source: {path} must take one float32 batch of images, and takes {found or 'nothing'}")
+    batch, channels_last, form = _input_layout(inputs, path)
+    names = names_in_metadata({entry.key: entry.value for entry in model.metadata_props}) or map_keys
+    architecture = ArchitectureSpec(kind="saved", name=path.name)
+    return Network(OnnxModel(content, batch, channels_last), content, architecture, form, stored_names=names)
+
+
+def _input_layout(inputs: list[Any], path: Path) -> tuple[int, bool, InputForm]:
+    """The graph's batch size (0 for any), whether it takes its channels last, and the form of its images."""
+    if [(given.type, len(given.shape)) for given in inputs] != [("tensor(float)", 4)]:
+        taken = ", ".join(f"{given.type} {given.shape}" for given in inputs)
+        raise InputError(f"model.source: {path} must take one float32 batch of images, and takes {taken or 'nothing'}")
     batch, *sides = (side if isinstance(side, int) else 0 for side in inputs[0].shape)
     channels_last = sides[2] in _CHANNELS and sides[0] not in _CHANNELS
-    channels, height, width = (sides[2], *sides[:2]) if channels_last else sides
-    form = InputForm(channels or None, (height, width) if height and width else None)
-    names = names_in_metadata({entry.key: entry.value for entry in model.metadata_props}) or map_keys
-    blueprint = ArchitectureSpec(kind="saved", name=path.name)
-    return Network(OnnxModel(content, batch, channels_last), content, blueprint, form, stored_names=names)
+    if channels_last:
+        height, width, channels = sides
+    else:
+        channels, height, width = sides
+    return batch, channels_last, InputForm(channels or None, (height, width) if height and width else None)

@@ -10,14 +10,15 @@ from tss_ray.errors import InputError
 Steps = tuple[int | str, ...]  # `model.output`: places and keys, then perhaps "logit" or "probability"
 
 MASKED_LOGIT = -1e3  # lower logits switch a class off, and must not widen a tolerance for the others
-_SINGLE = ("logit", "probability")
+_ONE_NUMBER_STEPS = ("logit", "probability")
 
 
 def logits_of(output: Any, steps: Steps = ()) -> Any:
+    """The logits in a model's output: where `steps` lead, and there the one part that can be logits."""
     for step in steps:
         parts = parts_of(output)
-        if step in _SINGLE:
-            return _two_classes(_only_tensor(parts.get(step, output)), step)
+        if step in _ONE_NUMBER_STEPS:
+            return _two_classes(_one_number_an_image(parts.get(step, output)), step)
         if step in parts:
             output = parts[step]
         elif isinstance(step, int) and 0 <= step < len(parts):  # named outputs have places too
@@ -27,16 +28,16 @@ def logits_of(output: Any, steps: Steps = ()) -> Any:
     parts = parts_of(output)
     if "logits" in parts or not parts:
         return _without_unit_axes(parts.get("logits", output))
-    fitting = _possible_logits(parts.values())
-    if not fitting:
+    candidates = _possible_logits(parts.values())
+    if not candidates:
         raise InputError(f"the model returns {_in_words(output)}, but must return logits, [batch, classes]")
-    if len(fitting) > 1:
+    if len(candidates) > 1:
         raise InputError(f"the model returns {_in_words(output)}; say which holds the logits with model.output")
-    return fitting[0]
+    return candidates[0]
 
 
 def parts_of(output: Any) -> Mapping[Any, Any]:
-    """By place or key. A tensor has none."""
+    """The parts of an output by their places or keys. A tensor has none."""
     if isinstance(output, Mapping):
         return output
     places = dict(enumerate(output)) if isinstance(output, tuple | list) else {}
@@ -44,20 +45,23 @@ def parts_of(output: Any) -> Mapping[Any, Any]:
 
 
 def _without_unit_axes(output: Any) -> Any:
-    """A network that ends in a convolution or a pooling gives [B, C, 1, 1], or [B, 1, 1, C]."""
+    """Flattens the [B, C, 1, 1] or [B, 1, 1, C] of a network that ends in a convolution or a pooling."""
     if isinstance(output, torch.Tensor) and output.ndim > 2 and sum(side != 1 for side in output.shape[1:]) <= 1:
         return output.flatten(1)
     return output
 
 
 def _possible_logits(parts: Iterable[Any]) -> list[torch.Tensor]:
-    """A single column counts: beside it, a wider tensor is likelier to be features. So is one with more axes."""
+    """The parts that could be logits.
+
+    A single column counts, because a wider tensor beside it is likelier to be features. So is a tensor with more axes.
+    """
     tensors = [part for part in parts if isinstance(part, torch.Tensor) and part.is_floating_point()]
     flat = [tensor for tensor in tensors if tensor.ndim in (1, 2)]
     return flat or [tensor for tensor in map(_without_unit_axes, tensors) if tensor.ndim == 2]
 
 
-def _only_tensor(output: Any) -> torch.Tensor:
+def _one_number_an_image(output: Any) -> torch.Tensor:
     parts = parts_of(output).values() or [output]
     single = [part for part in _possible_logits(parts) if part.shape[1:] in ((), (1,))]
     if len(single) != 1:
@@ -66,6 +70,7 @@ def _only_tensor(output: Any) -> torch.Tensor:
 
 
 def _two_classes(value: torch.Tensor, meaning: int | str) -> torch.Tensor:
+    """The logits of two classes, from the logit or the probability of the second."""
     if meaning == "probability":
         value = value.float()
         value = value.logit(eps=1e-7).where((value >= 0) & (value <= 1), torch.nan)  # NaN is never a vote

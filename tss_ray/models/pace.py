@@ -10,15 +10,19 @@ import torch
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 
-_SECONDS, _TURNS = 2.5, 5
-_SECONDS_A_TRIAL, _MOST_REPEATS = 0.02, 3
+_SEARCH_SECONDS = 2.5
+_ROUNDS = 5
+_SECONDS_A_TRIAL = 0.02
+_MOST_REPEATS = 3
 # What a change must gain, by factor on the batch. Smaller batches rarely win but by chance.
 _BATCH_HANDICAPS = {4: 1.01, 2: 1.01, 0.5: 1.1}
-_LAYOUT_GAIN = 1.2  # more, because another layout also rounds differently
+_LAYOUT_HANDICAP = 1.2  # more, because another layout also rounds differently
 
 
 @dataclass(frozen=True)
 class Pace:
+    """A batch size and a memory format."""
+
     device: str  # the kind of device that it suits
     batch_size: int
     channels_last: bool
@@ -31,27 +35,42 @@ class Pace:
 def find_pace(
     classifier: Classifier, shape: tuple[int, ...], batch_size: int | None = None, channels_last: bool | None = None
 ) -> Pace:
-    """Measures what is not given, around the usual choice, and leaves the classifier at the result."""
-    size, layout = batch_size or classifier.batch_size_for(math.prod(shape)), classifier.channels_last
-    usual = Pace(classifier.device.type, size, layout if channels_last is None else channels_last)
-    handicaps = {usual: 1.0}
-    if channels_last is None and layout:
-        handicaps[replace(usual, channels_last=False)] = _LAYOUT_GAIN
-    for factor, handicap in _BATCH_HANDICAPS.items() if batch_size is None else ():
-        handicaps.setdefault(replace(usual, batch_size=max(int(size * factor), 1)), handicap)
-    deadline, ratios = time.perf_counter() + _SECONDS, {pace: list[float]() for pace in handicaps if pace != usual}
-    for pace in list(ratios) * _TURNS:
-        if time.perf_counter() < deadline:  # side by side, because a shared machine's speed drifts
-            ours, usuals = (seconds_per_image(classifier, shape, each) for each in (pace, usual))
-            ratios[pace].append(ours / usuals * handicaps[pace] if math.isfinite(ours) else math.inf)
-    scores = {usual: 1.0} | {pace: statistics.median_high(found) for pace, found in ratios.items() if found}
+    """The fastest pace near the default one. Only what is not given is varied, and the classifier is left at it."""
+    default = Pace(
+        classifier.device.type,
+        batch_size or classifier.batch_size_for(math.prod(shape)),
+        classifier.channels_last if channels_last is None else channels_last,
+    )
+    handicaps = _alternatives(default, vary_batch=batch_size is None, vary_layout=channels_last is None)
+    ratios: dict[Pace, list[float]] = {pace: [] for pace in handicaps}
+    deadline = time.perf_counter() + _SEARCH_SECONDS
+    for pace in list(handicaps) * _ROUNDS:
+        if time.perf_counter() >= deadline:
+            break
+        seconds = seconds_per_image(classifier, shape, pace)
+        default_seconds = seconds_per_image(classifier, shape, default)  # each time, as a shared machine's speed drifts
+        ratios[pace].append(seconds / default_seconds * handicaps[pace] if math.isfinite(seconds) else math.inf)
+    scores = {default: 1.0} | {pace: statistics.median_high(values) for pace, values in ratios.items() if values}
     best = min(scores, key=scores.__getitem__)
     best.apply(classifier)
     return best
 
 
+def _alternatives(default: Pace, vary_batch: bool, vary_layout: bool) -> dict[Pace, float]:
+    """The paces to try, each with the factor by which it must beat the default."""
+    handicaps = {}
+    if vary_layout and default.channels_last:
+        handicaps[replace(default, channels_last=False)] = _LAYOUT_HANDICAP
+    if vary_batch:
+        for factor, handicap in _BATCH_HANDICAPS.items():
+            size = max(int(default.batch_size * factor), 1)
+            if size != default.batch_size:
+                handicaps[replace(default, batch_size=size)] = handicap
+    return handicaps
+
+
 def seconds_per_image(classifier: Classifier, shape: tuple[int, ...], pace: Pace) -> float:
-    """The best of a few batches; infinite where the model or the memory refuses this pace."""
+    """The time for one image in the best of a few batches. It is infinite if the model or memory refuses the pace."""
     pace.apply(classifier)
     times: list[float] = []
     try:
@@ -63,5 +82,5 @@ def seconds_per_image(classifier: Classifier, shape: tuple[int, ...], pace: Pace
                 times.append(time.perf_counter() - started)
     except (InputError, torch.OutOfMemoryError):
         return math.inf
-    kept = (classifier.batch_size, classifier.channels_last) == (pace.batch_size, pace.channels_last)
-    return min(times) / len(inputs) if kept else math.inf
+    has_kept_pace = (classifier.batch_size, classifier.channels_last) == (pace.batch_size, pace.channels_last)
+    return min(times) / len(inputs) if has_kept_pace else math.inf

@@ -18,7 +18,7 @@ _OPERATIONS = _GPU_OPERATIONS + _CPU_OPERATIONS
 
 
 class _Flags(NamedTuple):
-    """torch has an old and a new set of flags, and raises on reading an old one that disagrees with the new."""
+    """torch's old and new precision flags. It raises on reading an old one that disagrees with the new."""
 
     matmul_precision: str
     cudnn_allows_tf32: bool
@@ -26,12 +26,12 @@ class _Flags(NamedTuple):
 
 
 def _set_flags(tf32: bool) -> _Flags:
-    """Returns the flags as they were."""
-    by_operation = [each.fp32_precision for each in _OPERATIONS]
+    """Sets exact or TF32 arithmetic, and returns the flags as they were."""
+    by_operation = [operation.fp32_precision for operation in _OPERATIONS]
 
     # The new flags are first put where the old ones can be read.
-    for each in (_BACKENDS.cuda.matmul, *_CPU_OPERATIONS):
-        each.fp32_precision = "ieee"
+    for operation in (_BACKENDS.cuda.matmul, *_CPU_OPERATIONS):
+        operation.fp32_precision = "ieee"
     matmul_precision = torch.get_float32_matmul_precision()
     _BACKENDS.cudnn.conv.fp32_precision = _BACKENDS.cudnn.rnn.fp32_precision = "tf32"
     try:
@@ -41,18 +41,18 @@ def _set_flags(tf32: bool) -> _Flags:
 
     _BACKENDS.cuda.matmul.allow_tf32 = tf32
     _allow_tf32_in_cudnn(tf32)
-    for each in _GPU_OPERATIONS:
-        each.fp32_precision = "tf32" if tf32 else "ieee"
+    for operation in _GPU_OPERATIONS:
+        operation.fp32_precision = "tf32" if tf32 else "ieee"
     return _Flags(matmul_precision, cudnn_allows_tf32, by_operation)
 
 
 def _restore_flags(flags: _Flags) -> None:
     torch.set_float32_matmul_precision(flags.matmul_precision)
     _allow_tf32_in_cudnn(flags.cudnn_allows_tf32)
-    for each, precision in zip(_OPERATIONS, flags.by_operation, strict=True):
-        each.fp32_precision = "none"  # so that one which followed its backend's flag still does
-        if each.fp32_precision != precision:
-            each.fp32_precision = precision
+    for operation, precision in zip(_OPERATIONS, flags.by_operation, strict=True):
+        operation.fp32_precision = "none"  # so that one which followed its backend's flag still does
+        if operation.fp32_precision != precision:
+            operation.fp32_precision = precision
 
 
 def _allow_tf32_in_cudnn(allowed: bool) -> None:
@@ -60,7 +60,7 @@ def _allow_tf32_in_cudnn(allowed: bool) -> None:
 
 
 class _SharedFlags:
-    """The first holder sets torch's flags, and the last one restores them."""
+    """torch's flags, shared between threads. The first holder sets them, and the last one restores them."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -69,11 +69,12 @@ class _SharedFlags:
         self._users_flags: _Flags | None = None
 
     def user_keeps_cpu_exact(self) -> bool:
+        """Whether the user's own flags already make the CPU's float32 arithmetic exact."""
         with self._changed:
             if self._users_flags:
                 precisions = self._users_flags.by_operation[len(_GPU_OPERATIONS) :]
             else:
-                precisions = [each.fp32_precision for each in _CPU_OPERATIONS]
+                precisions = [operation.fp32_precision for operation in _CPU_OPERATIONS]
         return set(precisions) <= {"none", "ieee"}
 
     def hold(self, tf32: bool | None) -> bool | None:

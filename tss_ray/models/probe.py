@@ -21,10 +21,10 @@ _OTHER_SIZE_TOLERANCE = 1e-2
 def probe_model(loaded: LoadedModel, size: tuple[int, int], prefer_channels: int) -> tuple[int, int]:
     """The channels that the model takes at this image size, and its number of classes."""
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        module, images, output = _first_that_fits(loaded, size, prefer_channels)
+        module, images, output = _first_accepted_batch(loaded, size, prefer_channels)
         logits = _checked_logits(output, _BATCH)
         _refuse_dependence(module, images, logits)
-        _refuse_use_of(loaded.unloaded, module, images, logits)
+        _refuse_use_of_unloaded(loaded.unloaded, module, images, logits)
     classes = logits.shape[1]
     if loaded.class_names is not None and len(loaded.class_names) != classes:
         raise InputError(
@@ -34,14 +34,15 @@ def probe_model(loaded: LoadedModel, size: tuple[int, int], prefer_channels: int
     return images.shape[1], classes
 
 
-def _first_that_fits(
+def _first_accepted_batch(
     loaded: LoadedModel, size: tuple[int, int], prefer_channels: int
 ) -> tuple[nn.Module, torch.Tensor, Any]:
+    """Tries likely devices and channel counts. Returns the module as placed, the batch that it took, and its output."""
     convolutions = [layer.in_channels for layer in loaded.module.modules() if isinstance(layer, nn.Conv2d)]
-    counts = [loaded.form.channels] if loaded.form.channels else [prefer_channels, 3, 1, *convolutions[:1]]
+    channel_counts = [loaded.form.channels] if loaded.form.channels else [prefer_channels, 3, 1, *convolutions[:1]]
     errors: dict[int, Exception] = {}
     for module, device in placements(loaded.module):
-        for channels in dict.fromkeys(counts):
+        for channels in dict.fromkeys(channel_counts):
             images = torch.rand(_BATCH, channels, *size, generator=torch.Generator().manual_seed(0)).to(device)
             try:
                 return module, images, module(images.clone())
@@ -50,7 +51,7 @@ def _first_that_fits(
             except Exception as error:
                 errors.setdefault(channels, error)
     # With the wrong channels, the error says nothing about the size.
-    likeliest = convolutions[0] if convolutions and convolutions[0] in errors else counts[0]
+    likeliest = convolutions[0] if convolutions and convolutions[0] in errors else channel_counts[0]
     raise InputError(
         f"the model does not take {size[0]} × {size[1]} images with {' or '.join(map(str, errors))} channel(s); "
         f"with {likeliest} it raised {one_line(errors[likeliest])}. Set data.resize or model.input_size to its size"
@@ -62,11 +63,8 @@ def _checked_logits(output: Any, batch: int) -> torch.Tensor:
     if not isinstance(logits, torch.Tensor):
         raise InputError(f"the model must return a tensor of logits, [batch, classes], not {type(logits).__name__}")
     if logits.ndim != 2 or logits.shape[0] != batch or logits.shape[1] < 2:
-        hint = (
-            "; for one number an image, set model.output to logit or probability"
-            if logits.shape in ((batch,), (batch, 1))
-            else ""
-        )
+        is_one_number = logits.shape in ((batch,), (batch, 1))
+        hint = "; for one number an image, set model.output to logit or probability" if is_one_number else ""
         raise InputError(
             f"the model must return logits of the shape [batch, classes], with at least two classes, "
             f"but gave {list(logits.shape)} for a batch of {batch}{hint}"
@@ -82,17 +80,22 @@ def _checked_logits(output: Any, batch: int) -> torch.Tensor:
 
 
 def _refuse_dependence(module: nn.Module, images: torch.Tensor, logits: torch.Tensor) -> None:
-    """Votes are independent draws only if each output is a function of its own input."""
+    """Refuses a model unless each output is a function of its own input. Only then are votes independent draws."""
     before = generator_states(images.device)  # a rare draw, such as a dropped layer, would seldom show in the outputs
     if _differ(_run(module, images), logits, _SAME_SIZE_TOLERANCE) or generator_states(images.device) != before:
         raise InputError(
             "the model's output depends on chance or on earlier calls, so it cannot be certified; "
             "look for dropout or noise that stays on in eval mode, or state kept between calls"
         )
-    trials = [(images[:1], 0, _OTHER_SIZE_TOLERANCE)]
-    for kept, companions in ((0, torch.zeros_like(images)), (_BATCH - 1, 0.5 + images.flip(0).round())):
-        companions[kept] = images[kept]
-        trials.append((companions, kept, _SAME_SIZE_TOLERANCE))
+    among_black = torch.zeros_like(images)
+    among_black[0] = images[0]
+    among_bright = 0.5 + images.flip(0).round()
+    among_bright[-1] = images[-1]
+    trials = [
+        (images[:1], 0, _OTHER_SIZE_TOLERANCE),
+        (among_black, 0, _SAME_SIZE_TOLERANCE),
+        (among_bright, _BATCH - 1, _SAME_SIZE_TOLERANCE),
+    ]
     for batch, kept, tolerance in trials:
         if _differ(_run(module, batch)[kept], logits[kept], tolerance):
             raise InputError(
@@ -101,18 +104,30 @@ def _refuse_dependence(module: nn.Module, images: torch.Tensor, logits: torch.Te
             )
 
 
-def _refuse_use_of(unloaded: tuple[str, ...], module: nn.Module, images: torch.Tensor, logits: torch.Tensor) -> None:
-    """That a tensor is for training only was a guess from its name. If so, spoiling it changes nothing."""
-    for key, tensor in module.state_dict().items() if unloaded else ():
-        if (name := without_wrappers(key).removeprefix("network.")) in unloaded:
-            kept = tensor.clone()
-            tensor.fill_(torch.nan) if tensor.is_floating_point() else tensor.copy_(kept == 0)
-            try:
-                used = _differ(logits_of(module(images.clone())), logits, _SAME_SIZE_TOLERANCE)
-            finally:
-                tensor.copy_(kept)
-            if used:
-                raise InputError(f"the weights do not fit the model; it uses {name}, which is missing or misshapen")
+def _refuse_use_of_unloaded(
+    unloaded: tuple[str, ...], module: nn.Module, images: torch.Tensor, logits: torch.Tensor
+) -> None:
+    """Refuses a model that uses a tensor which the checkpoint lacked.
+
+    That such a tensor is for training only was a guess from its name. If so, spoiling it changes nothing.
+    """
+    if not unloaded:
+        return
+    for key, tensor in module.state_dict().items():
+        name = without_wrappers(key).removeprefix("network.")
+        if name not in unloaded:
+            continue
+        original = tensor.clone()
+        if tensor.is_floating_point():
+            tensor.fill_(torch.nan)
+        else:
+            tensor.copy_(original == 0)
+        try:
+            is_used = _differ(logits_of(module(images.clone())), logits, _SAME_SIZE_TOLERANCE)
+        finally:
+            tensor.copy_(original)
+        if is_used:
+            raise InputError(f"the weights do not fit the model; it uses {name}, which is missing or misshapen")
 
 
 def _run(module: nn.Module, images: torch.Tensor) -> torch.Tensor:

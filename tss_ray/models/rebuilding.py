@@ -1,4 +1,4 @@
-"""From a blueprint to layers. Only a blueprint that `runs_code` runs anything but installed libraries."""
+"""Building the layers that an `ArchitectureSpec` describes, and changing them for another task."""
 
 import tempfile
 from pathlib import Path
@@ -14,28 +14,30 @@ from tss_ray.models.transformers_models import build_from_config
 from tss_ray.models.user_code import build_from_file, importing_from
 
 
-def rebuild(blueprint: ArchitectureSpec, channels: int, classes: int) -> nn.Module:
-    """The caller must have the user's trust for a blueprint that runs code."""
-    if blueprint.kind == "architecture":
-        return build_architecture(blueprint.name, channels, classes)
-    if blueprint.kind == "hf":
-        return build_from_config(blueprint, classes)
-    if not blueprint.runs_code:
-        return build_from_library(blueprint, channels, classes)
+def rebuild(architecture: ArchitectureSpec, channels: int, classes: int) -> nn.Module:
+    """Builds the layers. The caller must have the user's trust for an architecture that `runs_code`."""
+    if architecture.kind == "architecture":
+        return build_architecture(architecture.name, channels, classes)
+    if architecture.kind == "hf":
+        return build_from_config(architecture, classes)
+    if not architecture.runs_code:
+        return build_from_library(architecture, channels, classes)
+    module = without_data_parallel(_build_from_carried_files(architecture)).float()
+    return with_new_head(module, classes) if architecture.new_head else module
+
+
+def _build_from_carried_files(architecture: ArchitectureSpec) -> nn.Module:
     with tempfile.TemporaryDirectory(prefix="tss-model-") as scratch:
         folder = Path(scratch).resolve()
-        for name, content in blueprint.files.items():
+        for name, content in architecture.files.items():
             path = _inside(folder, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-        if blueprint.kind == "saved":
-            module = from_file(_inside(folder, blueprint.name), trust=True).module
-        else:
-            file, _, function = blueprint.name.rpartition(":")
-            with importing_from(folder) as code:
-                module = build_from_file(code, _inside(folder, file), function, blueprint.args)
-    module = without_data_parallel(module).float()
-    return with_new_head(module, classes) if blueprint.new_head else module
+        if architecture.kind == "saved":
+            return from_file(_inside(folder, architecture.name), trust=True).module
+        file, _, function = architecture.name.rpartition(":")
+        with importing_from(folder) as user_folder:
+            return build_from_file(user_folder, _inside(folder, file), function, architecture.args)
 
 
 def _inside(folder: Path, name: str) -> Path:
@@ -47,7 +49,7 @@ def _inside(folder: Path, name: str) -> Path:
 
 def with_new_head(module: nn.Module, classes: int) -> nn.Module:
     """Replaces the last linear or convolutional layer in place. Whether that gives the logits is for a probe to say."""
-    layers = [(name, each) for name, each in module.named_modules() if isinstance(each, nn.Linear | nn.Conv2d)]
+    layers = [(name, layer) for name, layer in module.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     if not layers:
         raise InputError(f"the model has no Linear or Conv2d layer that could be replaced to give {classes} classes")
     name, old = layers[-1]
@@ -67,10 +69,11 @@ def with_new_head(module: nn.Module, classes: int) -> nn.Module:
 
 
 def without_data_parallel(module: nn.Module) -> nn.Module:
-    """DataParallel would send every worker's batches to the same devices."""
+    """Unwraps each DataParallel, which would send every worker's batches to the same devices."""
     while isinstance(module, nn.DataParallel):
         module = module.module
     for name, child in list(module.named_children()):
-        if (bare := without_data_parallel(child)) is not child:
+        bare = without_data_parallel(child)
+        if bare is not child:
             setattr(module, name, bare)
     return module

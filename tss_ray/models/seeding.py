@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
-_TURN = threading.RLock()  # threads share the generators
+_LOCK = threading.RLock()  # threads share the generators
 
 
 @contextmanager
 def fixed_seeds(seed: int = 0, device: torch.device | None = None) -> Iterator[None]:
-    """The caller's generators are as they were afterwards. Of the GPUs, only `device` is touched."""
+    """Seeds the global generators for a block, and restores them afterwards. Of the GPUs, only `device` is touched."""
     gpus = [device.index or 0] if device is not None and device.type == "cuda" else []
-    with _TURN, torch.random.fork_rng(devices=gpus):
-        python_state, numpy_state = random.getstate(), np.random.get_state()
+    with _LOCK, torch.random.fork_rng(devices=gpus):
+        python_state = random.getstate()
+        numpy_state = np.random.get_state()
         for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
             generator.manual_seed(seed)
         random.seed(seed)
@@ -30,8 +31,9 @@ def fixed_seeds(seed: int = 0, device: torch.device | None = None) -> Iterator[N
 
 
 def generator_states(device: torch.device) -> tuple[Any, ...]:
-    """Equal before and after a piece of work only if it drew nothing from them."""
+    """The state of every global generator. It is equal before and after some work only if that drew from none."""
     _, numpy_key, *numpy_position = np.random.get_state()
-    torch_states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
-    held = [np.asarray(each).tobytes() for each in (numpy_key, *torch_states)]
-    return *held, numpy_position, random.getstate()
+    arrays = [numpy_key, torch.get_rng_state()]
+    if device.type == "cuda":
+        arrays.append(torch.cuda.get_rng_state(device))
+    return *(np.asarray(array).tobytes() for array in arrays), numpy_position, random.getstate()

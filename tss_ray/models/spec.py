@@ -12,7 +12,9 @@ from tss_ray.spec import Number, SourceSpec, Whole, resolve_path
 from tss_ray.text import decode_text
 
 
-class Source(NamedTuple):
+class Origin(NamedTuple):
+    """A `source`, taken apart."""
+
     kind: Literal["python", "timm", "torchvision", "hf", "file"]
     location: str  # a path, or a library's name for the model
     function: str = ""
@@ -57,12 +59,13 @@ class ModelSpec(SourceSpec):
     denoiser: "ModelSpec | None" = None
 
     @model_validator(mode="after")
-    def _refuse_idle_settings(self) -> Self:
+    def _refuse_unused_settings(self) -> Self:
         if self.args and not self.origin.function:
             raise ValueError("args are a function's, so they need a source of FILE.py:FUNCTION")
         given = self.denoiser.model_dump(exclude_none=True) if self.denoiser else {}
-        if idle := [key for key in given if key not in ("source", "args", "weights", "weights_key", "trust")]:
-            raise ValueError(f"denoiser takes no {idle[0]}: it gets pixels in [0, 1] with noise, and returns pixels")
+        for key in given:
+            if key not in ("source", "args", "weights", "weights_key", "trust"):
+                raise ValueError(f"denoiser takes no {key}: it gets pixels in [0, 1] with noise, and returns pixels")
         return self
 
     @field_validator("source", "weights", mode="before")
@@ -113,14 +116,14 @@ class ModelSpec(SourceSpec):
         return self.origin.kind == "file" and self.source.lower().endswith(".safetensors")
 
     @property
-    def origin(self) -> Source:
+    def origin(self) -> Origin:
         prefix, colon, name = self.source.partition(":")
         if colon and prefix in ("timm", "torchvision", "hf"):
-            return Source(cast(Any, prefix), name.strip())
+            return Origin(cast(Any, prefix), name.strip())
         path, colon, function = self.source.rpartition(":")
         if colon and path.endswith(".py"):
-            return Source("python", path, function.strip())
-        return Source("python" if self.source.endswith(".py") else "file", self.source)
+            return Origin("python", path, function.strip())
+        return Origin("python" if self.source.endswith(".py") else "file", self.source)
 
     def resolved(self, base: Path) -> Self:
         """The same settings with absolute paths, relative ones taken from `base`."""
@@ -135,6 +138,7 @@ class ModelSpec(SourceSpec):
         return self.model_copy(update=changes)
 
     def class_names(self) -> tuple[str, ...] | None:
+        """The names in `classes`, read from their file if it names one."""
         if not isinstance(self.classes, str):
             return self.classes
         try:

@@ -28,6 +28,8 @@ _CARD = "tss_ray"
 
 
 class ModelCard(Spec):
+    """What a trained model's file says about it. The names of the fields are stored."""
+
     format: int = FORMAT
     blueprint: ArchitectureSpec
     form: InputForm
@@ -56,11 +58,12 @@ class ModelCard(Spec):
 
 
 def model_file_content(module: nn.Module, card: ModelCard | DenoiserCard) -> bytes:
+    """The file for a trained module: its weights, its card, and the files that its architecture needs."""
     tensors = {}
     for key, value in module.state_dict().items():
         if not isinstance(value, torch.Tensor):
             raise InputError(f"the model's {key} is not a tensor, so a safetensors file cannot hold it")
-        tensors[key] = value.detach().cpu().clone(memory_format=torch.contiguous_format)  # ties are refused
+        tensors[key] = value.detach().cpu().clone(memory_format=torch.contiguous_format)  # safetensors refuses ties
     if isinstance(card, DenoiserCard):
         return safetensors.torch.save(tensors, {DENOISER_CARD: card.model_dump_json()})
     for name, content in card.blueprint.files.items():
@@ -69,37 +72,43 @@ def model_file_content(module: nn.Module, card: ModelCard | DenoiserCard) -> byt
 
 
 def read_card(path: Path, setting: str = "model.source") -> ModelCard | None:
-    """None for a model file that `tss train` did not write. Runs nothing."""
+    """A model's card, or None if `tss train` did not write the file. No code in the file is run."""
     if file_format(path, setting) != "safetensors":
         return None
     try:
         with safetensors.safe_open(path, "pt") as file:
             if _CARD not in (file.metadata() or {}):
                 return None
-            held, keys = json.loads(file.metadata()[_CARD]), file.keys()
+            card = json.loads(file.metadata()[_CARD])
+            keys = file.keys()
             files = {
                 key.removeprefix(CARRIED_FILE): file.get_tensor(key).numpy().tobytes()
                 for key in keys
                 if key.startswith(CARRIED_FILE)
             }
-        if held["format"] == FORMAT:
-            return ModelCard.parse(held | {"blueprint": held["blueprint"] | {"files": files}})
+        if card["format"] == FORMAT:
+            return ModelCard.parse(card | {"blueprint": card["blueprint"] | {"files": files}})
     except Exception as error:
         raise damaged(path, setting, error) from error
-    raise InputError(f"{setting}: {path} has the format {held['format']!r}, not {FORMAT}; upgrade tss-ray")
+    raise InputError(f"{setting}: {path} has the format {card['format']!r}, not {FORMAT}; upgrade tss-ray")
 
 
 def from_trained(path: Path, card: ModelCard, trust: bool) -> Network:
-    blueprint = card.blueprint
-    if blueprint.runs_code and not trust:
-        refusal = untrusted(path, "model.source", f"carries the code of {blueprint.name}")
-        if blueprint.kind == "python":
+    """The network in a file that `tss train` wrote."""
+    architecture = card.blueprint
+    if architecture.runs_code and not trust:
+        refusal = untrusted(path, "model.source", f"carries the code of {architecture.name}")
+        if architecture.kind == "python":
             raise InputError(f"{refusal}; or name your own copy as model.source, and this file as model.weights")
         raise refusal
-    module = rebuild(blueprint, card.form.channels or 3, card.classes)
+    module = rebuild(architecture, card.form.channels or 3, card.classes)
     checkpoint = load_weights(module, Checkpoint(read_checkpoint(path, "model.source", trust=False)), path)
-    files = b"".join(sorted(hashlib.sha256(content).digest() for content in blueprint.files.values()))
-    code = f"{blueprint.kind}:{blueprint.name} {blueprint.options.model_dump_json(exclude_none=True)}".encode()
-    return card.describe(
-        Network(module, code + files + arguments_code(blueprint.args), blueprint).with_checkpoint(checkpoint)
-    )
+    return card.describe(Network(module, _code_of(architecture), architecture).with_checkpoint(checkpoint))
+
+
+def _code_of(architecture: ArchitectureSpec) -> bytes:
+    """The bytes that stand for an architecture in a model's digest."""
+    options = architecture.options.model_dump_json(exclude_none=True)
+    name = f"{architecture.kind}:{architecture.name} {options}".encode()
+    files = b"".join(sorted(hashlib.sha256(content).digest() for content in architecture.files.values()))
+    return name + files + arguments_code(architecture.args)

@@ -24,7 +24,7 @@ _UNIMPORTABLE_FILE = "_tss_model_file"
 
 
 class _FreshLoader(SourceFileLoader):
-    """Compiles from source each time: cached bytecode misses a same-size edit within one second."""
+    """A loader that compiles from source each time. Cached bytecode misses a same-size edit within one second."""
 
     def __init__(self, name: str, path: str, sources: dict[str, bytes]) -> None:
         super().__init__(name, path)
@@ -53,6 +53,7 @@ class UserFolder:
         return spec
 
     def holds(self, name: str, spec: ModuleSpec | None) -> bool:
+        """Whether a module is one of this folder's own."""
         top = name.partition(".")[0]
         if spec is None or top in _OWN_PACKAGES or top in sys.stdlib_module_names:
             return False
@@ -64,7 +65,7 @@ class UserFolder:
         return Path(spec.origin) in (place.parent / f"{place.name}.py", place / "__init__.py")
 
     def take_modules(self) -> dict[str, ModuleType]:
-        """Remove this folder's modules from sys.modules."""
+        """Removes this folder's modules from sys.modules, and returns them."""
         names = [
             name
             for name, module in list(sys.modules.items())
@@ -73,6 +74,7 @@ class UserFolder:
         return {name: sys.modules.pop(name) for name in names}
 
     def code(self) -> bytes:
+        """The bytes that stand for all the sources that have run, in a digest."""
         return b"".join(sorted(hashlib.sha256(source).digest() for source in self.sources.values()))
 
     def files(self) -> dict[str, bytes]:
@@ -84,6 +86,7 @@ class UserFolder:
         }
 
     def run(self, path: Path) -> ModuleType:
+        """Runs a file of this folder as a module."""
         # Its own name lets siblings import it back and pickles find its classes, unless a library has that name.
         name = path.stem
         if not name.isidentifier() or name in sys.modules or name in sys.stdlib_module_names:
@@ -92,7 +95,8 @@ class UserFolder:
         self.paths[name] = str(path)
         spec = ModuleSpec(name, loader, origin=str(path))
         spec.has_location = True
-        self.entry, spec.submodule_search_locations = name, [str(self.folder)]  # so `from .layers import …` works
+        spec.submodule_search_locations = [str(self.folder)]  # so `from .layers import …` works
+        self.entry = name
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         loader.exec_module(module)
         return module
@@ -100,18 +104,24 @@ class UserFolder:
     def describe(self, error: BaseException) -> str:
         """The error, with the last line of the user's own code that it passed through."""
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if Path(frame.filename).parent == self.folder]
-        where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-        return one_line(error) + ("" if isinstance(error, SyntaxError) else where)
+        users_frames = [frame for frame in frames if Path(frame.filename).parent == self.folder]
+        if not users_frames or isinstance(error, SyntaxError):  # which names its own line
+            return one_line(error)
+        last = users_frames[-1]
+        return f"{one_line(error)} ({Path(last.filename).name}, line {last.lineno})"
 
 
 @contextlib.contextmanager
 def importing_from(folder: Path) -> Iterator[UserFolder]:
+    """Lets a block import from a folder. The caller's own imports from it are neither used nor lost."""
     finder = UserFolder(folder)
     callers_modules = finder.take_modules()
-    saved = list(sys.path), sys.argv, sys.dont_write_bytecode
+    callers_path = list(sys.path)
+    callers_arguments = sys.argv
+    callers_bytecode_flag = sys.dont_write_bytecode
     sys.path.append(str(folder))
-    sys.argv, sys.dont_write_bytecode = sys.argv[:1], True  # a script's argparse must not read our arguments
+    sys.argv = sys.argv[:1]  # a script's argparse must not read our arguments
+    sys.dont_write_bytecode = True
     sys.meta_path.insert(0, finder)
     sys.path_importer_cache.pop(str(folder), None)
     importlib.invalidate_caches()
@@ -121,10 +131,13 @@ def importing_from(folder: Path) -> Iterator[UserFolder]:
         sys.meta_path.remove(finder)
         finder.take_modules()
         sys.modules.update(callers_modules)
-        sys.path[:], sys.argv, sys.dont_write_bytecode = saved
+        sys.path[:] = callers_path
+        sys.argv = callers_arguments
+        sys.dont_write_bytecode = callers_bytecode_flag
 
 
 def build_from_file(folder: UserFolder, path: Path, function: str, args: Mapping[str, Any] | None) -> nn.Module:
+    """The module that `function` in a Python file builds. That name may also hold a module that is built already."""
     first_bytes(path, "model.source")
     if not function:
         raise InputError(f"model.source: name the function that builds the model, as in {path.name}:build")
@@ -146,7 +159,8 @@ def build_from_file(folder: UserFolder, path: Path, function: str, args: Mapping
     try:
         built = build if isinstance(build, nn.Module) else build(**copy.deepcopy(args or {}))
     except (Exception, SystemExit) as error:
-        hint = "; model.args gives its keyword arguments" * (isinstance(error, TypeError) and "argument" in str(error))
+        is_about_arguments = isinstance(error, TypeError) and "argument" in str(error)
+        hint = "; model.args gives its keyword arguments" if is_about_arguments else ""
         raise InputError(
             f"model.source: calling {function}() of {path} failed with {folder.describe(error)}{hint}"
         ) from error

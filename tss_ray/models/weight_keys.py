@@ -11,55 +11,68 @@ import torch
 from torch import nn
 
 from tss_ray.errors import InputError, one_line
-from tss_ray.models.weights import Checkpoint, Weights, some, without_wrappers
+from tss_ray.models.weights import Checkpoint, Weights, short_list, under_prefix, without_wrappers
 
-_USUAL_HOLDERS = ("model.", "net.", "network.")
+_USUAL_PREFIXES = ("model.", "net.", "network.")
 _TRAINING_ONLY = re.compile(r"(\w*_)?(criterion|loss|metric|aux|n_averaged)\w*(\.|$)", re.IGNORECASE)
 
 
 def load_weights(module: nn.Module, checkpoint: Checkpoint, path: Path) -> Checkpoint:
-    """Returns it with what was left over or out. Any other extra key may be a layer that the code lacks."""
+    """Loads a checkpoint into a module, and returns the checkpoint with notes on what was left over or left out.
+
+    Only keys that look as if they were for training may be. Any other extra key may be a layer that the code lacks.
+    """
     expected = module.state_dict(keep_vars=True)
-    held, outside = _without_holder(checkpoint.weights, expected, path)
-    given = _renamed(held, expected)
+    weights, left_over = _without_harness_prefix(checkpoint.weights, expected, path)
+    given = _renamed(weights, expected)
     _fill_in_implied(given, expected)
-    outside += [key for key in given if key not in expected and _TRAINING_ONLY.match(key)]
-    given = {key: value for key, value in given.items() if key in expected or not _TRAINING_ONLY.match(key)}
-    misshapen = [
-        key for key, ours in expected.items() if key in given and _has_shape(ours) and given[key].shape != ours.shape
-    ]
+    for key in list(given):
+        if key not in expected and _TRAINING_ONLY.match(key):
+            left_over.append(key)
+            del given[key]
+    unloaded = _check_fit(given, expected, path)
+    try:
+        module.load_state_dict(given | {key: expected[key] for key in unloaded}, strict=True)
+    except Exception as error:
+        raise InputError(f"the weights in {path} do not fit the model; {one_line(error)}") from error
+    skipped = {"left over": left_over, "not loaded, being for training only": unloaded}
+    notes = [f"{path.name}: {what}: {short_list(_grouped(keys))}" for what, keys in skipped.items() if keys]
+    return replace(checkpoint, notes=(*checkpoint.notes, *notes), unloaded=tuple(map(without_wrappers, unloaded)))
+
+
+def _check_fit(given: Weights, expected: Weights, path: Path) -> list[str]:
+    """Raises InputError unless the weights fit. Returns the model's training-only keys that have no fitting weight."""
     absent = [key for key in expected if key not in given]
-    unused = [key for key in (*absent, *misshapen) if _TRAINING_ONLY.match(key)]
+    misshapen = [
+        key for key, value in expected.items() if key in given and _has_shape(value) and given[key].shape != value.shape
+    ]
+    unloaded = [key for key in (*absent, *misshapen) if _TRAINING_ONLY.match(key)]
     problems = {
-        "missing": _grouped([key for key in absent if key not in unused]),
+        "missing": _grouped([key for key in absent if key not in unloaded]),
         "unexpected": _grouped([key for key in given if key not in expected]),
         "wrong shape": [
             f"{key} is {list(given[key].shape)} but the model's is {list(expected[key].shape)}"
             for key in misshapen
-            if key not in unused
+            if key not in unloaded
         ],
     }
     if any(problems.values()):
-        listed = "; ".join(f"{problem}: {some(keys)}" for problem, keys in problems.items() if keys)
+        listed = "; ".join(f"{problem}: {short_list(keys)}" for problem, keys in problems.items() if keys)
         raise InputError(f"the weights in {path} do not fit the model; {listed}")
-    try:
-        module.load_state_dict(given | {key: expected[key] for key in unused}, strict=True)
-    except Exception as error:
-        raise InputError(f"the weights in {path} do not fit the model; {one_line(error)}") from error
-    notes = {"left over": outside, "not loaded, being for training only": unused}
-    worded = [f"{path.name}: {what}: {some(_grouped(keys))}" for what, keys in notes.items() if keys]
-    return replace(checkpoint, notes=(*checkpoint.notes, *worded), unloaded=tuple(map(without_wrappers, unused)))
+    return unloaded
 
 
 def _grouped(keys: list[str]) -> list[str]:
-    """A long list by its top names, rarest first, so that one odd key is not lost among a hundred alike."""
+    """A long list of keys with one entry for each top-level name, rarest first, so that one odd key is not lost."""
     if len(keys) <= 5:
         return keys
-    tops = Counter(key.partition(".")[0] for key in keys)
-    firsts = {key.partition(".")[0]: key for key in reversed(keys)}
-    return [
-        firsts[top] + f" (and {tops[top] - 1} like it)" * (tops[top] > 1) for top in sorted(tops, key=tops.__getitem__)
-    ]
+    groups = defaultdict(list)
+    for key in keys:
+        groups[key.partition(".")[0]].append(key)
+    entries = []
+    for first, *others in sorted(groups.values(), key=len):
+        entries.append(f"{first} (and {len(others)} like it)" if others else first)
+    return entries
 
 
 def _has_shape(value: Any) -> bool:
@@ -67,51 +80,62 @@ def _has_shape(value: Any) -> bool:
 
 
 def with_model_keys(weights: Weights, expected: Weights, path: Path) -> Weights:
-    return _renamed(_without_holder(weights, expected, path)[0], expected)
+    """The weights under the names that the model has for them."""
+    models_weights, _ = _without_harness_prefix(weights, expected, path)
+    return _renamed(models_weights, expected)
 
 
 def _renamed(weights: Weights, expected: Collection[str]) -> Weights:
-    """Rename keys that differ from the model's only by wrappers, on either side, where that is unambiguous."""
-    wanted, offered = _by_bare_key(expected), _by_bare_key(weights)
-    renamed = {}
-    for bare, keys in offered.items():
+    """Renames keys that differ from the model's only by wrappers, on either side, where that is unambiguous."""
+    wanted = _by_bare_key(expected)
+    new_keys = {}
+    for bare, keys in _by_bare_key(weights).items():
         if len(keys) == 1 and len(wanted.get(bare, ())) == 1:
-            renamed[keys[0]] = wanted[bare][0]
+            new_keys[keys[0]] = wanted[bare][0]
         elif bare in wanted:  # a real child is called `module`: only an outer wrapper can be told from it
-            outer = min(keys, key=len).removesuffix(min(wanted[bare], key=len))
-            if sorted(keys) == sorted(outer + key for key in wanted[bare]):
-                renamed |= {key: key.removeprefix(outer) for key in keys}
-    return {renamed.get(key, key): value for key, value in weights.items()}
+            wrapper = min(keys, key=len).removesuffix(min(wanted[bare], key=len))
+            if sorted(keys) == sorted(wrapper + key for key in wanted[bare]):
+                new_keys |= {key: key.removeprefix(wrapper) for key in keys}
+    return {new_keys.get(key, key): value for key, value in weights.items()}
 
 
-def _without_holder(weights: Weights, expected: Weights, path: Path) -> tuple[Weights, list[str]]:
-    """A training harness saves the network under the attribute that holds it. Also the keys outside that."""
-    wanted, bare = set(map(without_wrappers, expected)), {key: without_wrappers(key) for key in weights}
-    fits = Counter(
-        name[:place]
-        for name in bare.values()
-        for place in (0, *(dot.end() for dot in re.finditer(r"\.", name)))
-        if name[place:] in wanted
-    )
-    holders = [holder for holder, count in fits.items() if count == max(fits.values())]
-    if not holders or "" in holders:
+def _without_harness_prefix(weights: Weights, expected: Weights, path: Path) -> tuple[Weights, list[str]]:
+    """The model's weights, and the keys beside them. A training harness saves them under the name of an attribute."""
+    wanted = set(map(without_wrappers, expected))
+    matches = _matches_by_prefix(weights, wanted)
+    most_matches = max(matches.values(), default=0)
+    prefixes = [prefix for prefix, count in matches.items() if count == most_matches]
+    if not prefixes or "" in prefixes:
         return weights, []
-    holder, *rivals = [each for each in holders if each in _USUAL_HOLDERS] or holders
-    if rivals and 2 * fits[holder] <= len(wanted):  # a few layers that look alike, in another network
+    usual_prefixes = [prefix for prefix in prefixes if prefix in _USUAL_PREFIXES]
+    prefix, *rivals = usual_prefixes or prefixes
+    if rivals and 2 * most_matches <= len(wanted):  # a few layers that look alike, in another network
         return weights, []
     if rivals:
-        names = some([each.removesuffix(".") for each in holders])
+        names = short_list([name.removesuffix(".") for name in prefixes])
         raise InputError(f"{path} holds several sets of weights ({names}); set model.weights_key to one")
-    inside = {bare[key].removeprefix(holder): value for key, value in weights.items() if bare[key].startswith(holder)}
-    outside = [key for key in weights if not bare[key].startswith(holder)]
-    if doubtful := [
-        key for key in outside if not (bare[key].startswith(tuple(holders)) or _TRAINING_ONLY.match(bare[key]))
-    ]:
+
+    def is_harmless(bare_key: str) -> bool:
+        return bare_key.startswith(tuple(prefixes)) or bool(_TRAINING_ONLY.match(bare_key))
+
+    beside = [key for key in weights if not without_wrappers(key).startswith(prefix)]
+    doubtful = [key for key in beside if not is_harmless(without_wrappers(key))]
+    if doubtful:
+        attribute = prefix.removesuffix(".")
         raise InputError(
-            f"{path} has the model's weights under {holder[:-1]}, and beside them {some(_grouped(doubtful))}, "
-            f"which may be its real head or normalisation; if they are not, set model.weights_key to {holder[:-1]}"
+            f"{path} has the model's weights under {attribute}, and beside them {short_list(_grouped(doubtful))}, "
+            f"which may be its real head or normalisation; if they are not, set model.weights_key to {attribute}"
         )
-    return inside, outside
+    return under_prefix(weights, prefix), beside
+
+
+def _matches_by_prefix(weights: Weights, wanted: Collection[str]) -> Counter[str]:
+    """For each prefix, how many keys become one of the model's once it is removed."""
+    matches: Counter[str] = Counter()
+    for key in map(without_wrappers, weights):
+        after_dots = [dot.end() for dot in re.finditer(r"\.", key)]
+        matches.update(key[:start] for start in (0, *after_dots) if key[start:] in wanted)
+    return matches
 
 
 def _by_bare_key(keys: Iterable[str]) -> dict[str, list[str]]:
@@ -122,7 +146,7 @@ def _by_bare_key(keys: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _fill_in_implied(given: Weights, expected: Weights) -> None:
-    """Files may leave out batch norm's step counter, which eval ignores, and all but one name of a tied tensor."""
+    """Adds what files may leave out: batch norm's step counter, which eval ignores, and a tied tensor's other names."""
     tied = {id(tensor): given[key] for key, tensor in expected.items() if key in given}
     for key, tensor in expected.items():
         if key.endswith("num_batches_tracked"):

@@ -21,11 +21,15 @@ Weights = dict[str, Any]  # tensors, but for a layer's `_extra_state`
 CARRIED_FILE = "tss_ray.file/"  # starts the key of a file, not a weight, that a trained model carries
 
 _USUAL_ENTRIES = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "module", "weights")
+_TRAINING_STATE = re.compile("optim|sched|scaler|rng")  # in the name of an entry that holds no model
+_DEEPEST_ENTRY = 4
 _WRAPPERS = ("module", "_orig_mod")  # DataParallel's and torch.compile's
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """One set of weights from a file, and what was learnt while reading and loading it."""
+
     weights: Weights
     class_names: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
@@ -33,6 +37,7 @@ class Checkpoint:
 
 
 def read_weights(path: Path, trust: bool, key: str | None) -> Checkpoint:
+    """The weights and the class names in the file of `model.weights`."""
     checkpoint = find_weights(read_checkpoint(path, "model.weights", trust), path, key)
     return replace(checkpoint, class_names=checkpoint.class_names or names_beside_weights(path, "model.weights"))
 
@@ -56,8 +61,8 @@ def read_checkpoint(path: Path, setting: str, trust: bool) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             if kind == "safetensors":
-                held = safetensors.torch.load_file(path)
-                return {key: tensor for key, tensor in held.items() if not key.startswith(CARRIED_FILE)}
+                tensors = safetensors.torch.load_file(path)
+                return {key: tensor for key, tensor in tensors.items() if not key.startswith(CARRIED_FILE)}
             if kind == "torchscript":
                 return torch.jit.load(path, map_location="cpu")
             with path.open("rb") as file:  # given a path, torch would choose the format by its ending
@@ -68,8 +73,8 @@ def read_checkpoint(path: Path, setting: str, trust: bool) -> Any:
 
 def _unreadable(path: Path, setting: str, trust: bool, error: Exception) -> InputError:
     if isinstance(error, pickle.UnpicklingError) and not trust:
-        found = re.search(r"GLOBAL ([\w.]+)", str(error))
-        return untrusted(path, setting, f"holds pickled objects ({found[1]})" if found else "is not plain tensors")
+        match = re.search(r"GLOBAL ([\w.]+)", str(error))
+        return untrusted(path, setting, f"holds pickled objects ({match[1]})" if match else "is not plain tensors")
     if isinstance(error, ImportError | AttributeError):
         return InputError(
             f"{setting}: {path} needs Python code that cannot be imported ({one_line(error)}); "
@@ -78,63 +83,77 @@ def _unreadable(path: Path, setting: str, trust: bool, error: Exception) -> Inpu
     return damaged(path, setting, error)
 
 
-def find_weights(held: Any, path: Path, key: str | None) -> Checkpoint:
-    every = _candidates(held, "", usual=())
-    found = _chosen(every, key, path) if key else _candidates(held, "", _USUAL_ENTRIES)
-    if not found:
+def find_weights(content: Any, path: Path, key: str | None) -> Checkpoint:
+    """The one set of weights in a file's content, or the one under `key`."""
+    all_sets = _weight_sets(content, "", preferred=())
+    chosen = _sets_under(key, all_sets, path) if key else _weight_sets(content, "", _USUAL_ENTRIES)
+    if not chosen:
         raise InputError(f"{path} holds no weights: expected tensors by name, at the top or under state_dict")
-    if len(found) > 1:
-        raise InputError(f"{path} holds several sets of weights ({some(found)}); set model.weights_key to one")
-    ((name, weights),) = found.items()
-    others = [each for each, rival in every.items() if each != name and len(rival) >= len(weights) and not key]
-    notes = [f"{path.name}: using {name}; model.weights_key can pick {some(others)}"] if others else []
-    return Checkpoint(weights, names_in(held), tuple(notes))
+    if len(chosen) > 1:
+        raise InputError(f"{path} holds several sets of weights ({short_list(chosen)}); set model.weights_key to one")
+    name, weights = next(iter(chosen.items()))
+    rivals = [other for other in all_sets if other != name and len(all_sets[other]) >= len(weights)]
+    notes = []
+    if rivals and not key:
+        notes.append(f"{path.name}: using {name}; model.weights_key can pick {short_list(rivals)}")
+    return Checkpoint(weights, names_in(content), tuple(notes))
 
 
-def _chosen(every: dict[str, Weights], key: str, path: Path) -> dict[str, Weights]:
-    """An entry of the checkpoint, or the start that some keys of one have in common."""
-    if entries := {name: weights for name, weights in every.items() if f"{name}/".startswith(f"{key}/")}:
+def _sets_under(key: str, all_sets: dict[str, Weights], path: Path) -> dict[str, Weights]:
+    """The sets that `model.weights_key` picks. It names an entry of the file, or a prefix of some weights' names."""
+    entries = {name: weights for name, weights in all_sets.items() if f"{name}/".startswith(f"{key}/")}
+    if entries:
         return entries
-    start = without_wrappers(f"{key}.")
-    parts = {
-        name: {
-            bare.removeprefix(start): value
-            for each, value in weights.items()
-            if (bare := without_wrappers(each)).startswith(start)
-        }
-        for name, weights in every.items()
-    }
+    prefix = without_wrappers(f"{key}.")
+    parts = {name: under_prefix(weights, prefix) for name, weights in all_sets.items()}
     if not any(parts.values()):
-        known = [name for name in every if name] or sorted({each.partition(".")[0] for each in every.get("", ())})
-        raise InputError(f"model.weights_key: {path} has no weights under {key!r}; it has {some(known)}")
+        entry_names = [name for name in all_sets if name]
+        prefixes = sorted({name.partition(".")[0] for name in all_sets.get("", ())})
+        known = short_list(entry_names or prefixes)
+        raise InputError(f"model.weights_key: {path} has no weights under {key!r}; it has {known}")
     return {name: weights for name, weights in parts.items() if weights}
 
 
-def _candidates(held: Any, where: str, usual: tuple[str, ...], depth: int = 0) -> dict[str, Weights]:
-    if isinstance(held, nn.Module):
-        return {where: dict(held.state_dict())}
-    if not isinstance(held, Mapping) or depth > 4:
+def under_prefix(weights: Weights, prefix: str) -> Weights:
+    """The weights whose names start with `prefix`, by the rest of their names. Wrappers in the names are ignored."""
+    bare = {without_wrappers(key): value for key, value in weights.items()}
+    return {key.removeprefix(prefix): value for key, value in bare.items() if key.startswith(prefix)}
+
+
+def _weight_sets(content: Any, where: str, preferred: tuple[str, ...], depth: int = 0) -> dict[str, Weights]:
+    """Each set of weights by the entries that lead to it, as in "ema/state_dict". A preferred entry hides the rest."""
+    if isinstance(content, nn.Module):
+        return {where: dict(content.state_dict())}
+    if not isinstance(content, Mapping) or depth > _DEEPEST_ENTRY:
         return {}
-    for entry in usual:
-        if found := _candidates(held.get(entry), f"{where}/{entry}".lstrip("/"), usual, depth + 1):
-            return found
-    if held and all(
-        isinstance(key, str) and (isinstance(value, torch.Tensor) or key.endswith("_extra_state"))
-        for key, value in held.items()
-    ):
-        return {where: dict(held)}
-    found = {}
-    for key, value in held.items():
-        if isinstance(key, str) and not re.search("optim|sched|scaler|rng", key):
-            found |= _candidates(value, f"{where}/{key}".lstrip("/"), usual, depth + 1)
-    return found
+
+    def sets_in(entry: str) -> dict[str, Weights]:
+        return _weight_sets(content.get(entry), f"{where}/{entry}".lstrip("/"), preferred, depth + 1)
+
+    for entry in preferred:
+        sets = sets_in(entry)
+        if sets:
+            return sets
+    if content and all(_is_weight(key, value) for key, value in content.items()):
+        return {where: dict(content)}
+    sets = {}
+    for entry in content:
+        if isinstance(entry, str) and not _TRAINING_STATE.search(entry):
+            sets |= sets_in(entry)
+    return sets
+
+
+def _is_weight(key: Any, value: Any) -> bool:
+    return isinstance(key, str) and (isinstance(value, torch.Tensor) or key.endswith("_extra_state"))
 
 
 def without_wrappers(key: str) -> str:
+    """A weight's name without the parts that DataParallel and torch.compile add."""
     *parents, leaf = key.split(".")
     return ".".join([*(part for part in parents if part not in _WRAPPERS), leaf])
 
 
-def some(items: Collection[str], shown: int = 5) -> str:
+def short_list(items: Collection[str], shown: int = 5) -> str:
+    """The first few items for a message, and how many more there are."""
     more = f" and {len(items) - shown} more" if len(items) > shown else ""
     return ", ".join(list(items)[:shown]) + more

@@ -14,13 +14,17 @@ from tss_ray.transformations.plugins import Plugin
 
 
 class Keyed(Spec):
-    """It keeps the plug-ins that it was read with, whatever is registered later, and takes them along in a pickle."""
+    """A section whose keys are transformations.
+
+    It keeps the plug-ins that it was read with, whatever is registered later, and takes them along in a pickle.
+    """
 
     model_config = ConfigDict(extra="allow")
     _plugins: dict[str, Plugin] = PrivateAttr(default_factory=dict)
 
     @classmethod
     def read_keys(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The section's settings in their standard form and order. Raises ValueError for a bad key or value."""
         raise NotImplementedError
 
     @model_validator(mode="before")
@@ -29,10 +33,10 @@ class Keyed(Spec):
         return cls.read_keys(given) if isinstance(given, Mapping) else given
 
     def model_post_init(self, context: Any) -> None:
-        self._plugins = {key: each for key, each in registry.plugins().items() if key in self.keys}
+        self._plugins = {key: plugin for key, plugin in registry.plugins().items() if key in self.keys}
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Without the cached properties, which may no longer hold."""
+        """A copy without the cached properties, which may no longer hold."""
         copied = super().model_copy(update=update, deep=deep)
         for name in vars(copied).keys() - type(self).model_fields.keys():
             del vars(copied)[name]
@@ -65,7 +69,7 @@ class Keyed(Spec):
 
     @property
     def keys(self) -> list[str]:
-        """In the order in which they apply."""
+        """The keys that are set, in the order in which they apply."""
         return list(self.model_extra or ())
 
     @cached_property
@@ -74,5 +78,6 @@ class Keyed(Spec):
 
     @cached_property
     def transformations(self) -> dict[str, Transformation]:
-        known = registry.BUILT_IN | {key: each.transformation for key, each in self._plugins.items()}
+        """The transformation of each key that has one."""
+        known = registry.BUILT_IN | {key: plugin.transformation for key, plugin in self._plugins.items()}
         return {key: known[key] for key in self.keys if key in known}

@@ -20,48 +20,59 @@ from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.domains import Interval
 
 _RESERVED = ("band", "geometry", "image", "padding", "pixel")
-# No check would try these.
+# A plug-in may not override these, because no check would try them.
 _BUILT_IN_ONLY = ("arcs", "mask", "within")
 
 
 @stable_name
 @dataclass(frozen=True)
 class Plugin:
+    """A user's transformation, with a digest by which stored runs know it."""
+
     digest: str  # of its code and settings
     transformation: Transformation = field(compare=False)
 
     @classmethod
     def of(cls, given: Any, code: bytes = b"") -> Self:
-        """From a subclass of `Transformation`, or an instance. `code` is that of all its files, where known."""
+        """The plug-in for a subclass of `Transformation`, or an instance. `code` stands for its files, where known."""
+        is_subclass = inspect.isclass(given) and issubclass(given, Transformation)
         with users_code(getattr(given, "__name__", "the plug-in")):
-            each = given() if inspect.isclass(given) and issubclass(given, Transformation) else copy.deepcopy(given)
-        if not isinstance(each, Transformation) or isinstance(each, AffinePart):
+            transformation = given() if is_subclass else copy.deepcopy(given)
+        if not isinstance(transformation, Transformation) or isinstance(transformation, AffinePart):
             raise InputError(f"a plug-in must be a subclass of tss.Transformation, not {given!r:.60}")
-        name, key = type(each).__name__, getattr(each, "key", None)
-        if not (isinstance(key, str) and key.isidentifier()) or key in _RESERVED:
-            raise InputError(f"{name}.key must be a name of its own, such as 'vignette', not {key!r:.60}")
-        if not isinstance(each.domain, Interval):
-            raise InputError(f"{name}.domain must be a tss.Interval(), tss.Amount() or tss.Factor()")
-        if taken := [
-            hook for hook in _BUILT_IN_ONLY if inspect.getattr_static(each, hook) is not vars(Transformation)[hook]
-        ]:
-            raise InputError(f"{name}.{taken[0]} is a name that tss.Transformation itself uses; rename it")
-        if not each.composes and type(each).speed is Transformation.speed:
-            raise InputError(f"{name} needs a speed bound: define speed(image, low, high), or set composes = True")
-        sources = code or [_source(kind) for kind in type(each).__mro__ if issubclass(kind, Transformation)]
-        return cls(hashlib.sha256(repr((sources, identity_of(vars(each)))).encode()).hexdigest(), each)
+        _check_declaration(transformation)
+        # Stored runs hold this digest, so what goes into it must not change.
+        sources = code or [_source(base) for base in type(transformation).__mro__ if issubclass(base, Transformation)]
+        settings = _repeatable(vars(transformation))
+        return cls(hashlib.sha256(repr((sources, settings)).encode()).hexdigest(), transformation)
 
     def packed(self) -> bytes:
-        """With its module's code, which a worker may not have."""
+        """A pickle of the plug-in with its module's code, which a worker may not have."""
+        module = sys.modules.get(type(self.transformation).__module__)
         with contextlib.ExitStack() as stack, users_code(f"sending {self.transformation.key} to the workers"):
-            if module := sys.modules.get(type(self.transformation).__module__):
+            if module:
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
             return cloudpickle.dumps(self)
 
 
+def _check_declaration(transformation: Transformation) -> None:
+    """Raises InputError unless the transformation declares what a plug-in must, and nothing that it must not."""
+    name = type(transformation).__name__
+    key = getattr(transformation, "key", None)
+    if not (isinstance(key, str) and key.isidentifier()) or key in _RESERVED:
+        raise InputError(f"{name}.key must be a name of its own, such as 'vignette', not {key!r:.60}")
+    if not isinstance(transformation.domain, Interval):
+        raise InputError(f"{name}.domain must be a tss.Interval(), tss.Amount() or tss.Factor()")
+    for hook in _BUILT_IN_ONLY:
+        if inspect.getattr_static(transformation, hook) is not vars(Transformation)[hook]:
+            raise InputError(f"{name}.{hook} is a name that tss.Transformation itself uses; rename it")
+    if not transformation.composes and type(transformation).speed is Transformation.speed:
+        raise InputError(f"{name} needs a speed bound: define speed(image, low, high), or set composes = True")
+
+
 def guarded_apply(transformation: Transformation, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """In float64 and rounded once, as `rounding_allowance` assumes, and on copies."""
+    """Runs a plug-in's `apply` on copies and checks it. It works in float64, as `rounding_allowance` assumes."""
     given = images.expand(len(values), -1, -1, -1).to(torch.float64, copy=True)
     with users_code(f"{transformation.key}'s apply"):
         changed = transformation.apply(given, values.to(given, copy=True))
@@ -71,13 +82,14 @@ def guarded_apply(transformation: Transformation, images: torch.Tensor, values: 
 
 
 def traceable_apply(transformation: Transformation, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """As `guarded_apply`, without its test for finite pixels, which is a branch. An export tests that in its graph."""
+    """`guarded_apply` without its test for finite pixels, which is a branch. An export tests that in its graph."""
     given = images.expand(len(values), -1, -1, -1).double().clone()
     return transformation.apply(given, values.clone()).float()
 
 
 @contextlib.contextmanager
 def users_code(what: str) -> Iterator[None]:
+    """Turns any failure in the block into an InputError that blames `what`."""
     try:
         yield
     except InputError:
@@ -86,26 +98,29 @@ def users_code(what: str) -> Iterator[None]:
         raise InputError(f"{what} failed with {one_line(error)}") from error
 
 
-def _source(kind: type) -> list[Any]:
-    """The class's whole file, for what it calls, and its own members, for a class that a notebook or function made."""
-    if kind.__module__.partition(".")[0] == "tss_ray":
+def _source(cls: type) -> list[Any]:
+    """What stands for a user's class in the digest.
+
+    Its whole file covers what it calls. Its own members cover a class that a notebook or a function made.
+    """
+    if cls.__module__.partition(".")[0] == "tss_ray":
         return []
-    members = [identity_of(member) for name, member in vars(kind).items() if not name.startswith(("__", "_abc"))]
+    members = [_repeatable(member) for name, member in vars(cls).items() if not name.startswith(("__", "_abc"))]
     with contextlib.suppress(KeyError, OSError, TypeError):
-        members.append(inspect.getsource(sys.modules[kind.__module__]))
+        members.append(inspect.getsource(sys.modules[cls.__module__]))
     return members
 
 
-def identity_of(member: Any) -> Any:
-    """What stands for a member, without its address or its file's path."""
+def _repeatable(member: Any) -> Any:
+    """What stands for a member in the digest: a value whose repr holds neither an address nor a file's path."""
     if inspect.isfunction(member):
-        closure = inspect.getclosurevars(member)
-        numbers = [each for each in {**closure.globals, **closure.nonlocals}.values() if isinstance(each, int | float)]
-        return identity_of(member.__code__), numbers
+        variables = inspect.getclosurevars(member)
+        values = {**variables.globals, **variables.nonlocals}.values()
+        return _repeatable(member.__code__), [value for value in values if isinstance(value, int | float)]
     if isinstance(member, dict):
-        return {name: identity_of(each) for name, each in member.items()}
+        return {name: _repeatable(value) for name, value in member.items()}
     if isinstance(member, torch.Tensor | np.ndarray):  # whose repr leaves out the middle
         return member.tolist()
     if inspect.iscode(member):
-        return member.co_code, member.co_names, [identity_of(each) for each in member.co_consts]
+        return member.co_code, member.co_names, [_repeatable(constant) for constant in member.co_consts]
     return None if " at 0x" in repr(member) else member
