@@ -222,7 +222,7 @@ def _array_constant(array: np.ndarray) -> _Constant:
     with np.errstate(over="ignore", invalid="ignore"):
         projection = np.nan_to_num(values @ direction)
     summary = float(np.nan_to_num(norm)), float(projection)
-    return _Constant(f"{shape} {_digest(not_finite)}", hashlib.sha256(values).hexdigest(), summary)
+    return _Constant(f"{shape} {_digest(not_finite)}", hashlib.sha256(values.tobytes()).hexdigest(), summary)
 
 
 def _digest(value: Any) -> str:
