@@ -71,9 +71,9 @@ def test_timm_pretrained(load):
     import huggingface_hub
 
     try:
-        huggingface_hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors", etag_timeout=3)
+        huggingface_hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
     except Exception as error:
-        pytest.skip(f"the hub cannot be reached: {error}")
+        unavailable(f"the hub cannot be reached: {error}")
     loaded = load("timm:resnet18.a1_in1k")
     assert loaded.form == InputForm(3, (224, 224), 235, "bicubic")
     assert loaded.class_names[0] == "tench"
