@@ -1,5 +1,6 @@
 """The functions that work on one image. They check what users give, then hand over."""
 
+import contextlib
 import operator
 from typing import Any, Literal
 
@@ -71,7 +72,8 @@ def certify(
     options = Options.parse({**settings, "anchors": anchors, "steps": steps})
     certifier = Certifier(Classifier(model, device), parse_smoother(threat, noise), options)
     certifier.classifier.refuses_draws = True
-    pixels, label = as_image(image), None if label is None else _class_number(label)
+    pixels = as_image(image)
+    label = None if label is None else _class_number(label)
     return run_alone(certifier.classifier, certifier.certify(pixels, label))
 
 
@@ -107,13 +109,15 @@ def transform(
     if padding not in tuple(PADDINGS):
         raise InputError(f"padding must be wrap, reflect or black, not {padding!r}")
     batch = pixels.reshape(-1, *pixels.shape[-3:])
-    members = {key: registry.find(key, ["padding", "geometry"]) for key, value in values.items() if value is not None}
-    points = {key: _values(each, values[key], batch) for key, each in members.items()}
+    given = {key: value for key, value in values.items() if value is not None}
+    transformations = {key: registry.find(key, ["padding", "geometry"]) for key in given}
+    points = {key: _values(transformations[key], value, batch) for key, value in given.items()}
     try:
-        borders = borders_of(members, padding, geometry_of(geometry, members))
+        borders = borders_of(transformations, padding, geometry_of(geometry, transformations))
     except ValueError as error:
         raise InputError(f"geometry: {error}") from None
-    attacked = registry.apply_all(batch.to(torch.promote_types(batch.dtype, torch.float32)), points, members, borders)
+    at_least_float32 = batch.to(torch.promote_types(batch.dtype, torch.float32))
+    attacked = registry.apply_all(at_least_float32, points, transformations, borders)
     return attacked.reshape(pixels.shape).to(pixels.dtype, copy=True)
 
 
@@ -127,8 +131,9 @@ def path_length(image: torch.Tensor, threat: Any) -> float:
     Example:
         >>> 8 * tss.path_length(image, {"rotation": 30}) / 0.12  # about the votes at noise.pixel 0.12
     """
-    pixels, (parsed, key) = as_image(image), _path(threat)
-    return Chain.of(pixels, parsed, [key]).stages[0].patch.lengths[0]
+    pixels = as_image(image)
+    parsed, key = _threat_with_one_path(threat)
+    return Chain.of(pixels, parsed, [key]).lengths[0]
 
 
 def interpolation_bound(
@@ -144,17 +149,19 @@ def interpolation_bound(
     Example:
         >>> tss.interpolation_bound(image, {"rotation": 30}, anchors=500, steps=100)
     """
-    options, pixels = Options.parse({"anchors": anchors, "steps": steps}), as_image(image)
-    parsed, key = _path(threat)
-    warp, span = parsed.placed[key], parsed[key]
+    options = Options.parse({"anchors": anchors, "steps": steps})
+    pixels = as_image(image)
+    parsed, key = _threat_with_one_path(threat)
+    warp = parsed.placed[key]
     if not isinstance(warp, Warp):
         raise InputError(f"threat: the paper has no bound for {parsed.in_words()}")
     height, width = warp.size(pixels)
-    grid = interpolation.grid(warp, span, height, width, options.anchors, options.steps)
-    return cached_bound(pixels, warp, span, *grid)
+    anchors, steps = interpolation.grid(warp, parsed[key], height, width, options.anchors, options.steps)
+    return cached_bound(pixels, warp, parsed[key], anchors, steps)
 
 
-def _path(given: Any) -> tuple[Threat, str]:
+def _threat_with_one_path(given: Any) -> tuple[Threat, str]:
+    """The parsed threat, and its only key that is one range and has no noise of its own."""
     threat = Threat.parse(given, "threat")
     keys = [
         key
@@ -167,16 +174,18 @@ def _path(given: Any) -> tuple[Threat, str]:
 
 
 def _class_number(label: Any) -> int:
-    try:
-        if not isinstance(label, bool) and (number := operator.index(label)) >= 0:
+    with contextlib.suppress(TypeError):
+        number = operator.index(label)
+        if number >= 0 and not isinstance(label, bool):
             return number
-    except TypeError:
-        pass
     raise InputError(f"label must be a class number from 0, not {label!r}")
 
 
 def _values(transformation: Transformation, given: Values, batch: torch.Tensor) -> np.ndarray:
-    key, domain, shape = transformation.key, transformation.domain, tuple(batch.shape[1:])
+    """A value for each image of the batch, from one for all or from one for each."""
+    key = transformation.key
+    domain = transformation.domain
+    shape = tuple(batch.shape[1:])
     try:
         values = np.asarray(given.detach().cpu() if isinstance(given, torch.Tensor) else given, dtype=np.float64)
     except (TypeError, ValueError):

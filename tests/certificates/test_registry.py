@@ -144,7 +144,7 @@ def test_no_key_is_ignored(keys, key, sigmas):
 
 
 @pytest.mark.parametrize(("key", "law"), [*LAWS, *((key, None) for key, each in MEMBERS.items() if not each.composes)])
-def test_the_deployed_classifier_draws_the_noise_that_the_floors_assume(key, law):
+def test_the_deployed_classifier_draws_the_noise_that_the_bounds_assume(key, law):
     smoother, domain, model, count = usual([key], 3, law), MEMBERS[key].domain, Recorder(), 4000
     tss.SmoothedClassifier(model, smoother.threat, smoother.noise, samples=count, seed=0, exact=False)(IMAGE[None])
     copies = IMAGE.expand(count, -1, -1, -1)
@@ -160,7 +160,7 @@ def test_the_deployed_classifier_draws_the_noise_that_the_floors_assume(key, law
     assert stats.ks_2samp(seen, wanted).pvalue > 1e-4
 
 
-def true_floor(smoother, attack, vote):
+def true_loss_rate(smoother, attack, vote):
     """By Neyman and Pearson, on a grid: the least that the vote loses, if the attack loses half."""
     threat, noise, members = smoother.threat, smoother.noise, smoother.threat.transformations
     moved = [
@@ -213,30 +213,30 @@ def cell_of(cells, attack):
 
 
 def votes_around(cells, cell, random, count):
-    """The cell itself and others of its piece, on both sides, each with the floor that it is given."""
-    shape, centre = cells.lattice.shape, np.array(centre_of(cells.floors.shape))
+    """The cell itself and others of its piece, on both sides, each with the bound that it is given."""
+    shape, centre = cells.lattice.shape, np.array(centre_of(cells.loss_lower_bounds.shape))
     place, found = np.array(np.unravel_index(cell, shape)), {}
     lows, highs = np.zeros_like(shape), shape.copy()
     lows[0], highs[0] = cells.lattice.limits[place[0]]
     for spread in np.linspace(0, 1.2, count):
         offset = np.rint(random.uniform(-spread, spread, len(shape)) / np.maximum(cells.widths, 1e-3)).astype(int)
         vote = np.clip(place - offset, lows, highs - 1)
-        found[int(np.ravel_multi_index(vote, shape))] = cells.floors[tuple(centre + place - vote)]
+        found[int(np.ravel_multi_index(vote, shape))] = cells.loss_lower_bounds[tuple(centre + place - vote)]
     return found
 
 
 @pytest.mark.parametrize(("keys", "law"), WITH_CELLS)
-def test_floors_lie_under_neyman_and_pearsons_for_real_attacks(keys, law):
+def test_loss_lower_bounds_lie_under_neyman_and_pearsons_for_real_attacks(keys, law):
     smoother, random, ratios = usual(keys, 4, law), np.random.default_rng(0), []
     cells = Cells.of(IMAGE, smoother)
     for chances in [*itertools.product((0, 1), repeat=len(keys)), *random.random((2, len(keys)))]:
         attack = attack_in(smoother, chances)
         cell = cell_of(cells, attack)
         assert cells.needed[cell]
-        for vote, floor in votes_around(cells, cell, random, 5).items():
-            truth = true_floor(smoother, attack, cells.points(np.array([vote])))
-            assert floor <= truth + 1e-9
-            ratios.append(floor / max(truth, 1e-9))
+        for vote, bound in votes_around(cells, cell, random, 5).items():
+            truth = true_loss_rate(smoother, attack, cells.points(np.array([vote])))
+            assert bound <= truth + 1e-9
+            ratios.append(bound / max(truth, 1e-9))
     assert max(ratios) > 0.7
 
 
@@ -252,7 +252,7 @@ def test_a_corner_that_wins_half_its_votes_is_seldom_cleared(keys, law):
     for end in (0, 1):
         cell = cell_of(cells, attack := attack_in(smoother, [end] * len(keys)))
         votes = np.array(list(votes_around(cells, cell, random, 5)))
-        loss_rates = [true_floor(smoother, attack, cells.points(vote[None])) for vote in votes]
+        loss_rates = [true_loss_rate(smoother, attack, cells.points(vote[None])) for vote in votes]
         for _ in range(30):
             evidence = cells.evidence(alpha)
             for size in (3, 30, 3000):

@@ -128,7 +128,8 @@ def test_threshold_false_certificates_stay_under_alpha(options):
 
 
 def test_progressive_sampling_false_certificates_stay_under_alpha():
-    threat, anchors = Threat.parse({"rotation": 1}), tss_dr.Anchors({"rotation": np.array([-1.0, 1.0])}, 0.2, 400)
+    threat = Threat.parse({"rotation": 1})
+    anchors = tss_dr.ProgressiveSampling({"rotation": np.array([-1.0, 1.0])}, 0.2, 400)
 
     def runs(weakest, count):
         for seed in range(count):

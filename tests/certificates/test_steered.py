@@ -12,8 +12,11 @@ from support.jobs import results, write_job
 from support.simulation import SimulatedVoter, settled
 from support.toys import Rule, always_right, blob, speckle
 from tss_ray.certificates.counterexample import CounterexampleTest
-from tss_ray.certificates.steered.anchors import SteeredCells
-from tss_ray.certificates.steered.method import StationPool
+from tss_ray.certificates.pooled.proof import prove_by_cells
+from tss_ray.certificates.pooled.strategy import Strategy
+from tss_ray.certificates.steered.anchor_test import AnchorTest
+from tss_ray.certificates.steered.cells import SteeredCells
+from tss_ray.certificates.steered.schedule import AnchorSchedule
 from tss_ray.cli.report import write_report
 from tss_ray.smoothers import parse_smoother
 
@@ -39,12 +42,10 @@ def test_a_cell_that_holds_a_tie_is_cleared_at_a_rate_under_alpha(worst, l2):
 
     for seed in range(120):
         voter = SimulatedVoter(win_rate, seed, budget=300)
-        settled(
-            (pool := StationPool(voter, CounterexampleTest(voter, smoother.threat, 0, alpha), cells, 0, alpha)).settle(
-                None
-            )
-        )
-        cleared.append(pool._evidence.cleared[np.searchsorted(cells.axes["rotation"][0].highs, worst)])
+        test = AnchorTest(voter, cells, 0, alpha)
+        strategy = Strategy(test, AnchorSchedule.for_test, CounterexampleTest(voter, smoother.threat, 0, alpha))
+        settled(prove_by_cells(test, strategy, None))
+        cleared.append(test.e_process.cleared[np.searchsorted(cells.axes["rotation"][0].highs, worst)])
     assert 0 < np.mean(cleared) <= alpha
 
 
@@ -106,7 +107,7 @@ def test_a_perfect_classifier_costs_a_few_hundred_votes(size, most):
 
 
 @pytest.mark.parametrize(("channels", "sigma"), [(1, 0.03), (3, 0.01)])
-def test_stations_and_cells_narrow_where_the_noise_is_small(channels, sigma):
+def test_anchors_and_cells_narrow_where_the_noise_is_small(channels, sigma):
     image = speckle(channels, 16, 16)
     certificate = tss.certify(always_right(), image, 0, {"rotation": 5}, NOISE | {"pixel": sigma})
     pooled_votes = 8 * tss.path_length(image, {"rotation": 5}) / sigma

@@ -10,7 +10,7 @@ from support.toys import Recorder, Rule, blob, speckle
 from support.voting import certify_with, without_checks
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
-from tss_ray.certificates.pooled.pool import Pool
+from tss_ray.certificates.pooled.method import Pooled
 from tss_ray.certificates.witness_search import grid
 from tss_ray.models.classifier import Classifier
 from tss_ray.sampling.loop import lock_step, run_alone
@@ -97,9 +97,9 @@ def test_batch_statistics_are_found_among_many_like_images():
 def test_a_plan_is_made_once_for_images_that_win_every_vote_and_binds_no_other(monkeypatch, options):
     model, smoother = Rule(lambda x: x.mean(dim=(1, 2, 3))), parse_smoother({"brightness": 0.3}, {"brightness": 0.05})
     images = [torch.full((1, 4, 4), shade) for shade in (0.9, 0.8, 0.42, 0.36, 0.31, 0.29, 0.2, 0.7)]
-    classifier, plans, settle = Classifier(model, "cpu"), [], Pool.settle
+    classifier, plans, prove = Classifier(model, "cpu"), [], Pooled.prove
     expected = [certify_with(classifier, smoother, image, **options) for image in images]
-    monkeypatch.setattr(Pool, "settle", lambda *arguments: plans.append(None) or settle(*arguments))
+    monkeypatch.setattr(Pooled, "prove", lambda *arguments: plans.append(None) or prove(*arguments))
     certifier = Certifier(classifier, smoother, Options(**options))
     assert [run_alone(classifier, certifier.certify(image, 0)) for image in images] == expected
     assert {each.verdict for each in expected} >= {"certified", "refuted"} and 5 <= len(plans) <= len(images) - 2
@@ -109,7 +109,7 @@ def test_a_large_batch_size_is_filled_though_noise_comes_in_smaller_blocks():
     classifier = Classifier(Recorder(), "cpu", 48)
     own = voter(classifier, blob(224, 224), parse_smoother({"l2": 0.1}, PIXEL))
     run_alone(classifier, own.take({}, np.array([100]), 0))
-    assert own._block == 16 and list(map(len, classifier.module.batches)) == [48, 48, 4, 2]
+    assert own._block_size == 16 and list(map(len, classifier.module.batches)) == [48, 48, 4, 2]
 
 
 def test_fixed_sizes_are_few_and_change_no_logit():

@@ -1,4 +1,4 @@
-"""P, T and S, and the bound on the orbit, against dense matrices and float64 differences."""
+"""The steered classifier's linear maps, and the bound on the orbit, against dense matrices and float64 differences."""
 
 import numpy as np
 import pytest
@@ -7,10 +7,12 @@ import torch
 import tss_ray as tss
 from support.toys import Recorder, blob, speckle
 from tss_kernels.geometry import triangle_filter
-from tss_ray.certificates.steered.anchors import Stations, SteeredCells
+from tss_ray.certificates.steered.anchors import Anchors
+from tss_ray.certificates.steered.cells import SteeredCells
 from tss_ray.sampling.streams import NoiseStream
 from tss_ray.smoothers import VoteSites, parse_smoother
-from tss_ray.smoothers.rings import _SHARP_WEIGHT, Rings, usual_band
+from tss_ray.smoothers.ring_basis import SHARP_WEIGHT
+from tss_ray.smoothers.rings import Rings, usual_band
 
 CPU = torch.device("cpu")
 SHAPES = [(1, 12, 12), (3, 9, 14), (2, 17, 8), (1, 13, 13)]
@@ -40,7 +42,7 @@ def test_the_norm_is_just_above_a_dense_svds_and_synthesis_is_the_transpose(shap
     dense = rings.analyse(pixels).flatten(1)
     assert 1 <= rings.norm / torch.linalg.matrix_norm(dense, 2) < 1.1
     values = torch.randn(5, *rings.white.shape[1:], generator=torch.Generator().manual_seed(0)).double()
-    back = rings.mixed(rings.mixed(rings.synthesise(values)))
+    back = rings.weight_colours(rings.weight_colours(rings.synthesise(values)))
     assert torch.allclose(back.flatten(1), values.flatten(1) @ dense.T, atol=2e-5)
 
 
@@ -49,9 +51,9 @@ def test_the_norm_is_just_above_a_dense_svds_and_synthesis_is_the_transpose(shap
 def test_no_change_moves_the_rings_more_than_its_blur_allows(sides, band):
     rings, size = Rings((1, *sides), band, CPU), sides[0] * sides[1]
     dense = rings.analyse(torch.eye(size).view(-1, 1, *sides)).flatten(1).numpy()
-    blur = np.kron(*(triangle_filter(side, rings._stride) for side in sides))
-    worst = np.linalg.eigvalsh(dense.T @ np.linalg.solve(blur.T @ blur + _SHARP_WEIGHT**2 * np.eye(size), dense))[-1]
-    assert blur.min() >= 0 and 1 <= rings._blurred_norm / np.sqrt(worst) < 1.1
+    blur = np.kron(*(triangle_filter(side, rings._blur_stride) for side in sides))
+    worst = np.linalg.eigvalsh(dense.T @ np.linalg.solve(blur.T @ blur + SHARP_WEIGHT**2 * np.eye(size), dense))[-1]
+    assert blur.min() >= 0 and 1 <= rings._norm_under_blur / np.sqrt(worst) < 1.1
 
 
 def test_gradients_pass_through_both_directions():
@@ -87,15 +89,15 @@ def test_the_noise_is_white_where_distances_are_measured(monkeypatch):
 
 @pytest.mark.parametrize("degrees", [0.0, 23.7, -131.0])
 def test_the_deployed_classifier_is_the_one_voted_on(degrees):
-    """With the same draws, its input at an attack is a vote's at the station (α, c(α))."""
+    """With the same draws, its input at an attack is a vote's at the anchor (α, c(α))."""
     threat, noise = {"rotation": 180, "brightness": 0.2}, {"rotation": 8, "brightness": 0.1, "pixel": 0.2}
     smoother, image, model = parse_smoother(threat, noise), IMAGES["texture"], Recorder()
     attacked = tss.transform(image, rotation=degrees, brightness=0.15)
     tss.SmoothedClassifier(model, threat, noise, samples=6, seed=4)(attacked[None])
-    station = {"rotation": np.array([degrees]), "brightness": np.array([0.15])}
-    values = orbit_at(smoother.rings(image), image, station["rotation"])
+    anchor = {"rotation": np.array([degrees]), "brightness": np.array([0.15])}
+    values = orbit_at(smoother.rings(image), image, anchor["rotation"])
     same = NoiseStream.for_image(attacked, 4, CPU, "predict")
-    voted = smoother.vote_inputs(VoteSites.on(image, station, np.array([6]), values), same)
+    voted = smoother.vote_inputs(VoteSites.on(image, anchor, np.array([6]), values), same)
     assert torch.allclose(model.batches[0], voted, atol=1e-5) and voted.std(dim=0).max() > 0.05
 
 
@@ -110,14 +112,14 @@ def test_the_angle_is_drawn_in_degrees():
 @pytest.mark.parametrize("sigma", [0.02, 50])  # short steps, and the longest
 @pytest.mark.parametrize("span", [(-3, 4), (87.3, 91), (20, 33)])
 @pytest.mark.parametrize("name", IMAGES)
-def test_every_attack_is_as_near_to_each_station_as_its_floor_assumes(name, span, sigma):
+def test_every_attack_is_as_near_to_each_anchor_as_its_bound_assumes(name, span, sigma):
     image, smoother = IMAGES[name], parse_smoother({"rotation": span}, {"rotation": 20, "pixel": sigma, "band": 0.8})
     cells, rings = SteeredCells.of(image, smoother), smoother.rings(image)
-    (axis,), stations = cells.axes["rotation"], Stations(cells)
+    (axis,), anchors = cells.axes["rotation"], Anchors(cells)
     degrees = np.concatenate([np.random.default_rng(0).uniform(*span, 400), span, axis.centres])
     own, orbit = np.searchsorted(axis.highs, degrees), orbit_at(rings, image, degrees).flatten(1)
-    for level in range(len(stations.reaches)):
-        values = stations.values(stations.near(np.arange(len(axis.centres)), level))
+    for level in range(len(anchors.window_radii)):
+        values = anchors.values(anchors.near(np.arange(len(axis.centres)), level))
         true = (values.flatten(1)[:, None] - orbit).norm(dim=2).numpy()
         bound = cells.orbit.distances(values)[:, own]
         assert np.all(true <= bound)
@@ -125,7 +127,7 @@ def test_every_attack_is_as_near_to_each_station_as_its_floor_assumes(name, span
 
 
 @pytest.mark.parametrize("band", [1, 0.33])
-def test_the_bound_covers_how_the_orbit_strays_from_each_chord(band):
+def test_the_bound_covers_the_orbits_distance_from_each_chord(band):
     """Distances are taken at a step's ends, which would hide a missing term that is smaller than the step."""
     for image in IMAGES.values():
         smoother = parse_smoother({"rotation": [-2.1, 9]}, {"rotation": 50, "pixel": 50, "band": band})
@@ -134,7 +136,7 @@ def test_the_bound_covers_how_the_orbit_strays_from_each_chord(band):
         starts, ends = (orbit_at(rings, image, each) for each in (axis.lows, axis.highs))
         for share in (0.2, 0.5, 0.7):
             inner = orbit_at(rings, image, axis.lows + share * (axis.highs - axis.lows))
-            assert np.all((inner - starts.lerp(ends, share)).flatten(1).norm(dim=1).numpy() <= cells.orbit.strays)
+            assert np.all((inner - starts.lerp(ends, share)).flatten(1).norm(dim=1).numpy() <= cells.orbit.chord_errors)
 
 
 def test_the_usual_band_falls_with_the_size():

@@ -4,7 +4,10 @@ import numpy as np
 
 from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.pooled.cells import Cells
-from tss_ray.certificates.pooled.pool import LatticePool
+from tss_ray.certificates.pooled.pooled_test import LatticeTest
+from tss_ray.certificates.pooled.proof import prove_by_cells
+from tss_ray.certificates.pooled.schedule import LatticeSchedule
+from tss_ray.certificates.pooled.strategy import Strategy
 from tss_ray.sampling.votes import Tally
 from tss_ray.threats.noise import Noise
 from tss_ray.threats.threat import Threat
@@ -54,6 +57,6 @@ def straight_path(reach, brightness=0.0, l2=None):
 
 
 def run_pooled(cells, voter, alpha=0.001, radius=None):
-    return settled(
-        LatticePool(voter, CounterexampleTest(voter, cells.threat, 0, alpha), cells, 0, alpha).settle(radius)
-    )
+    test = LatticeTest(voter, cells, 0, alpha)
+    strategy = Strategy(test, LatticeSchedule, CounterexampleTest(voter, cells.threat, 0, alpha))
+    return settled(prove_by_cells(test, strategy, radius))

@@ -9,5 +9,5 @@ def certify_with(classifier, smoother, image, **options):
 
 
 def without_checks(monkeypatch):
-    """A check repeats two inputs, and casts no vote."""
-    monkeypatch.setattr(ModelVoter, "_checks", lambda *_: False)
+    """A check repeats two inputs, and takes no vote."""
+    monkeypatch.setattr(ModelVoter, "_claim_check", lambda *_, **__: False)

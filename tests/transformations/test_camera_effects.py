@@ -17,7 +17,7 @@ from tss_ray.certificates.bounds.chain import Chain
 from tss_ray.certificates.pooled.cells import Cells
 from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.threat import Threat
-from tss_ray.transformations.link import Link
+from tss_ray.transformations.chainable import Chainable
 from tss_ray.transformations.registry import BUILT_IN
 
 SHAPES = [(3, 14, 23), (1, 17, 10), (3, 12, 12)]
@@ -115,12 +115,12 @@ def attacks_in(threat, random, count):
 
 def bounds_between(chain, first, second):
     total = chain.allowance
-    for keys, patch in chain.stages:
+    for keys, bound in chain.stages:
         ends = [np.column_stack([each[key] for key in dict.fromkeys(keys)]).T for each in (first, second)]
         gaps = []
-        for (arc,), *values in zip(patch.axes, *ends, strict=True):
+        for (arc,), *values in zip(bound.axes, *ends, strict=True):
             gaps.append(np.abs(np.subtract(*(np.interp(each, arc.value(arc.times), arc.distances) for each in values))))
-        total = total + patch.distance(gaps)
+        total = total + bound.distance(gaps)
     return total
 
 
@@ -142,8 +142,8 @@ def ratios_of(keys, image, geometry="affine"):
     return np.concatenate(ratios)
 
 
-def test_every_link_is_tried():
-    assert set(SETS) == {key for key, each in BUILT_IN.items() if isinstance(each, Link)}
+def test_every_chainable_key_is_tried():
+    assert set(SETS) == {key for key, each in BUILT_IN.items() if isinstance(each, Chainable)}
 
 
 @pytest.mark.parametrize("key", sorted(SETS.keys() - {"clip", "bits"}))
@@ -184,12 +184,12 @@ def test_the_bound_for_a_warp_of_too_many_boxes_holds():
     moved = tss.transform(image.expand(200, -1, -1, -1), **first) - tss.transform(
         image.expand(200, -1, -1, -1), **second
     )
-    assert len(chain.stages[0].patch.axes[0][0].times) == 2
+    assert len(chain.stages[0].bound.axes[0][0].times) == 2
     assert np.all(moved.flatten(1).norm(dim=1).numpy() <= bounds_between(chain, first, second))
 
 
 @pytest.mark.parametrize("key", sorted(SETS.keys() - {"gamma", "bits"}))
-def test_no_change_grows_by_more_than_the_gain(key):
+def test_no_change_grows_by_more_than_the_lipschitz_constant(key):
     """The worst change is the top singular vector of the Jacobian, here from differences."""
     threat, worst = Threat.parse({key: SETS[key], "geometry": "affine"}), 0
     for image in (speckle(3, 5, 6).double(), (IMAGES["primaries"][:, :5, :6].double() * 0.9 + 0.05)):
@@ -197,9 +197,9 @@ def test_no_change_grows_by_more_than_the_gain(key):
         for value in attacks_in(threat, np.random.default_rng(0), 6)[key]:
             changed = tss.transform(nudged, **{key: value}, geometry="affine").flatten(1)
             worst = max(worst, float(torch.linalg.matrix_norm((changed[1:] - changed[0]) / 1e-7, 2)))
-    gain = Chain.of(image, both := Threat.parse({"gamma": [1, 2], key: SETS[key], "geometry": "affine"}), both.keys)
+    after = Chain.of(image, both := Threat.parse({"gamma": [1, 2], key: SETS[key], "geometry": "affine"}), both.keys)
     alone = Chain.of(image, both, ["gamma"])
-    assert 0.6 < worst / (gain.stages[0].patch.lengths[0] / alone.stages[0].patch.lengths[0]) <= 1 + 1e-6
+    assert 0.6 < worst / (after.stages[0].bound.lengths[0] / alone.stages[0].bound.lengths[0]) <= 1 + 1e-6
 
 
 @pytest.mark.parametrize(
@@ -265,7 +265,7 @@ def test_rounding_counts_beside_rotation(noise):
 @pytest.mark.parametrize(
     ("threat", "noise", "message"),
     [
-        ({"shear": 3, "geometry": "paper"}, {}, "threat.geometry: the paper's has no shear"),
+        ({"shear": 3, "geometry": "paper"}, {}, "threat.geometry: the paper's geometry has no shear"),
         ({"rotation": 3, "scaling": 0.1, "geometry": "paper"}, {}, "as two warps; use geometry: affine"),
         ({"rotation": 3, "geometry": "afine"}, {}, "should be paper or affine"),
         ({"translation": 3, "haze": 0.1}, {"translation": 2}, "use shift in its place"),

@@ -80,7 +80,7 @@ def test_blur_is_one_function_by_products_and_by_fft_and_keeps_within_its_gain(w
     assert np.allclose(tss.transform(image, blur=3)[0], expected, atol=1e-6)
     if width > 512:
         matrix = fft.idct(fft.dct(np.eye(width), 1) * np.exp(-3 * squares[0] / 2), 1)
-        assert 1 < np.linalg.norm(matrix, 2) <= BUILT_IN["blur"].gain((0, 3), image.shape)
+        assert 1 < np.linalg.norm(matrix, 2) <= BUILT_IN["blur"].lipschitz_constant((0, 3), image.shape)
 
 
 @pytest.mark.parametrize(("padding", "mode"), [("wrap", "wrap"), ("reflect", "reflect"), ("black", "constant")])

@@ -37,6 +37,8 @@ class _CleanAnswer(NamedTuple):
 
 @dataclass(frozen=True)
 class Certifier:
+    """Certifies images under one smoothed classifier."""
+
     classifier: Classifier
     smoother: Smoother
     options: Options

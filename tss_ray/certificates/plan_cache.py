@@ -11,7 +11,7 @@ import numpy as np
 from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.method import Method
 from tss_ray.certificates.result import Finding, Verdict
-from tss_ray.sampling.votes import Anchors, Tally, Voter
+from tss_ray.sampling.votes import AnchorValues, Tally, Voter
 from tss_ray.stats.lattice import Counts
 from tss_ray.transformations.base import Points
 
@@ -19,54 +19,69 @@ from tss_ray.transformations.base import Points
 class _Round(NamedTuple):
     points: Points
     repeats: Counts
-    remaining: int  # before it
+    remaining: int  # the budget before the round
     tally: Tally
 
     @property
     def all_won(self) -> bool:
         return bool((self.tally.wins == self.repeats).all())
 
+    def is_at(self, points: Points, repeats: Counts) -> bool:
+        same_points = all(np.array_equal(points[key], self.points[key]) for key in points)
+        return same_points and np.array_equal(repeats, self.repeats)
+
 
 class PlanCache:
-    """Of one method, which serves all images of a shape."""
+    """Proves as one method does, which serves all images of a shape, but plans a flawless image's rounds only once."""
 
     def __init__(self, method: Method) -> None:
         self.method = method
-        self._by_budget: dict[int, tuple[list[_Round], Finding]] = {}
+        self._flawless_by_budget: dict[int, tuple[list[_Round], Finding]] = {}
 
     async def prove(self, voter: Voter, counterexamples: CounterexampleTest, label: int) -> Finding:
-        budget, cast = voter.remaining, list[_Round]()
-        if budget in self._by_budget:
-            rounds, finding = self._by_budget[budget]
-            for points, repeats, _, _ in rounds:
-                cast.append(_Round(points, repeats, voter.remaining, await voter.take(points, repeats, label)))
-                if not cast[-1].all_won:
+        budget = voter.remaining
+        rounds: list[_Round] = []
+        if budget in self._flawless_by_budget:
+            known_rounds, known_finding = self._flawless_by_budget[budget]
+            for known in known_rounds:
+                rounds.append(await _take_round(voter, known.points, known.repeats, label))
+                if not rounds[-1].all_won:
                     break
             else:
-                return finding
-        finding = await self.method.prove(_Retelling(voter, cast), counterexamples, label)
-        if finding.verdict == Verdict.CERTIFIED and all(each.all_won for each in cast):
-            self._by_budget[budget] = cast, finding
+                return known_finding
+
+        finding = await self.method.prove(_ReplayingVoter(voter, rounds), counterexamples, label)
+        if finding.verdict == Verdict.CERTIFIED and all(taken.all_won for taken in rounds):
+            self._flawless_by_budget[budget] = (rounds, finding)
         return finding
 
 
-class _Retelling:
-    """A voter that first hands over the rounds that are cast already, so no vote is dropped. It adds the later ones."""
+class _ReplayingVoter:
+    """A voter that first hands over the rounds that are taken already, so no vote is dropped. It appends later ones."""
 
-    def __init__(self, voter: Voter, cast: list[_Round]) -> None:
-        self._voter, self._cast, self._told = voter, cast, 0
+    def __init__(self, voter: Voter, rounds: list[_Round]) -> None:
+        self._voter = voter
+        self._rounds = rounds
+        self._handed_over = 0
 
     @property
     def remaining(self) -> int:
-        return self._cast[self._told].remaining if self._told < len(self._cast) else self._voter.remaining
+        if self._handed_over < len(self._rounds):
+            return self._rounds[self._handed_over].remaining
+        return self._voter.remaining
 
-    async def take(self, points: Points, repeats: Counts, label: int, anchors: Anchors = None) -> Tally:
+    async def take(self, points: Points, repeats: Counts, label: int, anchors: AnchorValues = None) -> Tally:
         if anchors is not None:
             raise ValueError("anchors depend on the pixels, so their plans cannot be shared")
-        if self._told == len(self._cast):
-            self._cast.append(_Round(points, repeats, self.remaining, await self._voter.take(points, repeats, label)))
-        told, self._told = self._cast[self._told], self._told + 1
-        pairs = [(repeats, told.repeats), *((points[key], told.points[key]) for key in points)]
-        if not all(np.array_equal(*pair) for pair in pairs):
-            raise ValueError("the votes were cast elsewhere than the certificate asks")
-        return told.tally
+        if self._handed_over == len(self._rounds):
+            self._rounds.append(await _take_round(self._voter, points, repeats, label))
+        taken = self._rounds[self._handed_over]
+        self._handed_over += 1
+        if not taken.is_at(points, repeats):
+            raise ValueError("the votes were taken elsewhere than the certificate asks")
+        return taken.tally
+
+
+async def _take_round(voter: Voter, points: Points, repeats: Counts, label: int) -> _Round:
+    remaining = voter.remaining
+    return _Round(points, repeats, remaining, await voter.take(points, repeats, label))

@@ -62,6 +62,6 @@ def least_votes(image: torch.Tensor, smoother: Smoother, options: Options) -> fl
 
 
 def _candidates(smoother: Smoother, options: Options) -> list[type[Method]]:
-    """Those that declare this smoother and this method, from the highest priority."""
+    """The certificates that declare this smoother and this method, from the highest priority."""
     kinds = [kind for kind in CERTIFICATES.values() if smoother.name in kind.smoothers]
     return sorted((kind for kind in kinds if options.method in kind.methods), key=lambda kind: -kind.priority)

@@ -8,92 +8,125 @@ import numpy as np
 
 from tss_ray.certificates.bounds import interpolation
 from tss_ray.certificates.bounds.interpolation_cache import cached_bound
-from tss_ray.certificates.bounds.loss_rates import Gap, floors, path_allowance
+from tss_ray.certificates.bounds.loss_rates import Gap, loss_lower_bounds, path_allowance
 from tss_ray.certificates.bounds.threshold import anchor, anchor_gaps
 from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.method import Method
 from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.result import OUT_OF_VOTES, TOO_LITTLE_NOISE, Finding, Verdict
 from tss_ray.certificates.witness_search import or_witness
-from tss_ray.sampling.votes import Voter, pick, size_of, votes_at
+from tss_ray.sampling.votes import Voter, pick, size_of, wins_at
 from tss_ray.stats.confidence import rate_upper_bound
 from tss_ray.threats.combinations import lone_warp
 from tss_ray.threats.noise import PIXEL
 from tss_ray.transformations.base import Points
 from tss_ray.transformations.warp import Warp
 
-_VOTES_AN_ANCHOR = 10_000
-_BATCHES = (400, 256, 128)
-
-
-@dataclass(frozen=True)
-class Anchors:
-    points: Points
-    floor: float  # if some attack loses half its votes, its nearest anchor loses at least this share
-    batch: int
-
-    async def prove(self, voter: Voter, counterexamples: CounterexampleTest, alpha: float, label: int) -> Finding:
-        """A false verdict needs one fixed anchor to pass at one of its looks, so alpha / looks would do (the
-        intersection–union test). The paper divides by the number of anchors, so the larger of the two is used."""
-        looks = _VOTES_AN_ANCHOR // self.batch
-        level = alpha / max(size_of(self.points), looks)
-        if not rate_upper_bound(0, looks * self.batch, level) < self.floor:
-            return Finding(Verdict.UNDECIDED, f"{TOO_LITTLE_NOISE.reason}, or the anchors are too few")
-        for index in range(size_of(self.points)):
-            point, losses = pick(self.points, index), 0
-            for look in range(1, looks + 1):
-                if voter.remaining < self.batch:
-                    return OUT_OF_VOTES
-                losses += self.batch - int((await votes_at(voter, point, self.batch, label)).wins[0])
-                if rate_upper_bound(losses, look * self.batch, level) < self.floor:
-                    break
-            else:
-                unmet = f"an anchor's win rate was not shown to be above {1 - self.floor:.6g}"
-                return (await counterexamples.challenge(point)).finding or Finding(Verdict.UNDECIDED, unmet)
-        return Finding(Verdict.CERTIFIED)
+_MAX_VOTES_PER_ANCHOR = 10_000
 
 
 class TssDr(Method):
+    """A test at each of many anchors along one rotation or scaling."""
+
     name = "tss-dr"
     smoothers = ("additive",)
     methods = ("paper",)
+
+    async def prove(self, voter: Voter, counterexamples: CounterexampleTest, label: int) -> Finding:
+        """If the label lacks a majority under some attack, this certifies with probability at most alpha.
+
+        That attack's image lies within the interpolation bound of its nearest anchor's. By the Neyman–Pearson lemma,
+        that anchor's votes then lose with probability at least `loss_lower_bound`. A certificate needs every anchor
+        to show a lower loss rate, and that one does so with probability at most alpha. See docs/methods.md, "TSS-DR".
+        """
+        threat, warp = self.smoother.threat, self._warp
+        anchors, steps = self._grid()
+        distance = cached_bound(self.image, warp, threat[warp.key], anchors, steps)
+        distance += path_allowance(threat, self.image, peak=1)
+        test = ProgressiveSampling(self._anchor_points(anchors), self._loss_lower_bound(distance), self._batch)
+        finding = await test.prove(voter, counterexamples, self.options.alpha, label)
+        return await or_witness(finding, voter, counterexamples, threat, label)
 
     def applies(self) -> bool:
         return lone_warp(self.smoother.threat, self.smoother.noise) is not None
 
     def forecast(self) -> float:
-        """One batch an anchor; infinite where even an anchor with no gap around it could not pass."""
-        count, _ = self._grid()
-        can_pass = rate_upper_bound(0, _VOTES_AN_ANCHOR, self.options.alpha / count) < self._floor(0.0)
-        return count * _BATCHES[interpolation.size_class(*self._warp.size(self.image))] if can_pass else math.inf
+        """One batch for each anchor; infinite where even an anchor with no gap around it could not pass."""
+        anchors, _ = self._grid()
+        best_upper_bound = rate_upper_bound(0, _MAX_VOTES_PER_ANCHOR, self.options.alpha / anchors)
+        return anchors * self._batch if best_upper_bound < self._loss_lower_bound(0.0) else math.inf
 
     def default_budget(self) -> int:
         return MAX_VOTES
 
     def most_votes(self) -> int:
-        return min(self.budget(), self._grid()[0] * _VOTES_AN_ANCHOR)
-
-    async def prove(self, voter: Voter, counterexamples: CounterexampleTest, label: int) -> Finding:
-        found = await self.anchors().prove(voter, counterexamples, self.options.alpha, label)
-        return await or_witness(found, voter, counterexamples, self.smoother.threat, label)
-
-    def anchors(self) -> Anchors:
-        threat, warp, (count, steps) = self.smoother.threat, self._warp, self._grid()
-        span, size = threat[warp.key], warp.size(self.image)
-        reach = cached_bound(self.image, warp, span, count, steps) + path_allowance(threat, self.image, peak=1)
-        points = {key: np.repeat(values, count) for key, values in anchor(threat).items()}
-        points[warp.key] = interpolation.anchor_values(warp, span, *size, count)
-        return Anchors(points, self._floor(reach), _BATCHES[interpolation.size_class(*size)])
+        anchors, _ = self._grid()
+        return min(self.budget(), anchors * _MAX_VOTES_PER_ANCHOR)
 
     @property
     def _warp(self) -> Warp:
         return cast(Warp, lone_warp(self.smoother.threat, self.smoother.noise))
 
-    def _grid(self) -> tuple[int, int]:
-        span, size = self.smoother.threat[self._warp.key], self._warp.size(self.image)
-        return interpolation.grid(self._warp, span, *size, self.options.anchors, self.options.steps)
+    @property
+    def _batch(self) -> int:
+        return interpolation.paper_settings(*self._warp.size(self.image)).batch
 
-    def _floor(self, reach: float) -> float:
+    def _grid(self) -> tuple[int, int]:
+        """The number of anchors, and of the steps between two."""
+        span = self.smoother.threat[self._warp.key]
+        height, width = self._warp.size(self.image)
+        return interpolation.grid(self._warp, span, height, width, self.options.anchors, self.options.steps)
+
+    def _anchor_points(self, anchors: int) -> Points:
+        """Points along the warp, with every other key at its one anchor."""
+        threat, warp = self.smoother.threat, self._warp
+        height, width = warp.size(self.image)
+        points = {key: np.repeat(values, anchors) for key, values in anchor(threat).items()}
+        points[warp.key] = interpolation.anchor_values(warp, threat[warp.key], height, width, anchors)
+        return points
+
+    def _loss_lower_bound(self, distance: float) -> float:
+        """The least loss rate of an anchor whose warp is within this ℓ₂ distance of a failing attack's."""
         threat, noise = self.smoother.threat, self.smoother.noise
-        along = Gap(self._warp.key, 0, reach / noise.scale(PIXEL))
-        return float(floors(threat, noise, [along, *anchor_gaps(threat, noise)]))
+        warp_gap = Gap(self._warp.key, 0, distance / noise.scale(PIXEL))
+        return float(loss_lower_bounds(threat, noise, [warp_gap, *anchor_gaps(threat, noise)]))
+
+
+@dataclass(frozen=True)
+class ProgressiveSampling:
+    """The paper's test that every anchor's loss rate is under a bound. It looks at the votes after each batch."""
+
+    anchors: Points
+    loss_lower_bound: float  # if some attack loses half its votes, its nearest anchor loses at least this share
+    batch: int
+
+    async def prove(self, voter: Voter, counterexamples: CounterexampleTest, alpha: float, label: int) -> Finding:
+        """Certify if every anchor passes.
+
+        A false verdict needs one fixed anchor to pass at one of its looks, so the level alpha / looks would do (the
+        intersection–union test). The paper divides by the number of anchors, so the larger of the two is used.
+        """
+        looks = _MAX_VOTES_PER_ANCHOR // self.batch
+        level = alpha / max(size_of(self.anchors), looks)
+        if not rate_upper_bound(0, looks * self.batch, level) < self.loss_lower_bound:
+            return Finding(Verdict.UNDECIDED, f"{TOO_LITTLE_NOISE.reason}, or the anchors are too few")
+        for index in range(size_of(self.anchors)):
+            obstacle = await self._test_anchor(pick(self.anchors, index), looks, level, voter, counterexamples, label)
+            if obstacle is not None:
+                return obstacle
+        return Finding(Verdict.CERTIFIED)
+
+    async def _test_anchor(
+        self, point: Points, looks: int, level: float, voter: Voter, counterexamples: CounterexampleTest, label: int
+    ) -> Finding | None:
+        """None if the anchor passes at one of its looks, and otherwise why it does not."""
+        losses = 0
+        for look in range(1, looks + 1):
+            if voter.remaining < self.batch:
+                return OUT_OF_VOTES
+            losses += self.batch - await wins_at(voter, point, self.batch, label)
+            if rate_upper_bound(losses, look * self.batch, level) < self.loss_lower_bound:
+                return None
+        challenge = await counterexamples.challenge(point)
+        reason = f"an anchor's win rate was not shown to be above {1 - self.loss_lower_bound:.6g}"
+        return challenge.finding or Finding(Verdict.UNDECIDED, reason)

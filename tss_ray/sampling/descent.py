@@ -15,8 +15,8 @@ from tss_ray.stats.lattice import Floats
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Points
 
-_JOURNEY = 2.5  # all steps together, in radii (Madry et al. 2018)
-_DIGITS = 4
+_TOTAL_STEP_LENGTH = 2.5  # in radii (Madry et al. 2018)
+_DIGITS = 4  # that a witness keeps of its largest change
 
 
 class GradientTooLarge(InputError):
@@ -31,7 +31,8 @@ async def descend(
     With `strict` it raises GradientTooLarge: an attack's figures rest on its strength, while no certificate does.
     """
     assert threat.ball
-    norm, change = threat[threat.ball], np.zeros(voter.image.shape)
+    radius = threat[threat.ball]
+    change = np.zeros(voter.image.shape)
     for _ in range(steps):
         await pause()
         try:
@@ -42,13 +43,19 @@ async def descend(
             break
         if direction is None:
             break
-        change += direction * norm * min(_JOURNEY / steps, 1)
-        change /= max(np.linalg.norm(change) / norm, 1)
+        change += direction * radius * min(_TOTAL_STEP_LENGTH / steps, 1)
+        change /= max(np.linalg.norm(change) / radius, 1)
     if not change.any():  # without gradients, a random direction is the best there is
         change = voter.stream.normal(*change.shape).numpy()
-    change = change * norm * (1 - 1e-9) / np.linalg.norm(change)
-    scale = 10.0 ** min(_DIGITS - math.floor(math.log10(np.abs(change).max())), 300)
-    return point | {threat.ball: np.trunc(change[None] * scale) / scale}  # short as text, and no further out
+    on_sphere = change * radius * (1 - 1e-9) / np.linalg.norm(change)
+    return point | {threat.ball: _truncated(on_sphere)[None]}
+
+
+def _truncated(change: Floats) -> Floats:
+    """The change with few digits, so that it is short as text. Rounding towards 0 keeps it in the ball."""
+    decimals = _DIGITS - math.floor(math.log10(np.abs(change).max()))
+    scale = 10.0 ** min(decimals, 300)
+    return np.trunc(change * scale) / scale
 
 
 def ascent_direction(voter: ModelVoter, point: Points, label: int, copies: int) -> Floats | None:
@@ -58,35 +65,39 @@ def ascent_direction(voter: ModelVoter, point: Points, label: int, copies: int) 
     """
     classifier = voter.classifier
     with float32_arithmetic(classifier.device):
-        inputs = voter.smoother.threat.apply(voter.image[None], point).expand(copies if voter.noisy else 1, -1, -1, -1)
+        attacked = voter.smoother.threat.apply(voter.image[None], point)
+    inputs = attacked.expand(copies if voter.noisy else 1, -1, -1, -1)
     voter.samples += len(inputs)
-    slopes, losses = [], []
+    gradients, losses = [], []
     while len(inputs):
-        part = inputs[: classifier.gradient_batch_size or classifier.batch_size_for(voter.image.numel())]
+        batch = inputs[: classifier.gradient_batch_size or classifier.batch_size_for(voter.image.numel())]
         try:
-            part_slopes, part_losses = _gradients(voter, part, label)
+            batch_gradients, batch_losses = _gradients(voter, batch, label)
         except (InputError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 return None
-            if len(part) == 1:
+            if len(batch) == 1:
                 raise GradientTooLarge(
                     f"the ℓ₂ attack needs gradients, and one image's does not fit in the memory of {classifier.device}"
                 ) from None
-            classifier.gradient_batch_size = len(part) // 2
+            classifier.gradient_batch_size = len(batch) // 2
         else:
-            slopes.append(part_slopes)
-            losses.append(part_losses)
-            inputs = inputs[len(part) :]
-    mean = torch.tensordot(torch.cat(losses).log().softmax(dim=0), torch.cat(slopes).double(), dims=1)
-    direction = mean.cpu().numpy()
-    return direction / length if 0 < (length := np.linalg.norm(direction)) < np.inf else None
+            gradients.append(batch_gradients)
+            losses.append(batch_losses)
+            inputs = inputs[len(batch) :]
+
+    # These are gradients of the losses' logarithms, so each is weighted by its share of the total loss.
+    weights = torch.cat(losses).log().softmax(dim=0)
+    direction = torch.tensordot(weights, torch.cat(gradients).double(), dims=1).cpu().numpy()
+    length = np.linalg.norm(direction)
+    return direction / length if 0 < length < np.inf else None
 
 
 def _gradients(voter: ModelVoter, images: torch.Tensor, label: int) -> tuple[torch.Tensor, torch.Tensor]:
     """Each image's gradient and loss, from one batch. Its graph is freed before the next batch is begun."""
     with torch.enable_grad(), float32_arithmetic(images.device):
         attacked = images.clone().requires_grad_()
-        fed = voter.smoother.add_noise(attacked, len(images), voter.stream) if voter.noisy else attacked
-        loss = cross_entropy(voter.classifier.batch_logits(fed), torch.tensor([label], device=fed.device))
+        inputs = voter.smoother.add_noise(attacked, len(images), voter.stream) if voter.noisy else attacked
+        loss = cross_entropy(voter.classifier.batch_logits(inputs), torch.tensor([label], device=inputs.device))
         # Through the logarithm, since a sure model's own gradient is too small for float32.
         return torch.autograd.grad(loss.log().sum(), attacked)[0], loss.detach()

@@ -1,15 +1,18 @@
-"""The one loop that serves many images in lock-step.
+"""The one loop that serves many images in lock-step, so that their votes share kernels and batches.
 
 The work on an image is a coroutine. It awaits `request_votes`, `seconds_spent` and `pause`, and nothing else: there is
-no event loop.
+no event loop. `serve` resumes each work until it asks for votes, runs all the requests as one round, and repeats.
 """
 
+import math
 import time
 import types
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+import torch
 
 from tss_ray.models.classifier import Classifier
 from tss_ray.sampling.rounds import Round
@@ -19,16 +22,9 @@ T = TypeVar("T")
 Work = Coroutine[Any, Any, T]
 
 
-@dataclass(slots=True)
-class _Lane:
-    work: Work[Any]
-    reply: Any = None
-    seconds: float = 0.0
-    model_seconds: float = 0.0
-
-
 @types.coroutine
 def request_votes(request: SampleRequest) -> Generator[SampleRequest, Answers, Answers]:
+    """Wait for the model's answers. An error that they meet is raised here."""
     return (yield request)
 
 
@@ -39,59 +35,71 @@ def seconds_spent() -> Generator[None, tuple[float, float], tuple[float, float]]
 
 
 async def pause() -> None:
-    """Lets the loop stop a work that casts no ballot for a long time."""
+    """Give the loop a chance to stop a work that asks for no votes for a long time."""
     await seconds_spent()
 
 
 def serve(
     classifier: Classifier, supply: Callable[[], Work[Any] | None], width: int, checkpoint: Callable[[], None]
 ) -> None:
-    """Up to `width` works at a time, until all are over and `supply` has no more. `checkpoint` may raise to stop them.
+    """Run up to `width` works at a time, until all are over and `supply` has no more. `checkpoint` may raise to stop.
 
-    On a GPU they form two groups, and one plans its next round while the device works on the other's.
+    On a GPU the works form two halves, and one plans its next round while the device runs the other's.
     """
-    groups = 1 if classifier.device.type == "cpu" or width == 1 else 2
-    ready, running = list[_Lane](), set[Work[Any]]()
-    flights: list[_PendingBatch] = []
+    overlaps = classifier.device.type != "cpu" and width > 1
+    max_per_round = math.ceil(width / 2) if overlaps else width
+    unfinished: set[Work[Any]] = set()
+
+    def resume_all(answered: list[_Task], room: int) -> list[_Waiting]:
+        """Resume the tasks that have a reply, and then start new ones, until `room` of them wait for votes."""
+        waiting: list[_Waiting] = []
+        answered_tasks = iter(answered)
+        while True:
+            task = next(answered_tasks, None)
+            if task is None:
+                work = supply() if len(waiting) < room else None
+                if work is None:
+                    return waiting
+                unfinished.add(work)
+                task = _Task(work)
+            request = task.resume(checkpoint)
+            if request is None:
+                unfinished.remove(task.work)
+            else:
+                waiting.append((task, request))
+
+    answered: list[_Task] = []
+    pending: list[_PendingBatch] = []
     try:
         with classifier.evaluating():
             while True:
                 checkpoint()
-                asked = defaultdict[Any, list[tuple[_Lane, SampleRequest]]](list)
-                room = min(-(-width // groups), width - sum(len(each.asked) for each in flights))
-                while ready or (room > 0 and (work := supply())):
-                    running.add((lane := ready.pop() if ready else _Lane(work)).work)  # type: ignore[arg-type]
-                    if request := _resume(lane, checkpoint):
-                        asked[classifier.plain if request.plain else classifier, request.image.shape].append(
-                            (lane, request)
-                        )
-                        room -= 1
-                    else:
-                        running.remove(lane.work)
-                if not (asked or flights):
+                on_device = sum(len(batch.tasks) for batch in pending)
+                waiting = resume_all(answered, room=min(max_per_round, width - on_device))
+                if not (waiting or pending):
                     return
-                ready = [lane for each in flights for lane in each.land()]
-                flights = [_PendingBatch(voting, each, checkpoint) for (voting, _), each in asked.items()]
-                if groups == 1:
-                    ready, flights = [lane for each in flights for lane in each.land()], []
-                ready.reverse()
+                answered = _collect(pending)
+                pending = _launch(classifier, waiting, checkpoint)
+                if not overlaps:
+                    answered = _collect(pending)
+                    pending = []
     finally:
-        for work in running:
+        for work in unfinished:
             work.close()
 
 
 def lock_step(
     classifier: Classifier, works: Sequence[Work[T]], checkpoint: Callable[[], None] = lambda: None
 ) -> list[T]:
-    """The works' results, all served at once."""
+    """Serve these works all at once, and return their results."""
     results: list[Any] = [None] * len(works)
 
-    async def keep(number: int) -> None:
-        results[number] = await works[number]
+    async def keep_result(index: int) -> None:
+        results[index] = await works[index]
 
-    waiting = map(keep, range(len(works)))
+    unstarted = map(keep_result, range(len(works)))
     try:
-        serve(classifier, lambda: next(waiting, None), len(works), checkpoint)
+        serve(classifier, lambda: next(unstarted, None), len(works), checkpoint)
     finally:
         for work in works:
             work.close()
@@ -99,39 +107,71 @@ def lock_step(
 
 
 def run_alone(classifier: Classifier, work: Work[T]) -> T:
+    """Serve one work, and return its result."""
     return lock_step(classifier, [work])[0]
 
 
-def _resume(lane: _Lane, checkpoint: Callable[[], None]) -> SampleRequest | None:
-    """The work's next ballot, or None at its end."""
-    started = time.perf_counter()
-    try:
-        request = (lane.work.throw if isinstance(lane.reply, BaseException) else lane.work.send)(lane.reply)
-        while request is None:
-            checkpoint()
-            request = lane.work.send((lane.seconds + time.perf_counter() - started, lane.model_seconds))
-    except StopIteration:
-        return None
-    lane.seconds += time.perf_counter() - started
-    return request
+@dataclass(slots=True)
+class _Task:
+    """A work that has been started, with the reply to its last request and the time that it has taken."""
+
+    work: Work[Any]
+    reply: Any = None
+    seconds: float = 0.0
+    model_seconds: float = 0.0
+
+    def resume(self, checkpoint: Callable[[], None]) -> SampleRequest | None:
+        """Run the work up to its next request. None at its end."""
+        started = time.perf_counter()
+        try:
+            failed = isinstance(self.reply, BaseException)
+            request = self.work.throw(self.reply) if failed else self.work.send(self.reply)
+            while request is None:  # it awaits `seconds_spent`
+                checkpoint()
+                request = self.work.send((self.seconds + time.perf_counter() - started, self.model_seconds))
+        except StopIteration:
+            return None
+        self.seconds += time.perf_counter() - started
+        return request
+
+
+_Waiting = tuple[_Task, SampleRequest]
 
 
 class _PendingBatch:
-    """A round on the device, and the lanes that wait for it."""
+    """A round on the device, and the tasks that wait for it."""
 
-    def __init__(
-        self, classifier: Classifier, asked: list[tuple[_Lane, SampleRequest]], checkpoint: Callable[[], None]
-    ):
-        started, in_model = time.perf_counter(), classifier.seconds
-        self.asked, self._round = asked, Round(classifier, [request for _, request in asked], checkpoint)
-        self._seconds, self._model_seconds = time.perf_counter() - started, classifier.seconds - in_model
+    def __init__(self, classifier: Classifier, waiting: list[_Waiting], checkpoint: Callable[[], None]) -> None:
+        started = time.perf_counter()
+        model_seconds_before = classifier.seconds
+        self.tasks = [task for task, _ in waiting]
+        self._requests = [request for _, request in waiting]
+        self._round = Round(classifier, self._requests, checkpoint)
+        self._launch_seconds = time.perf_counter() - started
+        self._model_seconds = classifier.seconds - model_seconds_before
 
-    def land(self) -> list[_Lane]:
-        started, votes = time.perf_counter(), [sum(block.size for block in each.blocks) for _, each in self.asked]
+    def collect(self) -> list[_Task]:
+        """Wait for the round, and give each task its reply and its share of the time."""
+        started = time.perf_counter()
         replies = self._round.replies()
-        seconds, total = self._seconds + time.perf_counter() - started, sum(votes)
-        for (lane, _), reply, own in zip(self.asked, replies, votes, strict=True):
-            lane.reply = reply
-            lane.seconds += seconds * own / total
-            lane.model_seconds += self._model_seconds * own / total
-        return [lane for lane, _ in self.asked]
+        seconds = self._launch_seconds + time.perf_counter() - started
+        votes_by_task = [request.votes for request in self._requests]
+        total = sum(votes_by_task)
+        for task, reply, votes in zip(self.tasks, replies, votes_by_task, strict=True):
+            task.reply = reply
+            task.seconds += seconds * votes / total
+            task.model_seconds += self._model_seconds * votes / total
+        return self.tasks
+
+
+def _launch(classifier: Classifier, waiting: list[_Waiting], checkpoint: Callable[[], None]) -> list[_PendingBatch]:
+    """One round for each model, with or without its denoiser, and each shape of image."""
+    groups: dict[tuple[Classifier, torch.Size], list[_Waiting]] = defaultdict(list)
+    for task, request in waiting:
+        model = classifier.plain if request.plain else classifier
+        groups[model, request.image.shape].append((task, request))
+    return [_PendingBatch(model, group, checkpoint) for (model, _), group in groups.items()]
+
+
+def _collect(pending: list[_PendingBatch]) -> list[_Task]:
+    return [task for batch in pending for task in batch.collect()]

@@ -14,11 +14,11 @@ from numba import njit
 
 from tss_ray.threats.noise import Draws
 
-_WORTH_COMPILED = 1024  # values; handing a generator to Numba costs as much as drawing so many in NumPy
+_MIN_NUMBA_VALUES = 1024  # handing a generator to Numba costs as much as drawing so many in NumPy
 
 
 def search_seed(seed: int) -> int:
-    """For votes that steer a run, which must be independent of those that certify from `seed`."""
+    """The seed of votes that only inform a choice, which must be independent of those that certify from `seed`."""
     return seed + 1 + int.from_bytes(hashlib.sha256(f"tune {seed}".encode()).digest()[:16])
 
 
@@ -28,10 +28,11 @@ def seed_for_model(seed: int, model_digest: str) -> int:
 
 
 class _NumPyDraws(Draws):
-    """All but the pixel noise comes from NumPy's generators."""
+    """A source whose numbers come from NumPy's generators, all but the pixel noise."""
 
     @abstractmethod
-    def _on_host(self, draw: Callable[..., np.ndarray], shape: tuple[int, ...]) -> np.ndarray: ...
+    def _on_host(self, draw: Callable[..., np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+        """An array of this shape from `draw`, which is a method of `np.random.Generator`."""
 
     def normal(self, *shape: int) -> torch.Tensor:
         return torch.from_numpy(self._on_host(np.random.Generator.standard_normal, shape))
@@ -41,7 +42,11 @@ class _NumPyDraws(Draws):
 
 
 class NoiseStream(_NumPyDraws):
-    """Torch's Philox for pixels on CUDA. NumPy elsewhere: torch's CPU generator keeps only 32 bits of a seed."""
+    """One image's random numbers.
+
+    Pixel noise on CUDA comes from torch's Philox. All else comes from NumPy, since torch's CPU generator keeps only
+    32 bits of a seed.
+    """
 
     def __init__(self, seeds: np.random.SeedSequence, device: torch.device) -> None:
         self.device = device
@@ -52,11 +57,10 @@ class NoiseStream(_NumPyDraws):
 
     @classmethod
     def for_image(cls, image: torch.Tensor, seed: int | None, device: torch.device, purpose: str = "certify") -> Self:
-        """A seed of None takes fresh entropy. Streams for different purposes are independent."""
+        """The stream of these pixels. A seed of None takes fresh entropy. Different purposes' are independent."""
         digest = hashlib.sha256(f"{purpose} {list(image.shape)}".encode())
-        digest.update(
-            (image if image.is_cpu else image.cpu()).detach().numpy().astype(np.float32, copy=False).tobytes()
-        )
+        on_host = image if image.is_cpu else image.cpu()
+        digest.update(on_host.detach().numpy().astype(np.float32, copy=False).tobytes())
         words: Any = np.frombuffer(digest.digest(), dtype="<u4")
         return cls(np.random.SeedSequence(seed, spawn_key=[words]), device)
 
@@ -64,13 +68,14 @@ class NoiseStream(_NumPyDraws):
         return JointStream([self], shape[:1]).pixels(*shape)
 
     def mark(self) -> Callable[[], None]:
-        """Returns what takes the stream back to where it is now."""
-        host, cuda = self._host.bit_generator.state, self._cuda.get_state() if self._cuda else None
+        """A function that takes the stream back to where it is now."""
+        host_state = self._host.bit_generator.state
+        cuda_state = self._cuda.get_state() if self._cuda else None
 
         def rewind() -> None:
-            self._host.bit_generator.state = host
-            if self._cuda and cuda is not None:
-                self._cuda.set_state(cuda)
+            self._host.bit_generator.state = host_state
+            if self._cuda and cuda_state is not None:
+                self._cuda.set_state(cuda_state)
 
         return rewind
 
@@ -79,10 +84,14 @@ class NoiseStream(_NumPyDraws):
 
 
 class JointStream(_NumPyDraws):
-    """The first `counts[0]` rows of each draw are the first stream's, and so on: just what it would draw alone."""
+    """Several images' streams as one.
+
+    The first `counts[0]` rows of each draw are the first stream's, and so on: just what each would draw alone.
+    """
 
     def __init__(self, streams: Sequence[NoiseStream], counts: Sequence[int]) -> None:
-        self._streams, self._counts = streams, list(counts)
+        self._streams = streams
+        self._counts = list(counts)
 
     def pixels(self, *shape: int) -> torch.Tensor:
         device = self._streams[0].device
@@ -90,7 +99,9 @@ class JointStream(_NumPyDraws):
         for stream, part in zip(self._streams, drawn.split(self._counts), strict=True):
             if stream._cuda:
                 part.normal_(generator=stream._cuda)
-            elif (values := part.numpy().reshape(-1)).size < _WORTH_COMPILED:
+                continue
+            values = part.numpy().reshape(-1)
+            if values.size < _MIN_NUMBA_VALUES:
                 values[:] = stream._host.standard_normal(values.size)
             else:
                 _fill_normal(stream._host, values)
@@ -103,6 +114,6 @@ class JointStream(_NumPyDraws):
 
 @njit(cache=True, nogil=True)
 def _fill_normal(random: np.random.Generator, out: np.ndarray) -> None:
-    """NumPy's own float64 draws, rounded. Inlined like this, they take a quarter of the time of its float32 ones."""
+    """Fill with NumPy's float64 draws, rounded. Compiled, they take a quarter of the time of its float32 ones."""
     for index in range(len(out)):
         out[index] = random.standard_normal()

@@ -60,8 +60,8 @@ class AdditiveSmoother(Smoother):
 
     def masked(self, images: torch.Tensor) -> torch.Tensor:
         """The part of the images that the model may see."""
-        for each in self.threat.placed.values():
-            images = each.mask(images)
+        for transformation in self.threat.placed.values():
+            images = transformation.mask(images)
         return images
 
     def vote_inputs(self, sites: VoteSites, draws: Draws) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 A certificate cuts the threat into cells. A cell's null hypothesis is that the label lacks a majority somewhere in it.
 Under that null, a vote loses with probability at least f, its loss lower bound, which falls with its distance from
-the cell (the docs call f the floor).
+the cell.
 
 A bet on an alternative loss rate h < f multiplies its wealth by (1 − h) / (1 − f) on a win and by h / f on a loss.
 That likelihood ratio has a mean of at most 1 under the null. So a weighted mean of such wealths, the cell's evidence,

@@ -1,8 +1,8 @@
-"""The noise distributions: how each is drawn, and its Neyman–Pearson bound under a shift (docs/methods.md, "Floors").
+"""The noise distributions: how each is drawn, and its Neyman–Pearson bound under a shift.
 
 Every density here is log-concave, so its likelihood ratio under a shift is monotone. Among sets with a given mass
 under the shifted noise, the tail on the side of the shift therefore has the least mass under the unshifted noise.
-Each bound below is that tail's mass.
+Each bound below is that tail's mass (docs/methods.md, "Loss lower bounds").
 """
 
 from collections.abc import Callable

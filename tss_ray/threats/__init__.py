@@ -1,1 +1,1 @@
-"""A threat and a noise, checked against the registry; their floors; and the smoothed classifier's sampling."""
+"""A threat and a noise, parsed and checked against the registries, and the rules for combining them."""

@@ -15,8 +15,8 @@ from tss_ray.errors import InputError
 from tss_ray.stats.laws import GAUSSIAN
 from tss_ray.threats.noise import PIXEL, Noise
 from tss_ray.threats.threat import Threat
+from tss_ray.transformations.chainable import Chainable
 from tss_ray.transformations.domains import Ball, Disk
-from tss_ray.transformations.link import Link
 from tss_ray.transformations.warp import Warp
 
 OFFSET = "brightness"  # adds one constant to all pixels, which changes no distance between images
@@ -29,7 +29,7 @@ def path_keys(threat: Threat, noise_keys: Collection[str]) -> list[str]:
     """The keys that are certified as paths beside these noises, in the order in which they apply."""
     later_paths: list[str] = []
     for key, transformation in reversed(threat.transformations.items()):
-        can_be_a_path = isinstance(transformation, Link)
+        can_be_a_path = isinstance(transformation, Chainable)
         uses_own_noise = transformation.composes and (key in noise_keys or not can_be_a_path)
         # Noise is added last, so an offset composes with it only if the offset passes through every later path.
         if key == OFFSET and set(later_paths) - {_ROUNDING}:
@@ -42,7 +42,9 @@ def path_keys(threat: Threat, noise_keys: Collection[str]) -> list[str]:
 def composing_keys(threat: Threat, noise: Noise) -> list[str]:
     """The threat's keys that are certified under noise of their own."""
     paths = path_keys(threat, noise.keys)
-    return [key for key, each in threat.transformations.items() if each.composes and key not in paths]
+    return [
+        key for key, transformation in threat.transformations.items() if transformation.composes and key not in paths
+    ]
 
 
 def keys_hidden_by_own_noise(threat: Threat, noise: Noise) -> set[str]:
@@ -52,7 +54,9 @@ def keys_hidden_by_own_noise(threat: Threat, noise: Noise) -> set[str]:
     bound what the noise leaves over, as a distance in pixels.
     """
     paths = path_keys(threat, noise.keys)
-    return {key for key, each in noise.transformations.items() if key not in paths or not each.composes}
+    return {
+        key for key, transformation in noise.transformations.items() if key not in paths or not transformation.composes
+    }
 
 
 def noise_divisors(threat: Threat, key: str) -> list[str]:
@@ -97,7 +101,7 @@ def check_combination(threat: Threat, noise: Noise) -> None:
 
 
 def _check_padded_shifts(threat: Threat, noise: Noise) -> None:
-    """They do not compose, so each shift is tried on the model itself."""
+    """Padded shifts do not compose, so each shift is tried on the model itself."""
     if threat.keys != [_SHIFT]:
         raise InputError(f"threat: padding: {threat.padding} has a certificate for {_SHIFT} alone")
     if noise.keys:
@@ -105,13 +109,19 @@ def _check_padded_shifts(threat: Threat, noise: Noise) -> None:
 
 
 def _check_keys_together(threat: Threat) -> None:
-    """What no noise would make certifiable."""
-    members = threat.transformations
+    """Refuse the keys that no noise would make certifiable together."""
+    transformations = threat.transformations
     need_pixel_noise = _needing_pixel_noise(threat)
-    need_own_noise = [key for key, each in members.items() if each.composes and not isinstance(each, Link)]
+    need_own_noise = [
+        key
+        for key, transformation in transformations.items()
+        if transformation.composes and not isinstance(transformation, Chainable)
+    ]
     if need_pixel_noise and need_own_noise:
         key = need_own_noise[0]
-        hint = "use shift in its place" if isinstance(members[key].domain, Disk) else "it needs noise of its own"
+        hint = (
+            "use shift in its place" if isinstance(transformations[key].domain, Disk) else "it needs noise of its own"
+        )
         raise InputError(f"threat: no certificate covers {key} with {need_pixel_noise[0]}; {hint}")
     if threat.geometry == "paper":
         raise InputError("threat: no certificate covers rotation with scaling as two warps; use geometry: affine")
@@ -119,8 +129,8 @@ def _check_keys_together(threat: Threat) -> None:
     # Every path but the first multiplies the distances of those before it, so it needs a Lipschitz constant.
     paths = path_keys(threat, noise_keys=threat.keys)
     for key in paths[1:]:
-        transformation = members[key]
-        if not isinstance(transformation, Link) or transformation.must_lead(threat[key]):
+        transformation = transformations[key]
+        if not isinstance(transformation, Chainable) or transformation.must_come_first(threat[key]):
             words = transformation.in_words(threat[key])
             raise InputError(f"threat: no certificate covers {paths[0]} with {words}, since each has to come first")
 
@@ -129,7 +139,8 @@ def _check_pixel_noise(threat: Threat, noise: Noise) -> None:
     needing = _needing_pixel_noise(threat)
     if needing and not noise.pixel:
         raise InputError(f"noise.{PIXEL} is missing: threat.{needing[0]} needs it")
-    if needing and (distorting := _distorting_noises(noise)):
+    distorting = _distorting_noises(noise)
+    if needing and distorting:
         raise InputError(
             f"noise.{distorting[0]}: threat.{needing[0]} has a certificate under {PIXEL} and {OFFSET} noise only"
         )
@@ -138,17 +149,17 @@ def _check_pixel_noise(threat: Threat, noise: Noise) -> None:
 def _check_own_noises(threat: Threat, noise: Noise) -> None:
     paths = path_keys(threat, noise.keys)
     paths_are_covered = noise.pixel and not _distorting_noises(noise)
-    for key, each in threat.transformations.items():
-        if each.composes and key not in noise.keys and not (key in paths and paths_are_covered):
+    for key, transformation in threat.transformations.items():
+        if transformation.composes and key not in noise.keys and not (key in paths and paths_are_covered):
             raise InputError(f"noise.{key} is missing: threat.{key} needs it")
     if gain_divides_noise(threat, noise) and GAIN not in paths and noise.law(OFFSET) is not GAUSSIAN:
         raise InputError(f"noise.{OFFSET} must be Gaussian beside threat.{GAIN}")
 
 
 def _needing_pixel_noise(threat: Threat) -> list[str]:
-    return [key for key, each in threat.transformations.items() if not each.composes]
+    return [key for key, transformation in threat.transformations.items() if not transformation.composes]
 
 
 def _distorting_noises(noise: Noise) -> list[str]:
-    """They apply before the pixel noise, and change the distances between images on which paths and balls rest."""
-    return [key for key, each in noise.transformations.items() if each.composes and key != OFFSET]
+    """The noises that change the distances between images, on which paths and balls rest, before the pixel noise."""
+    return [key for key, transformation in noise.transformations.items() if transformation.composes and key != OFFSET]

@@ -40,27 +40,32 @@ class Draws(ABC):
         """Standard normal float32 numbers."""
 
     @abstractmethod
-    def normal(self, *shape: int) -> torch.Tensor: ...
+    def normal(self, *shape: int) -> torch.Tensor:
+        """Standard normal numbers."""
 
     @abstractmethod
     def uniform(self, *shape: int) -> torch.Tensor:
-        """In [0, 1)."""
+        """Uniform numbers in [0, 1)."""
 
     def exponential(self, *shape: int) -> torch.Tensor:
+        """Exponential numbers with the mean 1."""
         return -torch.log1p(-self.uniform(*shape))
 
 
 class KeyNoise(Spec):
+    """One key's noise, as a user may write it in full."""
+
     distribution: str | None = None
     scale: Scale
 
 
 class Noise(Keyed):
-    """A key holds its scale, or where it has a choice of laws, its `distribution` and `scale`."""
+    """The noise of each key: its scale or, where it has a choice of laws, its `distribution` and `scale`."""
 
     @classmethod
     def read_keys(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         laws = {key: laws_of(key) for key in given}
+        # Transformations come first, then the other scales, and then a smoother's settings.
         keys = sorted(registry.in_order(given), key=lambda key: (key not in registry.registered(), is_setting(key)))
         return {key: _read(key, given[key], laws[key]) for key in keys if given[key] is not None}
 
@@ -70,7 +75,7 @@ class Noise(Keyed):
 
     @property
     def scaled_keys(self) -> list[str]:
-        """All but a smoother's settings."""
+        """The keys that hold a scale, which are all but a smoother's settings."""
         return [key for key in self.keys if not is_setting(key)]
 
     def scale(self, key: str) -> float:
@@ -82,7 +87,7 @@ class Noise(Keyed):
         return self.transformations[key].domain.laws[self[key]["distribution"]]
 
     def times(self, factor: float) -> "Noise":
-        """With every scale multiplied."""
+        """This noise with every scale multiplied."""
         update = {}
         for key in self.scaled_keys:
             scale = factor * self.scale(key)
@@ -123,15 +128,18 @@ def setting_keys() -> list[str]:
 
 
 def _read(key: str, given: Any, laws: Mapping[str, Law]) -> Any:
+    """One key's noise, checked and in the form that `Noise` holds."""
     if isinstance(given, str) and key in registry.registered():
         given = given.removesuffix(registry.find(key).unit)
     with at_key(key):
-        noise = KeyNoise.model_validate(given if isinstance(given, Mapping | KeyNoise) else {"scale": given})
+        in_full = given if isinstance(given, Mapping | KeyNoise) else {"scale": given}
+        noise = KeyNoise.model_validate(in_full)
         largest = NOISE_KEYS[key].largest if key in NOISE_KEYS else registry.find(key).largest_noise
         if noise.scale > largest:
             raise ValueError(f"should be at most {largest:g}, not {noise.scale:g}")
     with at_key(key, "distribution"):
-        name = (noise.distribution or next(iter(laws))).lower()
+        default = next(iter(laws))
+        name = (noise.distribution or default).lower()
         if name not in laws:
             hint = suggest(name, laws) if len(laws) > 1 else "this noise is always Gaussian; give its σ as a number"
             raise ValueError(f"cannot be {name!r:.40}; {hint}")

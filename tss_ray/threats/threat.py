@@ -20,24 +20,37 @@ from tss_ray.transformations.warp import Warp
 
 
 class Threat(Keyed):
-    """Any keys together. Whether a certificate covers them depends on the noise too, and is for a smoother to say."""
+    """The set that the attacker may choose from, for each key.
+
+    Any keys may stand together. Whether a certificate covers them depends on the noise too, and is for a smoother to
+    say.
+    """
 
     padding: Literal["wrap", "reflect", "black"] = "wrap"
     geometry: Literal["paper", "affine"] | None = None  # None is the paper's, wherever that goes without saying
 
     @classmethod
     def read_keys(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """An empty key is refused: an attack that is named must not drop out of the certificate."""
+        """Parse the keys. An empty key is refused: an attack that is named must not drop out of the certificate."""
         named = {key: registry.find(key, cls.model_fields) for key in given if key not in cls.model_fields}
-        read: dict[str, Any] = {"padding": str(given["padding"]).lower()} if "padding" in given else {}
+        settings: dict[str, Any] = {}
+        if "padding" in given:
+            settings["padding"] = str(given["padding"]).lower()
         for key in registry.in_order(named):
-            if given[key] is not False or not isinstance(named[key].domain, Switch):
+            transformation = named[key]
+            is_switched_off = given[key] is False and isinstance(transformation.domain, Switch)
+            if not is_switched_off:
                 with at_key(key):
-                    read[key] = named[key].domain.parse(given[key], (named[key].unit, *named[key].spellings))
-        warps = sum(isinstance(each, Warp) for each in named.values())
+                    units = (transformation.unit, *transformation.spellings)
+                    settings[key] = transformation.domain.parse(given[key], units)
+
+        has_two_warps = sum(isinstance(transformation, Warp) for transformation in named.values()) > 1
         with at_key("geometry"):
-            geometry = geometry_of(given.get("geometry") or ("affine" if warps > 1 else None), named)
-        return read | ({"geometry": geometry} if geometry == "affine" or warps > 1 else {})
+            default = "affine" if has_two_warps else None
+            geometry = geometry_of(given.get("geometry") or default, named)
+        if geometry == "affine" or has_two_warps:
+            settings["geometry"] = geometry
+        return settings
 
     @model_validator(mode="after")
     def _refuse_nothing(self) -> Self:
@@ -52,14 +65,17 @@ class Threat(Keyed):
     @cached_property
     def ball(self) -> str | None:
         """The key that allows any small change, unless its norm is 0."""
-        return next((key for key, each in self.domains.items() if type(each) is Ball and self[key]), None)
+        balls = [key for key, domain in self.domains.items() if type(domain) is Ball and self[key]]
+        return balls[0] if balls else None
 
     @property
     def plotted(self) -> str | None:
         """The key along which win rates are shown: the first range that is more than a point, and a path if any is."""
-        ranges = [key for key, each in self.domains.items() if isinstance(each, Interval)]
+        ranges = [key for key, domain in self.domains.items() if isinstance(domain, Interval)]
         paths = [key for key in ranges if not self.transformations[key].composes]
-        return next(iter([key for key in paths + ranges if np.ptp(self[key])] + paths), None)
+        more_than_a_point = [key for key in paths + ranges if np.ptp(self[key])]
+        candidates = more_than_a_point + paths
+        return candidates[0] if candidates else None
 
     @cached_property
     def borders(self) -> Borders:
@@ -67,20 +83,21 @@ class Threat(Keyed):
 
     @cached_property
     def placed(self) -> dict[str, Transformation]:
-        """Each transformation as it acts in this threat."""
-        return {key: each.within(self.borders) for key, each in self.transformations.items()}
+        """Each transformation as it acts in this threat, with the threat's borders."""
+        return {key: transformation.within(self.borders) for key, transformation in self.transformations.items()}
 
     @property
     def masks(self) -> bool:
-        """Whether a classifier that is smoothed against it sees only a part of the image."""
-        return any(type(each).mask is not Transformation.mask for each in self.placed.values())
+        """Whether a classifier that is smoothed against this threat sees only a part of the image."""
+        return any(type(transformation).mask is not Transformation.mask for transformation in self.placed.values())
 
     @cached_property
     def domains(self) -> dict[str, Any]:
-        return {key: each.domain for key, each in self.transformations.items()}
+        return {key: transformation.domain for key, transformation in self.transformations.items()}
 
     @property
     def identity(self) -> Points:
+        """The one point that changes nothing. The threat need not hold it."""
         return {key: np.array([domain.identity]) for key, domain in self.domains.items()}
 
     def holding(self, points: Points) -> np.ndarray:
@@ -88,6 +105,7 @@ class Threat(Keyed):
         return np.all([domain.holds(self[key], points[key]) for key, domain in self.domains.items()], axis=0)
 
     def holds(self, point: Points) -> bool:
+        """Whether the attacker may choose this one point."""
         return bool(self.holding(point)[0])
 
     def size(self, key: str) -> float | None:
@@ -95,23 +113,26 @@ class Threat(Keyed):
         return self.domains[key].size(self[key])
 
     def resized(self, key: str, size: float) -> Self:
+        """This threat with another size for one key."""
         return self.model_copy(update={key: self.domains[key].resized(self[key], size)})
 
     def times(self, share: float) -> Self:
+        """This threat with every key's set shrunk to a share of itself."""
         return self.model_copy(update={key: domain.times(self[key], share) for key, domain in self.domains.items()})
 
     def in_words(self) -> str:
-        words = [each.in_words(self[key]) for key, each in self.placed.items()]
-        is_affine = any(isinstance(each, AffinePart) for each in self.placed.values())
+        words = [transformation.in_words(self[key]) for key, transformation in self.placed.items()]
+        is_affine = any(isinstance(transformation, AffinePart) for transformation in self.placed.values())
         return ", ".join(words) + (" (affine geometry)" if is_affine else "")
 
     def hull(self, *others: "Threat") -> Self:
-        """The smallest set that also holds the others, which have no other keys."""
+        """The smallest threat that holds this one and the others, which have no other keys."""
         threats: list[Threat] = [self, *others]
-        sets = {key: [each[key] for each in threats if key in each.keys] for key in self.keys}
+        sets = {key: [threat[key] for threat in threats if key in threat.keys] for key in self.keys}
         return self.model_copy(update={key: domain.hull(sets[key]) for key, domain in self.domains.items()})
 
     def point(self, witness: Mapping[str, Any]) -> Points:
+        """The point that a witness names."""
         return {key: np.array([witness[key]], dtype=np.float64) for key in self.keys}
 
     def witness(self, point: Points) -> dict[str, Any]:
@@ -120,17 +141,20 @@ class Threat(Keyed):
         return keywords | self.model_dump(include={"padding", "geometry"}, exclude_defaults=True)
 
 
-def geometry_of(given: Any, members: Mapping[str, Transformation]) -> str:
-    """ValueError unless the keys exist in the geometry that is given."""
-    needing = [key for key, each in members.items() if isinstance(each, AffinePart)]
-    geometry = ("affine" if needing else "paper") if given is None else str(given).lower()
+def geometry_of(given: Any, transformations: Mapping[str, Transformation]) -> str:
+    """The geometry that is given, or else the one that the keys imply. ValueError unless the keys exist in it."""
+    affine_keys = [key for key, transformation in transformations.items() if isinstance(transformation, AffinePart)]
+    if given is None:
+        return "affine" if affine_keys else "paper"
+    geometry = str(given).lower()
     if geometry not in ("paper", "affine"):
         raise ValueError(f"should be paper or affine, not {given!r:.40}")
-    if needing and geometry == "paper":
-        raise ValueError(f"the paper's has no {needing[0]}; leave it out, or write affine")
+    if affine_keys and geometry == "paper":
+        raise ValueError(f"the paper's geometry has no {affine_keys[0]}; leave geometry out, or write affine")
     return geometry
 
 
-def borders_of(members: Mapping[str, Transformation], padding: str, geometry: str | None) -> Borders:
-    periodic = padding == "wrap" and any(isinstance(each, Translation) for each in members.values())
-    return Borders(padding, periodic, affine=geometry == "affine")
+def borders_of(transformations: Mapping[str, Transformation], padding: str, geometry: str | None) -> Borders:
+    """How these transformations treat the image's edge when they stand together."""
+    has_translation = any(isinstance(transformation, Translation) for transformation in transformations.values())
+    return Borders(padding, periodic=padding == "wrap" and has_translation, affine=geometry == "affine")

@@ -43,7 +43,8 @@ class Transformation(ABC):
     Example:
         @tss.register
         class Fade(tss.Transformation):
-            key, domain = "fade", tss.Amount(most=1)
+            key = "fade"
+            domain = tss.Amount(most=1)
 
             def apply(self, images, values):
                 return images + values.view(-1, 1, 1, 1) * (0.5 - images)
@@ -62,7 +63,7 @@ class Transformation(ABC):
     label = ""  # for an axis, where the key and unit are not enough
     noun = ""  # what a witness calls a value that is more than a number
     spellings: tuple[str, ...] = ()  # of the unit, as users write it
-    largest_noise = 10_000.0
+    largest_noise = 10_000.0  # the largest scale of its own noise
 
     @abstractmethod
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
@@ -87,25 +88,30 @@ class Transformation(ABC):
 
     def arcs(self, image: torch.Tensor, span: Range) -> list[Arc]:
         """The image's path over the span, in ascending pieces."""
-        pixels, knots = image.double(), np.linspace(*span, _PATH_STEPS + 1)
-        speeds = np.array([float(self.speed(pixels.clone(), *step)) for step in pairwise(knots.tolist())])
+        pixels = image.double()
+        knots = np.linspace(*span, _PATH_STEPS + 1)
+        speeds = np.array([float(self.speed(pixels.clone(), low, high)) for low, high in pairwise(knots.tolist())])
         distances = distances_along(knots, speeds)
         start = self.apply(pixels[None].clone(), pixels.new_tensor(span[:1]))
-        return [Arc(span, knots, distances, np.asarray, max(float(start.abs().max()) + distances[-1], 1))]
+        peak = max(float(start.abs().max()) + distances[-1], 1)  # no pixel moves further than the whole image does
+        return [Arc(span, knots, distances, np.asarray, peak)]
 
     def reach(self, allowed: Any, low: float, high: float) -> Range:
-        """The least and the greatest pixel that it can make of pixels in [low, high]."""
+        """The least and the greatest pixel that the change can make of pixels in [low, high]."""
         return low - _UNKNOWN_REACH, high + _UNKNOWN_REACH
 
     def within(self, borders: Borders) -> "Transformation":
+        """This transformation as it acts in a threat with these borders."""
         return self
 
     def mask(self, images: torch.Tensor) -> torch.Tensor:
-        """What a classifier that is smoothed against it may see of noisy images."""
+        """The part of noisy images that a classifier may see, if it is smoothed against this transformation."""
         return images
 
     def in_words(self, allowed: Any) -> str:
-        (low, high), unit = allowed, self.unit
+        """The allowed set, as a report names it."""
+        low, high = allowed
+        unit = self.unit
         if low == -high:
             return f"{self.key} ±{high:zg}{unit}"
         return f"{self.key} from {low:zg}{unit} to {high:zg}{unit}"
@@ -120,5 +126,8 @@ class Transformation(ABC):
 
 
 def per_image(values: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
-    """Built-in transformations also take one image for all values, in any float type, and values on the host."""
+    """The values as [N, 1, 1, 1], with the images' type and device.
+
+    Built-in transformations use it to take one image for all values, in any float type, and values on the host.
+    """
     return to_device(values.to(images.dtype), images.device).view(-1, 1, 1, 1)

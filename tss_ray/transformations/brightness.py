@@ -5,22 +5,24 @@ import math
 import torch
 
 from tss_ray.transformations.base import per_image
+from tss_ray.transformations.chainable import Chainable, Cover
 from tss_ray.transformations.domains import Interval, Range
-from tss_ray.transformations.link import Link, Net
 
 
-class Brightness(Link):
-    key, domain, spellings = "brightness", Interval(-10, 10), ("%",)
+class Brightness(Chainable):
+    key = "brightness"
+    domain = Interval(-10, 10)
+    spellings = ("%",)
     composes = True
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         return images + per_image(values, images)
 
-    def gain(self, allowed: Range, shape: tuple[int, ...]) -> float:
+    def lipschitz_constant(self, allowed: Range, shape: tuple[int, ...]) -> float:
         return 1.0
 
-    def net_speed(self, net: Net, low: float, high: float) -> float:
-        return math.sqrt(net.images[0].numel())
+    def speed_over(self, cover: Cover, low: float, high: float) -> float:
+        return math.sqrt(cover.images[0].numel())
 
     def reach(self, allowed: Range, low: float, high: float) -> Range:
         return low + allowed[0], high + allowed[1]

@@ -5,24 +5,25 @@ from typing import Any
 import torch
 
 from tss_ray.transformations.base import per_image
+from tss_ray.transformations.chainable import Chainable, Cover
 from tss_ray.transformations.compound_domains import Switch
 from tss_ray.transformations.domains import Range
-from tss_ray.transformations.link import Link, Net
-from tss_ray.transformations.path import Patch, patch_at
+from tss_ray.transformations.path import DistanceBound, bound_at_point
 
 
-class Clip(Link):
-    key, domain = "clip", Switch(1, "true or false")
+class Clip(Chainable):
+    key = "clip"
+    domain = Switch(1, "true or false")
     rounding = 0
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         return torch.where(per_image(values, images) > 0, images.clamp(0, 1), images)
 
-    def gain(self, allowed: Any, shape: tuple[int, ...]) -> float:
+    def lipschitz_constant(self, allowed: Any, shape: tuple[int, ...]) -> float:
         return 1.0
 
-    def measure(self, net: Net, allowed: Any) -> Patch:
-        return patch_at(self.domain.identity)
+    def measure(self, cover: Cover, allowed: Any) -> DistanceBound:
+        return bound_at_point(self.domain.identity)
 
     def reach(self, allowed: Any, low: float, high: float) -> Range:
         return 0, 1

@@ -1,4 +1,4 @@
-"""The domains of keys that are more than one number, or less."""
+"""The domains of keys that are a pair of numbers or a switch. `domains.Interval` says what each method is for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from tss_ray.stats.lattice import Floats
 from tss_ray.transformations.domains import Interval, Range
 
 Ranges = dict[str, Range]
-_LATER_DIGITS = 2**20  # of a uniform chance, which are another
+_DIGIT_SHIFT = 2**20  # the digits of a uniform number beyond its first 20 bits are another uniform number
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,19 @@ class Box:
     identity = (0.0, 0.0)
 
     def parse(self, given: Any, units: tuple[str, ...]) -> Ranges:
-        named = dict(given) if isinstance(given, Mapping) else dict.fromkeys(self._sized, given)
-        if unknown := [str(name) for name in named if name not in self.parts]:
-            raise ValueError(f"unknown key {unknown[0]!r}; {suggest(unknown[0], self.parts)}")
-        if not named.keys() & set(self._sized):
+        written = dict(given) if isinstance(given, Mapping) else dict.fromkeys(self._sized, given)
+        for name in written:
+            if name not in self.parts:
+                raise ValueError(f"unknown key {str(name)!r}; {suggest(str(name), self.parts)}")
+        if not written.keys() & set(self._sized):
             raise ValueError(f"needs {' or '.join(self._sized)}")
-        return {name: each.parse((self.defaults | named).get(name, 0), units) for name, each in self.parts.items()}
+        with_defaults = self.defaults | written
+        return {name: part.parse(with_defaults.get(name, 0), units) for name, part in self.parts.items()}
 
     @property
     def _sized(self) -> list[str]:
+        """The names of the parts that a size gives."""
         return [name for name in self.parts if name not in self.defaults]
-
-    def _each(self, allowed: Ranges) -> list[tuple[Interval, Range]]:
-        return [(each, allowed[name]) for name, each in self.parts.items()]
 
     def resized(self, allowed: Ranges, size: float) -> Ranges:
         return allowed | {name: self.parts[name].of_size(size) for name in self._sized}
@@ -53,34 +53,41 @@ class Box:
     def size_within(self, allowed: Ranges) -> float:
         return min(self.parts[name].size_within(allowed[name]) for name in self._sized)
 
-    def nearness(self, gaps: list[Floats]) -> Floats:
+    def size_reaching(self, gaps: list[Floats]) -> Floats:
         return np.maximum.reduce(np.broadcast_arrays(*gaps[: len(self._sized)]))
 
     def holds(self, allowed: Ranges, values: Floats) -> np.ndarray:
-        return np.all([each.holds(own, values[:, n]) for n, (each, own) in enumerate(self._each(allowed))], axis=0)
+        inside = [
+            part.holds(allowed[name], values[:, column]) for column, (name, part) in enumerate(self.parts.items())
+        ]
+        return np.all(inside, axis=0)
 
     def accepts(self, values: Floats, image_shape: tuple[int, ...]) -> bool:
-        limits = {name: (each.least, each.most) for name, each in self.parts.items()}
+        limits = {name: (part.least, part.most) for name, part in self.parts.items()}
         return values.shape[1:] == (2,) and bool(self.holds(limits, values).all())
 
     def hull(self, sets: list[Ranges]) -> Ranges:
-        return {name: each.hull([one[name] for one in sets]) for name, each in self.parts.items()}
+        return {name: part.hull([ranges[name] for ranges in sets]) for name, part in self.parts.items()}
 
     def sample(self, allowed: Ranges, chances: Floats, towards_ends: bool = False) -> Floats:
-        parts = zip(self._each(allowed), (chances, chances * _LATER_DIGITS % 1), strict=True)
-        return np.column_stack([each.sample(own, drawn, towards_ends) for (each, own), drawn in parts])
+        chances_by_part = dict(zip(self.parts, (chances, chances * _DIGIT_SHIFT % 1), strict=True))
+        columns = [part.sample(allowed[name], chances_by_part[name], towards_ends) for name, part in self.parts.items()]
+        return np.column_stack(columns)
 
     def grid(self, allowed: Ranges, levels: int) -> Floats:
-        """A part that no size gives, such as a direction, is not at its worst at its ends."""
-        counts = [5 if name in self.defaults else levels // 2 + 1 for name in self.parts]
-        axes = [each.grid(own, count) for (each, own), count in zip(self._each(allowed), counts, strict=True)]
+        axes = []
+        for name, part in self.parts.items():
+            # A part that no size gives, such as a direction, is not at its worst at its ends.
+            count = 5 if name in self.defaults else levels // 2 + 1
+            axes.append(part.grid(allowed[name], count))
         return np.array(list(product(*axes)))
 
     def step(self, allowed: Ranges) -> list[float]:
-        return [each.step(own) for each, own in self._each(allowed)]
+        return [part.step(allowed[name]) for name, part in self.parts.items()]
 
     def project(self, allowed: Ranges, moved: Floats, before: Floats) -> Floats:
-        return np.clip(moved, *np.transpose([own for _, own in self._each(allowed)]))
+        lows, highs = np.transpose([allowed[name] for name in self.parts])
+        return np.clip(moved, lows, highs)
 
     def plain(self, value: Floats) -> Any:
         return tuple(value.tolist())
@@ -97,10 +104,11 @@ class Switch:
     @property
     def identity(self) -> float:
         """A step that is always taken changes no clean image."""
-        return float(not self.optional)
+        return 0.0 if self.optional else 1.0
 
     def parse(self, given: Any, units: tuple[str, ...]) -> Any:
-        if isinstance(given, bool) == self.optional or given not in range(1, self.most + 1):
+        wants_a_bool = not self.optional
+        if isinstance(given, bool) != wants_a_bool or given not in range(1, self.most + 1):
             raise ValueError(f"must be {self.rule}, not {given!r:.40}")
         return self.plain(given)
 

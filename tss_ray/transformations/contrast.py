@@ -4,23 +4,24 @@ import numpy as np
 import torch
 
 from tss_ray.transformations.base import per_image
+from tss_ray.transformations.chainable import Chainable, Cover, largest_norm
 from tss_ray.transformations.domains import Factor, Range
-from tss_ray.transformations.link import Link, Net
 
 
-class Contrast(Link):
-    key, domain = "contrast", Factor()
+class Contrast(Chainable):
+    key = "contrast"
+    domain = Factor()
     composes = True
     largest_noise = 5
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         return images * per_image(values, images)
 
-    def gain(self, allowed: Range, shape: tuple[int, ...]) -> float:
+    def lipschitz_constant(self, allowed: Range, shape: tuple[int, ...]) -> float:
         return allowed[1]
 
-    def net_speed(self, net: Net, low: float, high: float) -> float:
-        return net.largest_norm(net.images) + net.radius
+    def speed_over(self, cover: Cover, low: float, high: float) -> float:
+        return largest_norm(cover.images) + cover.radius
 
     def reach(self, allowed: Range, low: float, high: float) -> Range:
         ends = np.outer([low, high], allowed)

@@ -7,20 +7,23 @@ import numpy as np
 
 from tss_ray.stats.lattice import Floats
 from tss_ray.transformations.domains import Amount, Range
-from tss_ray.transformations.filters import GRAIN, Filter
+from tss_ray.transformations.filters import SUPERSAMPLING, Filter
 
-_SPACING = 1 / 8
+_SPACING = 1 / 8  # of the radii in the table
 
 
 class Defocus(Filter):
-    key, domain, unit, label = "defocus", Amount(most=8), "px", "defocus (radius in pixels)"
+    key = "defocus"
+    domain = Amount(most=8)
+    unit = "px"
+    label = "defocus (radius in pixels)"
     spacings = (_SPACING,)
 
-    def entry(self, *places: int) -> Floats:
-        return _disk(places[0] * _SPACING)
+    def entry(self, *indexes: int) -> Floats:
+        return _disk(indexes[0] * _SPACING)
 
-    def gain(self, allowed: Range, shape: tuple[int, ...]) -> float:
-        """It is a periodic mean over the image's four mirror images, and keeps them alike."""
+    def lipschitz_constant(self, allowed: Range, shape: tuple[int, ...]) -> float:
+        """The filter is a periodic mean over the image's four mirror images, and keeps them alike."""
         return 1.0
 
     def limits(self, allowed: Range) -> str:
@@ -29,7 +32,9 @@ class Defocus(Filter):
 
 @cache
 def _disk(radius: float) -> Floats:
+    """The kernel of a disk with this radius."""
     side = 2 * max(math.ceil(radius - 0.5), 0) + 1
-    places = (np.arange(side * GRAIN) + 0.5) / GRAIN - side / 2
-    covered = np.clip((max(radius, 0.5) - np.hypot(places[:, None], places)) * GRAIN + 0.5, 0, 1)
-    return covered.reshape(side, GRAIN, side, GRAIN).sum(axis=(1, 3)) / covered.sum()
+    offsets = (np.arange(side * SUPERSAMPLING) + 0.5) / SUPERSAMPLING - side / 2
+    depths = max(radius, 0.5) - np.hypot(offsets[:, None], offsets)  # of each sample inside the rim
+    covered = np.clip(depths * SUPERSAMPLING + 0.5, 0, 1)
+    return covered.reshape(side, SUPERSAMPLING, side, SUPERSAMPLING).sum(axis=(1, 3)) / covered.sum()

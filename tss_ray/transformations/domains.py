@@ -1,6 +1,7 @@
 """The kinds of set that a threat key allows.
 
 A domain holds no set itself. Its methods take one as `allowed`: the ends of a range, or the radius of a disk or ball.
+`Interval` says what each method is for. The other domains, here and in `compound_domains`, have those that they need.
 """
 
 import contextlib
@@ -18,11 +19,11 @@ from tss_ray.stats import laws
 from tss_ray.stats.lattice import Floats
 
 Range = tuple[float, float]
-_STEPS_ACROSS = 10  # of an attack that climbs
+_STEPS_ACROSS = 10  # a local search crosses a range in this many steps
 
 
 class Axis(NamedTuple):
-    """Cells in a line. Votes are taken at their centres."""
+    """A certificate's cells along one parameter. Votes are taken at their centres."""
 
     lows: Floats
     centres: Floats
@@ -43,37 +44,42 @@ class Interval:
     least: float = -1e6
     most: float = 1e6
 
-    identity = 0.0
-    laws = laws.TWO_SIDED
-    rule = "one finite number"
+    identity = 0.0  # the value that changes nothing
+    laws = laws.TWO_SIDED  # the distributions that its own noise may have
+    rule = "one finite number"  # what `accepts` asks of a value, for a message
 
     def parse(self, given: Any, units: tuple[str, ...]) -> Range:
+        """The set that a user wrote, as a size or as a range. ValueError says what is wrong with it."""
         if isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim == 1):
             if len(given) != 2:
                 raise ValueError(f"a range is [low, high], but this has {len(given)} values")
             low, high = (_number(end, units) for end in given)
             if low > high:
                 raise ValueError(f"the range [{low:g}, {high:g}] is reversed; write [{high:g}, {low:g}]")
-        elif (size := _number(given, units)) < 0:
-            raise ValueError(f"a size cannot be negative, but is {size:g}; write a range as [low, high]")
         else:
+            size = _number(given, units)
+            if size < 0:
+                raise ValueError(f"a size cannot be negative, but is {size:g}; write a range as [low, high]")
             low, high = self.of_size(size)
         if low < self.least or high > self.most:
             raise ValueError(f"the range [{low:g}, {high:g}] must lie within [{self.least:.10g}, {self.most:.10g}]")
         return low, high
 
     def of_size(self, size: float) -> Range:
+        """The set that one number stands for."""
         return -size, size
 
     def resized(self, allowed: Range, size: float) -> Range:
+        """The set of this size, which keeps whatever of `allowed` a size does not give."""
         return self.of_size(size)
 
     def times(self, allowed: Range, share: float) -> Range:
         """That share of the set, about its point that is nearest to the identity."""
-        middle = min(max(self.identity, allowed[0]), allowed[1])
-        return round(middle + share * (allowed[0] - middle), 12), round(middle + share * (allowed[1] - middle), 12)
+        low, high = allowed
+        pivot = min(max(self.identity, low), high)
+        return round(pivot + share * (low - pivot), 12), round(pivot + share * (high - pivot), 12)
 
-    def nearness(self, gaps: list[Floats]) -> Floats:
+    def size_reaching(self, gaps: list[Floats]) -> Floats:
         """The least size whose set reaches a point that lies this far from the identity along each axis."""
         return gaps[0]
 
@@ -87,6 +93,7 @@ class Interval:
         return max(round(min(self.identity - allowed[0], allowed[1] - self.identity), 14), 0.0)
 
     def holds(self, allowed: Range, values: Floats) -> np.ndarray:
+        """For each value, whether it lies in the set."""
         return (allowed[0] <= values) & (values <= allowed[1])
 
     def accepts(self, values: Floats, image_shape: tuple[int, ...]) -> bool:
@@ -94,17 +101,19 @@ class Interval:
         return values.ndim == 1
 
     def hull(self, sets: list[Range]) -> Range:
+        """The smallest set that holds all of these."""
         return min(low for low, _ in sets), max(high for _, high in sets)
 
     def coordinate(self, values: Any) -> Any:
-        """The scale on which noise adds to an attack."""
+        """The values on the scale on which noise adds to an attack."""
         return values
 
     def value(self, coordinates: Any) -> Any:
+        """The inverse of `coordinate`."""
         return coordinates
 
     def anchor(self, allowed: Range) -> float:
-        """Where to vote, if at one point only."""
+        """The value to vote at, for a certificate that votes at one point only."""
         return sum(allowed) / 2
 
     def extent(self, allowed: Range) -> Floats:
@@ -112,33 +121,38 @@ class Interval:
         return self.coordinate(np.array(allowed))
 
     def lengths(self, allowed: Range, sides: tuple[int, ...]) -> list[float]:
-        """Of each axis, in coordinates, on images with these sides."""
+        """The length of each axis, in coordinates, on images with these sides."""
         return [float(np.ptp(self.extent(allowed)))]
 
-    def axes(self, allowed: Range, sides: tuple[int, ...], unit: float, cells_a_unit: float) -> list[Axis]:
+    def axes(self, allowed: Range, sides: tuple[int, ...], unit: float, cells_per_unit: float) -> list[Axis]:
+        """Cut the set into equal cells. `unit` is the scale of the noise, in coordinates."""
         length = self.lengths(allowed, sides)[0] / unit
-        count = max(math.ceil(length * cells_a_unit - 1e-9), 1)
+        count = max(math.ceil(length * cells_per_unit - 1e-9), 1)
         low, high = self.extent(allowed)
-        marks = np.clip(self.value(np.linspace(low, high, 2 * count + 1)), *allowed)
+        marks = np.clip(self.value(np.linspace(low, high, 2 * count + 1)), *allowed)  # edges and centres alternate
         marks[[0, -1]] = allowed
-        return [Axis(marks[:-1:2], marks[1::2], marks[2::2], length / count, length / count / 2)]
+        width = length / count
+        return [Axis(marks[:-1:2], marks[1::2], marks[2::2], width, slack=width / 2)]
 
     def sample(self, allowed: Range, chances: Floats, towards_ends: bool = False) -> Floats:
-        """From uniform chances: uniform values, or ones from Beta(½, ½)."""
+        """Random values in the set, from `chances` that are uniform in [0, 1]: uniform too, or from Beta(½, ½)."""
         shares = np.sin(np.pi / 2 * chances) ** 2 if towards_ends else chances
         return np.clip(allowed[0] + shares * (allowed[1] - allowed[0]), *allowed)
 
     def grid(self, allowed: Range, levels: int) -> Floats:
+        """Evenly spaced values for a search, the ends included."""
         return np.unique(np.linspace(*allowed, levels))
 
     def step(self, allowed: Range) -> float:
+        """The length of a local search's move."""
         return (allowed[1] - allowed[0]) / _STEPS_ACROSS
 
     def project(self, allowed: Range, moved: Floats, before: Floats) -> Floats:
+        """A local search's values after a move, brought back into the set."""
         return np.clip(moved, *allowed)
 
     def plain(self, value: Floats) -> Any:
-        """As a witness holds it."""
+        """The value in plain Python, as a witness holds it."""
         return value.tolist()
 
 
@@ -204,7 +218,10 @@ class Factor(Interval):
         return coordinates.exp() if isinstance(coordinates, torch.Tensor) else np.exp(coordinates)
 
     def anchor(self, allowed: Range) -> float:
-        return 1.0 if self.size(allowed) is not None else float(np.clip(math.sqrt(math.prod(allowed)), *allowed))
+        if self.size(allowed) is not None:
+            return 1.0
+        geometric_mean = math.sqrt(math.prod(allowed))
+        return float(np.clip(geometric_mean, *allowed))
 
 
 @dataclass(frozen=True)
@@ -218,14 +235,22 @@ class Ball:
     rule = "a change of the image's shape"
 
     def parse(self, given: Any, units: tuple[str, ...]) -> float:
-        if not 0 <= (norm := _number(given, units)) <= self.most:
+        norm = _number(given, units)
+        if not 0 <= norm <= self.most:
             raise ValueError(f"a norm must be from 0 to {self.most:g}, not {norm:g}")
         return norm
 
     def of_size(self, size: float) -> float:
         return size
 
-    size = size_within = coordinate = of_size
+    def size(self, allowed: float) -> float:
+        return allowed
+
+    def size_within(self, allowed: float) -> float:
+        return allowed
+
+    def coordinate(self, values: Any) -> Any:
+        return values
 
     def resized(self, allowed: float, size: float) -> float:
         return size
@@ -233,7 +258,7 @@ class Ball:
     def times(self, allowed: float, share: float) -> float:
         return allowed * share
 
-    def nearness(self, gaps: list[Floats]) -> Floats:
+    def size_reaching(self, gaps: list[Floats]) -> Floats:
         return np.sqrt(sum(gap**2 for gap in gaps))
 
     def holds(self, allowed: float, values: Floats) -> np.ndarray:
@@ -285,9 +310,10 @@ class Disk(Ball):
         """A shift that wraps past half the image is the same as a shorter one."""
         return [2 * min(math.floor(allowed), side // 2) for side in sides]
 
-    def axes(self, allowed: float, sides: tuple[int, ...], unit: float, cells_a_unit: float) -> list[Axis]:
-        slack = max(math.floor((unit / cells_a_unit - 1) / 2), 0)  # so that centres are whole pixels
-        width, axes = 2 * slack + 1, []
+    def axes(self, allowed: float, sides: tuple[int, ...], unit: float, cells_per_unit: float) -> list[Axis]:
+        slack = max(math.floor((unit / cells_per_unit - 1) / 2), 0)  # so that centres are whole pixels
+        width = 2 * slack + 1
+        axes = []
         for length in self.lengths(allowed, sides):
             reach = math.ceil((length / 2 - slack) / width)
             centres = width * np.arange(-reach, reach + 1.0)
@@ -297,12 +323,17 @@ class Disk(Ball):
     def sample(self, allowed: float, chances: Floats, towards_ends: bool = False) -> Floats:
         """Towards the rim, shifts follow Beta(½, ½)'s density along a diameter."""
         shifts = shifts_within(allowed)
-        weights = (1 - towards_ends * (shifts**2).sum(axis=1) / (allowed + 0.5) ** 2) ** -0.5
+        weights = np.ones(len(shifts))
+        if towards_ends:
+            weights = (1 - (shifts**2).sum(axis=1) / (allowed + 0.5) ** 2) ** -0.5
         return shifts[np.searchsorted(np.cumsum(weights)[:-1] / weights.sum(), chances)]
 
     def grid(self, allowed: float, levels: int) -> Floats:
-        turns = np.linspace(0, 2 * math.pi, 2 * max(levels - 1, 4), endpoint=False)
-        return np.unique(np.trunc([(0, 0), *allowed * np.column_stack([np.sin(turns), np.cos(turns)])]) + 0.0, axis=0)
+        """The centre, and shifts around the rim."""
+        angles = np.linspace(0, 2 * math.pi, 2 * max(levels - 1, 4), endpoint=False)
+        rim = allowed * np.column_stack([np.sin(angles), np.cos(angles)])
+        shifts = np.trunc([(0, 0), *rim]) + 0.0  # the sum turns −0 into 0
+        return np.unique(shifts, axis=0)
 
     def step(self, allowed: float) -> float:
         return max(round(2 * allowed / _STEPS_ACROSS), 1) if allowed >= 1 else 0

@@ -3,23 +3,26 @@
 import torch
 
 from tss_ray.transformations.base import per_image
+from tss_ray.transformations.chainable import Chainable, Cover, largest_norm
 from tss_ray.transformations.domains import Factor, Range
-from tss_ray.transformations.link import Link, Net
 
 
-class Exposure(Link):
-    key, domain, label = "exposure", Factor(least=0), "exposure factor"
+class Exposure(Chainable):
+    key = "exposure"
+    domain = Factor(least=0)
+    label = "exposure factor"
     steps = 16
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         return (images * per_image(values, images)).clamp(0, 1)
 
-    def gain(self, allowed: Range, shape: tuple[int, ...]) -> float:
+    def lipschitz_constant(self, allowed: Range, shape: tuple[int, ...]) -> float:
         return allowed[1]
 
-    def net_speed(self, net: Net, low: float, high: float) -> float:
+    def speed_over(self, cover: Cover, low: float, high: float) -> float:
         """A pixel that stays clipped does not move."""
-        return net.largest_norm(net.images * (low * (net.images - net.radius) <= 1)) + net.radius
+        may_move = low * (cover.images - cover.radius) <= 1
+        return largest_norm(cover.images.where(may_move, 0)) + cover.radius
 
     def limits(self, allowed: Range) -> str:
         return "Exposure in linear light and sensor noise are not covered."

@@ -13,95 +13,110 @@ import torch
 
 from tss_kernels import to_device
 from tss_ray.stats.lattice import Floats
+from tss_ray.transformations.chainable import Chainable, Cover
 from tss_ray.transformations.domains import Range
-from tss_ray.transformations.link import Link, Net
-from tss_ray.transformations.path import Patch, patch_over, widened
+from tss_ray.transformations.path import DistanceBound, bound_from_grams, widened_grams
 
-GRAIN = 16  # samples a pixel, along each axis, of a shape's cover
+SUPERSAMPLING = 16  # samples along each side of a pixel, where a kernel's shape is drawn
 _VALUES_AT_ONCE = 2**23
-_CANCELLING = 1e-10  # of the sum of the terms' sizes; above float64's error in 10⁵ products
+_CANCELLATION_MARGIN = 1e-10  # times the sum of the terms' sizes; above float64's error in 10⁵ products
 
 
-class Filter(Link):
+class Filter(Chainable):
+    """A convolution with a mirrored border, whose kernel is interpolated from a table."""
+
     spacings: tuple[float, ...]  # of the table, along each parameter
 
     @abstractmethod
-    def entry(self, *places: int) -> Floats:
-        """A square kernel with an odd side, no negative weight and the sum 1. A half turn leaves it as it is."""
+    def entry(self, *indexes: int) -> Floats:
+        """The table's kernel: a square with an odd side, no negative weight and the sum 1, which a half turn keeps."""
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         kernels = to_device(self.kernels(values.cpu().numpy().reshape(len(values), -1)), images.device)
-        padded, side = _mirrored(images.double(), kernels.shape[-1] // 2), kernels.shape[-1]
+        side = kernels.shape[-1]
+        padded = _mirror_padded(images.double(), side // 2)
         size = padded.shape[-2:]
         blurred = torch.fft.irfft2(torch.fft.rfft2(padded) * torch.fft.rfft2(kernels, s=size)[:, None], s=size)
         return blurred[..., side - 1 :, side - 1 :].to(images.dtype)
 
     def kernels(self, values: Floats) -> Floats:
-        """From [N, parameters] to [N, side, side]."""
-        lows, shares = np.divmod(values / self.spacings, 1)
-        corners = np.array(list(itertools.product((0, 1), repeat=len(self.spacings))))[:, None]
-        places, owners = np.unique(
-            (lows + corners * (shares > 0)).reshape(-1, lows.shape[1]), axis=0, return_inverse=True
-        )
-        entries = [self.entry(*map(int, each)) for each in places]
-        side = max(map(len, entries))
-        table = np.stack([np.pad(each, (side - len(each)) // 2) for each in entries])
-        weights = np.where(corners, shares, 1 - shares).prod(axis=2)
-        return np.einsum("cn,cnij->nij", weights, table[owners.reshape(weights.shape)])
+        """[N, side, side] for the values [N, parameters], by multilinear interpolation in the table."""
+        parameters = len(self.spacings)
+        lower_indexes, fractions = np.divmod(values / self.spacings, 1)
+        corners = np.array(list(itertools.product((0, 1), repeat=parameters)))[:, None]
+        corner_indexes = lower_indexes + np.where(fractions > 0, corners, 0)  # a corner without weight is not drawn
+        weights = np.where(corners, fractions, 1 - fractions).prod(axis=2)
 
-    def measure(self, net: Net, allowed: Any) -> Patch:
+        distinct_indexes, entry_of_corner = np.unique(
+            corner_indexes.reshape(-1, parameters), axis=0, return_inverse=True
+        )
+        entries = [self.entry(*map(int, indexes)) for indexes in distinct_indexes]
+        side = max(map(len, entries))
+        table = np.stack([np.pad(entry, (side - len(entry)) // 2) for entry in entries])
+        return np.einsum("cn,cnij->nij", weights, table[entry_of_corner.reshape(weights.shape)])
+
+    def measure(self, cover: Cover, allowed: Any) -> DistanceBound:
         spans = list(allowed.values()) if isinstance(allowed, dict) else [allowed]
         knots = [_knots(span, spacing) for span, spacing in zip(spans, self.spacings, strict=True)]
         grid = np.stack(np.meshgrid(*knots, indexing="ij"), axis=-1)
         kernels = self.kernels(grid.reshape(-1, len(knots)))
         slopes = _slopes(kernels.reshape(*grid.shape[:-1], -1), knots)
-        grams = np.max([_grams(slopes, _shift_gram(image, kernels.shape[-1])) for image in net.images], axis=0)
-        # Each tap moves the mirrored image as a whole, so `gain` holds for a kernel of any signs, times its ℓ₁ norm.
-        norms = np.abs(slopes).sum(axis=-1).max(axis=-1) * self.gain(allowed, net.images.shape[1:])
-        return patch_over(knots, widened(grams, norms * net.radius))
+        grams = np.max([_grams(slopes, _tap_gram(image, kernels.shape[-1])) for image in cover.images], axis=0)
+        # Each tap moves the mirrored image as a whole. So the Lipschitz constant holds for a kernel of any signs,
+        # times its ℓ₁ norm.
+        l1_norms = np.abs(slopes).sum(axis=-1).max(axis=-1)
+        operator_norms = l1_norms * self.lipschitz_constant(allowed, cover.images.shape[1:])
+        return bound_from_grams(knots, widened_grams(grams, operator_norms * cover.radius))
 
     def reach(self, allowed: Any, low: float, high: float) -> Range:
         return low, high
 
 
 def _knots(span: Range, spacing: float) -> Floats:
+    """The span's ends, and the table's entries between them."""
     inner = np.arange(math.ceil(span[0] / spacing), span[1] / spacing) * spacing
     return np.concatenate([span[:1], inner[(inner > span[0]) & (inner < span[1])], span[1:]])
 
 
 def _slopes(kernels: Floats, knots: list[Floats]) -> Floats:
-    """[*cells, axis, edge, taps]: the kernel's derivative along each axis, on the cell's edges that run so."""
+    """[*cells, axis, edge, taps]: the kernel's derivative along each axis, on each edge of the cell that runs so."""
     slopes = []
-    for axis, own in enumerate(knots):
-        lengths = np.diff(own).reshape(-1, *[1] * (len(knots) - axis))
-        along = np.diff(kernels, axis=axis) / np.where(lengths > 0, lengths, np.inf)
+    for axis, axis_knots in enumerate(knots):
+        step_lengths = np.diff(axis_knots).reshape(-1, *[1] * (len(knots) - axis))
+        derivatives = np.diff(kernels, axis=axis) / np.where(step_lengths > 0, step_lengths, np.inf)
+        # An edge runs along this axis, at the low or the high side of each other one.
         sides = [[slice(None)] if other == axis else [slice(-1), slice(1, None)] for other in range(len(knots))]
-        slopes.append(np.stack([along[edge] for edge in itertools.product(*sides)], axis=-2))
+        slopes.append(np.stack([derivatives[edge] for edge in itertools.product(*sides)], axis=-2))
     return np.stack(slopes, axis=-3)
 
 
-def _grams(slopes: Floats, shifts: Floats) -> Floats:
-    """[*cells, axis, axis]: the most that two derivatives' inner product can be in size."""
-    rows, sizes = slopes.reshape(*slopes.shape[:-3], -1, slopes.shape[-1]), np.sqrt(shifts.diagonal())
-    terms = np.abs(rows) @ sizes
-    products = np.abs(np.tensordot(rows, shifts, 1) @ rows.mT) + _CANCELLING * terms[..., None] * terms[..., None, :]
+def _grams(slopes: Floats, tap_gram: Floats) -> Floats:
+    """[*cells, axis, axis]: a bound on the magnitude of the inner product of two derivatives of the filtered image."""
+    rows = slopes.reshape(*slopes.shape[:-3], -1, slopes.shape[-1])  # one for each axis and edge
+    term_sizes = np.abs(rows) @ np.sqrt(tap_gram.diagonal())
+    margins = _CANCELLATION_MARGIN * term_sizes[..., None] * term_sizes[..., None, :]
+    products = np.abs(np.tensordot(rows, tap_gram, 1) @ rows.mT) + margins
     return products.reshape(*slopes.shape[:-1], *slopes.shape[-3:-1]).max(axis=(-3, -1))
 
 
-def _shift_gram(image: torch.Tensor, side: int) -> Floats:
-    """The inner products of what each tap changes. A derivative's taps add up to 0, so the image itself drops out."""
+def _tap_gram(image: torch.Tensor, side: int) -> Floats:
+    """[taps, taps]: the inner products of the shifted images, each less the image itself.
+
+    A derivative's taps add up to 0, so the image itself drops out.
+    """
     height, width = image.shape[1:]
-    changes = _mirrored(image, side // 2).unfold(1, height, 1).unfold(2, width, 1).permute(1, 2, 0, 3, 4)
-    gram, rows = image.new_zeros(side**2, side**2), max(_VALUES_AT_ONCE // changes[..., 0, :].numel(), 1)
-    for moved, still in zip(changes.split(rows, dim=3), image.split(rows, dim=1), strict=True):
-        part = (moved - still).reshape(side**2, -1)
-        gram += part @ part.T
+    shifted = _mirror_padded(image, side // 2).unfold(1, height, 1).unfold(2, width, 1).permute(1, 2, 0, 3, 4)
+    rows_at_once = max(_VALUES_AT_ONCE // shifted[..., 0, :].numel(), 1)
+    gram = image.new_zeros(side**2, side**2)
+    for shifted_rows, rows in zip(shifted.split(rows_at_once, dim=3), image.split(rows_at_once, dim=1), strict=True):
+        changes = (shifted_rows - rows).reshape(side**2, -1)
+        gram += changes @ changes.T
     return gram.cpu().numpy()
 
 
-def _mirrored(images: torch.Tensor, pad: int) -> torch.Tensor:
-    """The edge pixel is repeated, and the mirroring goes on as far as needed."""
+def _mirror_padded(images: torch.Tensor, pad: int) -> torch.Tensor:
+    """The images with a mirrored border. The edge pixel is repeated, and the mirroring goes on as far as needed."""
     for axis in (-2, -1):
-        places = np.pad(np.arange(images.shape[axis]), pad, mode="symmetric")
-        images = images.index_select(axis, to_device(places, images.device))
+        indexes = np.pad(np.arange(images.shape[axis]), pad, mode="symmetric")
+        images = images.index_select(axis, to_device(indexes, images.device))
     return images

@@ -3,21 +3,23 @@
 import torch
 
 from tss_ray.transformations.base import per_image
+from tss_ray.transformations.chainable import Chainable, Cover, largest_norm
 from tss_ray.transformations.domains import Amount, Range
-from tss_ray.transformations.link import Link, Net
 
 
-class Haze(Link):
-    key, domain, spellings = "haze", Amount(most=1), ("%",)
+class Haze(Chainable):
+    key = "haze"
+    domain = Amount(most=1)
+    spellings = ("%",)
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         return images + per_image(values, images) * (1 - images)
 
-    def gain(self, allowed: Range, shape: tuple[int, ...]) -> float:
+    def lipschitz_constant(self, allowed: Range, shape: tuple[int, ...]) -> float:
         return 1 - allowed[0]
 
-    def net_speed(self, net: Net, low: float, high: float) -> float:
-        return net.largest_norm(1 - net.images) + net.radius
+    def speed_over(self, cover: Cover, low: float, high: float) -> float:
+        return largest_norm(1 - cover.images) + cover.radius
 
     def limits(self, allowed: Range) -> str:
         return "Uneven or coloured haze is not covered."

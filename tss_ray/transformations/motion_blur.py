@@ -8,15 +8,20 @@ import numpy as np
 from tss_ray.stats.lattice import Floats
 from tss_ray.transformations.compound_domains import Box, Ranges
 from tss_ray.transformations.domains import Amount, Interval
-from tss_ray.transformations.filters import GRAIN, Filter
+from tss_ray.transformations.filters import SUPERSAMPLING, Filter
 
-_LONGEST, _SPACING, _DIRECTIONS = 16, 1 / 4, 96
+_LONGEST = 16  # pixels
+_SPACING = 1 / 4  # of the lengths in the table
+_DIRECTIONS = 96  # in the table, over half a turn
 _ANY_DIRECTION = (-90.0, 90.0)
 
 
 class MotionBlur(Filter):
-    key, label, noun = "motion_blur", "motion blur (length in pixels)", "motion blur (length, angle)"
-    unit, spellings = "px", ("°", "º", "degrees", "deg")
+    key = "motion_blur"
+    label = "motion blur (length in pixels)"
+    noun = "motion blur (length, angle)"
+    unit = "px"
+    spellings = ("°", "º", "degrees", "deg")
     domain = Box(
         {"length": Amount(most=_LONGEST), "angle": Interval(-360, 360)},
         f"(length, angle), with a length from 0 to {_LONGEST} pixels",
@@ -24,15 +29,16 @@ class MotionBlur(Filter):
     )
     spacings = (_SPACING, 180 / _DIRECTIONS)
 
-    def entry(self, *places: int) -> Floats:
-        return _streak(places[0] * _SPACING, places[1] % _DIRECTIONS * math.pi / _DIRECTIONS)
+    def entry(self, *indexes: int) -> Floats:
+        return _streak(indexes[0] * _SPACING, indexes[1] % _DIRECTIONS * math.pi / _DIRECTIONS)
 
-    def gain(self, allowed: Ranges, shape: tuple[int, ...]) -> float:
-        """It is a periodic mean over the image's four mirror images, and keeps only opposite ones alike."""
+    def lipschitz_constant(self, allowed: Ranges, shape: tuple[int, ...]) -> float:
+        """The filter is a periodic mean over the image's four mirror images, and keeps only opposite ones alike."""
         return math.sqrt(2)
 
     def in_words(self, allowed: Ranges) -> str:
-        (shortest, longest), (low, high) = allowed.values()
+        shortest, longest = allowed["length"]
+        low, high = allowed["angle"]
         angles = f"{low:zg}°" if low == high else f"{low:zg}° to {high:zg}°"
         direction = "in any direction" if high - low >= 180 else f"at {angles}"
         return f"motion blur from {shortest:zg}px to {longest:g}px {direction}"
@@ -43,14 +49,24 @@ class MotionBlur(Filter):
 
 @cache
 def _streak(length: float, radians: float) -> Floats:
-    """Small squares tile the streak. Each is shared among the pixels that it overlaps."""
-    counts = (max(round(GRAIN * each), 1) for each in (length, min(length, 1)))
-    along, aside = (each.ravel() for each in np.meshgrid(*((np.arange(n) - (n - 1) / 2) / GRAIN for n in counts)))
-    reach = math.ceil((math.hypot(length, min(length, 1)) + 1 / GRAIN - 1) / 2)
+    """The kernel of a streak. Small squares tile the streak, and each is shared among the pixels that it overlaps."""
+    width = min(length, 1)
+    along, aside = (grid.ravel() for grid in np.meshgrid(_square_centres(length), _square_centres(width)))
+    reach = math.ceil((math.hypot(length, width) + 1 / SUPERSAMPLING - 1) / 2)
     cosine, sine = math.cos(radians), math.sin(radians)
-    down, across = (
-        np.clip((0.5 - np.abs(places[:, None] - np.arange(-reach, reach + 1))) * GRAIN + 0.5, 0, 1)
-        for places in (aside * cosine - along * sine, along * cosine + aside * sine)
-    )
-    kernel = down.T @ across
+    row_shares = _pixel_shares(aside * cosine - along * sine, reach)
+    column_shares = _pixel_shares(along * cosine + aside * sine, reach)
+    kernel = row_shares.T @ column_shares
     return kernel / kernel.sum()
+
+
+def _square_centres(length: float) -> Floats:
+    """The centres of the small squares that tile a length, from its middle."""
+    count = max(round(SUPERSAMPLING * length), 1)
+    return (np.arange(count) - (count - 1) / 2) / SUPERSAMPLING
+
+
+def _pixel_shares(centres: Floats, reach: int) -> Floats:
+    """[squares, pixels]: along one axis, the share of each square that lies in each pixel from −reach to reach."""
+    distances = np.abs(centres[:, None] - np.arange(-reach, reach + 1))
+    return np.clip((0.5 - distances) * SUPERSAMPLING + 0.5, 0, 1)

@@ -7,11 +7,16 @@ from tss_ray.transformations.domains import Ball, Range
 
 
 class Perturbation(Transformation):
-    key, domain, label, noun = "l2", Ball(10_000), "ℓ₂ norm", "ℓ₂ change"
+    key = "l2"
+    domain = Ball(10_000)
+    label = "ℓ₂ norm"
+    noun = "ℓ₂ change"
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         """A value is a whole [C, H, W] change, or one number for every pixel (0 is no change)."""
-        return images + (per_image(values, images) if values.ndim == 1 else values.to(images.dtype).to(images.device))
+        if values.ndim == 1:
+            return images + per_image(values, images)
+        return images + values.to(images.dtype).to(images.device)
 
     def reach(self, allowed: float, low: float, high: float) -> Range:
         return low - allowed, high + allowed

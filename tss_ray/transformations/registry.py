@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import entry_points
-from itertools import groupby
 from typing import Any, TypeVar
 
 import torch
@@ -40,8 +39,24 @@ T = TypeVar("T")
 ENTRY_POINTS = "tss_ray.transformations"
 # In the order in which they apply.
 _KINDS: tuple[type[Transformation], ...] = (
-    *(Gamma, Rotation, Scaling, Shear, Shift, Defocus, MotionBlur, Blur, Translation),
-    *(Hue, Saturation, Haze, Exposure, Brightness, Contrast, Clip, Perturbation, Bits),
+    Gamma,
+    Rotation,
+    Scaling,
+    Shear,
+    Shift,
+    Defocus,
+    MotionBlur,
+    Blur,
+    Translation,
+    Hue,
+    Saturation,
+    Haze,
+    Exposure,
+    Brightness,
+    Contrast,
+    Clip,
+    Perturbation,
+    Bits,
 )
 BUILT_IN: dict[str, Transformation] = {kind.key: kind() for kind in _KINDS}
 PLUGINS: dict[str, Plugin] = {}
@@ -66,15 +81,19 @@ def register(transformation: T) -> T:
 
 
 def add(plugin: Plugin) -> None:
-    if (key := plugin.transformation.key) in BUILT_IN:
+    key = plugin.transformation.key
+    if key in BUILT_IN:
         raise InputError(f"the key {key!r} is built in; give the plug-in another")
     PLUGINS[key] = plugin
 
 
 @contextmanager
-def preferring(own: Mapping[str, Plugin]) -> Iterator[None]:
-    """What was saved with its plug-ins is read with them, and replaces none that the user has registered."""
-    token = _PREFERRED.set(own)
+def preferring(saved: Mapping[str, Plugin]) -> Iterator[None]:
+    """Within this block, these plug-ins hide the registered ones of their keys.
+
+    So what was saved with its plug-ins is read with them, and replaces none that the user has registered.
+    """
+    token = _PREFERRED.set(saved)
     try:
         yield
     finally:
@@ -86,23 +105,22 @@ def plugins() -> dict[str, Plugin]:
 
 
 def registered() -> dict[str, Transformation]:
-    return {key: each.transformation for key, each in plugins().items()} | BUILT_IN
+    return {key: plugin.transformation for key, plugin in plugins().items()} | BUILT_IN
 
 
 def find(key: Any, other_keys: Iterable[str] = ()) -> Transformation:
-    """`other_keys` are those that the caller would have taken too."""
+    """The transformation of a key. The error for an unknown one also suggests from the caller's `other_keys`."""
     failures = [] if key in registered() else _load_installed()
     if key not in registered():
-        raise InputError(
-            "; ".join([f"unknown key {key!r}", suggest(str(key), [*registered(), *other_keys]), *failures])
-        )
+        suggestion = suggest(str(key), [*registered(), *other_keys])
+        raise InputError("; ".join([f"unknown key {key!r}", suggestion, *failures]))
     return registered()[key]
 
 
 def in_order(keys: Iterable[str]) -> list[str]:
-    """Plug-ins come first, so that a path is measured on the image itself."""
-    places = {key: place for place, key in enumerate(BUILT_IN)}
-    return sorted(keys, key=lambda key: (places.get(key, -1), key))
+    """The keys in the order in which they apply. Plug-ins come first, so that their paths start on the image itself."""
+    positions = {key: position for position, key in enumerate(BUILT_IN)}
+    return sorted(keys, key=lambda key: (positions.get(key, -1), key))
 
 
 def apply_all(
@@ -111,30 +129,40 @@ def apply_all(
     transformations: Mapping[str, Transformation],
     borders: Borders,
 ) -> torch.Tensor:
-    """[N, C, H, W] from N points and N images, or one. Never writes to `images`."""
-    for keys, each in stages({key: transformations[key] for key in points}, borders):
-        values: Any = (
-            {key: points[key] for key in keys} if isinstance(each, Affine) else torch.as_tensor(points[keys[0]])
-        )
-        images = each.apply(images, values) if keys[0] in BUILT_IN else guarded_apply(each, images, values)
+    """The attacked images [N, C, H, W], from N points and either N images or one. It never writes to `images`."""
+    for keys, transformation in stages({key: transformations[key] for key in points}, borders):
+        if isinstance(transformation, Affine):
+            images = transformation.apply(images, {key: points[key] for key in keys})
+        elif keys[0] in BUILT_IN:
+            images = transformation.apply(images, torch.as_tensor(points[keys[0]]))
+        else:
+            images = guarded_apply(transformation, images, torch.as_tensor(points[keys[0]]))
     return images
 
 
-def stages(members: Mapping[str, Transformation], borders: Borders) -> list[tuple[list[str], Transformation]]:
-    """In order, with their keys. The parts of the affine warp are one."""
-    placed = {key: members[key].within(borders) for key in in_order(members)}
-    parts = {key for key, each in placed.items() if isinstance(each, AffinePart)}
-    groups = [list(keys) for _, keys in groupby(placed, lambda key: key in parts or key)]
-    return [(keys, Affine() if keys[0] in parts else placed[keys[0]]) for keys in groups]
+def stages(transformations: Mapping[str, Transformation], borders: Borders) -> list[tuple[list[str], Transformation]]:
+    """The steps of an attack in order, each with its keys. The parts of the affine warp are one step."""
+    steps: list[tuple[list[str], Transformation]] = []
+    for key in in_order(transformations):
+        transformation = transformations[key].within(borders)
+        if not isinstance(transformation, AffinePart):
+            steps.append(([key], transformation))
+        elif steps and isinstance(steps[-1][1], Affine):
+            affine_keys, _ = steps[-1]
+            affine_keys.append(key)
+        else:
+            steps.append(([key], Affine()))
+    return steps
 
 
 @cache
 def _load_installed() -> list[str]:
-    """Returns the failures. They matter only to a job that asks for a key which is then missing."""
+    """Register the plug-ins of installed packages. The failures that it returns matter only if a key is missing."""
     failures = []
     for entry in entry_points(group=ENTRY_POINTS):
         try:
-            if (plugin := Plugin.of(entry.load())).transformation.key not in PLUGINS:
+            plugin = Plugin.of(entry.load())
+            if plugin.transformation.key not in PLUGINS:
                 add(plugin)
         except (Exception, SystemExit) as error:
             failures.append(f"the installed plug-in {entry.name} failed to load: {one_line(error, 160)}")

@@ -11,8 +11,11 @@ from tss_ray.transformations.warp import Warp
 
 
 class Rotation(Warp):
-    key, domain, label = "rotation", Interval(-360, 360), "rotation (degrees)"
-    unit, spellings = "°", ("º", "degrees", "deg")
+    key = "rotation"
+    domain = Interval(-360, 360)
+    label = "rotation (degrees)"
+    unit = "°"
+    spellings = ("º", "degrees", "deg")
     is_rotation = True
 
     def poses(self, values: Floats, height: int, width: int) -> Floats:
@@ -36,5 +39,6 @@ class Rotation(Warp):
 
 @lru_cache(maxsize=16)
 def disk_mask(height: int, width: int, device: torch.device) -> torch.Tensor:
+    """[H, W]: 1 inside the inscribed disk, and 0 outside."""
     with torch.inference_mode(False):  # a cached inference tensor could not be used in training later
         return torch.from_numpy(disk(height, width)).float().to(device)

@@ -14,7 +14,9 @@ JUMP_TOLERANCE = 1e-9
 
 
 class Scaling(Warp):
-    key, domain, label = "scaling", Factor(), "scaling factor"
+    key = "scaling"
+    domain = Factor()
+    label = "scaling factor"
     is_rotation = False
 
     def poses(self, values: Floats, height: int, width: int) -> Floats:
@@ -30,13 +32,15 @@ class Scaling(Warp):
         """A jump belongs to the piece above it, so a span that ends on one has a last piece of one point."""
         low, high = span
         jumps = np.union1d(scaling_jumps(height), scaling_jumps(width))
-        exact = np.array([Fraction(jump).denominator < max(height, width) for jump in jumps], dtype=bool)
+        in_span = (jumps >= low - JUMP_TOLERANCE) & (jumps <= high + JUMP_TOLERANCE)
         # A range that starts on a jump that no rounding can move, such as 1, has nothing below it.
-        near = (jumps >= low - JUMP_TOLERANCE) & (jumps <= high + JUMP_TOLERANCE)
-        cuts = jumps[near & ~(exact & (jumps <= low))].tolist()
-        ends = [math.nextafter(cut, 0) for cut in cuts]
-        starts = [min([low, *ends]), *cuts]
-        return list(zip(starts, [*ends, max([high, *cuts])], strict=True))
+        is_exact = np.array([Fraction(jump).denominator < max(height, width) for jump in jumps], dtype=bool)
+        at_the_start = is_exact & (jumps <= low)
+        cuts = jumps[in_span & ~at_the_start].tolist()
+        just_below = [math.nextafter(cut, 0) for cut in cuts]
+        starts = [min([low, *just_below]), *cuts]
+        ends = [*just_below, max([high, *cuts])]
+        return list(zip(starts, ends, strict=True))
 
     def limits(self, allowed: Range) -> str:
         return (

@@ -5,5 +5,8 @@ from tss_ray.transformations.domains import Interval
 
 
 class Shear(AffinePart):
-    key, domain, label = "shear", Interval(-80, 80), "shear (degrees)"
-    unit, spellings = "°", ("º", "degrees", "deg")
+    key = "shear"
+    domain = Interval(-80, 80)
+    label = "shear (degrees)"
+    unit = "°"
+    spellings = ("º", "degrees", "deg")

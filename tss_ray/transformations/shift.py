@@ -6,11 +6,15 @@ from tss_ray.transformations.domains import Interval
 
 
 class Shift(AffinePart):
-    key, unit, label, noun = "shift", "px", "shift (pixels)", "shift (down, right)"
+    key = "shift"
+    unit = "px"
+    label = "shift (pixels)"
+    noun = "shift (down, right)"
     domain = Box(dict.fromkeys(("down", "right"), Interval(-10_000, 10_000)), "(down, right) in pixels")
 
     def in_words(self, allowed: Ranges) -> str:
-        if (size := self.domain.size(allowed)) is not None:
+        size = self.domain.size(allowed)
+        if size is not None:
             return f"shift ±{size:g}px on each axis"
         moving = {axis: ends for axis, ends in allowed.items() if any(ends)}
         parts = [f"{axis} from {low:zg}px to {high:zg}px" for axis, (low, high) in moving.items()]

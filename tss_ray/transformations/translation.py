@@ -15,24 +15,31 @@ PADDINGS = {"wrap": "wrap around", "reflect": "mirror the border", "black": "lea
 class Translation(Transformation):
     padding: str = "wrap"
 
-    key, domain, unit = "translation", Disk(1000), "px"
-    label, noun = "translation (pixels)", "shift (dy, dx)"
+    key = "translation"
+    domain = Disk(1000)
+    unit = "px"
+    label = "translation (pixels)"
+    noun = "shift (dy, dx)"
     composes = True
 
     def apply(self, images: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         shifts = to_device(values.long(), images.device)
         moved = images.expand(len(shifts), -1, -1, -1)
-        for axis, shape in ((2, (-1, 1, images.shape[2], 1)), (3, (-1, 1, 1, images.shape[3]))):
-            size = images.shape[axis]
-            wanted = (torch.arange(size, device=images.device) - shifts[:, axis - 2, None]).view(shape)
-            if self.padding == "reflect":
-                source = size - 1 - (wanted % max(2 * size - 2, 1) - size + 1).abs()
-            else:
-                source = wanted % size
-            moved = moved.gather(axis, source.expand_as(moved))
-            if self.padding == "black":
-                moved = moved * (source == wanted)
-        return moved
+        moved = self._shifted_along(moved, shifts[:, 0], axis=2)
+        return self._shifted_along(moved, shifts[:, 1], axis=3)
+
+    def _shifted_along(self, images: torch.Tensor, shifts: torch.Tensor, axis: int) -> torch.Tensor:
+        size = images.shape[axis]
+        shape = [-1, 1, 1, 1]
+        shape[axis] = size
+        wanted = (torch.arange(size, device=images.device) - shifts[:, None]).view(shape)  # perhaps beyond the image
+        if self.padding == "reflect":
+            period = max(2 * size - 2, 1)
+            sources = size - 1 - (wanted % period - size + 1).abs()
+        else:
+            sources = wanted % size
+        moved = images.gather(axis, sources.expand_as(images))
+        return moved * (sources == wanted) if self.padding == "black" else moved
 
     def within(self, borders: Borders) -> "Translation":
         return Translation(borders.padding)
@@ -52,5 +59,6 @@ class Translation(Transformation):
         return f"Shifts are whole pixels, and {border}. Other paddings and parts of a pixel are not covered."
 
     def warning(self, allowed: float) -> str:
-        idle = f"threat.translation is {allowed:g}, but shifts are whole pixels, so no shift is covered."
-        return idle if allowed < 1 else ""
+        if allowed < 1:
+            return f"threat.translation is {allowed:g}, but shifts are whole pixels, so no shift is covered."
+        return ""

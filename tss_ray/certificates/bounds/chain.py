@@ -1,7 +1,7 @@
 """How far the image can move as the keys under pixel noise change (docs/camera-proofs.md, "The chain").
 
-One stage is changed at a time. Its patch holds for every image that the earlier stages can make, and the later ones
-multiply a distance by their gains at most.
+To go from one attack to another, change one stage at a time. A stage's bound holds for every image that the earlier
+stages can make, and the later ones multiply the distance by their Lipschitz constants at most.
 """
 
 import math
@@ -15,69 +15,64 @@ import numpy as np
 import torch
 
 from tss_ray.certificates.bounds.loss_rates import Gap, path_allowance
+from tss_ray.stats.lattice import Floats
 from tss_ray.threats.noise import PIXEL
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.affine import Affine
 from tss_ray.transformations.base import Points, Transformation
-from tss_ray.transformations.link import Link, Net
-from tss_ray.transformations.path import Patch, cut
+from tss_ray.transformations.chainable import Chainable, Cover
+from tss_ray.transformations.path import DistanceBound, cut_into_cells
 from tss_ray.transformations.registry import apply_all, stages
 from tss_ray.transformations.warp import Warp
 
-_NET_IMAGES, _SMALL_IMAGE = (64, 12), 3 * 64 * 64  # for small images, and for large ones
-_CHORDS = 8
-_MARGIN = 1 + 1e-9  # of a gain or a chord; far above float64's rounding
+_SMALL_IMAGE_VALUES = 3 * 64 * 64
+_MAX_SMALL_COVER_IMAGES = 64
+_MAX_LARGE_COVER_IMAGES = 12
+_CHORDS = 8  # of a cover that follows a path
+_MARGIN = 1 + 1e-9  # of a Lipschitz constant or a length; far above float64's rounding
 
 
 class Stage(NamedTuple):
-    keys: list[str]  # one for each axis
-    patch: Patch
+    """One step of an attack, with a bound on how far its parameters move the image at the chain's end."""
+
+    keys: list[str]  # one for each axis of the bound
+    bound: DistanceBound
 
 
 @dataclass(frozen=True)
 class Chain:
+    """The stages of one image's attacks under pixel noise. Two attacks are no further apart than their bounds' sum."""
+
     stages: list[Stage]
-    allowance: float  # for rounding
+    allowance: float  # what rounding may add to that sum
 
     @classmethod
     def of(cls, image: torch.Tensor, threat: Threat, keys: list[str]) -> "Chain":
-        if (known := _REMEMBERED.get()) is None:
-            return cls._measured(image, threat, keys)
+        remembered = _REMEMBERED.get()
+        if remembered is None:
+            return _measure(image, threat, keys)
         name = (image, threat.model_dump_json(), tuple(keys))  # a tensor is hashed by its identity
-        if name not in known:
-            known[name] = cls._measured(image, threat, keys)
-        return known[name]
+        if name not in remembered:
+            remembered[name] = _measure(image, threat, keys)
+        return remembered[name]
 
-    @classmethod
-    def _measured(cls, image: torch.Tensor, threat: Threat, keys: list[str]) -> "Chain":
-        net, found, (low, high), peak = Net(image[None].double()), list[Stage](), (0.0, 1.0), 0.0
-        groups = stages({key: threat.transformations[key] for key in keys}, threat.borders)
-        for place, (own, each) in enumerate(groups):
-            allowed, gain = {key: threat[key] for key in own} if isinstance(each, Affine) else threat[own[0]], 1.0
-            if place:
-                gain = _link(each).gain(allowed, tuple(image.shape)) * _MARGIN
-            if isinstance(each, Link):
-                patch, rounding = each.measure(net, allowed), each.rounding
-                for key in own:
-                    low, high = threat.transformations[key].reach(threat[key], low, high)
-            else:
-                patch, rounding = Patch([each.arcs(image, threat[own[0]])]), 1
-                low, high = -(size := max(arc.peak for arc in patch.axes[0])), size
-            stage = Stage([key for key in own for _ in range(threat.identity[key].size)], patch)
-            found = [*(Stage(one.keys, one.patch.times(gain)) for one in found), stage]
-            peak = peak * gain + rounding * max(-low, high, 1)
-            if later := [one for _, one in groups[place + 1 :]]:
-                net = _moved(net, stage, gain, threat, later)
-        return cls(found, path_allowance(threat, image, peak))
+    @property
+    def lengths(self) -> list[float]:
+        """The length of every stage's every axis."""
+        return [length for stage in self.stages for length in stage.bound.lengths]
 
     def joined(self, gaps: list[Gap], sigma: float) -> list[Gap]:
-        """The gaps along the chain's axes become one distance. Its keys keep a gap of 0, as they are accounted for."""
+        """The gaps, with those along the chain's axes made into one distance in pixels.
+
+        The chain's keys keep a gap of 0, which shows that they are accounted for.
+        """
         distance = self.allowance
-        for keys, patch in self.stages:
-            sizes = [gap.size * sigma for key in dict.fromkeys(keys) for gap in gaps if gap.key == key]
-            distance = distance + patch.distance(sizes)
-        own = {key for stage in self.stages for key in stage.keys}
-        return [Gap(PIXEL, 0, distance / sigma), *(Gap(gap.key, 0, 0) if gap.key in own else gap for gap in gaps)]
+        for stage in self.stages:
+            sizes = [gap.size * sigma for key in dict.fromkeys(stage.keys) for gap in gaps if gap.key == key]
+            distance = distance + stage.bound.distance(sizes)
+        chain_keys = {key for stage in self.stages for key in stage.keys}
+        other_gaps = [Gap(gap.key, 0, 0) if gap.key in chain_keys else gap for gap in gaps]
+        return [Gap(PIXEL, 0, distance / sigma), *other_gaps]
 
 
 _REMEMBERED: ContextVar[dict[Any, Chain] | None] = ContextVar("chains", default=None)
@@ -85,7 +80,10 @@ _REMEMBERED: ContextVar[dict[Any, Chain] | None] = ContextVar("chains", default=
 
 @contextmanager
 def remembering_chains() -> Iterator[None]:
-    """For forecasts that try many noises on one image. A chain can take seconds, and does not depend on the noise."""
+    """Measure each chain only once within this block, for forecasts that try many noises on one image.
+
+    A chain can take seconds, and does not depend on the noise.
+    """
     token = _REMEMBERED.set({})
     try:
         yield
@@ -93,37 +91,95 @@ def remembering_chains() -> Iterator[None]:
         _REMEMBERED.reset(token)
 
 
-def _link(each: Transformation) -> Link:
-    if not isinstance(each, Link):
-        raise ValueError(f"{each.key} has no gain, so it must come first")
-    return each
+def _measure(image: torch.Tensor, threat: Threat, keys: list[str]) -> Chain:
+    steps = stages({key: threat.transformations[key] for key in keys}, threat.borders)
+    measured: list[Stage] = []
+    cover = Cover(image[None].double())  # of the images that enter the next stage
+    low, high = 0.0, 1.0  # their least and greatest pixel
+    rounded_magnitude = 0.0  # the sum of the pixel sizes that were rounded, each times the later Lipschitz constants
+
+    for position, (stage_keys, transformation) in enumerate(steps):
+        is_affine = isinstance(transformation, Affine)
+        allowed: Any = {key: threat[key] for key in stage_keys} if is_affine else threat[stage_keys[0]]
+        lipschitz_constant = _lipschitz_constant(transformation, allowed, image) if position else 1.0
+        if isinstance(transformation, Chainable):
+            bound = transformation.measure(cover, allowed)
+            rounding = transformation.rounding
+            for key in stage_keys:
+                low, high = threat.transformations[key].reach(threat[key], low, high)
+        else:  # a plug-in, which comes first
+            arcs = transformation.arcs(image, allowed)
+            bound = DistanceBound([arcs])
+            rounding = 1
+            high = max(arc.peak for arc in arcs)
+            low = -high
+
+        axis_keys = [key for key in stage_keys for _ in range(threat.identity[key].size)]
+        stage = Stage(axis_keys, bound)
+        measured = [Stage(earlier.keys, earlier.bound.scaled(lipschitz_constant)) for earlier in measured]
+        measured.append(stage)
+        rounded_magnitude = rounded_magnitude * lipschitz_constant + rounding * max(-low, high, 1)
+
+        later = [later_transformation for _, later_transformation in steps[position + 1 :]]
+        if later:
+            cover = _cover_after(stage, cover, lipschitz_constant, threat, later)
+    return Chain(measured, path_allowance(threat, image, rounded_magnitude))
 
 
-def _moved(net: Net, stage: Stage, gain: float, threat: Threat, later: list[Transformation]) -> Net:
-    """The net of the images that leave the stage."""
-    patch, exact = stage.patch, len(net.images) == 1 and not net.radius
-    if exact and isinstance(later[0], Affine | Warp) and len(patch.axes) == len(patch.axes[0]) == 1:
-        # A path of the length L between two images c apart stays within an ellipse, and so √(L² − c²)/2 of the chord.
-        (arc,) = patch.axes[0]
-        images = _applied(net, stage, [arc.values_at(np.linspace(0, arc.length, _CHORDS + 1))], threat)
-        length, chord = arc.length / _CHORDS * _MARGIN, float(images.diff(dim=0).flatten(1).norm(dim=1).min())
-        return Net(images, length / 2, math.sqrt(max(length**2 - chord**2, 0)) / 2)
-    most, counts = _NET_IMAGES[net.images[0].numel() > _SMALL_IMAGE] // len(net.images), [1] * len(patch.axes)
-    most = round(most ** (1 / min(len(later), 2)))  # some room is left for the next stage
-    while max(patch.lengths) and math.prod(counts) * 1.2 <= most:
-        counts[int(np.argmax(np.divide(patch.lengths, counts)))] += 1
-    cuts = [
-        cut(arcs, count / (length or 1)) for arcs, count, length in zip(patch.axes, counts, patch.lengths, strict=True)
+def _lipschitz_constant(transformation: Transformation, allowed: Any, image: torch.Tensor) -> float:
+    if not isinstance(transformation, Chainable):
+        raise ValueError(f"{transformation.key} has no Lipschitz constant, so it must come first")
+    return transformation.lipschitz_constant(allowed, tuple(image.shape)) * _MARGIN
+
+
+def _cover_after(
+    stage: Stage, cover: Cover, lipschitz_constant: float, threat: Threat, later: list[Transformation]
+) -> Cover:
+    """A cover of the images that leave the stage, from one of those that enter it."""
+    bound = stage.bound
+    one_image_enters = len(cover.images) == 1 and not cover.radius
+    is_one_arc = len(bound.axes) == 1 and len(bound.axes[0]) == 1
+    if one_image_enters and is_one_arc and isinstance(later[0], Affine | Warp):
+        return _cover_by_chords(stage, cover, threat)
+
+    is_large = cover.images[0].numel() > _SMALL_IMAGE_VALUES
+    max_points = (_MAX_LARGE_COVER_IMAGES if is_large else _MAX_SMALL_COVER_IMAGES) // len(cover.images)
+    max_points = round(max_points ** (1 / min(len(later), 2)))  # some room is left for the next stage
+    counts = _grid_counts(bound.lengths, max_points)
+    paths = [
+        cut_into_cells(arcs, count / (length or 1))
+        for arcs, count, length in zip(bound.axes, counts, bound.lengths, strict=True)
     ]
-    radius = gain * net.radius + float(patch.distance([each.width / 2 for each in cuts]))
-    return Net(_applied(net, stage, [each.centres for each in cuts], threat), radius, radius)
+    images = _images_on_grid(stage, cover, [path.centres for path in paths], threat)
+    radius = lipschitz_constant * cover.radius + float(bound.distance([path.width / 2 for path in paths]))
+    return Cover(images, radius, hull_distance=radius)
 
 
-def _applied(net: Net, stage: Stage, axes: list[Any], threat: Threat) -> torch.Tensor:
-    """Each image of the net at each point of the grid."""
+def _cover_by_chords(stage: Stage, cover: Cover, threat: Threat) -> Cover:
+    """A cover of one path that keeps close to its convex hull, which is all that a warp's speed needs.
+
+    A path of the length L between two images c apart stays within an ellipse, and so within √(L² − c²)/2 of the chord.
+    """
+    (arc,) = stage.bound.axes[0]
+    images = _images_on_grid(stage, cover, [arc.values_at(np.linspace(0, arc.length, _CHORDS + 1))], threat)
+    length = arc.length / _CHORDS * _MARGIN
+    shortest_chord = float(images.diff(dim=0).flatten(1).norm(dim=1).min())
+    return Cover(images, radius=length / 2, hull_distance=math.sqrt(max(length**2 - shortest_chord**2, 0)) / 2)
+
+
+def _grid_counts(lengths: list[float], max_points: int) -> list[int]:
+    """The points along each axis of a grid of about `max_points`. Each next one goes where the steps are longest."""
+    counts = [1] * len(lengths)
+    while max(lengths) and math.prod(counts) * 1.2 <= max_points:
+        counts[int(np.argmax(np.divide(lengths, counts)))] += 1
+    return counts
+
+
+def _images_on_grid(stage: Stage, cover: Cover, axes: list[Floats], threat: Threat) -> torch.Tensor:
+    """Each image of the cover, attacked with each point of the grid that has these values along the stage's axes."""
     grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
-    points: Points = {
-        key: grid[:, [each == key for each in stage.keys]].reshape(-1, *threat.identity[key].shape[1:])
-        for key in stage.keys
-    }
-    return torch.cat([apply_all(image[None], points, threat.transformations, threat.borders) for image in net.images])
+    points: Points = {}
+    for key in stage.keys:
+        columns = [axis_key == key for axis_key in stage.keys]
+        points[key] = grid[:, columns].reshape(-1, *threat.identity[key].shape[1:])
+    return torch.cat([apply_all(image[None], points, threat.transformations, threat.borders) for image in cover.images])

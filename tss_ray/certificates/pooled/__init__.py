@@ -1,1 +1,11 @@
-"""The pooled certificate (docs/pooled-certificate.md). Its cells and their evidence prove; the rest only steers."""
+"""The pooled certificate (docs/pooled-certificate.md). Start at `method.py`.
+
+These files prove, and a mistake in them could give a false certificate:
+
+- `cells`: cells that cover the threat, and how often a vote must lose if a cell holds a failing attack.
+- `pooled_test`: an e-process for each cell, which every vote feeds; `history` holds the votes.
+- `proof`: from the cleared cells to a verdict or a radius.
+
+These only choose how fine the cells are, where to vote, what to bet on and when to stop, and can be tuned freely:
+`resolution`, `forecast`, `estimates`, `strategy` and `schedule`.
+"""

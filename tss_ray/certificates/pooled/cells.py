@@ -1,196 +1,185 @@
-"""The cells that cover a threat, with any number of axes. They depend on no vote."""
+"""The cells that cover a threat, and the loss lower bounds between them (docs/pooled-certificate.md, "The cells")."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 
 from tss_ray.certificates.bounds.chain import Chain
-from tss_ray.certificates.bounds.loss_rates import Gap, floors, noise_unit
-from tss_ray.errors import InputError
+from tss_ray.certificates.bounds.loss_rates import Gap, loss_lower_bounds, noise_unit
+from tss_ray.certificates.pooled.resolution import Resolution, check_count
 from tss_ray.smoothers import Smoother
-from tss_ray.stats.evidence import LatticeEProcess, min_votes_to_clear
+from tss_ray.stats.evidence import LatticeEProcess
 from tss_ray.stats.lattice import Counts, Floats, Lattice, lattice_of
 from tss_ray.threats.combinations import composing_keys, noise_divisors, path_keys
 from tss_ray.threats.noise import PIXEL, Noise
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Points
 from tss_ray.transformations.domains import Axis, Disk, Interval
-from tss_ray.transformations.path import cut
+from tss_ray.transformations.path import cut_into_cells
 
-MAX_CELLS = 10_000_000
-_FINE, _COARSE = 32, 11  # cells a σ, along one long axis and along each of several
-_USUAL_CELLS, _COARSEST = 1_000_000, 5  # past so many cells they cost more than votes, and grow to that many a σ
-_LEAST_CELLS = 64  # along a lone axis with noise of its own, which may be wider than the threat
-_MOST_NEAR, _NEAR = 16_384, 6  # the most cells in a box of that many σ a side, which is what a vote costs
-_REACH = 6.5  # in σ; under no law is a bet placed further away
-_STAND_IN_FLOOR = 1e-30
+BET_REACH = 6.5  # in σ; under no law does a vote count towards a cell that is further away
 _EDGE_MARGIN = 1e-8  # a radius is rounded down by this, which is more than the tolerance at a jump
-
-
-class TooManyCells(InputError):
-    pass
 
 
 @dataclass(frozen=True)
 class Cells:
+    """A grid of cells, numbered in C order, of which one holds each attack of the threat. They depend on no vote."""
+
     threat: Threat
     noise: Noise
     axes: dict[str, list[Axis]]  # of every key but a ball; the longest path's come first
-    piece_sizes: Counts  # of the first axis
-    gain: float = 1  # the most that a change of the pixels grows before it meets their noise
+    piece_sizes: Counts  # the cells in each piece of the first axis
+    lipschitz_constant: float = 1  # of all that the smoother does to the pixels before it adds their noise
     chain: Chain | None = None  # without one, distances along paths add up
 
     @classmethod
     def of(cls, image: torch.Tensor, smoother: Smoother) -> Self:
-        threat, noise, sides, paths = smoother.threat, smoother.noise, tuple(image.shape[1:]), smoother.paths
-        own = {key: threat.domains[key] for key in composing_keys(threat, noise)}
-        highest = {other: float(np.max(threat[other])) for key in own for other in noise_divisors(threat, key)}
-        units = {key: noise_unit(threat, noise, key, highest) for key in own}
-        lengths = {key: np.array(own[key].lengths(threat[key], sides)) / units[key] for key in own}
-        chain = Chain.of(image, threat, paths) if paths else None
-        moves = [
-            each for stage in (chain.stages if chain else ()) for each in zip(stage.keys, stage.patch.axes, strict=True)
-        ]
-        along = [sum(arc.length for arc in arcs) / noise.scale(PIXEL) for _, arcs in moves]
-        long_axes = [each for each in [*along, *(each for key in own for each in lengths[key])] if each > 1 / _COARSE]
-        fineness = _fineness(long_axes, max(along, default=0) > 1 / _COARSE)
-        ranges = [lengths[key][0] for key in own if isinstance(own[key], Interval)]
-        check_count(fineness * max(along + ranges, default=0), noise)  # before an axis fills the memory
-        axes: dict[str, list[Axis]] = {}
-        sizes = {}
-        for (key, arcs), length in zip(moves, along, strict=True):
-            cells_a_sigma = fineness if length > 1 / _COARSE or not long_axes else _COARSE
-            lows, centres, highs, width, sizes[key] = cut(arcs, cells_a_sigma / (sigma := noise.scale(PIXEL)))
-            axes.setdefault(key, []).append(Axis(lows, centres, highs, width / sigma, width / sigma / 2))
-        # Only the first axis can have pieces.
-        axes = dict(sorted(axes.items(), key=lambda each: (-len(sizes[each[0]]), -len(each[1][0].centres))))
-        for key in sorted(own, key=lambda key: -lengths[key].max()):
-            cells_a_sigma = fineness if lengths[key].max() > 1 / _COARSE else _COARSE
-            axes[key] = own[key].axes(threat[key], sides, units[key], cells_a_sigma)
-        shape = [len(axis.centres) for each in axes.values() for axis in each]
-        check_count(math.prod(shape), noise)
-        pieces = max(sizes.values(), key=len, default=())
-        return cls(threat, noise, axes, np.array(pieces if len(pieces) > 1 else shape[:1]), chain=chain)
+        threat, noise = smoother.threat, smoother.noise
+        sides = tuple(image.shape[1:])
+        units = _own_noise_units(threat, noise)
+        lengths = {key: np.array(threat.domains[key].lengths(threat[key], sides)) / units[key] for key in units}
+        chain = Chain.of(image, threat, smoother.paths) if smoother.paths else None
+        path_lengths = [length / noise.scale(PIXEL) for length in chain.lengths] if chain else []
+        resolution = Resolution(path_lengths, [length for key in units for length in lengths[key]])
 
-    @property
-    def long_paths(self) -> int:
-        """The axes under pixel noise that have more than one cell."""
-        paths = path_keys(self.threat, self.noise.keys)
-        return sum(len(axis.centres) > 1 for key, axis in self.keyed_axes if key in paths)
+        # One axis alone could fill the memory, so the longest is checked before any is cut.
+        range_lengths = [lengths[key][0] for key in units if isinstance(threat.domains[key], Interval)]
+        check_count(resolution.along_long_axes * max(path_lengths + range_lengths, default=0), noise)
+
+        axes, pieces = _path_axes(chain, noise.scale(PIXEL), resolution) if chain else ({}, [])
+        for key in sorted(units, key=lambda key: -lengths[key].max()):
+            cells_per_sigma = resolution.along_own_noise(lengths[key].max())
+            axes[key] = threat.domains[key].axes(threat[key], sides, units[key], cells_per_sigma)
+        shape = [len(axis.centres) for key_axes in axes.values() for axis in key_axes]
+        check_count(math.prod(shape), noise)
+        return cls(threat, noise, axes, np.array(pieces if len(pieces) > 1 else shape[:1]), chain=chain)
 
     @cached_property
     def keyed_axes(self) -> list[tuple[str, Axis]]:
-        return [(key, axis) for key, each in self.axes.items() for axis in each]
+        """Every axis in order, each with its key."""
+        return [(key, axis) for key, key_axes in self.axes.items() for axis in key_axes]
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(axis.centres) for _, axis in self.keyed_axes)
 
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def long_paths(self) -> int:
+        """The number of axes under pixel noise that have more than one cell."""
+        paths = path_keys(self.threat, self.noise.keys)
+        return sum(len(axis.centres) > 1 for key, axis in self.keyed_axes if key in paths)
+
     @cached_property
-    def _cut(self) -> list[int]:
-        """The axes that the lattice has. Leaving out those of one cell changes no cell's number."""
-        return [place for place, side in enumerate(self.shape) if side > 1 or place == 0]
+    def lattice_axes(self) -> list[int]:
+        """The indexes of the axes that the lattice has. Leaving out those of one cell changes no cell's number."""
+        return [index for index, side in enumerate(self.shape) if side > 1 or index == 0]
 
     @cached_property
     def lattice(self) -> Lattice:
-        return lattice_of(self.piece_sizes, *(self.shape[place] for place in self._cut[1:]))
+        return lattice_of(self.piece_sizes, *(self.shape[index] for index in self.lattice_axes[1:]))
 
     @property
     def widths(self) -> Floats:
-        return np.array([self.keyed_axes[place][1].width for place in self._cut])
+        """A cell's width in σ, along each axis of the lattice."""
+        return np.array([self.keyed_axes[index][1].width for index in self.lattice_axes])
+
+    def points(self, cells: Counts) -> Points:
+        """The attacks at these cells' centres. A ball's change is 0 there."""
+        columns: dict[str, list[Floats]] = {key: [] for key in self.axes}
+        for (key, axis), indexes in zip(self.keyed_axes, np.unravel_index(cells, self.shape), strict=True):
+            columns[key].append(axis.centres[indexes])
+        points = {}
+        for key, identity in self.threat.identity.items():
+            values = np.column_stack(columns[key]) if key in columns else np.zeros(len(cells))
+            points[key] = values.reshape(-1, *identity.shape[1:])
+        return points
 
     @cached_property
-    def floors(self) -> Floats:
-        """A patch: the least loss rate of a vote at each offset from a cell that holds a failing attack."""
-        return self._floors_along(self._cut)
+    def loss_lower_bounds(self) -> Floats:
+        """A vote's least loss rate, at each offset to a cell that holds a failing attack. The centre is no offset."""
+        return self.loss_lower_bounds_along(self.lattice_axes)
 
     @cached_property
-    def own_floor(self) -> float:
-        return float(self._floors_along([]))
+    def own_loss_lower_bound(self) -> float:
+        """The least loss rate of a vote in the very cell that holds a failing attack."""
+        return float(self.loss_lower_bounds_along([]))
 
-    def _floors_along(self, places: list[int]) -> Floats:
-        """With no offset on the other axes."""
-        sides, offsets = [self.piece_sizes.max(), *self.shape[1:]], []
-        for place, (_, axis) in enumerate(self.keyed_axes):
-            reach = min(sides[place] - 1, math.ceil(_REACH / max(axis.width, 1e-9))) if place in places else 0
+    def loss_lower_bounds_along(self, axis_indexes: list[int]) -> Floats:
+        """The bounds at each offset along these axes, with no offset along the others."""
+        sides = [self.piece_sizes.max(), *self.shape[1:]]
+        offsets = []
+        for index, (_, axis) in enumerate(self.keyed_axes):
+            reach = min(sides[index] - 1, math.ceil(BET_REACH / max(axis.width, 1e-9))) if index in axis_indexes else 0
             offsets.append(np.arange(-reach, reach + 1) * axis.width)
         gaps = [
             Gap(key, offset - axis.slack, offset + axis.slack)
             for (key, axis), offset in zip(self.keyed_axes, np.ix_(*offsets), strict=True)
         ]
-        gaps = self.chain.joined(gaps, self.noise.scale(PIXEL)) if self.chain else gaps
-        return floors(self.threat, self.noise, gaps + self.ball_gaps()).reshape(
-            [len(offsets[place]) for place in places]
-        )
+        if self.chain:
+            gaps = self.chain.joined(gaps, self.noise.scale(PIXEL))
+        bounds = loss_lower_bounds(self.threat, self.noise, gaps + self.ball_gaps())
+        return bounds.reshape([len(offsets[index]) for index in axis_indexes])
 
     def ball_gaps(self) -> list[Gap]:
+        """A ball has no axis: it puts every attack as much further from every vote as its radius."""
         balls = [key for key in self.threat.keys if key not in self.axes]
-        return [Gap(key, 0, self.threat[key] * self.gain / self.noise.scale(PIXEL)) for key in balls]
-
-    def least_votes(self, alpha: float) -> float:
-        """Roughly the cost when every vote wins: that of one cell, times how often each axis outruns a vote's reach."""
-        votes = min_votes_to_clear(self.own_floor, alpha)
-        if math.isfinite(votes):
-            reach = 1.0  # in cells, if a vote's gains along the axes multiplied
-            for place, sizes in zip(self._cut, [self.piece_sizes, *self.lattice.shape[1:]], strict=True):
-                gains = np.log1p(-self._floors_along([place]))
-                votes *= float(np.sum(1 + (sizes - 1) * gains[len(gains) // 2] / gains.sum()))
-                reach *= gains.sum() / gains[len(gains) // 2]
-            if self.long_paths > 1 and votes < MAX_CELLS:  # where distances add up, it reaches fewer
-                votes *= max(reach * math.log1p(-self.own_floor) / np.log1p(-self.floors).sum(), 1)
-        return votes
+        return [Gap(key, 0, self.threat[key] * self.lipschitz_constant / self.noise.scale(PIXEL)) for key in balls]
 
     def evidence(self, alpha: float) -> LatticeEProcess:
-        return LatticeEProcess(self.floors, alpha, self.lattice, self.needed)
-
-    def stand_in(self, alpha: float) -> LatticeEProcess:
-        """For a search for a witness where no budget could clear a cell. Its verdicts mean nothing."""
-        return LatticeEProcess(np.full([1] * len(self._cut), _STAND_IN_FLOOR), alpha, self.lattice, self.needed)
-
-    def points(self, cells: Counts) -> Points:
-        places = iter(np.unravel_index(cells, self.shape))
-        centres = {key: [axis.centres[next(places)] for axis in each] for key, each in self.axes.items()}
-        return {
-            key: np.column_stack(centres.get(key, [np.zeros(len(cells))])).reshape(-1, *identity.shape[1:])
-            for key, identity in self.threat.identity.items()
-        }
+        """A new e-process for each cell."""
+        return LatticeEProcess(self.loss_lower_bounds, alpha, self.lattice, self.needed)
 
     @cached_property
     def needed(self) -> np.ndarray:
-        """The cells that hold an attack, which are all but the corners around a disk."""
-        needed = np.ones(math.prod(self.shape), dtype=bool)
+        """For each cell, whether it holds an attack. All do but the corners around a disk."""
+        needed = np.ones(self.count, dtype=bool)
         for key in self.axes:
             if isinstance(self.threat.domains[key], Disk):
-                needed &= self._nearness(key) <= self.threat[key]
+                needed &= self._sizes_reaching(key) <= self.threat[key]
         return needed
 
     def inner_sizes(self, key: str) -> Floats:
-        """For each cell, a size of `key` such that no smaller set reaches it."""
-        return np.maximum(self._nearness(key) - _EDGE_MARGIN, 0)
+        """For each cell, a size of `key` such that no smaller set reaches the cell."""
+        return np.maximum(self._sizes_reaching(key) - _EDGE_MARGIN, 0)
 
-    def _nearness(self, key: str) -> Floats:
+    def _sizes_reaching(self, key: str) -> Floats:
+        """For each cell, the least size of `key` whose set reaches it."""
         identity = float(self.threat.identity[key].flat[0])
-        gaps: list[Any] = [np.maximum(np.maximum(a.lows - identity, identity - a.highs), 0) for _, a in self.keyed_axes]
-        own = [gap for (owner, _), gap in zip(self.keyed_axes, np.ix_(*gaps), strict=True) if owner == key]
-        return np.broadcast_to(self.threat.domains[key].nearness(own), self.shape).ravel()
+        distances = [
+            np.maximum(np.maximum(axis.lows - identity, identity - axis.highs), 0) for _, axis in self.keyed_axes
+        ]
+        grids = zip(self.keyed_axes, np.ix_(*distances), strict=True)
+        key_distances = [grid for (axis_key, _), grid in grids if axis_key == key]
+        return np.broadcast_to(self.threat.domains[key].size_reaching(key_distances), self.shape).ravel()
 
 
-def _fineness(long_axes: list[float], has_path: bool) -> float:
-    if len(long_axes) < 2:
-        return _FINE if has_path or not long_axes else max(_FINE, _LEAST_CELLS / max(long_axes))
-    near = math.prod(min(max(length, 1 / _COARSE), _NEAR) for length in long_axes)
-    thinned = max((_USUAL_CELLS / math.prod(long_axes)) ** (1 / len(long_axes)), _COARSEST)
-    return min(_COARSE, (_MOST_NEAR / near) ** (1 / len(long_axes)), thinned)
+def _own_noise_units(threat: Threat, noise: Noise) -> dict[str, float]:
+    """For each key under noise of its own, the least scale that this noise has at any vote in the threat."""
+    keys = composing_keys(threat, noise)
+    largest = {divisor: float(np.max(threat[divisor])) for key in keys for divisor in noise_divisors(threat, key)}
+    return {key: noise_unit(threat, noise, key, largest) for key in keys}
 
 
-def check_count(cells: float, noise: Noise) -> None:
-    if not cells <= MAX_CELLS:
-        raisable = " or ".join(f"noise.{key}" for key in noise.keys)
-        raise TooManyCells(
-            f"the threat at this noise needs at least {cells:,.0f} cells, over the limit of {MAX_CELLS:,}; "
-            f"raise {raisable} or narrow the threat"
-        )
+def _path_axes(chain: Chain, sigma: float, resolution: Resolution) -> tuple[dict[str, list[Axis]], list[int]]:
+    """The axes under pixel noise by key, and the cells in each piece of the first key's axis.
+
+    Only a lattice's first axis can have pieces, so the key that has some comes first. The longest follow.
+    """
+    axes: dict[str, list[Axis]] = {}
+    piece_sizes = {}
+    for stage in chain.stages:
+        for key, arcs, length in zip(stage.keys, stage.bound.axes, stage.bound.lengths, strict=True):
+            path = cut_into_cells(arcs, resolution.along_path(length / sigma) / sigma)
+            width = path.width / sigma
+            axes.setdefault(key, []).append(Axis(path.lows, path.centres, path.highs, width, slack=width / 2))
+            piece_sizes[key] = path.piece_sizes
+    keys = sorted(axes, key=lambda key: (-len(piece_sizes[key]), -len(axes[key][0].centres)))
+    return {key: axes[key] for key in keys}, piece_sizes[keys[0]].tolist()

@@ -1,1 +1,5 @@
-"""The steered certificate (docs/steered-certificate.md). The orbit, the stations' floors and the wagers prove."""
+"""The steered certificate (docs/steered-certificate.md). Start at `method.py`.
+
+It is the pooled certificate with other loss lower bounds. `orbit`, `cells`, `anchors` and `anchor_test` prove.
+`schedule` only chooses where to vote and what to bet on.
+"""

@@ -1,111 +1,74 @@
-"""The steered certificate: pooled votes, taken at stations."""
+"""The steered certificate: its theorem, its cost and its budget (docs/steered-certificate.md)."""
 
 import math
-from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
+from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.options import MAX_VOTES
-from tss_ray.certificates.pooled.cells import Cells
-from tss_ray.certificates.pooled.estimates import LossRateEstimates, Record
+from tss_ray.certificates.pooled.estimates import LossRateEstimator
+from tss_ray.certificates.pooled.forecast import votes_if_all_win
+from tss_ray.certificates.pooled.history import VoteHistory
 from tss_ray.certificates.pooled.method import Pooled
-from tss_ray.certificates.pooled.pool import Pool
-from tss_ray.certificates.steered.anchors import Places, Stations, SteeredCells
-from tss_ray.certificates.steered.schedule import StationSchedule, hopes
-from tss_ray.stats.evidence import MIN_LOSS_LOWER_BOUND, AdaptiveEProcess
-from tss_ray.stats.lattice import Counts, Floats
+from tss_ray.certificates.pooled.proof import prove_by_cells
+from tss_ray.certificates.pooled.strategy import Strategy
+from tss_ray.certificates.result import Finding
+from tss_ray.certificates.steered.anchor_test import AnchorTest
+from tss_ray.certificates.steered.anchors import Anchors
+from tss_ray.certificates.steered.cells import SteeredCells
+from tss_ray.certificates.steered.schedule import AnchorSchedule
+from tss_ray.sampling.votes import Voter
+from tss_ray.stats.evidence import AdaptiveEProcess
 
-_DEFAULT_VOTES, _LONG_FACTOR = 20_000, 100  # the default budget: at least this, and that many times the least cost
-_FLOORS_AT_ONCE = 2**21
-_REACH = 6.5  # in σ; further cells get no bet
-
-
-class _Round(NamedTuple):
-    places: Places
-    hopes: Floats
-    wins: Counts
-    losses: Counts
-
-
-class StationPool(Pool):
-    """A challenge's votes are at a real attack and at no station, so they steer and are not bet on."""
-
-    _evidence: AdaptiveEProcess
-    _schedule: StationSchedule
-
-    @cached_property
-    def _stations(self) -> Stations:
-        return Stations(cast(SteeredCells, self._cells))
-
-    @cached_property
-    def _rounds(self) -> list[_Round]:
-        return []
-
-    def _stake(self, cells: Cells, reachable: bool) -> None:
-        self._staked = cast(SteeredCells, cells)
-        self._evidence = AdaptiveEProcess(
-            len(self._record.wins), max(cells.own_floor, MIN_LOSS_LOWER_BOUND), self._alpha
-        )
-        self._schedule = StationSchedule(self._staked, self._stations, self._record, self._evidence)
-        for each in self._rounds:
-            self._evidence.add(self._parts(each))
-
-    async def _advance(self, estimates: LossRateEstimates, priority: Floats | None = None) -> None:
-        places, repeats = self._schedule.plan(estimates)
-        order = slice(None) if priority is None else np.argsort(priority[places.cells], kind="stable")
-        await self._cast(places.pick(order), repeats[order])
-
-    async def _vote(self, plan: Counts) -> None:
-        await self._cast(self._stations.near(np.flatnonzero(plan), level=0), plan[plan > 0])
-
-    async def _cast(self, places: Places, repeats: Counts) -> None:
-        repeats = self._trimmed(repeats)
-        if repeats.any():
-            places, repeats = places.pick(repeats > 0), repeats[repeats > 0]
-            hoped = hopes(self._record, self._evidence.loss_lower_bound, places)
-            points = self._cells.points(places.cells)
-            wins = (await self._voter.take(points, repeats, self._label, self._stations.values(places))).wins
-            self._rounds.append(_Round(places, hoped, wins, repeats - wins))
-            self._evidence.add(self._parts(self._rounds[-1]))
-            self._record.add(places.cells, wins, repeats - wins)
-
-    def _parts(self, votes: _Round) -> Iterator[tuple[Counts, Floats, Floats, Counts, Counts]]:
-        cells, open_cells = self._staked, np.flatnonzero(~self._evidence.cleared)
-        order, reach = np.argsort(votes.places.cells), _REACH / max(cells.widths[0], 1e-9) * cells.columns
-        for part in np.array_split(order, min(len(order) * len(open_cells) // _FLOORS_AT_ONCE + 1, len(order))):
-            places = votes.places.pick(part)
-            near = open_cells[(open_cells > places.cells[0] - reach) & (open_cells < places.cells[-1] + reach)]
-            floors = self._stations.floors(cells, places, near)
-            yield near, floors, votes.hopes[part], votes.wins[part], votes.losses[part]
+_MIN_DEFAULT_BUDGET = 20_000
+_BUDGET_FACTOR = 100  # the default budget, over the cost when every vote wins and interpolation is perfect
 
 
 class Steered(Pooled):
+    """Pooled votes for the steered classifier, taken at anchors that no attack has to produce."""
+
     name = "steered"
     smoothers = ("steered",)
-    pool = StationPool
+
+    async def prove(self, voter: Voter, counterexamples: CounterexampleTest, label: int) -> Finding:
+        """If the label lacks a majority under some attack, this certifies with probability at most alpha.
+
+        Under the rotation α, the model's answer is one fixed function of a Gaussian with the mean (α, c(α)), where c
+        is the image's orbit. A vote at the anchor (a, v) is that function of the same Gaussian with the mean (a, v).
+        So if α fails, the Neyman–Pearson lemma bounds the vote's loss rate from below, by the distance between the two
+        means. The e-process of α's cell bets against those bounds, and the rest is the pooled certificate's proof.
+        See docs/steered-certificate.md, "The proof".
+        """
+        cells = self.cells  # cover the threat, bound the orbit, and depend on no vote
+        test = AnchorTest(self._with_reserve(voter), cells, label, self.options.alpha)  # an e-process for each cell
+        strategy = Strategy(test, AnchorSchedule.for_test, counterexamples)  # only chooses anchors, and when to stop
+        finding = await prove_by_cells(test, strategy, self.options.radius)  # certified if every cell is cleared
+        return await self._or_witness(finding, voter, counterexamples, label)
 
     @cached_property
-    def cells(self) -> Cells:
+    def cells(self) -> SteeredCells:
         return SteeredCells.of(self.image, self.smoother)
 
     def applies(self) -> bool:
-        """Its smoother has refused every threat that it does not cover."""
+        """Always, since the smoother has refused every threat that this does not cover."""
         return True
 
     def forecast(self) -> float:
-        """At the best width of station, and no less than with a perfect interpolation."""
-        cells, alpha = cast(SteeredCells, self._forecast_cells()), self.options.alpha
-        if math.isinf(least := cells.least_votes(alpha)):
-            return least
-        record = Record(cells)
-        schedule = StationSchedule(
-            cells, Stations(cells), record, AdaptiveEProcess(len(record.wins), cells.own_floor, alpha)
-        )
-        every, sure = np.arange(len(record.wins)), np.zeros(len(record.wins))
-        return max(least, float(schedule.shares(every, sure).sum()), float(schedule.costs_alone(every, sure).max()))
+        """The cost with the anchors' best window, and no less than with a perfect interpolation."""
+        cells = cast(SteeredCells, self._forecast_cells())
+        with_perfect_interpolation = votes_if_all_win(cells, self.options.alpha)
+        if math.isinf(with_perfect_interpolation):
+            return math.inf
+        e_process = AdaptiveEProcess(cells.count, cells.own_loss_lower_bound, self.options.alpha)
+        schedule = AnchorSchedule(cells, Anchors(cells), e_process, LossRateEstimator(cells, VoteHistory(cells)))
+        every_cell = np.arange(cells.count)
+        no_losses = np.zeros(cells.count)
+        for_all_cells = float(schedule.pooled_costs(every_cell, no_losses).sum())
+        for_the_worst_cell = float(schedule.costs_alone(every_cell, no_losses).max())
+        return max(with_perfect_interpolation, for_all_cells, for_the_worst_cell)
 
     def default_budget(self) -> int:
-        usual = self._without_ball().least_votes(self.options.alpha)
-        return round(min(max(_DEFAULT_VOTES, _LONG_FACTOR * usual), MAX_VOTES))
+        ample = _BUDGET_FACTOR * votes_if_all_win(self._cells_without_ball(), self.options.alpha)
+        return round(min(max(_MIN_DEFAULT_BUDGET, ample), MAX_VOTES))

@@ -1,117 +1,175 @@
-"""Which stations to vote at. It reads earlier rounds only, so no choice here can affect soundness."""
+"""Which anchors to vote at, and with which bets. It reads earlier rounds only, so no choice here affects soundness.
+
+A drift is the mean amount by which a vote raises a cell's log evidence.
+"""
+
+from typing import Self
 
 import numpy as np
 from numba import njit
 from scipy.special import ndtr, ndtri
 
-from tss_ray.certificates.pooled.estimates import LossRateEstimates, Record
-from tss_ray.certificates.steered.anchors import Places, Stations, SteeredCells
+from tss_ray.certificates.pooled.estimates import LossRateEstimates, LossRateEstimator
+from tss_ray.certificates.pooled.schedule import within_budget
+from tss_ray.certificates.steered.anchor_test import AnchorPlan, AnchorTest
+from tss_ray.certificates.steered.anchors import AnchorIndexes, Anchors
+from tss_ray.certificates.steered.cells import SteeredCells
 from tss_ray.stats.evidence import AdaptiveEProcess
 from tss_ray.stats.lattice import Counts, Floats
 from tss_ray.threats.noise import PIXEL
 
-_PRIOR_LOSSES, _PRIOR_VOTES = 0.1, 2.5  # the votes in units of 1 / floor
-_WORST_PLANNED = 0.9  # loss rate, as a share of the best floor on offer
-_PROBES, _TARGETS = 96, 640  # open cells that are offered stations, and that a round is planned for
-_GOOD_ENOUGH = 0.7  # of a perfect station's gain; a cell that gets less is offered narrower windows
-_SERVED = 0.2  # the same share, under which a cell waits for a round in which it is offered stations itself
-_FIRST_ROUND, _GROWTH, _SURE_GROWTH = 24, 0.6, 3.0  # a round's most votes, over all so far
-_SHARPNESS, _PICKS = 12.0, 16  # of the weights on cells that lag; and the least picks that meet a goal
-_SAMPLES, _RATES = 3, 48  # stations of each level, and loss rates, from which costs are forecast
+# The prior of a bet's alternative rate.
+_PRIOR_LOSSES = 0.1
+_PRIOR_VOTES = 2.5  # in units of 1 / the loss lower bound
+
+_WORST_PLANNED = 0.9  # loss rate, as a share of the best loss lower bound on offer
+_MAX_TARGETS = 640  # the open cells that a round is planned for
+_MAX_PROBES = 96  # the targets whose nearest anchors are candidates
+
+# Shares of a perfect anchor's drift.
+_GOOD_ENOUGH = 0.7  # a probe that gets less has narrower windows tried
+_SERVED = 0.2  # a target that gets less waits for a round in which it is a probe
+
+_FIRST_ROUND = 24  # the votes so far count as at least this many
+_GROWTH = 0.6  # a round's most votes, over all so far
+_GROWTH_WITHOUT_LOSSES = 3.0
+_SHARPNESS = 12.0  # of the weights on cells that lag
+_MIN_PICKS = 16  # that meet a goal
+
+# Costs are forecast from this many anchors of each level, at this many loss rates.
+_SAMPLE_ANCHORS = 3
+_TABLE_RATES = 48
 
 
-def hopes(record: Record, floor: float, places: Places) -> Floats:
-    """The loss rate that each station's bet hopes for."""
-    estimates = record.estimates(places.cells)
-    return (estimates.broad_losses + _PRIOR_LOSSES) / (estimates.broad_votes + _PRIOR_VOTES / floor)
+class AnchorSchedule:
+    """The `Schedule` of an `AnchorTest`."""
 
+    def __init__(
+        self, cells: SteeredCells, anchors: Anchors, e_process: AdaptiveEProcess, estimator: LossRateEstimator
+    ) -> None:
+        self._cells = cells
+        self._anchors = anchors
+        self._e_process = e_process
+        self._estimator = estimator
+        self._perfect_bound = e_process.loss_lower_bound  # of an anchor in the cell, were the orbit constant
+        bounds_by_row = ndtr(ndtri(self._perfect_bound) - cells.orbit.spreads / cells.noise.scale(PIXEL))
+        self._own_bounds = bounds_by_row.repeat(cells.columns)  # about what each cell's own narrowest anchor has
+        self._rates = np.linspace(0, self._perfect_bound, _TABLE_RATES)
+        self._pooled_drifts = self._tabulate_pooled_drifts()
 
-def gains(loss_rates: Floats, floors: Floats) -> Floats:
-    """What a vote adds to a log-stake on average, when its hope is right."""
-    rates = np.maximum(loss_rates, 1e-12)
-    floor = np.maximum(floors, rates)
-    return rates * np.log(rates / floor) + (1 - rates) * (np.log1p(-rates) - np.log1p(-floor))
-
-
-class StationSchedule:
-    def __init__(self, cells: SteeredCells, stations: Stations, record: Record, wagers: AdaptiveEProcess) -> None:
-        self._cells, self._stations, self._record, self._wagers = cells, stations, record, wagers
-        own = ndtr(ndtri(wagers.loss_lower_bound) - cells.orbit.spreads / cells.noise.scale(PIXEL))
-        self._own_floors = own.repeat(cells.columns)
-        # What one vote adds to all cells together, at the best level for each loss rate.
-        rows = (np.arange(_SAMPLES) + 0.4) / _SAMPLES * cells.shape[0]
-        samples = rows.astype(np.int64) * cells.columns + cells.columns // 2
-        places = _joined([stations.near(samples, level) for level in range(len(stations.reaches))])
-        stride = len(self._own_floors) // (8 * _TARGETS) | 1
-        floors = stations.floors(cells, places, np.arange(0, len(self._own_floors), stride))
-        self._rates = np.linspace(0, wagers.loss_lower_bound, _RATES)
-        bins = (
-            np.minimum(floors / wagers.loss_lower_bound * _RATES, _RATES - 1)
-            .astype(np.int64)
-            .reshape(-1, _SAMPLES * floors.shape[1])
-        )
-        counts = np.stack([np.bincount(each, minlength=_RATES) for each in bins]) * stride / _SAMPLES
-        worths = gains(self._rates[:, None], (np.arange(_RATES) + 0.5) / _RATES * wagers.loss_lower_bound) @ counts.T
-        self._worths = np.maximum(worths.max(axis=1), 1e-12)
+    @classmethod
+    def for_test(cls, test: AnchorTest, estimator: LossRateEstimator) -> Self:
+        return cls(test.cells, test.anchors, test.e_process, estimator)
 
     def costs_alone(self, cells: Counts, loss_rates: Floats) -> Floats:
-        return self._missing(cells) / np.maximum(gains(loss_rates, self._own_floors[cells]), 1e-300)
+        return self._missing_evidence(cells) / np.maximum(_drifts(loss_rates, self._own_bounds[cells]), 1e-300)
 
-    def shares(self, cells: Counts, loss_rates: Floats) -> Floats:
-        return self._missing(cells) / np.interp(loss_rates, self._rates, self._worths)
+    def pooled_costs(self, cells: Counts, loss_rates: Floats) -> Floats:
+        return self._missing_evidence(cells) / np.interp(loss_rates, self._rates, self._pooled_drifts)
 
-    def plan(self, estimates: LossRateEstimates) -> tuple[Places, Counts]:
-        """Votes that should clear these cells, but no more than multiply the votes so far."""
-        targets = estimates[_spread(len(estimates.cells), _TARGETS)]
-        probes = _spread(len(targets.cells), _PROBES)
-        ideal = gains(
-            np.minimum(targets.loss_rate, _WORST_PLANNED * self._wagers.loss_lower_bound),
-            np.array(self._wagers.loss_lower_bound),
-        )
-        places, floors = self._offers(targets, probes, ideal)
-        rates = np.minimum(hopes(self._record, self._wagers.loss_lower_bound, places), _WORST_PLANNED * floors.max())
-        worth = gains(rates[:, None], floors)
-        best = worth.max(axis=0)
-        served = best > _SERVED * ideal
-        served[probes] = True
-        cast = self._record.wins.sum() + self._record.losses.sum()
-        most = max(cast, _FIRST_ROUND) * (_GROWTH if targets.broad_losses.any() else _SURE_GROWTH)
-        goals = np.minimum(self._missing(targets.cells), best * most) * served
-        return places, _cover(worth.astype(np.float32), goals.astype(np.float32), int(most))
+    def plan(self, estimates: LossRateEstimates, max_votes: int, priority: Floats | None = None) -> AnchorPlan:
+        anchors, repeats = self._votes_by_anchor(estimates)
+        order = slice(None) if priority is None else np.argsort(priority[anchors.cells], kind="stable")
+        return self._with_bets(anchors.pick(order), within_budget(repeats[order], max_votes))
 
-    def _offers(self, targets: LossRateEstimates, probes: Counts, ideal: Floats) -> tuple[Places, Floats]:
-        """The widest station for each probe, and ever narrower ones for those that it serves badly."""
-        offers, floors = [], []
-        for level in range(len(self._stations.reaches)):
-            nearest = self._stations.near(targets.cells[probes], level)
-            _, distinct, own = np.unique(nearest.cells, return_index=True, return_inverse=True)
-            offers.append(nearest.pick(distinct))
-            floors.append(self._stations.floors(self._cells, offers[-1], targets.cells))
-            probes = probes[gains(targets.loss_rate[probes], floors[-1][own, probes]) < _GOOD_ENOUGH * ideal[probes]]
+    def plan_at(self, votes_by_cell: Counts, max_votes: int) -> AnchorPlan:
+        cells = np.flatnonzero(votes_by_cell)
+        return self._with_bets(self._anchors.near(cells, level=0), within_budget(votes_by_cell[cells], max_votes))
+
+    def _with_bets(self, anchors: AnchorIndexes, repeats: Counts) -> AnchorPlan:
+        used = anchors.pick(repeats > 0)
+        return AnchorPlan(used, repeats[repeats > 0], self._alternative_rates(used))
+
+    def _alternative_rates(self, anchors: AnchorIndexes) -> Floats:
+        """The loss rate that each anchor's votes bet on: the one seen around it so far, with a prior."""
+        estimates = self._estimator.around(anchors.cells)
+        return (estimates.broad_losses + _PRIOR_LOSSES) / (estimates.broad_votes + _PRIOR_VOTES / self._perfect_bound)
+
+    def _votes_by_anchor(self, estimates: LossRateEstimates) -> tuple[AnchorIndexes, Counts]:
+        """Votes that should clear these cells, but that no more than multiply the votes so far."""
+        targets = estimates[_evenly_spaced(len(estimates), _MAX_TARGETS)]
+        probes = _evenly_spaced(len(targets), _MAX_PROBES)
+        target_rates = np.minimum(targets.loss_rate, _WORST_PLANNED * self._perfect_bound)
+        perfect_drifts = _drifts(target_rates, np.array(self._perfect_bound))
+
+        anchors, bounds = self._candidates(targets, probes, perfect_drifts)
+        anchor_rates = np.minimum(self._alternative_rates(anchors), _WORST_PLANNED * bounds.max())
+        drifts = _drifts(anchor_rates[:, None], bounds)  # [anchors, targets]
+        best_drifts = drifts.max(axis=0)
+        is_served = best_drifts > _SERVED * perfect_drifts
+        is_served[probes] = True
+
+        growth = _GROWTH if targets.broad_losses.any() else _GROWTH_WITHOUT_LOSSES
+        max_votes = max(self._estimator.history.total, _FIRST_ROUND) * growth
+        goals = np.where(is_served, np.minimum(self._missing_evidence(targets.cells), best_drifts * max_votes), 0)
+        return anchors, _weighted_cover(drifts.astype(np.float32), goals.astype(np.float32), int(max_votes))
+
+    def _candidates(
+        self, targets: LossRateEstimates, probes: Counts, perfect_drifts: Floats
+    ) -> tuple[AnchorIndexes, Floats]:
+        """Some anchors, and their loss lower bounds [anchors, targets].
+
+        Each probe brings its nearest anchor of the widest window, and of ever narrower ones while it is served badly.
+        """
+        anchors_by_level, bounds_by_level = [], []
+        for level in range(len(self._anchors.window_radii)):
+            nearest = self._anchors.near(targets.cells[probes], level)
+            _, distinct, anchor_of_probe = np.unique(nearest.cells, return_index=True, return_inverse=True)
+            anchors = nearest.pick(distinct)
+            bounds = self._anchors.loss_lower_bounds(self._cells, anchors, targets.cells)
+            anchors_by_level.append(anchors)
+            bounds_by_level.append(bounds)
+            probe_drifts = _drifts(targets.loss_rate[probes], bounds[anchor_of_probe, probes])
+            probes = probes[probe_drifts < _GOOD_ENOUGH * perfect_drifts[probes]]
             if not len(probes):
                 break
-        return _joined(offers), np.concatenate(floors)
+        return AnchorIndexes.joined(anchors_by_level), np.concatenate(bounds_by_level)
 
-    def _missing(self, cells: Counts) -> Floats:
-        return self._wagers.log_threshold - self._wagers.log_evidence[cells]
+    def _tabulate_pooled_drifts(self) -> Floats:
+        """For each tabulated loss rate, what one vote at the best level adds to all cells together."""
+        cells = self._cells
+        levels = len(self._anchors.window_radii)
+        sample_rows = ((np.arange(_SAMPLE_ANCHORS) + 0.4) / _SAMPLE_ANCHORS * cells.shape[0]).astype(np.int64)
+        sample_cells = sample_rows * cells.columns + cells.columns // 2
+        anchors = AnchorIndexes.joined([self._anchors.near(sample_cells, level) for level in range(levels)])
+        stride = cells.count // (8 * _MAX_TARGETS) | 1  # odd, so that it does not follow an axis
+        bounds = self._anchors.loss_lower_bounds(cells, anchors, np.arange(0, cells.count, stride))
+
+        # For each level, a histogram of the bounds that one anchor has for all cells.
+        bins = np.minimum(bounds / self._perfect_bound * _TABLE_RATES, _TABLE_RATES - 1).astype(np.int64)
+        counts = np.stack([np.bincount(row, minlength=_TABLE_RATES) for row in bins.reshape(levels, -1)])
+        histograms = counts * stride / _SAMPLE_ANCHORS
+        bin_centres = (np.arange(_TABLE_RATES) + 0.5) / _TABLE_RATES * self._perfect_bound
+        drifts_by_level = _drifts(self._rates[:, None], bin_centres) @ histograms.T
+        return np.maximum(drifts_by_level.max(axis=1), 1e-12)
+
+    def _missing_evidence(self, cells: Counts) -> Floats:
+        return self._e_process.log_threshold - self._e_process.log_evidence[cells]
 
 
-def _joined(parts: list[Places]) -> Places:
-    return Places(*map(np.concatenate, zip(*parts, strict=True)))
+def _drifts(loss_rates: Floats, loss_lower_bounds: Floats) -> Floats:
+    """One vote's drift if it bets on its true loss rate: that rate's Kullback–Leibler divergence from the bound."""
+    rates = np.maximum(loss_rates, 1e-12)
+    bounds = np.maximum(loss_lower_bounds, rates)
+    return rates * np.log(rates / bounds) + (1 - rates) * (np.log1p(-rates) - np.log1p(-bounds))
 
 
-def _spread(count: int, most: int) -> Counts:
+def _evenly_spaced(count: int, most: int) -> Counts:
+    """At most so many indexes under `count`, from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _cover(worth: np.ndarray, goals: np.ndarray, most: int) -> Counts:
-    """Multiplicative weights: vote where the cells that lag most gain most, until all goals are met."""
-    plan, left, scale = np.zeros(len(worth), dtype=np.int64), goals.copy(), max(goals.max(), 1e-30)
-    while most > 0 and (left.max() > 0 or not plan.any()):
-        weights = (np.exp((left - left.max()) * (_SHARPNESS / scale)) * (left > 0)).astype(np.float32)
-        station = np.argmax(worth @ weights)
-        count = int(min(max(scale / _PICKS / max(worth[station].max(), 1e-30), 1), most))
-        plan[station], most = plan[station] + count, most - count
-        left -= np.float32(count) * worth[station]
-    return plan
+def _weighted_cover(drifts: np.ndarray, goals: np.ndarray, max_votes: int) -> Counts:
+    """Votes by anchor that meet the goals, by multiplicative weights: vote where the cells that lag most gain most."""
+    votes = np.zeros(len(drifts), dtype=np.int64)
+    lacking = goals.copy()
+    scale = max(goals.max(), 1e-30)
+    while max_votes > 0 and (lacking.max() > 0 or not votes.any()):
+        weights = (np.exp((lacking - lacking.max()) * (_SHARPNESS / scale)) * (lacking > 0)).astype(np.float32)
+        anchor = np.argmax(drifts @ weights)
+        count = int(min(max(scale / _MIN_PICKS / max(drifts[anchor].max(), 1e-30), 1), max_votes))
+        votes[anchor] += count
+        max_votes -= count
+        lacking -= np.float32(count) * drifts[anchor]
+    return votes

@@ -15,7 +15,7 @@ import torch
 from tss_ray.certificates.bounds.chain import remembering_chains
 from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.plugin_checks import FalseDeclaration, check_plugins
-from tss_ray.certificates.pooled.cells import TooManyCells
+from tss_ray.certificates.pooled.resolution import TooManyCells
 from tss_ray.certificates.registry import choose, least_votes
 from tss_ray.commands.certify.advice import MIN_IMAGES, Observation, accuracy_counts, advice
 from tss_ray.commands.certify.driver_memory import guarded_memory
