@@ -124,7 +124,7 @@ def test_anchors_and_cells_narrow_where_the_noise_is_small(channels, sigma):
         ({"rotation": 5}, NOISE | {"blur": 1}, {}, "noise.blur cannot stand beside"),
         ({"rotation": 5}, NOISE | {"band": 1.5}, {}, "noise.band: should be at most 1"),
         ({"rotation": 5}, NOISE | {"band": 0.01}, {}, "keeps nothing"),
-        ({"rotation": 5}, NOISE, {"method": "paper"}, "the paper has no certificate under noise.rotation"),
+        ({"rotation": 5}, NOISE, {"method": "paper"}, "paper has no certificate for the steered classifier"),
     ],
 )
 def test_a_mistake_is_named(threat, noise, options, message):
@@ -145,7 +145,10 @@ def test_a_job_stores_its_band_and_is_attacked_reported_and_deployed(tmp_path):
     assert tss.attack(job).summary["certification"]["certified_broken"] == 0
     assert run.classifier().predict(torch.stack([torch.full((1, 10, 10), shade) for shade in (0.2, 0.8)])) == [0, 1]
     page = write_report([str(run.out)], tmp_path / "report.html").read_text(encoding="utf-8")
-    assert all(each in page for each in ("What the model sees", "only a low band", "band 0.45"))
+    assert all(
+        each in page
+        for each in ("What the model sees", "blurs its input and rotates it by a random angle", "band 0.45")
+    )
     assert base64.b64decode(run.manifest["pilot"]["figures"]["seen"][0]["input"]).startswith(b"\x89PNG")
 
 

@@ -289,5 +289,8 @@ def test_a_round_of_many_blocks_reads_back_once(device, monkeypatch):
 
     for name in ("cpu", "item", "tolist", "__bool__", "__int__", "__float__"):
         monkeypatch.setattr(torch.Tensor, name, counted(name, getattr(torch.Tensor, name)))
-    assert run_alone(classifier, voter.take(points, np.full(3, voter._block), 0)).wins.tolist() == [voter._block] * 3
+    assert (
+        run_alone(classifier, voter.take(points, np.full(3, voter._block_size), 0)).wins.tolist()
+        == [voter._block_size] * 3
+    )
     assert reads == ["cpu"]
