@@ -91,7 +91,7 @@ def test_the_doctor_names_a_driver_that_is_too_old(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "get_device_name", too_old)
-    monkeypatch.setattr(doctor, "_check", lambda _: [])  # the kernels have a test of their own
+    monkeypatch.setattr(doctor, "_check_kernels", lambda _: [])  # the kernels have a test of their own
     assert doctor.examine() == 1
     printed = " ".join("".join(capsys.readouterr()).split())
     assert "FAILED: 1 card(s) found" in printed and "needs a driver" in printed and "numba kernels" in printed
