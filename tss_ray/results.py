@@ -255,7 +255,7 @@ class ThreatList(Run):
 
         if not self.threats:
             raise InputError(f"none of the threats in {self.out} has begun, so there is no certified classifier")
-        return shared_classifier([each.classifier(**sampling) for each in self.threats.values()])
+        return shared_classifier([run.classifier(**sampling) for run in self.threats.values()])
 
     def _need_certificates(self, wanted: str) -> None:
         raise InputError(f"{self.out} holds several threats; open the run of one, in {MEMBERS}/NAME")
