@@ -5,6 +5,7 @@ import pytest
 import torch
 from torchvision import models
 
+from support.requirements import unavailable
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm, probe_model
 
