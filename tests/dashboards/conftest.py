@@ -1,12 +1,12 @@
 import io
 import json
-import os
 import shutil
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from support.requirements import unavailable
 from tss_ray.results import KINDS
 from tss_ray.runs.threat_rows import RECORDS_ITS_END
 from tss_ray.runs.writer import RunWriter, write_manifest
@@ -124,7 +124,7 @@ def stored(tmp_path):
 def browser():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("the report's tests need chromium on PATH")
+        unavailable("the report's tests need chromium on PATH")
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=60_000)

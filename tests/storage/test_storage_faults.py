@@ -11,8 +11,9 @@ import pytest
 import tss_ray as tss
 from support.jobs import write_job
 from tss_ray.cli import main
+from tss_ray.data.source import reading
 from tss_ray.demo.setup import set_up
-from tss_ray.errors import RunError
+from tss_ray.errors import RunError, StorageError
 from tss_ray.storage import as_place, local_copy, s3, s3_requests, save
 
 OBJECT = as_place("s3://bucket/object")
@@ -168,3 +169,8 @@ def test_another_server_gets_no_checksum_trailer(server):
     save(OBJECT, b"rows")
     assert server.content == b"rows" and "x-amz-trailer" not in server.heard[-1]
     assert "AWS_REQUEST_CHECKSUM_CALCULATION" not in os.environ
+
+
+def test_an_image_on_a_server_that_is_down_is_not_called_damaged():
+    with pytest.raises(RunError, match="is down"), reading("cat.png"):
+        raise StorageError("the server is down")

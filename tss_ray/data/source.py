@@ -13,7 +13,7 @@ from tss_ray.data.decoding import decode
 from tss_ray.data.fitting import fit
 from tss_ray.data.labels import Label, Labels
 from tss_ray.data.spec import DataSpec
-from tss_ray.errors import InputError, one_line
+from tss_ray.errors import InputError, RunError, one_line
 from tss_ray.models.loaded import InputForm
 from tss_ray.pixels import as_image
 from tss_ray.storage import Place
@@ -99,6 +99,8 @@ def reading(what: object) -> Iterator[None]:
     """Name the file in whatever a decoder raises: on damaged input they raise nearly every type there is."""
     try:
         yield
+    except RunError:  # the storage is down, which says nothing about the file
+        raise
     except InputError as error:
         raise InputError(utf8_safe(str(error))) from None
     except Exception as error:
