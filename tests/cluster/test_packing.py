@@ -16,6 +16,7 @@ from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.submit import Request, _recall, submit_or_manage
 from tss_ray.cli.submitted import check
 from tss_ray.cluster import packing
+from tss_ray.cluster.jobs import Submitted
 from tss_ray.config.job_file import read_job
 from tss_ray.storage import upload
 
@@ -153,3 +154,12 @@ def test_next_commands_of_a_submitted_job_work_on_the_users_machine(tmp_path, mo
     _, _, file, *rest = shlex.split(on_cluster.shell_command("certify"))
     assert rest == options
     assert read_job(file) == read_job("my desk/digits.yaml", ["data.limit=4", "max_samples=9", "seed=3"])
+
+
+@pytest.mark.parametrize(
+    ("state", "code", "status"),
+    [("succeeded", 0, 0), ("failed", 2, 2), ("failed", 3, 3), ("failed", 137, 1), ("stopped", 3, 1)],
+)
+def test_a_submitted_job_ends_with_its_own_exit_status(state, code, status):
+    job = Submitted("name", state, "certify", "out", started=None, exit_code=code, message="")
+    assert job.exit_status == status

@@ -43,10 +43,10 @@ class Submitted:
 
     @property
     def exit_status(self) -> int:
-        """0 for success, 2 for a mistake in the job, and otherwise 1."""
+        """0 for success, 2 for a mistake in the job, 3 for a requirement that was missed, and otherwise 1."""
         if self.state == "succeeded":
             return 0
-        return 2 if self.state == "failed" and self.exit_code == 2 else 1
+        return self.exit_code if self.state == "failed" and self.exit_code in (2, 3) else 1
 
 
 class Cluster:
