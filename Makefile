@@ -4,10 +4,13 @@ BIN := .venv/bin
 # The install compiles nothing, so imports must keep their bytecode, or Ray can time out while it starts.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo quick test lint gpu-check
 
 demo: .venv/product
 	$(BIN)/tss demo
+
+quick: .venv/extras
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow and not ray"
 
 test: .venv/extras
 	$(BIN)/pytest -n 2 --dist loadgroup
