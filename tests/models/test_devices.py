@@ -53,9 +53,9 @@ def test_a_device_without_float64_is_left_for_the_cpu_or_refused(monkeypatch):
 
     usual, cpu = torch.empty, torch.device("cpu")
     monkeypatch.setattr(torch, "empty", empty)
-    assert choose_device(None, home=META) == choose_device(META, home=META) == cpu
+    assert choose_device(None, model_device=META) == choose_device(META, model_device=META) == cpu
     with pytest.raises(tss.InputError, match="device: meta has no float64"):
-        choose_device("meta", home=cpu)
+        choose_device("meta", model_device=cpu)
 
 
 class Greedy(nn.Module):
