@@ -82,6 +82,13 @@ def test_a_run_from_memory_is_not_resumed_with_another_model(home, toy_net):
     assert_same_rows(tss.load(before.out), expected("memory-torch-layers")["stored"])
 
 
+@needs_python_3_11
+def test_a_run_from_memory_is_not_resumed_with_an_attribute_that_moves_no_answer(home, toy_net):
+    before = tss.load("runs/memory-own-class")
+    with pytest.raises(tss.InputError, match="model"):
+        tss.run(before.manifest["job"], model=toy_net.Shade(threshold=0.500001))
+
+
 def test_a_list_of_threats_resumes(home):
     before = tss.load("runs/list").threats
     after = tss.run("list.yaml")

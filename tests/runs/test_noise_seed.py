@@ -36,6 +36,17 @@ def test_a_model_that_knows_the_default_seeds_noise_is_refuted(tmp_path):
     assert run.table["verdict"].to_pylist() == ["refuted"]
 
 
+def test_a_model_that_reads_other_values_from_a_file_gets_other_noise(tmp_path):
+    seen = f"torch.from_numpy(__import__('numpy').load({str(tmp_path / 'seen.npy')!r}))"
+    recognising = f"shade = shade - torch.isin(images[:, 0, 0, 0], {seen}).float()"
+    job = write_job(tmp_path, 2, recognising, threat=THREAT, noise=NOISE)
+    seeds = []
+    for number, value in enumerate([0.25, 0.25, np.nextafter(np.float32(0.25), np.float32(1))]):
+        np.save(tmp_path / "seen.npy", np.array([value], dtype=np.float32))
+        seeds.append(tss.run(job, [f"out={tmp_path}/out{number}"]).manifest["noise_seed"])
+    assert seeds[0] == seeds[1] != seeds[2]
+
+
 def test_the_stored_seed_repeats_a_row_and_is_kept_on_resuming(tmp_path):
     job = write_job(tmp_path, 4, threat=THREAT, noise=NOISE)
     whole = tss.run(job, ["out=" + str(tmp_path / "whole")])

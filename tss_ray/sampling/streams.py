@@ -22,9 +22,9 @@ def search_seed(seed: int) -> int:
     return seed + 1 + int.from_bytes(hashlib.sha256(f"tune {seed}".encode()).digest()[:16])
 
 
-def seed_for_model(seed: int, model_digest: str) -> int:
+def seed_for_model(seed: int, model_identity: str) -> int:
     """The seed of a job's noise. A model cannot be built to recognise this noise, since that would change it."""
-    return int.from_bytes(hashlib.sha256(f"noise {seed} {model_digest}".encode()).digest()[:16])
+    return int.from_bytes(hashlib.sha256(f"noise {seed} {model_identity}".encode()).digest()[:16])
 
 
 class _NumPyDraws(Draws):

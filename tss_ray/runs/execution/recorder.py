@@ -32,13 +32,15 @@ class RunRecorder:
     ):
         self.writer = writer
         self.finished = False
+        # The trace covers what the model reads from outside its code and weights.
+        identity = fingerprint["model"] + (behaviour.trace["digest"] if behaviour else "")
         self.manifest: dict[str, Any] = {
             "format": FORMAT,
             "kind": kind,
             "state": "running",
             "job": as_given(job.as_json()),
             "fingerprint": fingerprint,
-            "noise_seed": str(seed_for_model(job.seed, fingerprint["model"])),  # too long for a JSON number
+            "noise_seed": str(seed_for_model(job.seed, identity)),  # too long for a JSON number
             "lead_required": True,  # of the exact certificate, at every shift
             "behaviour": behaviour and asdict(behaviour),
             "versions": package_versions(),
