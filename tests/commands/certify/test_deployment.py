@@ -10,7 +10,7 @@ from PIL import Image
 import tss_ray as tss
 from support.jobs import write_job
 from support.toys import speckle
-from tss_ray.commands.certify.deployment import _reach
+from tss_ray.commands.certify.deployment import _pixel_range
 from tss_ray.commands.export.preprocessor import GraphPreprocessor
 from tss_ray.data import DataSpec, open_source
 from tss_ray.models import InputForm
@@ -50,7 +50,7 @@ def test_a_run_on_images_of_several_sizes_takes_any(tmp_path):
 
 
 def test_the_worst_images_under_the_worst_attacks_are_within_reach():
-    low, high = _reach(Threat.parse({"blur": 4, "brightness": [-0.1, 0.3], "contrast": 0.4}))
+    low, high = _pixel_range(Threat.parse({"blur": 4, "brightness": [-0.1, 0.3], "contrast": 0.4}))
     dot = torch.zeros(1, 29, 29).index_put((torch.tensor(0), torch.tensor(14), torch.tensor(14)), torch.tensor(1.0))
     for blur in np.geomspace(0.01, 4, 20):
         lobes = (tss.transform(dot, blur=blur) > 0).float()
