@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tss_ray.commands.attack import rows as attack_rows
-from tss_ray.commands.attack.broken import Breaks, broken_certificates
+from tss_ray.commands.attack.broken import Breaks, broken_certificates, is_attack_on
 from tss_ray.commands.certify import rows as certify_rows
 from tss_ray.commands.export.faults import export_faults
 from tss_ray.commands.export.formats import format_of
@@ -193,10 +193,15 @@ class Run(StoredRun):
         return export_classifier(classifier, shape, kind, votes, {"statement": " ".join(sentences), "forced": faults})
 
     def _attack_summary(self) -> dict[str, Any] | None:
+        """The summary of the attack in this folder, unless that is left from another classifier or threat."""
         try:
-            return load(self.out / "attack").summary
+            attack = load(self.out / "attack")
         except NoRun:
             return None
+        return attack.summary if self._is_target_of(attack) else None
+
+    def _is_target_of(self, attack: "Run") -> bool:
+        return attack.manifest["kind"] == "attack" and is_attack_on(attack, self)
 
     def _need_certificates(self, wanted: str) -> None:
         if self.manifest["kind"] != "certify":
@@ -256,6 +261,12 @@ class ThreatList(Run):
         if not self.threats:
             raise InputError(f"none of the threats in {self.out} has begun, so there is no certified classifier")
         return shared_classifier([run.classifier(**sampling) for run in self.threats.values()])
+
+    def _is_target_of(self, attack: Run) -> bool:
+        attacks = attack.threats
+        if not attacks or not self.threats.keys() <= attacks.keys():
+            return False
+        return all(is_attack_on(attacks[name], run) for name, run in self.threats.items())
 
     def _need_certificates(self, wanted: str) -> None:
         raise InputError(f"{self.out} holds several threats; open the run of one, in {MEMBERS}/NAME")

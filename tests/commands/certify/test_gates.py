@@ -126,3 +126,30 @@ def test_the_file_of_an_unfinished_run_says_that_it_was_forced(tmp_path):
     metadata = json.loads(files["tss"])
     assert list(metadata["forced"]) == ["unfinished"]
     assert metadata["statement"].startswith("Exported by force, although 3 of its 4 images are unfinished.")
+
+
+def test_an_export_holds_the_attack_to_a_requirement_that_came_after_it(tmp_path, metadata_only):
+    job = write_job(tmp_path, 2, **DARK_FALLS)
+    tss.attack(job)
+    out = tss.run(job, ["require.empirical_accuracy=0.6"]).out
+    assert forced_for(out, "empirical_accuracy is 0.5") == ["require"]
+
+
+@pytest.mark.parametrize("other", ["noise.brightness=0.05", "threat.brightness=0.01", "attack.models=plain"])
+def test_an_attack_on_something_else_does_not_clear_an_export(tmp_path, metadata_only, other):
+    job = write_job(tmp_path, 2, require={"empirical_accuracy": 0.5}, **DARK_FALLS)
+    assert not tss.attack(job, [other]).summary["unmet"]
+    assert forced_for(tss.run(job).out, "has yet to test empirical_accuracy") == ["require"]
+
+
+def test_a_list_is_cleared_only_by_an_attack_on_all_its_threats(tmp_path):
+    def job_with(**threats):
+        return write_job(tmp_path, 2, **SAFE | {"threat": None, "threats": threats, "require": require})
+
+    require = {"empirical_accuracy": 0.5}
+    lighter = {"brightness": [0, 0.1]}
+    tss.attack(job_with(lighter=lighter))
+    job = job_with(lighter=lighter, darker={"brightness": [-0.1, 0]})
+    assert list(tss.run(job).export_faults()) == ["require"]
+    tss.attack(job)
+    assert not tss.load(tmp_path / "out").export_faults()

@@ -75,6 +75,12 @@ def outcome_of(attack: StoredRun, run: StoredRun) -> Outcome:
     return Outcome(tried, broken)
 
 
+def is_attack_on(attack: StoredRun, run: StoredRun) -> bool:
+    """Says whether an attack is on a certification's smoothed classifier, and within the same threat."""
+    has_same_threat = attack.manifest["job"]["threat"] == run.manifest["job"]["threat"]
+    return has_same_threat and _attacks_the_classifier(attack.manifest, run.manifest)
+
+
 def record_breaks(attack: StoredRun, certification: Place) -> None:
     """Leaves the attack's contradictions with a certification in another folder, so that its gates find them."""
     comparison = attack.manifest["certification"]

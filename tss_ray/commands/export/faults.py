@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tss_ray.runs.requirements import BROKEN_CERTIFICATES
+from tss_ray.runs.requirements import BROKEN_CERTIFICATES, required_of, unmet
 from tss_ray.wording import unmet_phrase
 
 
@@ -11,7 +11,7 @@ def export_faults(
 ) -> dict[str, str]:
     """Returns a phrase for each fault of a certification, by the key that it gets in the metadata's `forced`.
 
-    `attack_summary` is that of the attack in the certification's folder, if there is one.
+    `attack_summary` is that of the attack in the certification's folder, if it attacked this classifier and threat.
     """
     faults = {}
     if summary["unfinished"]:
@@ -20,10 +20,14 @@ def export_faults(
         faults["errors"] = f"{summary['errors']:,} of its images ended in an error"
 
     missed = _missed_requirements(summary)
+    required = required_of("attack", job)
+    needs_attack = "empirical_accuracy" in required
     if attack_summary:
-        missed += _missed_requirements(attack_summary)
-    elif "empirical_accuracy" in job.get("require", {}):
-        missed.append("tss attack has yet to test empirical_accuracy")
+        # The attack may have run before `require` was set or raised.
+        unmet_today = unmet(required, attack_summary) if needs_attack else {}
+        missed += _missed_requirements(attack_summary | {"unmet": attack_summary["unmet"] | unmet_today})
+    elif needs_attack:
+        missed.append("tss attack has yet to test empirical_accuracy for this smoothed classifier and threat")
     if missed:
         faults["require"] = f"it misses require ({'; '.join(missed)})"
 
