@@ -95,3 +95,15 @@ def test_a_lead_that_another_back_end_could_undo_certifies_nothing(lead, dtype, 
     assert certificate.verdict == verdict
     if verdict == "undecided":
         assert certificate.reason.startswith("near tie") and certificate.radius == 0
+
+
+def test_logits_that_cancel_to_nearly_zero_are_a_near_tie():
+    pixels = torch.nn.Linear(4, 2)
+    with torch.no_grad():
+        pixels.weight.copy_(torch.tensor([[0.0] * 4, [3.0, 3.0, 3.0, 3.0]]))
+        pixels.bias.copy_(torch.tensor([0.0, -6.0]))
+    model = torch.nn.Sequential(torch.nn.Flatten(), pixels).half()
+    image = torch.full((1, 2, 2), 0.5005)
+    assert 0 < model(image[None].half())[0, 1] < 0.01  # under three steps of float16 at the sum, which is 6
+    certificate = tss.certify(model, image, 1, {"translation": 1}, {"translation": 0.3})
+    assert certificate.verdict == "undecided" and certificate.reason.startswith("near tie")

@@ -19,6 +19,8 @@ from tss_ray.transformations.base import Points
 
 CHECK_PASSES = 2  # spent once or twice an image, on making sure that votes do not depend on their batch
 _BLOCKS_PER_REQUEST = 16  # so that a long round neither fills the memory nor holds up the other images
+# Near a tie of two classes, every logit may be near 0. The sums behind them are not, and nor is their rounding.
+_LEAST_LOGIT_SCALE = 1.0
 _AS_IT_IS = (Block({}, np.ones(1, dtype=np.int64), 1),)
 
 
@@ -92,7 +94,7 @@ class ModelVoter:
         top_logits = np.concatenate([np.asarray(reply.top_logits, dtype=np.float64) for reply in replies])
         first, second, magnitudes = top_logits.T
         second = np.maximum(second, np.finfo(np.float32).min)  # a masked class may be at −∞
-        scale = magnitudes.max()
+        scale = max(magnitudes.max(), _LEAST_LOGIT_SCALE)
         lowest_first = first - self.classifier.tolerance(first, scale)
         # This grows with the logit, so it covers every other rival too.
         highest_second = second + self.classifier.tolerance(second, scale)
