@@ -62,6 +62,8 @@ def record(step):
         lambda images, n: nn.functional.interpolate(images, 4, mode=["nearest", "area"][n]),
         lambda images, n: images.to([torch.half, torch.bfloat16][n]),
         lambda images, n: torch.tensor([0.5, 0.25 + n]),
+        lambda images, n: torch.tensor([n / 100, -1e9]),
+        lambda images, n: torch.tensor([[-4.0, -1e4][n]]),
         lambda images, n: torch.from_numpy(one_changed(10_000, n)),
         lambda images, n: torch.from_numpy(np.array([[1, 2], [2, 1]][n])),
         lambda images, n: written(images, n),

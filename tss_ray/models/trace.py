@@ -18,6 +18,8 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode, resolve_name
 
+from tss_ray.models.outputs import MASKED_LOGIT
+
 # The packages whose code decides which operators a layer calls.
 _LIBRARIES = ("torch", "torchvision", "timm", "transformers", "tss_ray")
 # These overwrite their first argument, which may hold uninitialised memory until then.
@@ -217,12 +219,16 @@ def _array_constant(array: np.ndarray) -> _Constant:
     is_finite = np.isfinite(values)
     not_finite = [np.flatnonzero(~is_finite).tolist(), values[~is_finite].tolist()]
     values = np.where(is_finite, values, 0.0)
+    checksum = hashlib.sha256(values.tobytes()).hexdigest()
+    # A mask's -1e9 would widen the tolerance of the values beside it, so only its logarithm counts.
+    masked = np.flatnonzero(values < MASKED_LOGIT)
+    values[masked] = np.log10(-values[masked])
     direction = np.random.RandomState(0).standard_normal(len(values))
     norm = np.hypot.reduce(values, initial=0.0)  # the squares may overflow
     with np.errstate(over="ignore", invalid="ignore"):
         projection = np.nan_to_num(values @ direction)
     summary = float(np.nan_to_num(norm)), float(projection)
-    return _Constant(f"{shape} {_digest(not_finite)}", hashlib.sha256(values.tobytes()).hexdigest(), summary)
+    return _Constant(f"{shape} {_digest(not_finite + masked.tolist())}", checksum, summary)
 
 
 def _digest(value: Any) -> str:
