@@ -8,6 +8,8 @@ import torch
 import tss_ray as tss
 from support.jobs import write_job
 from tss_ray.cli.bench import Effort, bench
+from tss_ray.commands.export.classifier_format import METADATA
+from tss_ray.runs.overwriting import refuse_to_overwrite
 
 QUICK = {"batch_size": 64, "channels_last": False, "threat": {"brightness": 0.1}, "noise": {"brightness": 0.1}}
 
@@ -73,3 +75,20 @@ def test_an_earlier_export_is_replaced(project, name):
 def test_a_benchmark_leaves_inputs_alone(project, name):
     with pytest.raises(tss.InputError, match="will not be overwritten"):
         bench([str(project / "job.yaml")], ["start-up"], Effort(1, 0, 1, False), "cpu", project / name)
+
+
+@pytest.mark.parametrize("name", ["classifier.pt2", "network.onnx"])
+def test_a_model_file_that_the_models_code_may_load_is_left_alone(project, name):
+    (project / "network.onnx").write_bytes(b"\x08\x09\x12\x07pytorch")
+    before = (project / name).read_bytes()
+    with pytest.raises(tss.InputError, match=r"the job's code may load.*will not be overwritten"):
+        tss.load(project / "from-folder").export(project / name)
+    assert (project / name).read_bytes() == before
+
+
+def test_an_earlier_export_of_the_classifier_may_be_replaced(project):
+    program = torch.export.load(project / "classifier.pt2")
+    torch.export.save(program, project / "earlier.pt2", extra_files={METADATA: "{}"})
+    refuse_to_overwrite(project / "earlier.pt2", tss.load(project / "from-folder").manifest["job"])
+    with pytest.raises(tss.InputError, match="will not be overwritten"):
+        refuse_to_overwrite(project / "classifier.pt2", tss.load(project / "from-folder").manifest["job"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,10 @@ _JOB_AND_CODE_ENDINGS = (".yaml", ".yml", ".py")
 _ROW_EXPORT_STARTS = (b"index,", b"\xef\xbb\xbfindex,", b"idx\tlabel\tpredict\t")
 _ROW_EXPORT_COLUMNS = (b",verdict,", b",state,", b"\tradius\t")
 _OUTPUT_ENDINGS = (".pt2", ".onnx", ".html", ".htm", ".md", ".tex")  # no data source reads these
+# How an exported classifier is told from another model.
+_PT2_METADATA = "/extra/tss"
+_ONNX_PRODUCER = b"tss-ray"
+_ONNX_HEADER_BYTES = 32
 
 
 def refuse_to_overwrite(target: Place, job: dict[str, Any], out: Place | None = None) -> None:
@@ -38,6 +43,9 @@ def _role(target: Place, job: dict[str, Any], out: Place | None) -> str | None:
     own_files = [out / name for name in (MANIFEST, SPARE_MANIFEST, RESULTS)] if out else []
     if any(_is_same(target, place) or _is_inside(target, place) for place in own_files):
         return "one of the run's own files"
+    runs_code = any(place.suffix == ".py" for _, place in _named_places(job))
+    if runs_code and _is_another_model(target):
+        return "a model that tss did not export, which the job's code may load"
     return "a job file or code, by its ending" if target.suffix.lower() in _JOB_AND_CODE_ENDINGS else None
 
 
@@ -68,6 +76,20 @@ def _is_same(one: Place, other: Place) -> bool:
 
 def _is_inside(target: Place, folder: Place) -> bool:
     return any(_is_same(parent, folder) for parent in (*target.parents, *target.resolve().parents))
+
+
+def _is_another_model(target: Place) -> bool:
+    """Whether a local .pt2 or .onnx file lacks the mark that every exported classifier has."""
+    if not isinstance(target, Path) or not target.is_file() or target.stat().st_size == 0:
+        return False
+    ending = target.suffix.lower()
+    if ending == ".onnx":
+        with target.open("rb") as file:
+            return _ONNX_PRODUCER not in file.read(_ONNX_HEADER_BYTES)
+    if ending == ".pt2" and zipfile.is_zipfile(target):
+        with zipfile.ZipFile(target) as archive:
+            return not any(name.endswith(_PT2_METADATA) for name in archive.namelist())
+    return False
 
 
 def _is_earlier_output(target: Place, setting: str) -> bool:
