@@ -23,7 +23,10 @@ def search_seed(seed: int) -> int:
 
 
 def seed_for_model(seed: int, model_identity: str) -> int:
-    """The seed of a job's noise. A model cannot be built to recognise this noise, since that would change it."""
+    """The seed of a job's noise. Writing this noise into a model's weights or code would change it.
+
+    Code that works out its own identity, or reads the noise where a trace is blind, is stopped only by a secret `seed`.
+    """
     return int.from_bytes(hashlib.sha256(f"noise {seed} {model_identity}".encode()).digest()[:16])
 
 
