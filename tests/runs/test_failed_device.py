@@ -55,7 +55,7 @@ SICKNESS = """
         import threading
         worker = threading.current_thread()
         if worker.name.startswith("tss-worker") and shade.mean() > 0.5 and os.environ["BAD"]:
-            worker.sick = worker.name[-1] in os.environ["BAD"]
+            worker.sick = worker.name.removeprefix("tss-worker-")[0] in os.environ["BAD"]
             while not any(getattr(each, "sick", False) for each in threading.enumerate()):
                 time.sleep(0.01)  # or a good worker might take every light image
         if getattr(worker, "sick", False):

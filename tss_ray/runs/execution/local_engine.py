@@ -28,10 +28,10 @@ def local_engine(
     if wants_gpu(job) and devices[0] == "cpu" and torch.cuda.is_available():
         observer.note(f"Using the CPU: {cuda_problem()}")
     threads = _WorkerThreads(worker_config.split_among(len(labels), len(devices)), labels, devices)
-    with one_torch_thread(), ThreadPoolExecutor(len(devices), "tss-worker") as pool:
+    with one_torch_thread():
         try:
-            threads.start(pool)
-            yield RunningEngine(len(devices), threads.new_rows(pool, observer), threads.in_progress)
+            threads.start()
+            yield RunningEngine(len(devices), threads.new_rows(observer), threads.in_progress)
         finally:
             threads.stop()
 
@@ -51,20 +51,28 @@ class _WorkerThreads:
             ImageQueue(worker, self._waiting, self._finished.append, worker.images_at_once, references)
             for worker in workers
         ]
+        # Each keeps to one thread, since a GPU library's state, and so its faults, belong to a thread.
+        self._threads = {
+            queue: ThreadPoolExecutor(1, f"tss-worker-{number}") for number, queue in enumerate(self._queues)
+        }
         self._futures: dict[ImageQueue, Future[None]] = {}
         self._retired: dict[ImageQueue, str] = {}  # with the reason
         self._warnings_given = 0
 
-    def start(self, pool: ThreadPoolExecutor) -> None:
-        self._futures = {queue: pool.submit(self._work, queue) for queue in self._queues}
+    def start(self) -> None:
+        for queue in self._queues:
+            self._start(queue)
 
     def stop(self) -> None:
+        """Returns when every thread has ended."""
         self._stopping.set()
+        for thread in self._threads.values():
+            thread.shutdown()
 
     def in_progress(self) -> list[int]:
         return [index for queue in self._queues for index in queue.in_progress.copy()]
 
-    def new_rows(self, pool: ThreadPoolExecutor, observer: Observer) -> Iterator[list[Row]]:
+    def new_rows(self, observer: Observer) -> Iterator[list[Row]]:
         running = True
         while running:
             running = bool(wait(self._futures.values(), timeout=POLL_SECONDS).not_done)
@@ -72,7 +80,7 @@ class _WorkerThreads:
                 self._futures[queue].result()
                 # It had run out of images before a retired worker gave some back.
                 if self._waiting and queue not in self._retired:
-                    self._futures[queue] = pool.submit(self._work, queue)
+                    self._start(queue)
                     running = True
             rows = [self._finished.popleft() for _ in range(len(self._finished))]
             if rows and len(self._retired) < len(self._queues):  # a run with no good worker ends with one message
@@ -80,6 +88,9 @@ class _WorkerThreads:
             yield rows
         if self._waiting:
             raise no_worker_left(next(iter(self._retired.values())))
+
+    def _start(self, queue: ImageQueue) -> None:
+        self._futures[queue] = self._threads[queue].submit(self._work, queue)
 
     def _warn_of_retired(self, observer: Observer) -> None:
         for reason in list(self._retired.values())[self._warnings_given :]:
