@@ -26,6 +26,8 @@ def tune_and_report(arguments: JobArguments) -> int:
     trials = sorted(summary["trials"], key=_by_noise)
     terminal.table([("Noise", _columns("Images", "Certified", "Clean", "Votes", "State")), *map(_trial_line, trials)])
     terminal.table(_study_lines(study))
+    if "require" in study.manifest["job"] and not summary["test"]:
+        terminal.table([("Not tested", "require: it applies to the winner's own certification, which was not run")])
     succeeded = summary["state"] == "finished" and summary["winner"] and not summary[FAILED]
     winner_status = _report_winner(study, terminal) if summary["test"] else 0
     return max(0 if succeeded else 1, winner_status)
