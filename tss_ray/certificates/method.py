@@ -20,7 +20,7 @@ DEFAULT_VOTES = 100_000
 
 @dataclass
 class Method(ABC):
-    """One way to certify one image.
+    """One way to certify one image: what the docs call a certificate.
 
     A subclass declares the smoothers that its proof is about, and is never asked about another. It must define `name`,
     `smoothers`, `applies`, `forecast` and `prove`. It sees the model only through the counts that a `Voter` hands it,

@@ -20,7 +20,11 @@ from tss_ray.storage import Place
 
 
 class Source(ABC):
-    """A list of images in a fixed order. It pickles without its pixels, and threads may share it."""
+    """A list of images in a fixed order. It pickles without its pixels, and threads may share it.
+
+    A subclass passes one label for each image to `__init__`, and defines `_name` and `_stored`. If it holds arrays, it
+    defines `_pixels` too. If it only reads forwards, name it in `commands/train/batches.py`, which shuffles for that.
+    """
 
     bit_depth: int | None = None
     label_offset = 0

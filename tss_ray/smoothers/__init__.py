@@ -1,4 +1,8 @@
-"""How a smoothed classifier randomises its input. Each smoother is one file, and is registered here."""
+"""How a smoothed classifier randomises its input. Each smoother is registered here.
+
+`base.py` is their interface, and `registry.py` chooses one. `additive.py` is the paper's. `steered.py` rotates at
+random, with the maps in `rings.py` and `ring_basis.py`.
+"""
 
 from tss_ray.smoothers.additive import AdditiveSmoother
 from tss_ray.smoothers.base import Smoother, VoteSites

@@ -27,6 +27,7 @@ class VoteSites(NamedTuple):
     points: Points
     repeats: np.ndarray
     # One for each point, from a certificate that votes at stand-ins for attacked images. Its smoother reads them.
+    # The steered certificate does. The anchor of `OneAnchor` is another thing: an ordinary point.
     anchors: torch.Tensor | None = None
 
     @classmethod
@@ -70,7 +71,8 @@ class Smoother(ABC):
     noise: Noise
 
     name: ClassVar[str]
-    # The keys that it adds to `noise`, beside `pixel` and those of the transformations that compose.
+    # The keys that it adds to `noise`, beside `pixel` and those of the transformations that compose. All smoothers
+    # share these names, so a new one needs a key that no other's `is_chosen_by` claims, as the steered does `rotation`.
     noise_keys: ClassVar[Mapping[str, NoiseKey]] = {}
     # One sentence for the report, where the model sees other than a noisy copy. The report then shows an input too.
     description: ClassVar[str] = ""

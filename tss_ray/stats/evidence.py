@@ -4,7 +4,7 @@ A certificate cuts the threat into cells. A cell's null hypothesis is that the l
 Under that null, a vote loses with probability at least f, its loss lower bound, which falls with its distance from
 the cell.
 
-A bet on an alternative loss rate h < f multiplies its wealth by (1 − h) / (1 − f) on a win and by h / f on a loss.
+A bet on an alternative loss rate r < f multiplies its wealth by (1 − r) / (1 − f) on a win and by r / f on a loss.
 That likelihood ratio has a mean of at most 1 under the null. So a weighted mean of such wealths, the cell's evidence,
 is a non-negative supermartingale from 1, and by Ville's inequality it ever reaches 1 / alpha with probability at most
 alpha. A cell whose evidence does is cleared: its null is rejected. docs/pooled-certificate.md has "The proof".

@@ -95,7 +95,10 @@ class Noise(Keyed):
         return self.model_copy(update=update)
 
     def draw(self, draws: Draws, count: int) -> dict[str, torch.Tensor]:
-        """`count` draws for each transformation, in the coordinate in which it adds up."""
+        """`count` draws for each transformation, in the coordinate in which it adds up.
+
+        Keys that name no transformation, such as `pixel`, are left to the smoother to draw.
+        """
         drawn = {}
         # Stored runs resume with their own noise only as long as the draws keep this order.
         for key in sorted(self.transformations, key=lambda key: not self._names_a_law(key)):

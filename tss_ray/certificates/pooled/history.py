@@ -1,4 +1,4 @@
-"""One image's votes so far, by cell."""
+"""One image's votes so far, by cell. A restarted `LatticeTest` bets on them again, so the counts must be exact."""
 
 import numpy as np
 

@@ -64,7 +64,7 @@ class PooledTest(ABC, Generic[Plan]):
 
     @abstractmethod
     def count_at_centres(self, cells: Counts, wins: Counts, losses: Counts) -> None:
-        """Take note of votes on the attacks at these cells' centres, such as those of a counterexample test."""
+        """Count votes at these cells' centres, such as a counterexample test's. They may become evidence."""
 
     @abstractmethod
     def _restart_e_process(self) -> None:

@@ -1,4 +1,7 @@
-"""Which cells to work on next, when to look for a counterexample, and when to give up. Nothing here proves."""
+"""Which cells to work on next, when to look for a counterexample, and when to give up.
+
+No choice here can affect soundness. Only `_challenge` can, since it hands votes to the test.
+"""
 
 from collections.abc import Callable
 from itertools import accumulate
@@ -192,6 +195,7 @@ class Strategy:
         return None if suspect is None else await self._challenge(suspect)
 
     async def _challenge(self, cell: int) -> Finding | None:
+        """Try to refute at this cell's centre. The test may bet on these votes, so it must get all, exactly once."""
         cells = np.array([cell])
         outcome = await self._counterexamples.challenge(self._test.cells.points(cells))
         self._challenged[cell] = True
