@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 import yaml
 
 import tss_ray as tss
@@ -7,6 +8,7 @@ import tss_ray.demo
 from support.jobs import run_tss
 
 
+@pytest.mark.slow
 def test_the_command_trains_certifies_and_writes_a_report(tmp_path):
     """The demo keeps a job file that it finds, so this runs its own job at a fraction of the size."""
     job = yaml.safe_load(Path(tss_ray.demo.__file__).with_name("job.yaml").read_text())

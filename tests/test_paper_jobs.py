@@ -48,6 +48,7 @@ def every(jobs):
     return [job for group in jobs.values() for job in group.values()]
 
 
+@pytest.mark.slow
 def test_every_job_loads_with_the_papers_subset_and_its_own_folder(jobs):
     assert every(jobs)
     for job in every(jobs):
@@ -75,6 +76,7 @@ def test_the_main_table(jobs, commands):
             assert trained[plain.model.source].augment == "none"
 
 
+@pytest.mark.slow
 def test_jobs_that_share_a_model_train_it_alike(jobs, commands):
     recipes = {}
     shipped = [read_job(path) for pattern in ("*.yaml", "recipes/*.yaml") for path in (ROOT / "jobs").glob(pattern)]

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 PAPER, RECIPES = ROOT / "jobs" / "paper", ROOT / "jobs" / "recipes"
 
 
+@pytest.mark.slow
 def test_each_recipe_has_the_papers_threat_and_images_and_a_job_that_trains_its_model():
     recipes = {path.stem: read_job(path) for path in RECIPES.glob("*.yaml")}
     trained = {str(job.train.output) for job in recipes.values() if job.train}

@@ -97,6 +97,7 @@ def tune_until_interrupted(job, signs, study):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_train_tune_certify_and_attack(tmp_path, monkeypatch):
     signs, home, job, study = tmp_path / "signs", tmp_path / "home", tmp_path / "job.yaml", tmp_path / "out" / "tune"
     signs.mkdir()

@@ -23,6 +23,7 @@ def test_a_ratio_is_of_totals_with_quantiles_of_the_pairs():
     assert (found["ratio"]["of_totals"], found["ratio"]["median"], found["baseline"]["max"]) == (2.5, 2, 3)
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_table_and_json_without_ray(tmp_path):
     (tmp_path / "ray.py").write_text("raise ImportError('no Ray here')")
     arguments = ["--images", 2, "--paper-images", 1, "--repeats", 1, "--no-compile", "-o", "bench.json"]
@@ -38,6 +39,7 @@ def test_the_command_writes_a_table_and_json_without_ray(tmp_path):
     assert len(figures) == 20 and not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_an_unknown_part_is_one_line():
     status, output = run_tss("bench", "--part", "kernel")
     assert status == 2 and "did you mean kernels" in output and output.count("\n") == 1
@@ -52,5 +54,6 @@ def test_more_images_share_the_launches_and_read_backs_of_a_round(monkeypatch):
     assert many["pooled, brightness: launches an image"][0] < one["pooled, brightness: launches an image"][0] / 5
 
 
+@pytest.mark.slow
 def test_the_free_model_is_timed_between_its_start_and_its_end():
     assert free_model.cpu_seconds_per_image(4000, engine="local", workers=1, images_at_once=8)["driver"] > 0

@@ -128,6 +128,7 @@ def test_every_transformation_stands_alone_and_in_some_pair():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_no_key_is_ignored(keys, key, sigmas):
     """The classifier fails at one key's far end. Without that key's range it is certified, so this can tell."""
     smoother = smoothing_of({each: size_of(each) * (1 if each == key else 0.01) for each in keys}, sigmas)
@@ -144,6 +145,7 @@ def test_no_key_is_ignored(keys, key, sigmas):
 
 
 @pytest.mark.parametrize(("key", "law"), [*LAWS, *((key, None) for key, each in MEMBERS.items() if not each.composes)])
+@pytest.mark.slow
 def test_the_deployed_classifier_draws_the_noise_that_the_bounds_assume(key, law):
     smoother, domain, model, count = usual([key], 3, law), MEMBERS[key].domain, Recorder(), 4000
     tss.SmoothedClassifier(model, smoother.threat, smoother.noise, samples=count, seed=0, exact=False)(IMAGE[None])
@@ -226,6 +228,7 @@ def votes_around(cells, cell, random, count):
 
 
 @pytest.mark.parametrize(("keys", "law"), WITH_CELLS)
+@pytest.mark.slow
 def test_loss_lower_bounds_lie_under_neyman_and_pearsons_for_real_attacks(keys, law):
     smoother, random, ratios = usual(keys, 4, law), np.random.default_rng(0), []
     cells = Cells.of(IMAGE, smoother)
@@ -245,6 +248,7 @@ def has_few_cells(keys):
 
 
 @pytest.mark.parametrize(("keys", "law"), [each for each in WITH_CELLS if has_few_cells(each.values[0])])
+@pytest.mark.slow
 def test_a_corner_that_wins_half_its_votes_is_seldom_cleared(keys, law):
     """Every vote wins as often as any classifier's could. The cell is counted, since others would hide its error."""
     smoother, random, alpha, cleared = usual(keys, 1, law), np.random.default_rng(0), 0.2, []

@@ -34,6 +34,7 @@ def share(findings, verdict="certified"):
     ],
     ids=["end", "l2", "corner"],
 )
+@pytest.mark.slow
 def test_pooled_false_certificates_stay_under_alpha(cells, win_rate):
     assert 0.03 < share(pooled_runs(cells, win_rate, 400)) <= ALPHA
 
@@ -46,6 +47,7 @@ def test_pooled_false_certificates_stay_under_alpha(cells, win_rate):
         ("l2", straight_path(0.25, l2=1), lambda rotation, l2: ndtr(rotation + 0.25 + 0.5), 0.5),
     ],
 )
+@pytest.mark.slow
 def test_pooled_false_radii_stay_under_alpha(key, cells, win_rate, truth):
     radii = np.array([each.radius or 0 for each in pooled_runs(cells, win_rate, 100, 10_000, radius=key)])
     assert np.mean(radii >= truth) <= ALPHA and np.median(radii) > truth / 2
@@ -57,6 +59,7 @@ def test_a_path_where_all_win_costs_little_more_than_the_limit():
     assert 7.2 < voter.samples / 400 < 8.7
 
 
+@pytest.mark.slow
 def test_refitted_bets_keep_false_certificates_under_alpha():
     """Bets are refitted only on paths that are long enough to have neighbours."""
     findings = pooled_runs(straight_path(8), lambda rotation: ndtr(rotation + 8), 400, budget=1000)
@@ -99,6 +102,7 @@ def test_a_plurality_without_a_majority_is_undecided_and_cheap():
 
 
 @pytest.mark.parametrize("rivals", [1, 2])
+@pytest.mark.slow
 def test_false_refutations_stay_under_alpha_however_often_a_tie_is_challenged(rivals):
     threat, wrong = Threat.parse({"rotation": 1}), 0
     for seed in range(150):
@@ -111,6 +115,7 @@ def test_false_refutations_stay_under_alpha_however_often_a_tie_is_challenged(ri
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "paper"}, {"radius": "blur"}])
+@pytest.mark.slow
 def test_threshold_false_certificates_stay_under_alpha(options):
     smoother, options = parse_smoother({"blur": 10}, {"blur": 10}), Options(alpha=ALPHA, **options)
     edge, method = (

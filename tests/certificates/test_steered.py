@@ -30,6 +30,7 @@ def orbit_at(smoother, image, degrees):
 
 
 @pytest.mark.parametrize(("worst", "l2"), [(3.0, 0), (0.0, 0), (1.3, 0.02)], ids=["end", "inner", "ball"])
+@pytest.mark.slow
 def test_a_cell_that_holds_a_tie_is_cleared_at_a_rate_under_alpha(worst, l2):
     """Every vote wins as often as Neyman and Pearson allow, which a classifier that reads c(α) − v can reach."""
     smoother = parse_smoother({"rotation": 3, "l2": l2}, {"rotation": 3, "pixel": 0.2})
@@ -137,6 +138,7 @@ def test_a_band_too_wide_for_a_photo_is_refused_at_once():
         tss.certify(always_right(), torch.zeros(3, 224, 224), 0, {"rotation": 5}, NOISE | {"band": 0.5})
 
 
+@pytest.mark.slow
 def test_a_job_stores_its_band_and_is_attacked_reported_and_deployed(tmp_path):
     job = write_job(tmp_path, 4, "shade = 1.5 * shade", noise=NOISE, attack={"starts": 5, "steps": 2})
     run = tss.run(job)

@@ -64,6 +64,7 @@ def certify(case, share, method="auto", **options):
 
 @every_case
 @pytest.mark.parametrize("method", ["auto", "paper"])
+@pytest.mark.slow
 def test_well_inside_is_certified(case, method):
     certificate = certify(case, 0.7, method)
     assert (certificate.verdict, certificate.prediction) == ("certified", 0)
@@ -72,6 +73,7 @@ def test_well_inside_is_certified(case, method):
 
 @every_case
 @pytest.mark.parametrize("method", ["auto", "paper"])
+@pytest.mark.slow
 def test_just_outside_is_not_certified(case, method):
     options = {"max_samples": 20_000} if method == "auto" else {}
     assert certify(case, 1.1 if case == "translation" else 1.005, method, **options).verdict != "certified"
@@ -89,6 +91,7 @@ def test_well_outside_is_refuted_with_a_witness_that_works(case):
 
 
 @every_case
+@pytest.mark.slow
 def test_the_radius_is_just_under_the_edge(case):
     _, _, key, edge, _ = CASES[case]
     certificate = certify(case, 1.7, radius=key, max_samples=20_000)

@@ -38,10 +38,12 @@ def run_inside(suite, folder):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_submitting_to_two_nodes(tmp_path):
     run_inside("two_nodes.py", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_real_s3_server(tmp_path):
     if not shutil.which(os.environ.get("TSS_WEED") or "weed"):
         pytest.skip("SeaweedFS is missing: put `weed` on PATH, or name it in $TSS_WEED (conda-forge has seaweedfs)")

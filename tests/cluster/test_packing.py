@@ -31,6 +31,7 @@ def unpacked(job, folder, *overrides, include=(), command="certify"):
     return target
 
 
+@pytest.mark.slow
 def test_an_upload_alone_resumes_a_run_that_began_elsewhere(tmp_path):
     desk, out = tmp_path / "desk", tmp_path / "out"
     job = write_job(desk, images=4, out=str(out), data="tables/list.csv")

@@ -30,6 +30,7 @@ HAZARDS = """
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_ray_gives_the_local_rows_and_touches_nothing_but_loopback(tmp_path):
     if not shutil.which("unshare") or subprocess.run(["unshare", "-rn", "true"]).returncode:
         pytest.skip("cannot make a network namespace here")
@@ -56,6 +57,7 @@ def report(tmp_path):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_killed_actor_a_failed_device_and_a_deadly_image_cost_one_error_row_in_the_live_report(tmp_path, report):
     settings = {"engine": "ray", "workers": 2, "images_at_once": 2, "require": {"certified_accuracy": 0.9}}
     job = write_job(tmp_path, images=12, extra=HAZARDS.format(folder=str(tmp_path)), **settings)
@@ -100,6 +102,7 @@ BAD_CARD = """
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_an_actor_that_fails_every_image_is_retired_and_a_damaged_file_is_the_only_error(tmp_path):
     settings = {"engine": "ray", "workers": 2, "batch_size": 64, "channels_last": True}
     job = write_job(tmp_path, images=12, extra=BAD_CARD.format(folder=str(tmp_path), thread="tss-worker"), **settings)
@@ -111,6 +114,7 @@ def test_an_actor_that_fails_every_image_is_retired_and_a_damaged_file_is_the_on
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_search_gives_the_trials_of_a_failing_worker_to_the_others(tmp_path):
     np.savez(tmp_path / "validation.npz", images=np.full((2, 10, 10), [[[0.2]], [[0.8]]]), labels=[0, 1])
     search = {"noise": {"brightness": [0.1, 0.12, 0.14]}, "data": "validation.npz"}

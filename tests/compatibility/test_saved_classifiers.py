@@ -39,6 +39,7 @@ def answers_of(file):
 
 
 @pytest.mark.parametrize("file", ALL)
+@pytest.mark.slow
 def test_it_answers_as_it_did_and_can_be_saved_again(home, file):
     classifier = load(home, file)
     assert isinstance(classifier, tss.SmoothedClassifier)
@@ -64,6 +65,7 @@ def test_one_inside_another_module_answers_as_it_did(home):
     torch.testing.assert_close(shares, torch.tensor(answers_of("nested.pt")["shares"]))
 
 
+@pytest.mark.slow
 def test_one_loads_in_a_program_that_has_not_imported_the_package():
     code = "import pickle, sys; print(type(pickle.load(sys.stdin.buffer)).__name__)"
     saved = (FOLDER / "classifiers" / "run-additive.pickle").read_bytes()

@@ -30,6 +30,7 @@ def assert_resumed(name, before, after):
 
 
 @pytest.mark.parametrize("name", [*FROM_FILES, *FROM_MEMORY, "list"])
+@pytest.mark.slow
 def test_a_run_opens_with_its_rows_its_summary_and_its_classifier(home, name):
     then = expected(name)
     run = tss.load(f"runs/{name}")
@@ -39,6 +40,7 @@ def test_a_run_opens_with_its_rows_its_summary_and_its_classifier(home, name):
 
 
 @pytest.mark.parametrize("name", FROM_FILES)
+@pytest.mark.slow
 def test_a_stopped_run_resumes(home, name):
     before = tss.load(f"runs/{name}")
     after = tss.run(f"{name}.yaml")
@@ -100,6 +102,7 @@ def test_a_list_of_threats_resumes(home):
 
 
 @pytest.mark.parametrize("name", ["attack", "list-attack"])
+@pytest.mark.slow
 def test_an_attack_opens_and_resumes(home, name):
     before = tss.load(f"runs/{name}/attack")
     assert_same_rows(before, expected(name)["stored"])
@@ -113,6 +116,7 @@ def test_a_finished_run_is_left_as_it_is(home):
 
 
 @pytest.mark.parametrize("name", ["study", "training-study", "finished-study"])
+@pytest.mark.slow
 def test_a_study_opens_and_resumes_and_has_the_same_winner(home, name):
     then = expected(name)
     before = tss.load(f"runs/{name}/tune")

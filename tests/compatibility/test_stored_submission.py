@@ -50,6 +50,7 @@ def cluster():
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_submission_is_resumed_by_its_name(home, cluster, tmp_path, monkeypatch):
     monkeypatch.setenv("TSS_CACHE", str(home / "cache"))
     monkeypatch.setenv("RAY_AUTH_MODE", "disabled")

@@ -80,6 +80,7 @@ def test_null_removes_a_key(path):
     ],
     ids=lambda value: value[-25:],
 )
+@pytest.mark.slow
 def test_a_bad_file_gets_one_line(path, content, message):
     path.write_text(content, encoding="utf-8")
     with pytest.raises(InputError, match=message) as caught:

@@ -53,6 +53,7 @@ def test_one_line_gives_a_run_and_its_report_and_keeps_its_noise(tmp_path, capsy
     assert tss.load(out).manifest["noise_search"] == first.manifest["noise_search"]
 
 
+@pytest.mark.slow
 def test_the_choice_suits_the_model_and_not_the_labels(tmp_path):
     job, pixels = write_job(tmp_path, extra=DELICATE, noise="auto"), np.repeat([0.2, 0.8], 200).reshape(4, 10, 10)
     runs = []
@@ -81,6 +82,7 @@ def test_a_threat_that_no_noise_covers_within_the_budget(tmp_path):
         (FICKLE, ["max_samples=2000", "threat={l2: 0.1}", "noise={pixel: 0.05}"], "margin", "certify"),
     ],
 )
+@pytest.mark.slow
 def test_a_run_says_what_limits_it_and_the_next_command(tmp_path, capsys, extra, changes, cause, command):
     job = write_job(tmp_path, 4, extra, threat={"brightness": 0.1}, noise={"brightness": 0.02})
     _, text, _ = certify(capsys, job, *HERE, *changes)
@@ -158,6 +160,7 @@ def test_stored_rows_are_put_under_their_cause():
         ("", "threat.brightness=0.5", "threat", "Even without noise, the threat changes the model's answer on 2"),
     ],
 )
+@pytest.mark.slow
 def test_a_search_that_finds_nothing_stops_and_its_commands_run(tmp_path, capsys, extra, threat, cause, message):
     write_job(tmp_path, 2, extra).unlink()
     words = JobArguments.read(["model=net.py:build", "data=images", threat, "max_samples=300", *HERE])
@@ -178,6 +181,7 @@ def test_a_search_that_finds_nothing_stops_and_its_commands_run(tmp_path, capsys
         assert tss.train(None, [*fit, *own]).name == "denoiser.safetensors"
 
 
+@pytest.mark.slow
 def test_next_offers_an_export_only_if_require_is_met(tmp_path, capsys):
     def certified_with(require):
         status = certify_and_report(JobArguments(job, [*HERE, f"require={require}"]))
@@ -212,6 +216,7 @@ def test_lines_share_a_folder_only_if_they_are_one_job():
 
 
 @pytest.mark.parametrize("noise", ["noise.brightness=0.1", "noise=auto"])
+@pytest.mark.slow
 def test_a_run_whose_folder_has_no_digest_is_resumed_by_its_line_alone(tmp_path, monkeypatch, noise):
     write_job(tmp_path / "first", 4).unlink()
     monkeypatch.chdir(tmp_path / "first")

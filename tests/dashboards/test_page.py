@@ -40,6 +40,7 @@ def indexes(page):
     return [int(text) for text in page.locator(".images tbody td:first-child").all_inner_texts()]
 
 
+@pytest.mark.slow
 def test_a_job_folder_shows_its_certification_attack_and_search(stored, visit):
     out = stored.copy("certify", "job")
     stored.copy("attack", "job/attack")
@@ -80,6 +81,7 @@ def retried(stored):
     return stored.certification("retried", rows, job=job, attempts=3, noise_search={"why": stored.hostile})
 
 
+@pytest.mark.slow
 def test_a_page_claims_no_more_than_its_runs_show(stored, visit, retried):
     wider = stored.copy("attack", "wider")
     compared = load(wider).manifest["certification"] | {"threat": {"brightness": [-0.05, 0.05], "padding": "wrap"}}
@@ -125,6 +127,7 @@ def test_a_page_claims_no_more_than_its_runs_show(stored, visit, retried):
     assert header[0] == "Run" and len(header) == side_by_side.locator("th").count()
 
 
+@pytest.mark.slow
 def test_empty_running_and_all_error_runs_side_by_side(stored, visit):
     empty = stored.certification("empty", [], selected=5)
     running = stored.certification("running", [stored.row(0), stored.row(1, "error")], selected=4)
@@ -138,6 +141,7 @@ def test_empty_running_and_all_error_runs_side_by_side(stored, visit):
     assert page.locator(".images").last.locator("tbody tr").count() == 3
 
 
+@pytest.mark.slow
 def test_images_are_paged_sorted_filtered_and_opened(stored, visit):
     rows = [stored.row(n, "refuted" if n % 2 else "certified") for n in range(60)] + [stored.row(60, "error")]
     for row, angle in zip(rows[1::2], (10, -2, 9.5, -10, 0.25, -0.5), strict=False):
@@ -186,6 +190,7 @@ def test_images_are_paged_sorted_filtered_and_opened(stored, visit):
     assert page.pdf().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_exports_match_the_files(stored, visit, tmp_path):
     name, folder = stored.hostile, "<i>run &lt; $a_1$"
     rows = [stored.row(0, "refuted", name=name), stored.row(1, "error", reason=name)]
@@ -214,6 +219,7 @@ def test_names_stay_text_and_exports_match_the_files(stored, visit, tmp_path):
         page.keyboard.press("Escape")
 
 
+@pytest.mark.slow
 def test_a_large_run_keeps_the_document_small(stored, visit):
     rows = [stored.row(n, label=n % 1000, radius=n / 5000) for n in range(50_000)]
     path = report(stored.certification("large", rows))
@@ -227,6 +233,7 @@ def test_a_large_run_keeps_the_document_small(stored, visit):
     assert traces(page.locator(".detail"))[0]["y"] == pytest.approx([1, 0.87])
 
 
+@pytest.mark.slow
 def test_a_search_shows_its_winner_as_it_stands_and_each_broken_certificate_once(stored, visit, tmp_path):
     study = stored.copy("tune", "job/tune")
     stale = {"certified_accuracy": 0.25, "images": 4}
@@ -247,6 +254,7 @@ def test_a_search_shows_its_winner_as_it_stands_and_each_broken_certificate_once
     assert traces(block(page, "Empirical and clean accuracy"))[0]["y"] == [0, 0]
 
 
+@pytest.mark.slow
 def test_an_earlier_camera_list_has_a_short_checklist_its_attack_and_buttons_that_work(stored, visit):
     rows = [stored.row(n, digest="d", win_rates=None) for n in range(25)]
     out = stored.camera_list("cameras", rows)
@@ -287,6 +295,7 @@ def test_an_earlier_camera_list_has_a_short_checklist_its_attack_and_buttons_tha
     assert download.value.suggested_filename == "chart.svg"
 
 
+@pytest.mark.slow
 def test_an_image_that_fails_unchanged_is_blamed_on_the_model_or_the_noise(stored, visit):
     unchanged = {"witness": '{"rotation":0.0}', "win_rates": None}
     rows = [
@@ -305,6 +314,7 @@ def test_an_image_that_fails_unchanged_is_blamed_on_the_model_or_the_noise(store
     assert "rotation 0" not in page.locator("main").inner_text()
 
 
+@pytest.mark.slow
 def test_the_win_rates_pool_single_votes_spare_the_focused_row_and_close(stored, visit):
     singles = [{"at": n / 5 - 10, "wins": int(n != 30), "votes": 1} for n in range(65)]
     rows = [stored.row(n, "refuted" if n % 2 else "certified", win_rates=singles) for n in range(20)]

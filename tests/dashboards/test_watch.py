@@ -41,6 +41,7 @@ def get(url, path, host=None):
     return status, text
 
 
+@pytest.mark.slow
 def test_the_page_waits_for_a_run_then_follows_it_in_place(stored, serve, visit, tmp_path):
     page = visit(serve(tmp_path / "run").url)
     expect(page.locator("main")).to_contain_text("No run has begun")
@@ -64,6 +65,7 @@ def test_the_page_waits_for_a_run_then_follows_it_in_place(stored, serve, visit,
     expect(page.locator(".count")).to_have_text("21–40 of 60")
 
 
+@pytest.mark.slow
 def test_news_leaves_the_reader_alone_and_says_how_the_runs_stand(stored, serve, visit, tmp_path):
     out = stored.certification("a/run", [stored.row(n) for n in range(30)], selected=70)
     for path in out.rglob("*"):
@@ -111,6 +113,7 @@ def test_news_leaves_the_reader_alone_and_says_how_the_runs_stand(stored, serve,
     expect(status).to_have_text("Stopped before the end")
 
 
+@pytest.mark.slow
 def test_a_live_list_is_followed_and_its_requirement_waits_for_the_end(stored, serve, visit):
     required = {"require": {"certified_accuracy": 0.9}}
     out = stored.camera_list("cameras", [stored.row(0, win_rates=None)], **required)  # between two threats
@@ -133,6 +136,7 @@ def test_a_live_list_is_followed_and_its_requirement_waits_for_the_end(stored, s
     assert page.locator(".checklist input").first.is_checked() and page.locator(".detail").is_hidden()
 
 
+@pytest.mark.slow
 def test_the_page_follows_a_search(stored, serve, visit, tmp_path):
     out = stored.copy("tune", "job/tune")
     finished = load(out)

@@ -66,6 +66,7 @@ def test_a_missing_source_is_named(opened):
         opened("x.npz")
 
 
+@pytest.mark.slow
 def test_the_demo_digits_load_no_slow_library():
     code = (
         "import sys; from tss_ray.data import *; open_source(DataSpec(source='mnist-5k'));"

@@ -64,6 +64,7 @@ def verdicts(run):
     ],
     ids=["weight norm", "pruned", "attribute", "list", "attribute on cuda", "global on cuda"],
 )
+@pytest.mark.slow
 def test_models_with_tensors_in_odd_places_are_certified_and_trained(cuda, tmp_path, change):
     job = write_job(tmp_path, 4, device="cuda", batch_size=64, channels_last=True)
     (tmp_path / "net.py").write_text(AWKWARD.format(**USUAL | change))
@@ -79,6 +80,7 @@ def test_a_model_that_runs_only_on_cuda_and_draws_there_is_refused(cuda, tmp_pat
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16"])
+@pytest.mark.slow
 def test_rows_do_not_depend_on_the_workers_and_survive_an_attack(cuda, tmp_path, precision):
     job = write_job(
         tmp_path,
@@ -96,6 +98,7 @@ def test_rows_do_not_depend_on_the_workers_and_survive_an_attack(cuda, tmp_path,
     assert verdicts(tss.attack(job, threat)) == ["broken"] * 4 + ["held"] * 4
 
 
+@pytest.mark.slow
 def test_a_steered_job_is_certified_attacked_and_benchmarked(cuda, tmp_path):
     threat, noise = {"rotation": 1, "brightness": 0.02, "l2": 0.02}, {"rotation": 8, "brightness": 0.05, "pixel": 0.1}
     settings = {"device": "cuda", "batch_size": 64, "channels_last": True, "attack": {"starts": 3, "steps": 2}}
@@ -114,6 +117,7 @@ def test_the_device_is_strict(cuda):
 
 
 @pytest.mark.parametrize("steering", [{}, {"rotation": [8], "band": [0.9]}], ids=["pooled", "steered"])
+@pytest.mark.slow
 def test_the_search_its_training_and_the_deployed_classifier(cuda, tmp_path, steering):
     train = {"data": "images", "allow_overlap": True, "epochs": 1, "flip": True, "crop_padding": 1, "consistency": 1}
     tune = {"noise": {"pixel": [0.1, 0.2]} | steering, "data": "other/images", "train": True}

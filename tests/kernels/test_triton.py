@@ -22,6 +22,7 @@ def probe(argument, **environment):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_interpreted_kernels_match_the_reference():
     cases = json.loads(probe("interpret", TRITON_INTERPRET="1"))
     assert len(cases) == 9
@@ -30,6 +31,7 @@ def test_interpreted_kernels_match_the_reference():
 
 
 @pytest.mark.parametrize("architecture", ["80", "90"])
+@pytest.mark.slow
 def test_kernels_compile_without_spills(architecture, tmp_path):
     log = probe(architecture, TRITON_INTERPRET="0", TRITON_DUMP_PTXAS_LOG="1", TRITON_CACHE_DIR=str(tmp_path))
     assert re.findall(r"(\d+) bytes spill stores, (\d+) bytes spill loads", log) == [("0", "0")] * 26

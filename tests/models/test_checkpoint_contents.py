@@ -47,6 +47,7 @@ def under(prefix, weights):
         ({"classes": 5}, None),
     ],
 )
+@pytest.mark.slow
 def test_the_stored_order_of_classes_is_read_unless_the_job_has_its_own(load, model_file, saved, tiny, entry, expected):
     path = saved({"state_dict": tiny.state_dict(), **entry})
     assert load(model_file(), weights=path).stored_names == expected

@@ -104,6 +104,7 @@ def test_an_image_that_breaks_the_model_takes_no_neighbour_with_it(fault):
     assert [each.verdict for each in others] == ["certified"] * 3
 
 
+@pytest.mark.slow
 def test_a_compiled_model_votes_with_its_own_weights_and_is_checked_against_the_plain_one():
     def network(seed):
         torch.manual_seed(seed)

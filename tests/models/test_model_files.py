@@ -33,6 +33,7 @@ def test_weights_alone_say_what_to_do(load, saved, tiny):
 
 
 @pytest.mark.parametrize("kind", ["pickle", "pickle in a dict", "script", "trace", "frozen"])
+@pytest.mark.slow
 def test_whole_models_need_trust(load, saved, tiny, images, kind):
     path = saved({"model": tiny, "epoch": 1} if kind == "pickle in a dict" else tiny)
     if "pickle" not in kind:
@@ -129,6 +130,7 @@ def test_exports_must_take_images(load, exported, model_file):
         ),
     ],
 )
+@pytest.mark.slow
 def test_checkpoints_of_the_research_code(load, saved, monkeypatch, name, prefix, form, classes, mean, std, last_name):
     network = build_architecture(name, form.channels, classes).eval()
     optimizer = torch.optim.SGD(network.parameters()).state_dict()

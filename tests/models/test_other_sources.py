@@ -18,6 +18,7 @@ from tss_ray.models import probe_model
         ("MobileViTImageProcessor", {"size": {"shortest_edge": 36}, "crop_size": {"height": 32, "width": 32}}),
     ],
 )
+@pytest.mark.slow
 def test_a_transformers_folder_brings_its_preprocessing_and_names(load, tmp_path, kind, settings):
     transformers = pytest.importorskip("transformers")
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], id2label={0: "cat", 1: "dog"})

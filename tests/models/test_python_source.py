@@ -94,6 +94,7 @@ def test_any_file_name(load, model_file, name):
     assert load(source).module.network.out_features == 3
 
 
+@pytest.mark.slow
 def test_another_process_gets_the_same_digest_without_slow_imports(load, project):
     script = (
         "import sys; from tss_ray.models import *; "
@@ -167,6 +168,7 @@ def test_training_mode_half_precision_and_data_parallel_are_undone(load, model_f
         ("from torch import nn\nbuild = lambda: nn.LazyLinear(3)", "no values yet"),
     ],
 )
+@pytest.mark.slow
 def test_broken_files(load, model_file, code, message):
     source, path = model_file(code), list(sys.path)
     with pytest.raises(InputError, match=message):

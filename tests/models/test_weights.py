@@ -23,12 +23,14 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.slow
 def test_layouts(load, model_file, saved, tiny, images, layout):
     loaded = load(model_file(), weights=saved(LAYOUTS[layout](tiny.state_dict())))
     assert torch.equal(loaded.module(images), tiny(images))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+@pytest.mark.slow
 def test_formats_and_precisions_agree(load, model_file, saved, tiny, images, tmp_path, dtype):
     weights = tiny.to(dtype).state_dict()
     save_file(weights, tmp_path / "misnamed.pt")

@@ -39,6 +39,7 @@ def compared(run, *changes):
     return tss.compare(with_verdicts(run, old), with_verdicts(run, new))
 
 
+@pytest.mark.slow
 def test_a_proven_loss_is_told_from_one_of_chance(tmp_path, capsys):
     job = write_job(tmp_path, 4, HARD_WHEN_DARK, max_samples=20_000, **QUICK)
     good, short = tss.run(job), tss.run(job, ["max_samples=100", f"out={tmp_path}/short"])
@@ -94,6 +95,7 @@ def test_other_settings_are_named_and_a_larger_alpha_fails(good, tmp_path, capsy
     assert "alpha: 0.4 before, 0.001 now" in printed and '"size": [8, 8]' in printed
 
 
+@pytest.mark.slow
 def test_attacks_compare_with_like_attacks(good, tmp_path, capsys):
     attack = {"attack": {"starts": 4, "methods": "random"}}
     sound = tss.attack(write_job(tmp_path / "sound", 4, **QUICK | attack))

@@ -36,6 +36,7 @@ def job(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("command", "folder"), [(tss.run, "out"), (tss.attack, "out/attack")])
+@pytest.mark.slow
 def test_the_only_device_stops_the_run_with_no_error_row(job, tmp_path, command, folder):
     with pytest.raises(RunError, match=r"cpu has failed .*illegal memory access.* at 1/008\.png"):
         command(job)
@@ -44,6 +45,7 @@ def test_the_only_device_stops_the_run_with_no_error_row(job, tmp_path, command,
     assert not (summary["errors"] or summary["unfinished"])
 
 
+@pytest.mark.slow
 def test_the_other_devices_take_its_images(job, tmp_path):
     with pytest.warns(UserWarning, match="has failed .* the other workers took its images"):
         run = tss.run(job, ["workers=2"])
@@ -68,6 +70,7 @@ QUICK = {"threat": {"brightness": 0.05}, "noise": {"brightness": 0.1}, "batch_si
     ("symptom", "at_once"),
     [("raise RuntimeError('CUDNN_STATUS_NOT_INITIALIZED')", 1), ("shade = shade * torch.nan", 5)],
 )
+@pytest.mark.slow
 def test_a_worker_that_fails_every_image_is_retired_and_costs_no_row(tmp_path, monkeypatch, symptom, at_once):
     job = write_job(tmp_path, 60, SICKNESS.format(symptom=symptom), workers=2, images_at_once=at_once, **QUICK)
     monkeypatch.setenv("BAD", "1")
@@ -77,6 +80,7 @@ def test_a_worker_that_fails_every_image_is_retired_and_costs_no_row(tmp_path, m
     assert run.summary["certified"] == 60 and results(run) == results(tss.run(job, [f"out={tmp_path}/unbroken"]))
 
 
+@pytest.mark.slow
 def test_a_run_with_no_good_worker_ends_with_one_message_and_resumes(tmp_path, monkeypatch):
     job = write_job(
         tmp_path, 60, SICKNESS.format(symptom="raise OSError('bad card')"), workers=2, images_at_once=1, **QUICK
@@ -91,6 +95,7 @@ def test_a_run_with_no_good_worker_ends_with_one_message_and_resumes(tmp_path, m
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.slow
 def test_long_runs_of_bad_images_are_error_rows_and_retire_nobody(tmp_path, workers):
     job = write_job(
         tmp_path, 44, "assert (images[:, 0, 0, 0] - images[:, 0, 0, 1]).max() < 0.9", workers=workers, **QUICK

@@ -34,6 +34,7 @@ def test_an_image_that_hangs_is_named(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("damage", [b"", b'{"format": 1', b"{}"])
+@pytest.mark.slow
 def test_a_damaged_manifest_strands_no_row(tmp_path, caplog, damage):
     job = write_job(tmp_path, 4, **QUICK)
     before = tss.run(job, ["data.limit=2"]).table

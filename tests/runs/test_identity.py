@@ -21,6 +21,7 @@ def job(tmp_path):
     return write_job(tmp_path, 4, extra, batch_size=64, channels_last=True)
 
 
+@pytest.mark.slow
 def test_a_changed_setting_is_refused_wherever_changed_weights_are(job, tmp_path):
     run, plan = tss.run(job, ["data.limit=2"]), prepare(read_job(job), Certification())
     (tmp_path / "bias.txt").write_text("0.05")

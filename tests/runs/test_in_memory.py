@@ -64,12 +64,14 @@ def rows_with_pixels(source):
         [{"image": Image.fromarray(each), "label": np.int64(n % 2)} for n, each in enumerate(LEVELS)],
     ],
 )
+@pytest.mark.slow
 def test_the_usual_forms_of_data(run, data):
     table = run(data=data).table
     assert table["verdict"].to_pylist() == ["certified"] * 2 + ["refuted"] * 2
     assert table["label"].to_pylist() == [0, 1, 0, 1]
 
 
+@pytest.mark.slow
 def test_the_same_objects_resume_and_others_are_refused(run):
     first = run(data={"source": (IMAGES, LABELS), "limit": 2})
     whole = run(model=Shade().train())
@@ -119,6 +121,7 @@ def test_training_on_other_images_needs_only_the_selected_ones(job):
     assert tss.train(job | {"data": {"source": (torch.rand(4, 1, 28, 28), LABELS), "limit": 1}}, train=train).exists()
 
 
+@pytest.mark.slow
 def test_a_refused_job_leaves_no_copy(run, tmp_path):
     for keys in ({"data": (IMAGES * 255, LABELS)}, {"data": (IMAGES, LABELS + 5)}, {"model": Shade(math.nan)}):
         with pytest.raises(tss.InputError):
@@ -227,6 +230,7 @@ print(pickle_digest(module))
 """
 
 
+@pytest.mark.slow
 def test_a_modules_digest_is_the_same_in_another_process_file_and_line(tmp_path):
     digests = set()
     for number in (1, 2):
@@ -246,6 +250,7 @@ class Cached(Shade):
         return super().forward(images + self.offset)
 
 
+@pytest.mark.slow
 def test_a_module_with_a_cached_property_resumes_once_it_has_been_used(run):
     module = Cached()
     first = run(model=module, data={"source": (IMAGES, LABELS), "limit": 2})
@@ -326,6 +331,7 @@ def test_a_constant_model_gains_nothing_without_labels(run, tmp_path):
     assert [[each["index"] for each in found[key]] for key in ("better", "worse")] == [[2], [1]]
 
 
+@pytest.mark.slow
 def test_a_run_exports_its_classifier_and_what_it_showed(run, tmp_path):
     run().export(tmp_path / "shade.pt2", votes=50)
     module = torch.export.load(tmp_path / "shade.pt2", extra_files=(metadata := {"tss": ""})).module()

@@ -16,6 +16,7 @@ def job(tmp_path):
     return write_job(tmp_path, 4, HARD_WHEN_DARK, max_samples=100, **QUICK)
 
 
+@pytest.mark.slow
 def test_only_undecided_images_are_redone_and_the_level_says_so(job):
     first = tss.run(job)
     assert first.table["verdict"].to_pylist() == ["undecided"] * 2 + ["certified"] * 2

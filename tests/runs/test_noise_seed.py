@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import torch
 
 import tss_ray as tss
@@ -60,6 +61,7 @@ def test_the_stored_seed_repeats_a_row_and_is_kept_on_resuming(tmp_path):
     assert results(resumed)[2:] != results(whole)[2:]
 
 
+@pytest.mark.slow
 def test_a_list_promises_a_lead_only_if_all_its_rows_were_asked_for_one(tmp_path):
     threats = {name: {"translation": size, "padding": "reflect"} for name, size in (("near", 1), ("far", 2))}
     job = write_job(tmp_path, 2, threat=None, threats=threats, noise={})

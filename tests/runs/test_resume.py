@@ -26,6 +26,7 @@ def held_job(folder):
 
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
 def test_a_stopped_run_keeps_its_rows_and_ends_as_an_unbroken_one(tmp_path, sent):
     job, out = held_job(tmp_path), tmp_path / "out"
     process = start_tss("certify", job)
@@ -85,6 +86,7 @@ def test_a_larger_selection_and_a_moved_project_go_on(tmp_path):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_change_that_certificates_depend_on_is_refused_and_nothing_is_touched(tmp_path, change, message):
     job = write_job(tmp_path, images=4)
     tss.run(job)
@@ -96,6 +98,7 @@ def test_a_change_that_certificates_depend_on_is_refused_and_nothing_is_touched(
     assert all(path.read_bytes() == content for path, content in before.items())
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_leaves_the_run_readable(tmp_path):
     job, disk = write_job(tmp_path, images=400, threat={"rotation": 3}), tmp_path / "disk"
     disk.mkdir()

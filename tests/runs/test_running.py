@@ -17,6 +17,7 @@ def pixels(path):
     return torch.from_numpy(np.array(Image.open(path)))[None]
 
 
+@pytest.mark.slow
 def test_rows_are_what_certify_gives_for_any_number_of_workers(tmp_path):
     job = write_job(tmp_path)
     run = tss.run(job)
@@ -87,6 +88,7 @@ def test_a_run_hands_back_its_smoothed_classifier_unless_the_model_changed(tmp_p
         ({"max_samples": 30}, "over max_samples"),
     ],
 )
+@pytest.mark.slow
 def test_the_pilot_warns_before_any_row_is_written(tmp_path, settings, message):
     job = write_job(tmp_path, images=16, **settings)
     with warnings.catch_warnings(), pytest.raises(UserWarning, match=message):
@@ -113,6 +115,7 @@ def test_a_job_that_cannot_work_stores_nothing(tmp_path, settings, message):
     assert not list(tmp_path.rglob("run.json"))
 
 
+@pytest.mark.slow
 def test_the_command_prints_an_estimate_and_a_summary_and_fails_on_error_rows(tmp_path):
     job = write_job(tmp_path)
     (tmp_path / "images" / "0" / "[bold]\x1b[2J.png").write_bytes(b"not a picture")
@@ -129,6 +132,7 @@ def test_a_mistake_exits_with_two_and_one_line(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_doctor_checks_the_kernels():
     status, output = run_tss("doctor")
     assert status == 0 and "numba kernels" in output and output.count(" ok: ") >= 3 and "torch" in output

@@ -35,6 +35,7 @@ def list_job(folder, threats=THREATS, **settings):
     return write_job(folder, 4, **{"threat": None, "threats": threats, "noise": {"pixel": 0.3}} | settings)
 
 
+@pytest.mark.slow
 def test_a_list_is_certified_attacked_reported_and_deployed(tmp_path, capsys):
     """Dusk flips the light images and fog the dark ones, so each threat leaves some and no image keeps all."""
     job = list_job(tmp_path, radius="haze", attack={"starts": 8, "steps": 2, "methods": "pgd"})
@@ -70,6 +71,7 @@ def test_a_list_is_certified_attacked_reported_and_deployed(tmp_path, capsys):
     assert [each for each in expected if each not in page] == []
 
 
+@pytest.mark.slow
 def test_a_list_may_grow_but_keeps_its_classifier_and_its_threats(tmp_path):
     job = list_job(tmp_path, {"fog": THREATS["fog"]})
     tss.run(job)
@@ -181,6 +183,7 @@ def test_a_limit_names_the_threats_that_it_is_about():
     assert "(b) Clipping the changed image to [0, 1] and rounding it to 8 bits are not covered." in limits
 
 
+@pytest.mark.slow
 def test_a_list_under_other_names_cannot_bring_another_classifier(tmp_path):
     job = list_job(tmp_path, {"fog": {"haze": 0.1}})
     tss.run(job)

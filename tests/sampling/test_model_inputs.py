@@ -256,6 +256,7 @@ def test_uint8_arrays_and_tensor_labels_just_work():
     assert tss.certify(model, pixels.numpy(), torch.tensor(0), **ROTATION, seed=np.int64(0)) == expected
 
 
+@pytest.mark.slow
 def test_the_functions_for_one_image_do_not_import_ray():
     script = "import sys, tss_ray as t; t.certify, t.SmoothedClassifier, t.load; sys.exit('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

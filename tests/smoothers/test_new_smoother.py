@@ -61,6 +61,7 @@ def job(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_it_goes_through_every_command(job, tmp_path):
     job["model"]["weights"] = str(tmp_path / "trained.safetensors")
     tss.train(

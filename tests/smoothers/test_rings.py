@@ -112,6 +112,7 @@ def test_the_angle_is_drawn_in_degrees():
 @pytest.mark.parametrize("sigma", [0.02, 50])  # short steps, and the longest
 @pytest.mark.parametrize("span", [(-3, 4), (87.3, 91), (20, 33)])
 @pytest.mark.parametrize("name", IMAGES)
+@pytest.mark.slow
 def test_every_attack_is_as_near_to_each_anchor_as_its_bound_assumes(name, span, sigma):
     image, smoother = IMAGES[name], parse_smoother({"rotation": span}, {"rotation": 20, "pixel": sigma, "band": 0.8})
     cells, rings = SteeredCells.of(image, smoother), smoother.rings(image)

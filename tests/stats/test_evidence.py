@@ -108,6 +108,7 @@ def test_no_cells_is_an_error_not_a_certificate(sizes):
         LatticeEProcess(loss_lower_bounds(), 0.001, lattice_of(sizes))
 
 
+@pytest.mark.slow
 def test_false_alarms_stay_under_alpha_against_the_worst_classifier():
     """q(u) = Φ(u) from the path's end meets every ceiling of the first cell. Too few alarms would mean lost power."""
     random = np.random.default_rng(0)
@@ -124,6 +125,7 @@ def test_false_alarms_stay_under_alpha_against_the_worst_classifier():
 
 
 @pytest.mark.parametrize("loss_lower_bound", [0.5, 0.1, 0.02])
+@pytest.mark.slow
 def test_the_sequential_test_has_its_level_and_power(loss_lower_bound):
     random, batch = np.random.default_rng(1), round(0.5 / loss_lower_bound)
 

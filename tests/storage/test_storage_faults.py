@@ -116,6 +116,7 @@ def test_a_run_that_the_disk_cannot_read_is_not_called_damaged(tmp_path, monkeyp
             tss.load(out)
 
 
+@pytest.mark.slow
 def test_a_short_outage_is_waited_out(server):
     server.errors = [(503, "SlowDown")] * 4  # the AWS library itself gives up at the third
     save(OBJECT, b"rows")
@@ -158,6 +159,7 @@ def test_a_run_on_a_server_that_is_down_is_not_called_damaged(server, monkeypatc
 
 
 @pytest.mark.parametrize("question", ["exists", "is_file", "is_dir"])
+@pytest.mark.slow
 def test_a_server_that_is_down_does_not_make_a_file_missing(server, monkeypatch, question):
     monkeypatch.setattr(s3_requests, "_OUTAGE_SECONDS", 0)
     server.lasting = (503, "ServiceUnavailable")

@@ -153,6 +153,7 @@ def test_one_keys_bound_holds_and_is_nearly_met(key):
 
 
 @pytest.mark.parametrize("first", SETS)
+@pytest.mark.slow
 def test_every_pairs_bound_holds(first):
     others = list(SETS)[list(SETS).index(first) + 1 :]
     for second, name in zip(others, itertools.cycle(IMAGES)):
@@ -170,6 +171,7 @@ def test_every_pairs_bound_holds(first):
     ],
     ids=["warp", "all kinds", "paper"],
 )
+@pytest.mark.slow
 def test_a_long_chains_bound_holds(keys, geometry, name):
     assert ratios_of(keys, IMAGES[name], geometry).max() <= 1
 
@@ -235,6 +237,7 @@ def test_a_mixture_has_all_three_verdicts_a_witness_that_replays_and_a_radius():
     assert deployed.predict(torch.stack([image, tss.transform(image, **refuted.witness)])) == [0, 1]
 
 
+@pytest.mark.slow
 def test_the_radius_of_a_shift_is_its_larger_part_and_that_of_a_streak_its_length():
     image, noise = blob(12, 15), {"pixel": 0.1}
     model = half_space(image, tss.transform(image, shift=(0.6, -0.6)))
@@ -287,6 +290,7 @@ def test_a_mistake_is_named(threat, noise, message):
         tss.certify(always_right(), speckle(2, 8, 8), 0, threat, {"pixel": 0.1} | noise)
 
 
+@pytest.mark.slow
 def test_a_few_unlucky_spots_do_not_end_a_wide_patch_that_is_affordable():
     smoother = parse_smoother({"haze": 0.5, "brightness": 0.5}, {"pixel": 0.07, "brightness": 0.035})
     assert run_pooled(Cells.of(torch.zeros(1, 4, 4), smoother), SimulatedVoter(lambda **_: 0.9)).verdict == "certified"

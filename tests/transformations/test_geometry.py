@@ -67,6 +67,7 @@ def test_every_attack_is_as_near_to_the_centres_of_its_piece_as_the_ceilings_ass
 
 
 @everywhere
+@pytest.mark.slow
 def test_the_path_length_is_just_above_the_true_length(name, key, span):
     image = IMAGES[name]
     pieces = BUILT_IN[key].pieces(span, *image.shape[1:])
@@ -99,6 +100,7 @@ def test_pieces_hold_every_float_and_an_end_on_a_jump_covers_both_sides():
 
 @everywhere
 @pytest.mark.parametrize(("anchors", "steps"), [(2, 2), (4, 300), (60, 3), (60, 300)])
+@pytest.mark.slow
 def test_the_interpolation_bound_is_above_brute_force(name, key, span, anchors, steps):
     image = IMAGES[name]
     fixed = warps(image, key, interpolation.anchor_values(BUILT_IN[key], span, *image.shape[1:], anchors))

@@ -91,6 +91,7 @@ def test_what_no_method_accounts_for_is_refused(threat, noise, method, message):
         tss.certify(Recorder(), blob(), 0, threat, noise, method)
 
 
+@pytest.mark.slow
 def test_a_plugins_code_is_part_of_a_runs_identity(tmp_path):
     file = tmp_path / "threats.py"
     shutil.copy(plugins.__file__, file)
@@ -121,6 +122,7 @@ def test_a_bad_file_is_named(tmp_path, code, message):
         tss.run(write_job(tmp_path, 2, **FADING))
 
 
+@pytest.mark.slow
 def test_a_change_that_no_source_file_shows_is_refused_too(tmp_path, monkeypatch):
     code = Path(plugins.__file__).read_text().replace("values.view", "float(os.environ['STRENGTH']) * values.view")
     (tmp_path / "threats.py").write_text(f"import os\n{code}")
@@ -151,6 +153,7 @@ def test_an_installed_plugin_is_found_and_a_broken_one_is_named(tmp_path, monkey
         tss.transform(blob(), thing=1)
 
 
+@pytest.mark.slow
 def test_a_classifier_takes_its_plugin_to_a_process_that_lacks_the_file():
     tss.register(Slope)
     saved = pickle.dumps(tss.SmoothedClassifier(torch.nn.Flatten(), {"slope": 0.1}, {"slope": 0.01}))

@@ -55,6 +55,7 @@ def stream():
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("threat", "noise", "edge"), CASES)
+@pytest.mark.slow
 def test_every_threat_is_broken_by_a_witness_that_replays(threat, noise, edge, method):
     model = half_space(blob(), tss.transform(blob(), **edge))
     for smoothed in (True, False):
@@ -148,6 +149,7 @@ def test_a_gradient_that_never_fits_stops_an_attack_but_not_a_certificates_searc
     assert threat.holds(run_alone(classifier, descend(subject, threat.identity, threat, 0, steps=2, copies=4)))
 
 
+@pytest.mark.slow
 def test_a_coin_flip_is_called_broken_no_more_often_than_alpha():
     """Every point is a tie, so screening always finds some that look lost."""
     coin, image = Rule(lambda images: images[:, 0, 1, 1] - images[:, 0, 2, 2]), torch.full((1, 4, 4), 0.5)

@@ -47,6 +47,7 @@ def test_methods_are_reported_apart(tmp_path):
 
 
 @pytest.mark.parametrize("attack_first", [False, True])
+@pytest.mark.slow
 def test_a_forged_certificate_is_flagged_with_its_witness(tmp_path, capsys, attack_first):
     job = write_job(tmp_path, 4, **DARK_FALLS)
     if attack_first:
@@ -64,6 +65,7 @@ def test_a_forged_certificate_is_flagged_with_its_witness(tmp_path, capsys, atta
     )
 
 
+@pytest.mark.slow
 def test_a_break_is_flagged_inside_a_radius_and_not_outside_it(tmp_path):
     job = write_job(tmp_path, 2, **SAFE | {"threat": {"brightness": 3}, "radius": "brightness", "max_samples": 2000})
     assert min(tss.run(job).table["radius"].to_pylist()) > 0.15
@@ -77,6 +79,7 @@ def test_a_break_is_flagged_inside_a_radius_and_not_outside_it(tmp_path):
     assert [0.28 < abs(json.loads(each["witness"])["brightness"]) <= 0.36 for each in flagged] == [True, True]
 
 
+@pytest.mark.slow
 def test_breaks_beyond_the_certified_set_are_counted_and_not_flagged(tmp_path):
     job = write_job(tmp_path, 4, **SAFE)
     tss.run(job)
@@ -86,6 +89,7 @@ def test_breaks_beyond_the_certified_set_are_counted_and_not_flagged(tmp_path):
     assert summary["certification"]["contradictions"] == []
 
 
+@pytest.mark.slow
 def test_the_rows_do_not_depend_on_the_certification_or_its_witnesses(tmp_path):
     job = write_job(tmp_path, 4, **DARK_FALLS)
     tss.run(job)
@@ -103,6 +107,7 @@ def test_the_rows_do_not_depend_on_the_certification_or_its_witnesses(tmp_path):
         ("attack.certification=missing", "is not a run"),
     ],
 )
+@pytest.mark.slow
 def test_a_certification_of_another_classifier_is_refused(tmp_path, override, message):
     job = write_job(tmp_path, 2, **SAFE | {"noise": {"brightness": 0.1, "contrast": 0.1}})
     tss.run(job)
@@ -120,6 +125,7 @@ def test_a_certification_of_other_images_is_refused_unless_it_is_left_out(tmp_pa
     assert attacked(job, "attack.certification=none").summary["held"] == 2
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_rows_and_refuses_other_settings(tmp_path):
     class Interrupter(Observer):
         def progress(self, verdicts, total):

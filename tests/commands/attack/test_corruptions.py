@@ -59,6 +59,7 @@ def measure(tmp_path):
         lambda folder: write_folders(folder, category="kind of"),
     ],
 )
+@pytest.mark.slow
 def test_accuracy_by_corruption_and_severity(tmp_path, measure, capsys, write):
     write(tmp_path / "c")
     (tmp_path / "c" / "._glare.npy").write_bytes(b"litter")

@@ -125,6 +125,7 @@ def test_forecasts_measure_a_threat_once_and_say_what_they_do(tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("task", "noise"), [(Certification(), {"pixel": 0.1, "rotation": 4}), (None, "auto"), (Attack(), {"pixel": 0.1})]
 )
+@pytest.mark.slow
 def test_the_driver_gives_back_the_gpu_memory_of_its_trials(tmp_path, monkeypatch, cuda, task, noise):
     def on_the_gpu():
         return [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor) and each.is_cuda]

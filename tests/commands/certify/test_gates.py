@@ -37,6 +37,7 @@ def forced_for(out, words):
 
 
 @pytest.mark.parametrize("models", ["[smoothed, plain]", "plain"])
+@pytest.mark.slow
 def test_an_attack_has_its_own_gate(tmp_path, capsys, models):
     job = write_job(tmp_path, 4, **DARK_FALLS)
 
@@ -51,6 +52,7 @@ def test_an_attack_has_its_own_gate(tmp_path, capsys, models):
     assert "require.certified_accuracy: that is for tss certify" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_an_image_must_hold_against_every_threat_of_a_list(tmp_path):
     threats = {"lighter": {"brightness": [0, 0.45]}, "darker": {"brightness": [-0.45, 0]}}
     job = write_job(tmp_path, 2, **SAFE | {"threat": None, "threats": threats, "require": {"empirical_accuracy": 0.5}})
@@ -67,6 +69,7 @@ def test_a_gate_that_cannot_be_measured_is_refused_before_the_attack(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:BROKEN CERTIFICATE")
 @pytest.mark.parametrize("attacked", ["afterwards", "first", "from another folder"])
+@pytest.mark.slow
 def test_a_broken_certificate_fails_every_gate(tmp_path, capsys, metadata_only, attacked):
     job, out = write_job(tmp_path, 4, require={"certified_accuracy": 0.25}, **DARK_FALLS), tmp_path / "out"
     if attacked == "first":
@@ -104,6 +107,7 @@ def test_a_run_with_errors_or_under_require_is_not_exported(tmp_path, metadata_o
     assert forced_for(out, "1 of its images ended in an error") == ["errors", "require"]
 
 
+@pytest.mark.slow
 def test_an_export_waits_for_the_attack_that_the_job_requires(tmp_path, metadata_only):
     job = write_job(tmp_path, 2, require={"empirical_accuracy": 0.6}, **DARK_FALLS)
     out = tss.run(job).out
@@ -116,6 +120,7 @@ def test_an_export_waits_for_the_attack_that_the_job_requires(tmp_path, metadata
     assert json.loads((tmp_path / "classifier.pt2").read_text())["forced"] == {}
 
 
+@pytest.mark.slow
 def test_the_file_of_an_unfinished_run_says_that_it_was_forced(tmp_path):
     run, file = tss.run(write_job(tmp_path, 4, **SAFE)), tmp_path / "classifier.pt2"
     killed = tss.Run(run.out, run.manifest | {"state": "running"}, run.table[:1])

@@ -38,6 +38,7 @@ def warnings_of(job, **keys):
     return run, " ".join(str(each.message) for each in caught)
 
 
+@pytest.mark.slow
 def test_the_pilot_points_to_blue_first_which_then_holds_everywhere(job, tmp_path):
     wrong, said = warnings_of(job, model=BLUE_FIRST, out=tmp_path / "wrong")
     assert "right on 4 of 12 clean images, but on 12" in said and "model.channel_order=bgr" in said
@@ -80,6 +81,7 @@ def test_the_pilot_points_to_a_background_class(job, tmp_path):
     assert tss.run(job, ["data.label_offset=1"]).summary["certified_accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_a_bare_timm_module_is_preprocessed_as_it_records(job, tmp_path):
     timm = pytest.importorskip("timm")
     record = {"input_size": (3, 16, 16), "crop_pct": 0.8, "mean": (0.1, 0.2, 0.3), "num_classes": 3}

@@ -26,7 +26,7 @@ from tss_ray.smoothed_classifier import SmoothedClassifier
 from tss_ray.transformations.plugins import Plugin
 from tss_ray.transformations.registry import preferring
 
-pytestmark = pytest.mark.xdist_group("shipping")  # the files are made once
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("export")]  # the files are made once
 
 SHAPE, VOTES = (3, 12, 14), 10_001
 GAP = 0.05  # between two estimates of a share; exceeded with a chance under 2 exp(−VOTES · GAP²) = 3e-11

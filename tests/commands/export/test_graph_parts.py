@@ -127,6 +127,7 @@ def test_logits_that_are_no_vote_give_nan(logits, expected):
         (3, (12, 14), (15, 19)),
     ],
 )
+@pytest.mark.slow
 def test_images_are_prepared_or_refused_as_by_the_run(channels, size, resize, interpolation, eight_bit):
     preprocessor = Preprocessor(InputForm(channels, size, resize, interpolation), size, -0.2, 1.2, eight_bit)
     shape = (channels or 3, 12, 14)

@@ -22,6 +22,7 @@ def job(tmp_path):
     return write_job(tmp_path, 4, ONE_PIXEL, train=training, channels_last=False, **SETTINGS)
 
 
+@pytest.mark.slow
 def test_one_trained_without_labels_is_part_of_the_classifier_and_its_identity(job, tmp_path):
     assert tss.run(job).summary["certified"] == 0
     denoised = [f"model.denoiser={tss.train(job)}"]
@@ -41,6 +42,7 @@ def test_plain_accuracy_leaves_it_out(job):
     assert (summary["plain_accuracy"], summary["smoothed_accuracy"], summary["certified"]) == (1, 0, 0)
 
 
+@pytest.mark.slow
 def test_the_model_keeps_its_weights_and_statistics_and_training_resumes(make_job, stop_after, tmp_path):
     job = make_job(denoiser=True, epochs=1)
     with pytest.raises(KeyboardInterrupt):

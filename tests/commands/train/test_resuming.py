@@ -24,6 +24,7 @@ def unbroken(job, tmp_path):
 
 
 @pytest.mark.parametrize(("optimizer", "window"), [("adamw", 2**28), ("sgd", 16 * 64)])
+@pytest.mark.slow
 def test_stopping_mid_epoch_and_at_its_end_changes_no_weight(
     make_job, stop_after, tmp_path, monkeypatch, optimizer, window
 ):
@@ -38,6 +39,7 @@ def test_stopping_mid_epoch_and_at_its_end_changes_no_weight(
     assert not (job.out / "train" / storage.STATE).exists()
 
 
+@pytest.mark.slow
 def test_a_killed_process_and_a_terminated_one_are_resumed(make_job, tmp_path, capsys):
     slow = "import os, time\nif 'SLOW' in os.environ:\n    nn.ReLU.forward = lambda _, x: time.sleep(0.3) or x.relu()\n"
     (tmp_path / "net.py").write_text((tmp_path / "net.py").read_text() + slow)
@@ -76,6 +78,7 @@ def test_threads_train_side_by_side_and_leave_the_generators_alone(make_job, tmp
     assert torch.equal(before, torch.get_rng_state())
 
 
+@pytest.mark.slow
 def test_changes_are_named_and_nothing_is_lost(make_job, stop_after, write_images, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(make_job(), **stop_after(2))

@@ -27,6 +27,7 @@ def load(source, **settings):
         ("resnet50", (40, 40, 3), 64),
     ],
 )
+@pytest.mark.slow
 def test_one_step_and_one_certificate_for_each_of_the_papers_architectures(
     make_job, write_images, stop_after, tmp_path, name, shape, size
 ):
@@ -80,6 +81,7 @@ def test_the_jobs_own_weights_file_can_be_the_output(make_job, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["weights", "pickle", "torchscript", "export"])
+@pytest.mark.slow
 def test_fine_tuning_keeps_the_body_and_fits_the_head(make_job, write_images, tmp_path, kind):
     first = make_job()
     model = trained_model(first, train(first)).model_dump(exclude_none=True)
@@ -105,6 +107,7 @@ def test_fine_tuning_keeps_the_body_and_fits_the_head(make_job, write_images, tm
 
 
 @pytest.mark.parametrize("source", ["torchvision:shufflenet_v2_x0_5", "timm:test_vit.r160_in1k"])
+@pytest.mark.slow
 def test_a_library_model_from_scratch_then_fine_tuned(make_job, write_images, tmp_path, source):
     pytest.importorskip(source.partition(":")[0])
     first, second = tmp_path / "first.safetensors", tmp_path / "second.safetensors"

@@ -26,6 +26,7 @@ def image_rows(study):
     return [row for row in rows if row["image"] is not None]
 
 
+@pytest.mark.slow
 def test_a_study_from_search_to_the_winners_certificates(settings, listener):
     study = tss.tune(settings, observer=listener)
     trials, summary = by_level(study), study.summary
@@ -53,6 +54,7 @@ def test_a_study_from_search_to_the_winners_certificates(settings, listener):
     assert certified.table["samples"] == tss.load(study.out / study.manifest["winner"]["out"]).table["samples"]
 
 
+@pytest.mark.slow
 def test_the_winner_shares_no_seed_and_no_image_with_the_search(settings, listener, monkeypatch):
     streams, real = [], NoiseStream.for_image
 
@@ -80,6 +82,7 @@ def test_only_a_trial_that_finished_can_win():
     )
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_resumes_to_the_rows_of_an_unbroken_one(settings, listener, tmp_path):
     settings["tune"]["certify_winner"] = False
     unbroken = tss.tune(settings, [f"out={tmp_path / 'unbroken'}"], observer=listener)
@@ -110,6 +113,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 def test_changed_settings_are_refused_and_nothing_is_lost(settings, listener):
     before = tss.tune(settings, ["tune.certify_winner=false"], observer=listener)
     with pytest.raises(tss.InputError) as refusal:
@@ -120,6 +124,7 @@ def test_changed_settings_are_refused_and_nothing_is_lost(settings, listener):
     assert (before.out / "winner.yaml").exists()
 
 
+@pytest.mark.slow
 def test_an_optuna_study_may_grow(settings, listener):
     settings["tune"] |= {"search": "optuna", "trials": 6, "noise": {"pixel": {"low": 0.02, "high": 20}}}
     first = tss.tune(settings, ["tune.certify_winner=false"], observer=listener).summary
@@ -128,6 +133,7 @@ def test_an_optuna_study_may_grow(settings, listener):
     assert grown["winner"]["certified"] == 12 and grown["test"]["certified"] == 6
 
 
+@pytest.mark.slow
 def test_a_failing_trial_ends_alone_and_is_tried_again(settings, tmp_path, capsys):
     trap = tmp_path / "trap"
     check = (

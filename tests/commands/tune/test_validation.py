@@ -77,6 +77,7 @@ def test_a_fixed_model_is_doubted_unless_its_file_says_that_the_images_were_held
     assert "may have been trained on" in prepared(with_splits, listener, "tune.images=4").caveat
 
 
+@pytest.mark.slow
 def test_each_trial_trains_on_its_own_noise_without_the_validation_images(with_splits, listener):
     study = tss.tune(with_splits, ["tune.train=true"], observer=listener)
     assert study.manifest["validation"]["indexes"] == holdout_indexes(12, 3) and listener.warnings == []
