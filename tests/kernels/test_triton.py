@@ -25,7 +25,7 @@ def probe(argument, **environment):
 @pytest.mark.slow
 def test_interpreted_kernels_match_the_reference():
     cases = json.loads(probe("interpret", TRITON_INTERPRET="1"))
-    assert len(cases) == 9
+    assert len(cases) == 11
     for case in cases:
         assert all(deviation <= selfcheck.TOLERANCES[kernel] for kernel, deviation in case.items()), case
 

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from pkgutil import iter_modules
 
-SHAPES = [(1, 2, 2), (1, 12, 12), (3, 9, 14), (5, 17, 8)]
+SHAPES = [(1, 2, 2), (1, 12, 12), (3, 9, 14), (2, 17, 8), (5, 4, 3)]
 
 
 def interpret():

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import hashlib
 import importlib.util
-import inspect
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -69,7 +68,7 @@ class UserFolder:
         names = [
             name
             for name, module in list(sys.modules.items())
-            if name in self.sources or self.holds(name, inspect.getattr_static(module, "__spec__", None))
+            if name in self.sources or self.holds(name, _spec_of(module))
         ]
         return {name: sys.modules.pop(name) for name in names}
 
@@ -109,6 +108,13 @@ class UserFolder:
             return one_line(error)
         last = users_frames[-1]
         return f"{one_line(error)} ({Path(last.filename).name}, line {last.lineno})"
+
+
+def _spec_of(module: object) -> ModuleSpec | None:
+    """Read from the module's namespace, since asking a lazy module for an attribute would import it."""
+    if not issubclass(type(module), ModuleType):
+        return None
+    return object.__getattribute__(module, "__dict__").get("__spec__")
 
 
 @contextlib.contextmanager
