@@ -110,7 +110,7 @@ def test_an_actor_that_fails_every_image_is_retired_and_a_damaged_file_is_the_on
     status, output = run_tss("certify", job)
     assert status == 1 and "Traceback" not in output, output
     assert "fails on every image" in output and "a bad card" in output and "other workers took its images" in output
-    assert tss.load(tmp_path / "out").table["verdict"].to_pylist() == ["certified"] * 12 + ["error"]
+    assert tss.load(tmp_path / "out").table["verdict"].to_pylist() == ["certified"] * 12 + ["error"], output
 
 
 @pytest.mark.ray

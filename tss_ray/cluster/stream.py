@@ -96,6 +96,10 @@ class Stream:
                 if has_nodes() and not self._reader.wait(_GRACE_SECONDS):
                     self._kill_actors()
                     self._reader.wait(_WIND_DOWN_SECONDS)
+                elif self._reader.over.done():
+                    # An actor that outlived Ray Data would keep its core or GPU from the next pass.
+                    with suppress(ray.exceptions.RayError):
+                        self._kill_actors()
             ray.kill(self._coordinator)
 
     def _kill_actors(self) -> None:
