@@ -11,6 +11,7 @@ from tss_kernels.ops.affine_grams import affine_grams
 from tss_kernels.ops.affine_warp import affine_warp
 from tss_kernels.ops.derivative_ranges import derivative_ranges
 from tss_kernels.ops.fold_quadrants import fold_quadrants
+from tss_kernels.ops.gaussian_view import gaussian_view
 from tss_kernels.ops.interpolation_errors import interpolation_errors
 from tss_kernels.ops.noisy_warp import noisy_warp
 from tss_kernels.ops.path_speeds import path_speeds
@@ -23,6 +24,7 @@ __all__ = [
     "backend_for",
     "derivative_ranges",
     "fold_quadrants",
+    "gaussian_view",
     "interpolation_errors",
     "noisy_warp",
     "path_speeds",

@@ -4,6 +4,7 @@ from tss_kernels.ops.affine_grams.reference import affine_grams
 from tss_kernels.ops.affine_warp.reference import affine_warp
 from tss_kernels.ops.derivative_ranges.reference import derivative_ranges
 from tss_kernels.ops.fold_quadrants.reference import fold_quadrants
+from tss_kernels.ops.gaussian_view.reference import gaussian_view
 from tss_kernels.ops.interpolation_errors.reference import interpolation_errors
 from tss_kernels.ops.noisy_warp.reference import noisy_warp
 from tss_kernels.ops.path_speeds.reference import path_speeds
@@ -15,6 +16,7 @@ __all__ = [
     "affine_warp",
     "derivative_ranges",
     "fold_quadrants",
+    "gaussian_view",
     "interpolation_errors",
     "noisy_warp",
     "path_speeds",
