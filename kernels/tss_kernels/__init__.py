@@ -15,6 +15,8 @@ from tss_kernels.ops.gaussian_view import gaussian_view
 from tss_kernels.ops.interpolation_errors import interpolation_errors
 from tss_kernels.ops.noisy_warp import noisy_warp
 from tss_kernels.ops.path_speeds import path_speeds
+from tss_kernels.ops.spline_coefficients import spline_coefficients
+from tss_kernels.ops.spline_warp import spline_warp
 from tss_kernels.ops.unfold_quadrants import unfold_quadrants
 from tss_kernels.ops.warp import warp
 
@@ -28,6 +30,8 @@ __all__ = [
     "interpolation_errors",
     "noisy_warp",
     "path_speeds",
+    "spline_coefficients",
+    "spline_warp",
     "to_device",
     "unfold_quadrants",
     "warp",
