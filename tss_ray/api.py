@@ -20,7 +20,7 @@ from tss_ray.pixels import as_image, as_pixels
 from tss_ray.sampling.loop import run_alone
 from tss_ray.smoothers import parse_smoother
 from tss_ray.threats.combinations import path_keys
-from tss_ray.threats.threat import Threat, borders_of, geometry_of
+from tss_ray.threats.threat import Geometry, Threat, borders_of, geometry_of, in_geometry
 from tss_ray.transformations import registry
 from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.compound_domains import Switch
@@ -53,7 +53,7 @@ def certify(
 
     Args:
         model: Takes [N, C, H, W] in [0, 1] and returns [N, classes]. It is left unchanged.
-        image: [C, H, W], in [0, 1] or as 8-bit values.
+        image: [C, H, W], in [0, 1] or as 8-bit values. With `geometry: camera` it is the frame.
         label: The class to certify; by default the predicted one.
         threat: The size or range of each transformation, such as `{"rotation": 30}`.
         noise: The scale of each noise, such as `{"pixel": 0.12}`.
@@ -81,7 +81,7 @@ def transform(
     image: torch.Tensor,
     *,
     padding: Literal["wrap", "reflect", "black"] = "wrap",
-    geometry: Literal["paper", "affine"] | None = None,
+    geometry: Geometry | None = None,
     **values: Values,
 ) -> torch.Tensor:
     """Attack an image or a batch.
@@ -91,6 +91,7 @@ def transform(
         padding: What a translation brings in. Blur mirrors the border, except beside a translation that wraps around
             (even by (0, 0)), where it wraps too.
         geometry: `affine` makes one resampling of `rotation`, `scaling`, `shear` and `shift`; the last two imply it.
+            `camera` makes one spline resampling of a frame, and `shift` is then a share of its shorter side.
         **values: For each key, one value, or one an image. Plug-ins apply first, then `gamma`, `rotation` (degrees),
             `scaling` (a factor), `shear` (degrees), `shift` (down, right), `defocus`, `motion_blur` (length, angle),
             `blur`, `translation` (down, right), `hue`, `saturation`, `haze`, `exposure`, `brightness`, `contrast` (a
@@ -111,11 +112,13 @@ def transform(
     batch = pixels.reshape(-1, *pixels.shape[-3:])
     given = {key: value for key, value in values.items() if value is not None}
     transformations = {key: registry.find(key, ["padding", "geometry"]) for key in given}
-    points = {key: _values(transformations[key], value, batch) for key, value in given.items()}
     try:
-        borders = borders_of(transformations, padding, geometry_of(geometry, transformations))
+        known_geometry = geometry_of(geometry, transformations)
     except ValueError as error:
         raise InputError(f"geometry: {error}") from None
+    transformations = in_geometry(transformations, known_geometry)
+    borders = borders_of(transformations, padding, known_geometry)
+    points = {key: _values(transformations[key], value, batch) for key, value in given.items()}
     at_least_float32 = batch.to(torch.promote_types(batch.dtype, torch.float32))
     attacked = registry.apply_all(at_least_float32, points, transformations, borders)
     return attacked.reshape(pixels.shape).to(pixels.dtype, copy=True)
@@ -163,6 +166,8 @@ def interpolation_bound(
 def _threat_with_one_path(given: Any) -> tuple[Threat, str]:
     """The parsed threat, and its only key that is one range and has no noise of its own."""
     threat = Threat.parse(given, "threat")
+    if threat.geometry == "camera":
+        raise InputError("threat: geometry: camera has no path under pixel noise, since each key has noise of its own")
     keys = [
         key
         for key in path_keys(threat, threat.keys)

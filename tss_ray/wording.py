@@ -68,7 +68,7 @@ def noise_phrase(noise: dict[str, Any], setting_keys: Collection[str]) -> str:
     """A `noise` section in words. The keys in `setting_keys` are a smoother's settings, so they are not called σ."""
     parts = []
     for key, value in noise.items():
-        number = f"{noise_scale(value):.4g}"
+        number = " × ".join(map(str, value)) if isinstance(value, list) else f"{noise_scale(value):.4g}"
         if key in setting_keys:
             parts.append(f"{key} {number}")
         elif noise_family(value) == "gaussian":

@@ -23,7 +23,7 @@ from tss_ray.models.pace import Pace, find_pace, seconds_per_image
 from tss_ray.runs.execution.task import Plan
 from tss_ray.sampling.loop import run_alone
 from tss_ray.sampling.model_voter import plain_answer
-from tss_ray.smoothers import parse_smoother
+from tss_ray.smoothers import Smoother, parse_smoother
 from tss_ray.system.environment import environment
 from tss_ray.threats.combinations import lone_warp
 from tss_ray.threats.noise import PIXEL
@@ -42,9 +42,9 @@ def measure(plan: Plan, device: torch.device, images: int, paper_images: int, co
     examples = [(plan.source.read(index, plan.form), plan.labels[index]) for index in chosen]
     options = Options.parse({"alpha": job.alpha, "seed": job.seed, "max_samples": job.max_samples})
     eager = replace(CertifyingWorker(worker_config, str(device)).certifier, options=options)
-    shape = tuple(examples[0][0].shape)
+    shape = eager.smoother.input_shape(tuple(examples[0][0].shape))
     find_pace(eager.classifier, shape, job.batch_size, job.channels_last)
-    bare = _BarePasses(worker_config.classifier(str(device)), shape)
+    bare = _BarePasses(worker_config.classifier(str(device)), examples[0][0], eager.smoother)
 
     yield from _cost_when_all_win(eager, examples[:images])
     has_warp = lone_warp(job.threat, job.noise) is not None
@@ -63,8 +63,9 @@ def measure(plan: Plan, device: torch.device, images: int, paper_images: int, co
 class _BarePasses:
     """The baseline: the eager model on ready inputs, at its best batch size, and channels last if it takes that."""
 
-    def __init__(self, classifier: Classifier, shape: tuple[int, ...]) -> None:
-        run_alone(classifier, plain_answer(torch.zeros(shape)))
+    def __init__(self, classifier: Classifier, image: torch.Tensor, smoother: Smoother) -> None:
+        shape = smoother.input_shape(tuple(image.shape))
+        run_alone(classifier, plain_answer(image, smoother))
         usual_size = classifier.batch_size_for(math.prod(shape))
         channels_last = classifier.channels_last
         sizes = [max(int(usual_size * factor), 1) for factor in _BATCH_FACTORS]

@@ -1,5 +1,6 @@
 """One image from start to finish: choose the certificate and the class, prove, and report."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from tss_ray.sampling.streams import NoiseStream
 from tss_ray.smoothers import Smoother
 
 _SHAPES_KEPT = 8
+_PLANS_KEPT = 32
 _FAR_BEHIND = 1 / 3  # of the leading class's votes
 
 
@@ -42,7 +44,8 @@ class Certifier:
     classifier: Classifier
     smoother: Smoother
     options: Options
-    _plans: dict[torch.Size, PlanCache] = field(default_factory=dict, init=False, repr=False)  # by the images' shape
+    _methods: dict[torch.Size, Method] = field(default_factory=dict, init=False, repr=False)  # by the images' shape
+    _plans: dict[Hashable, PlanCache] = field(default_factory=dict, init=False, repr=False)  # by `Method.plan_key`
 
     def __post_init__(self) -> None:
         check_request(self.smoother, self.options)
@@ -70,11 +73,11 @@ class Certifier:
         return voter
 
     def _method(self, voter: ModelVoter) -> Method:
-        if voter.shape in self._plans:
-            return self._plans[voter.shape].method
+        if voter.shape in self._methods:
+            return self._methods[voter.shape]
         method = choose(voter.image, self.smoother, self.options)
-        if not method.depends_on_pixels and len(self._plans) < _SHAPES_KEPT:
-            self._plans[voter.shape] = PlanCache(method)
+        if not method.depends_on_pixels and len(self._methods) < _SHAPES_KEPT:
+            self._methods[voter.shape] = method
         return method
 
     async def _predict(self, method: Method, voter: ModelVoter) -> _CleanAnswer:
@@ -98,9 +101,12 @@ class Certifier:
         self, method: Method, voter: ModelVoter, counterexamples: CounterexampleTest, label: int
     ) -> Finding:
         voter.budget = method.budget()
-        plans = self._plans.get(voter.shape)
-        prover = plans if plans and plans.method is method else method
-        return await prover.prove(voter, counterexamples, label)
+        key = method.plan_key
+        if key is not None and len(self._plans) < _PLANS_KEPT:
+            self._plans.setdefault(key, PlanCache())
+        if key in self._plans:
+            return await self._plans[key].prove(method, voter, counterexamples, label)
+        return await method.prove(voter, counterexamples, label)
 
     def _certificate(self, finding: Finding, label: int, clean: _CleanAnswer, voter: ModelVoter) -> Certificate:
         threat = self.smoother.threat

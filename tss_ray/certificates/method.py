@@ -1,6 +1,7 @@
 """What every certificate provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -51,8 +52,13 @@ class Method(ABC):
 
     @property
     def depends_on_pixels(self) -> bool:
-        """False lets all images of a shape share one instance and its plans. It must then see only their counts."""
+        """False lets all images of a shape share one instance. It must then see only their counts."""
         return True
+
+    @property
+    def plan_key(self) -> Hashable | None:
+        """Images with equal keys are proved alike, given equal counts, and so share their plans. None shares none."""
+        return None if self.depends_on_pixels else self.image.shape
 
     def default_budget(self) -> int:
         return DEFAULT_VOTES

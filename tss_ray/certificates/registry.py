@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import torch
 
+from tss_ray.certificates.camera.method import Camera
 from tss_ray.certificates.exact import Exact
 from tss_ray.certificates.method import Method
 from tss_ray.certificates.one_anchor import OneAnchor
@@ -31,6 +32,7 @@ register_certificate(Pooled)
 register_certificate(OneAnchor)
 register_certificate(TssDr)
 register_certificate(Steered)
+register_certificate(Camera)
 
 
 def check_request(smoother: Smoother, options: Options) -> None:

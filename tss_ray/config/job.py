@@ -86,10 +86,16 @@ class Job(Options):
     @property
     def wants_noise(self) -> bool:
         """Whether a noise has still to be chosen. Padded shifts are certified without any."""
-        return not self.noise.keys and any(member.threat.padding == "wrap" for member in self.members().values())
+        needs_noise = any(member.threat.padding == "wrap" for member in self.members().values())
+        return needs_noise and not self.noise.scaled_keys
 
     def with_noise(self, noise: Mapping[str, Any]) -> Self:
-        """The same job under this noise. Raises an InputError unless a certificate then covers every threat."""
+        """The same job under this noise. Raises an InputError unless a certificate then covers every threat.
+
+        A job that had a smoother's settings but no noise, such as `noise.view` alone, keeps them.
+        """
+        if self.wants_noise:
+            noise = {**noise, **self.noise.model_dump()}
         plugins = {key: plugin for smoother in self.smoothers for key, plugin in smoother.threat.plugins.items()}
         with preferring(plugins):
             job = self.model_copy(update={"noise": Noise.parse(noise, "noise")})

@@ -27,6 +27,7 @@ def read_threats(given: Any) -> dict[str, Threat]:
             raise ValueError(f"threats: the name {name!r} is used twice, if case is ignored")
         with at_key("threats", name):
             threats[name] = Threat.model_validate(settings)
+    _refuse_mixed_geometries(threats)
     if all(threat.masks for threat in threats.values()):
         return threats
     for key, settings in given.items():
@@ -34,3 +35,12 @@ def read_threats(given: Any) -> dict[str, Threat]:
         if threat.masks and isinstance(settings, Mapping) and not settings.get("geometry"):
             threats[str(key)] = threat.model_copy(update={"geometry": "affine"})
     return threats
+
+
+def _refuse_mixed_geometries(threats: Mapping[str, Threat]) -> None:
+    names = {threat.geometry == "camera": name for name, threat in threats.items()}
+    if len(names) > 1:
+        raise ValueError(
+            f"threats: {names[True]} and {names[False]} would not share a classifier, since the first's views a frame; "
+            "give geometry: camera to all of them or to none"
+        )

@@ -1,5 +1,6 @@
 """One image's votes, from a real model."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -51,10 +52,10 @@ class ModelVoter:
         self.samples = 0
         self.votes = 0
         self.wins = 0
-        self.noisy = smoothed and bool(smoother.noise.keys)
+        self.noisy = smoothed and bool(smoother.noise.scaled_keys)
         self._given_image = image
         self._plain = not smoothed
-        self._block_size = block_size(image, classifier.device)
+        self._block_size = block_size(math.prod(smoother.input_shape(image.shape)), classifier.device)
         self._has_checked = False
         self._has_checked_mixed = False  # a block with several points
 
@@ -164,9 +165,9 @@ class ModelVoter:
         return True
 
 
-async def plain_answer(image: torch.Tensor) -> int:
+async def plain_answer(image: torch.Tensor, smoother: Smoother) -> int:
     """The plain model's class for the image as it is."""
-    answers = await request_votes(SampleRequest(image, _AS_IT_IS, plain=True))
+    answers = await request_votes(SampleRequest(image, _AS_IT_IS, smoother, plain=True))
     return int(answers.classes[0])
 
 

@@ -121,7 +121,7 @@ class Round:
         leftovers: list[torch.Tensor] = []
         leftover_count = 0
         for inputs in groups:
-            batch_size = self._classifier.batch_size_for(self._requests[0].image.numel())  # it may shrink meanwhile
+            batch_size = self._classifier.batch_size_for(self._requests[0].input_values)  # it may shrink meanwhile
             if leftovers and leftover_count + len(inputs) >= batch_size:
                 lacking = max(batch_size - leftover_count, 0)
                 yield torch.cat([*leftovers, inputs[:lacking]])

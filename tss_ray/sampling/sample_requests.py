@@ -1,5 +1,6 @@
 """What an image asks of the model, and how the requests of many become the model's inputs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ class SampleRequest(NamedTuple):
 
     image: torch.Tensor
     blocks: Sequence[Block]
-    smoother: Smoother | None = None  # None for the image as it is
+    smoother: Smoother
     stream: NoiseStream | None = None  # None for no noise
     label: int | None = None  # whose cross-entropy is wanted too
     plain: bool = False  # for the model without its denoiser
@@ -44,6 +45,11 @@ class SampleRequest(NamedTuple):
     @property
     def votes(self) -> int:
         return sum(block.size for block in self.blocks)
+
+    @property
+    def input_values(self) -> int:
+        """The size of one of the model's inputs."""
+        return math.prod(self.smoother.input_shape(self.image.shape))
 
 
 class Answers(NamedTuple):
@@ -54,11 +60,11 @@ class Answers(NamedTuple):
     top_logits: Floats | None = None  # [votes, 3]: the largest, the second largest, and the largest in magnitude
 
 
-def block_size(image: torch.Tensor, device: torch.device) -> int:
+def block_size(input_values: int, device: torch.device) -> int:
     """The most votes in a block. It is a power of two, so that blocks fill whole batches."""
     log_values = _LOG_CPU_VALUES if device.type == "cpu" else _LOG_GPU_VALUES
-    log_image_values = (image.numel() - 1).bit_length()
-    return 2 ** max(log_values - log_image_values, _LOG_MIN_VOTES)
+    log_input_values = (input_values - 1).bit_length()
+    return 2 ** max(log_values - log_input_values, _LOG_MIN_VOTES)
 
 
 class BlockGroup(NamedTuple):
@@ -76,8 +82,6 @@ class BlockGroup(NamedTuple):
     def _inputs(self, device: torch.device) -> torch.Tensor:
         images = to_device(torch.stack([request.image for request in self.requests]), device)
         smoother = self.requests[0].smoother
-        if smoother is None:
-            return images
         blocks = self.blocks
         sources = np.arange(len(blocks)).repeat([len(block.repeats) for block in blocks])
         points = {key: _joined([block.points[key] for block in blocks]) for key in blocks[0].points}
@@ -89,7 +93,7 @@ class BlockGroup(NamedTuple):
         streams = [request.stream for request in self.requests if request.stream]
         if streams:
             return smoother.vote_inputs(sites, JointStream(streams, sizes))
-        return sites.attacked(smoother.threat).expand(sum(sizes), -1, -1, -1)
+        return smoother.plain_inputs(sites)
 
 
 def block_groups(requests: Sequence[SampleRequest], device: torch.device) -> Iterator[BlockGroup]:
@@ -97,7 +101,7 @@ def block_groups(requests: Sequence[SampleRequest], device: torch.device) -> Ite
 
     A group has at most one block of a request, so each stream is drawn from in its own order.
     """
-    max_votes = block_size(requests[0].image, device)
+    max_votes = block_size(requests[0].input_values, device)
     for position in range(max(len(request.blocks) for request in requests)):
         indexes_by_kind: dict[Hashable, list[int]] = defaultdict(list)
         for index, request in enumerate(requests):

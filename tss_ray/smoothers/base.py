@@ -27,7 +27,7 @@ class VoteSites(NamedTuple):
     points: Points
     repeats: np.ndarray
     # One for each point, from a certificate that votes at stand-ins for attacked images. Its smoother reads them.
-    # The steered certificate does. The anchor of `OneAnchor` is another thing: an ordinary point.
+    # The steered and camera certificates do. The anchor of `OneAnchor` is another thing: an ordinary point.
     anchors: torch.Tensor | None = None
 
     @classmethod
@@ -51,10 +51,14 @@ class VoteSites(NamedTuple):
 
     def attacked(self, threat: Threat) -> torch.Tensor:
         """The attacked image of each vote, or one for all."""
+        return self.by_vote(self.attacked_by_point(threat))
+
+    def attacked_by_point(self, threat: Threat) -> torch.Tensor:
+        """The attacked image of each point, or one for all."""
         images = self.images
         if len(images) > 1:
             images = images.index_select(0, to_device(self.sources, images.device))
-        return self.by_vote(threat.apply(images, self.points))
+        return threat.apply(images, self.points)
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ class Smoother(ABC):
     noise: Noise
 
     name: ClassVar[str]
+    geometries: ClassVar[tuple[str, ...]] = ("paper", "affine")  # of the threats that can choose it
     # The keys that it adds to `noise`, beside `pixel` and those of the transformations that compose. All smoothers
     # share these names, so a new one needs a key that no other's `is_chosen_by` claims, as the steered does `rotation`.
     noise_keys: ClassVar[Mapping[str, NoiseKey]] = {}
@@ -80,7 +85,7 @@ class Smoother(ABC):
     @classmethod
     @abstractmethod
     def is_chosen_by(cls, threat: Threat, noise: Noise) -> bool:
-        """Whether a job with these sections asks for this smoother. Exactly one must say yes."""
+        """Whether a job with these sections asks for this smoother. Of a geometry's, exactly one must say yes."""
 
     def check_noise(self) -> None:  # noqa: B027
         """InputError if it cannot sample from this noise."""
@@ -105,6 +110,18 @@ class Smoother(ABC):
         if sites.anchors is not None:
             raise ValueError(f"the {self.name} smoother takes no anchors")
         return self.add_noise(sites.attacked(self.threat), sites.votes, draws)
+
+    def without_noise(self, images: torch.Tensor) -> torch.Tensor:
+        """What the plain model is fed for each of these images."""
+        return images
+
+    def plain_inputs(self, sites: VoteSites) -> torch.Tensor:
+        """The plain model's input for each vote."""
+        return self.without_noise(sites.attacked(self.threat)).expand(sites.votes, -1, -1, -1)
+
+    def input_shape(self, shape: Shape) -> Shape:
+        """The shape of the model's input, for an image of this shape."""
+        return shape
 
     def for_export(self, shape: Shape) -> "Smoother":
         """The same smoother, with an `add_noise` that torch.export can trace and that ONNX can run.

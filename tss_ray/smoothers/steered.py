@@ -32,7 +32,10 @@ class SteeredSmoother(Smoother):
     """Its anchors are ring values, which stand in place of an attacked image's with the attack's rotation undone."""
 
     name = "steered"
-    noise_keys: ClassVar[Mapping[str, NoiseKey]] = {ANGLE: NoiseKey(), BAND: NoiseKey(largest=1, is_scale=False)}
+    noise_keys: ClassVar[Mapping[str, NoiseKey]] = {
+        ANGLE: NoiseKey(unit="°"),
+        BAND: NoiseKey(largest=1, is_scale=False),
+    }
     description = "The classifier blurs its input and rotates it by a random angle before each vote."
 
     @classmethod

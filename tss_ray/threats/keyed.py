@@ -79,5 +79,8 @@ class Keyed(Spec):
     @cached_property
     def transformations(self) -> dict[str, Transformation]:
         """The transformation of each key that has one."""
+        return self._known_transformations()
+
+    def _known_transformations(self) -> dict[str, Transformation]:
         known = registry.BUILT_IN | {key: plugin.transformation for key, plugin in self._plugins.items()}
         return {key: known[key] for key in self.keys if key in known}

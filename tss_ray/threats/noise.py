@@ -22,10 +22,15 @@ Scale = Annotated[Number, Field(ge=1e-4, le=_LARGEST_SCALE)]
 
 @dataclass(frozen=True)
 class NoiseKey:
-    """A key of `noise` that is not a composing transformation's. Its value is one number."""
+    """A key of `noise` that is not a composing transformation's."""
 
     largest: float = _LARGEST_SCALE
     is_scale: bool = True  # the σ of a Gaussian; otherwise a setting, which searches leave alone
+    unit: str = ""  # that may be written after its value
+
+    def read(self, given: Any) -> Any:
+        """The value as `Noise` holds it. ValueError says what is wrong with it."""
+        return _read_scale(given, self.unit, self.largest, ONLY_GAUSSIAN)
 
 
 # Registering a smoother adds its keys.
@@ -132,15 +137,22 @@ def setting_keys() -> list[str]:
 
 def _read(key: str, given: Any, laws: Mapping[str, Law]) -> Any:
     """One key's noise, checked and in the form that `Noise` holds."""
-    if isinstance(given, str) and key in registry.registered():
-        given = given.removesuffix(registry.find(key).unit)
     with at_key(key):
-        in_full = given if isinstance(given, Mapping | KeyNoise) else {"scale": given}
-        noise = KeyNoise.model_validate(in_full)
-        largest = NOISE_KEYS[key].largest if key in NOISE_KEYS else registry.find(key).largest_noise
-        if noise.scale > largest:
-            raise ValueError(f"should be at most {largest:g}, not {noise.scale:g}")
-    with at_key(key, "distribution"):
+        if key in NOISE_KEYS:
+            return NOISE_KEYS[key].read(given)
+        transformation = registry.find(key)
+        return _read_scale(given, transformation.unit, transformation.largest_noise, laws)
+
+
+def _read_scale(given: Any, unit: str, largest: float, laws: Mapping[str, Law]) -> Any:
+    """A scale or, where there is a choice of laws, a `distribution` and a `scale`."""
+    if isinstance(given, str):
+        given = given.removesuffix(unit)
+    in_full = given if isinstance(given, Mapping | KeyNoise) else {"scale": given}
+    noise = KeyNoise.model_validate(in_full)
+    if noise.scale > largest:
+        raise ValueError(f"should be at most {largest:g}, not {noise.scale:g}")
+    with at_key("distribution"):
         default = next(iter(laws))
         name = (noise.distribution or default).lower()
         if name not in laws:

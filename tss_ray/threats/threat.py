@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ from tss_ray.transformations.domains import Ball, Interval
 from tss_ray.transformations.translation import Translation
 from tss_ray.transformations.warp import Warp
 
+Geometry = Literal["paper", "affine", "camera"]
+
 
 class Threat(Keyed):
     """The set that the attacker may choose from, for each key.
@@ -27,7 +29,7 @@ class Threat(Keyed):
     """
 
     padding: Literal["wrap", "reflect", "black"] = "wrap"
-    geometry: Literal["paper", "affine"] | None = None  # None is the paper's, wherever that goes without saying
+    geometry: Geometry | None = None  # None is the paper's, wherever that goes without saying
 
     @classmethod
     def read_keys(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,6 +38,12 @@ class Threat(Keyed):
         settings: dict[str, Any] = {}
         if "padding" in given:
             settings["padding"] = str(given["padding"]).lower()
+        has_two_warps = sum(isinstance(transformation, Warp) for transformation in named.values()) > 1
+        with at_key("geometry"):
+            default = "affine" if has_two_warps else None
+            geometry = geometry_of(given.get("geometry") or default, named)
+        named = in_geometry(named, geometry)
+
         for key in registry.in_order(named):
             transformation = named[key]
             is_switched_off = given[key] is False and isinstance(transformation.domain, Switch)
@@ -43,12 +51,7 @@ class Threat(Keyed):
                 with at_key(key):
                     units = (transformation.unit, *transformation.spellings)
                     settings[key] = transformation.domain.parse(given[key], units)
-
-        has_two_warps = sum(isinstance(transformation, Warp) for transformation in named.values()) > 1
-        with at_key("geometry"):
-            default = "affine" if has_two_warps else None
-            geometry = geometry_of(given.get("geometry") or default, named)
-        if geometry == "affine" or has_two_warps:
+        if geometry != "paper" or has_two_warps:
             settings["geometry"] = geometry
         return settings
 
@@ -61,6 +64,10 @@ class Threat(Keyed):
     def apply(self, images: torch.Tensor, points: Points) -> torch.Tensor:
         """The attacked images: each of N images at its own point, or one image at N points."""
         return registry.apply_all(images, points, self.transformations, self.borders)
+
+    @cached_property
+    def transformations(self) -> dict[str, Transformation]:
+        return in_geometry(self._known_transformations(), self.geometry)
 
     @cached_property
     def ball(self) -> str | None:
@@ -122,6 +129,8 @@ class Threat(Keyed):
 
     def in_words(self) -> str:
         words = [transformation.in_words(self[key]) for key, transformation in self.placed.items()]
+        if self.geometry == "camera":
+            return ", ".join(words) + " (camera geometry)"
         is_affine = any(isinstance(transformation, AffinePart) for transformation in self.placed.values())
         return ", ".join(words) + (" (affine geometry)" if is_affine else "")
 
@@ -147,14 +156,28 @@ def geometry_of(given: Any, transformations: Mapping[str, Transformation]) -> st
     if given is None:
         return "affine" if affine_keys else "paper"
     geometry = str(given).lower()
-    if geometry not in ("paper", "affine"):
-        raise ValueError(f"should be paper or affine, not {given!r:.40}")
+    if geometry not in get_args(Geometry):
+        raise ValueError(f"should be paper, affine or camera, not {given!r:.40}")
+    if geometry == "camera" and "shear" in transformations:
+        raise ValueError("the camera geometry has no shear, which does not commute with its blur; write affine")
     if affine_keys and geometry == "paper":
         raise ValueError(f"the paper's geometry has no {affine_keys[0]}; leave geometry out, or write affine")
     return geometry
 
 
+def in_geometry(transformations: Mapping[str, Transformation], geometry: str | None) -> dict[str, Transformation]:
+    """The transformations that the keys name in this geometry. The camera has a warp and a unit of shift of its own."""
+    if geometry != "camera":
+        return dict(transformations)
+    camera = Borders(camera=True)
+    return {
+        key: transformation.within(camera) if isinstance(transformation, Warp | AffinePart) else transformation
+        for key, transformation in transformations.items()
+    }
+
+
 def borders_of(transformations: Mapping[str, Transformation], padding: str, geometry: str | None) -> Borders:
     """How these transformations treat the image's edge when they stand together."""
     has_translation = any(isinstance(transformation, Translation) for transformation in transformations.values())
-    return Borders(padding, periodic=padding == "wrap" and has_translation, affine=geometry == "affine")
+    periodic = padding == "wrap" and has_translation
+    return Borders(padding, periodic, affine=geometry == "affine", camera=geometry == "camera")

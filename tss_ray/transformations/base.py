@@ -26,6 +26,7 @@ class Borders:
     padding: str = "wrap"
     periodic: bool = False  # beside a shift that wraps around, a filter must wrap too, or they would not commute
     affine: bool = False  # rotation and scaling are parts of one warp, which brings in black
+    camera: bool = False  # they are parts of one spline resampling, which mirrors
 
 
 class Transformation(ABC):

@@ -19,7 +19,7 @@ from tss_ray.transformations.affine import AffinePart
 from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.domains import Interval
 
-_RESERVED = ("band", "geometry", "image", "padding", "pixel")
+_RESERVED = ("band", "geometry", "image", "padding", "pixel", "view", "view_blur")
 # A plug-in may not override these, because no check would try them.
 _BUILT_IN_ONLY = ("arcs", "mask", "within")
 

@@ -17,6 +17,7 @@ from tss_ray.transformations.base import Borders, Transformation
 from tss_ray.transformations.bits import Bits
 from tss_ray.transformations.blur import Blur
 from tss_ray.transformations.brightness import Brightness
+from tss_ray.transformations.camera import CameraPart, CameraWarp
 from tss_ray.transformations.clip import Clip
 from tss_ray.transformations.contrast import Contrast
 from tss_ray.transformations.defocus import Defocus
@@ -131,7 +132,7 @@ def apply_all(
 ) -> torch.Tensor:
     """The attacked images [N, C, H, W], from N points and either N images or one. It never writes to `images`."""
     for keys, transformation in stages({key: transformations[key] for key in points}, borders):
-        if isinstance(transformation, Affine):
+        if isinstance(transformation, Affine | CameraWarp):
             images = transformation.apply(images, {key: points[key] for key in keys})
         elif keys[0] in BUILT_IN:
             images = transformation.apply(images, torch.as_tensor(points[keys[0]]))
@@ -141,17 +142,17 @@ def apply_all(
 
 
 def stages(transformations: Mapping[str, Transformation], borders: Borders) -> list[tuple[list[str], Transformation]]:
-    """The steps of an attack in order, each with its keys. The parts of the affine warp are one step."""
+    """The steps of an attack in order, each with its keys. The parts of a warp are one step."""
     steps: list[tuple[list[str], Transformation]] = []
     for key in in_order(transformations):
         transformation = transformations[key].within(borders)
-        if not isinstance(transformation, AffinePart):
+        if not isinstance(transformation, AffinePart | CameraPart):
             steps.append(([key], transformation))
-        elif steps and isinstance(steps[-1][1], Affine):
-            affine_keys, _ = steps[-1]
-            affine_keys.append(key)
+        elif steps and isinstance(steps[-1][1], Affine | CameraWarp):
+            warp_keys, _ = steps[-1]
+            warp_keys.append(key)
         else:
-            steps.append(([key], Affine()))
+            steps.append(([key], CameraWarp() if borders.camera else Affine()))
     return steps
 
 

@@ -1,6 +1,8 @@
 """A shift (down, right) by any real number of pixels. It is part of the affine warp."""
 
 from tss_ray.transformations.affine import AffinePart
+from tss_ray.transformations.base import Borders, Transformation
+from tss_ray.transformations.camera import CameraShift
 from tss_ray.transformations.compound_domains import Box, Ranges
 from tss_ray.transformations.domains import Interval
 
@@ -11,6 +13,9 @@ class Shift(AffinePart):
     label = "shift (pixels)"
     noun = "shift (down, right)"
     domain = Box(dict.fromkeys(("down", "right"), Interval(-10_000, 10_000)), "(down, right) in pixels")
+
+    def within(self, borders: Borders) -> Transformation:
+        return CameraShift() if borders.camera else self
 
     def in_words(self, allowed: Ranges) -> str:
         size = self.domain.size(allowed)

@@ -11,6 +11,7 @@ from tss_kernels.geometry import Floats, Steps, max_source_speed
 from tss_ray.errors import InputError
 from tss_ray.transformations.affine import AffinePart, speeds_at_norm, warp_lipschitz_constant
 from tss_ray.transformations.base import Borders, Transformation
+from tss_ray.transformations.camera import CameraPart
 from tss_ray.transformations.chainable import Chainable, Cover
 from tss_ray.transformations.domains import Range
 from tss_ray.transformations.path import Arc, DistanceBound, distances_along
@@ -46,6 +47,8 @@ class Warp(Chainable):
         return [span]
 
     def within(self, borders: Borders) -> Transformation:
+        if borders.camera:
+            return CameraPart.like(self)
         if not borders.affine:
             return self
         part = AffinePart()

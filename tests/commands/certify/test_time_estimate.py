@@ -25,7 +25,7 @@ async def voting(rounds, heard):
             await seconds_spent()
             try:
                 heard.append(
-                    await request_votes(SampleRequest(torch.zeros(1, 2, 2), [Block({}, np.array([size]), size)]))
+                    await request_votes(SampleRequest(torch.zeros(1, 2, 2), [Block({}, np.array([size]), size)], None))
                 )
             except ValueError:
                 heard.append("failed")

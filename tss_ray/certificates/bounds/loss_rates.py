@@ -59,6 +59,11 @@ def loss_lower_bounds(threat: Threat, noise: Noise, gaps: list[Gap], one_step: b
     else:
         brightness_shift = brightness.size if brightness else 0.0
         mass = _mass_under_contrast(contrast, brightness_shift, gaussian_shift, other_shifts, noise, one_step)
+    return rounded_down(mass)
+
+
+def rounded_down(mass: Any) -> Any:
+    """A probability that was computed in float64, less all that rounding could have added."""
     return np.maximum(mass * (1 - _RELATIVE_MARGIN) - _ABSOLUTE_MARGIN, 0)
 
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -123,10 +123,13 @@ class Cells:
             Gap(key, offset - axis.slack, offset + axis.slack)
             for (key, axis), offset in zip(self.keyed_axes, np.ix_(*offsets), strict=True)
         ]
+        return self.bounds_at(gaps).reshape([len(offsets[index]) for index in axis_indexes])
+
+    def bounds_at(self, gaps: list[Gap]) -> Any:
+        """The loss lower bounds at these gaps, of which each axis has one."""
         if self.chain:
             gaps = self.chain.joined(gaps, self.noise.scale(PIXEL))
-        bounds = loss_lower_bounds(self.threat, self.noise, gaps + self.ball_gaps())
-        return bounds.reshape([len(offsets[index]) for index in axis_indexes])
+        return loss_lower_bounds(self.threat, self.noise, gaps + self.ball_gaps())
 
     def ball_gaps(self) -> list[Gap]:
         """A ball has no axis: it puts every attack as much further from every vote as its radius."""

@@ -7,9 +7,10 @@ import numpy as np
 
 from tss_ray.certificates.pooled.cells import Cells
 from tss_ray.certificates.pooled.history import VoteHistory
-from tss_ray.sampling.votes import Voter
+from tss_ray.sampling.votes import Tally, Voter
 from tss_ray.stats.evidence import LatticeEProcess, min_votes_to_clear
 from tss_ray.stats.lattice import Counts, Floats
+from tss_ray.transformations.base import Points
 
 Plan = TypeVar("Plan")  # one round: where to vote, how often, and with which bets
 
@@ -96,10 +97,16 @@ class LatticeTest(PooledTest[LatticePlan]):
         if plan.refit is not None:
             self.e_process.refit(plan.refit.cells, plan.refit.losses, plan.refit.votes)
         if len(plan.cells):
-            tally = await self.voter.take(self.cells.points(plan.cells), plan.repeats, self.label)
-            self.count_at_centres(plan.cells, tally.wins, plan.repeats - tally.wins)
+            tally = await self._take(self.cells.points(plan.cells), plan.repeats)
+            self._count_as_evidence(plan.cells, tally.wins, plan.repeats - tally.wins)
 
     def count_at_centres(self, cells: Counts, wins: Counts, losses: Counts) -> None:
+        self._count_as_evidence(cells, wins, losses)
+
+    async def _take(self, points: Points, repeats: Counts) -> Tally:
+        return await self.voter.take(points, repeats, self.label)
+
+    def _count_as_evidence(self, cells: Counts, wins: Counts, losses: Counts) -> None:
         self.e_process.add(cells, wins, losses)
         self.history.add(cells, wins, losses)
 

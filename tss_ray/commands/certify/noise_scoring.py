@@ -94,7 +94,7 @@ def _read_examples(plan: Plan, classifier: Classifier, count: int) -> list[Examp
     for position in np.linspace(0, len(plan.indexes) - 1, count).round().astype(int).tolist():
         try:
             image = plan.source.read(plan.indexes[position], plan.form)
-            examples.append(Example(image, run_alone(classifier, plain_answer(image))))
+            examples.append(Example(image, run_alone(classifier, plain_answer(image, plan.job.smoother))))
         except InputError as error:
             errors.append(error)
     if not examples:

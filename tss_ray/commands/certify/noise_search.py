@@ -78,7 +78,7 @@ def choose_noise(job: Job, observer: Observer) -> tuple[Job, dict[str, Any]]:
     plan = prepare(job, Certification())
     device = pilot_device(job)
     with guarded_memory(plan, device):
-        return _choose_noise(job, plan, candidates, device, observer)
+        return _choose_noise(plan.job, plan, candidates, device, observer)
 
 
 def _choose_noise(
@@ -87,7 +87,7 @@ def _choose_noise(
     """Does the work of `choose_noise`, in a frame of its own so that the model is released when it returns."""
     with one_torch_thread(), remembering_chains():
         classifier = plan.worker_config.classifier(device, plan.model)
-        shape = plan.worker_config.shape or ()
+        shape = plan.worker_config.input_shape or ()
         pace = find_pace(classifier, shape, job.batch_size, job.channels_last)
         seconds_per_vote = seconds_per_image(classifier, shape, pace)
         scorer = NoiseScorer(plan, classifier, seconds_per_vote)

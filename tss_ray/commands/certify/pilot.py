@@ -72,7 +72,7 @@ def _run_pilot(plan: Plan, device: str, in_a_list: bool, note: Note) -> Pilot:
         pace = _choose_pace(worker, images[0])
         if worker.job.compile:  # a model that cannot be compiled is refused here, and the workers find a warm cache
             note("Pilot: compiling the model, which can take minutes")
-            worker.classifier.compile(plan.worker_config.shape or ())
+            worker.classifier.compile(plan.worker_config.input_shape or ())
         with remembering_chains():
             forecast, budget_warning = _forecast(worker, images, in_a_list, note)
             budget = None if budget_warning else choose(images[0], worker.smoother, worker.job).most_votes()
@@ -100,7 +100,7 @@ def _try_images(worker: CertifyingWorker, plan: Plan) -> _Sample:
         try:
             image = plan.source.read(index, plan.form)
             check_plugins(worker.smoother, image)
-            clean_prediction = run_alone(worker.classifier, plain_answer(image))
+            clean_prediction = run_alone(worker.classifier, plain_answer(image, worker.smoother))
             noisy_prediction = int(_count_votes(worker, image, _VOTES_PER_IMAGE).argmax())
         except FalseDeclaration:
             raise
@@ -144,7 +144,7 @@ def _choose_pace(worker: CertifyingWorker, image: torch.Tensor) -> Pace:
         batch_size = batch_size or earlier.batch_size
         if channels_last is None:
             channels_last = earlier.channels_last
-    return find_pace(worker.classifier, tuple(image.shape), batch_size, channels_last)
+    return find_pace(worker.classifier, worker.smoother.input_shape(tuple(image.shape)), batch_size, channels_last)
 
 
 def _forecast(
@@ -183,7 +183,7 @@ def _mean_least_votes(job: Job, images: list[torch.Tensor], note: Note) -> float
 
 def _time_a_vote(worker: CertifyingWorker, image: torch.Tensor) -> float:
     """Returns the seconds that one vote takes, timed over two batches."""
-    votes = 2 * len(worker.classifier.trial_batch(tuple(image.shape)))
+    votes = 2 * len(worker.classifier.trial_batch(worker.smoother.input_shape(tuple(image.shape))))
     started = time.perf_counter()
     with contextlib.suppress(InputError):  # a rare failure is for that image's own row to report
         _count_votes(worker, image, votes)

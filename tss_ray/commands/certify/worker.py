@@ -35,7 +35,7 @@ class CertifyingWorker(Worker):
 
         Compiling comes second, because compiled code is tied to the batch size and to the number of threads.
         """
-        shape = self.worker_config.shape
+        shape = self.worker_config.input_shape
         if not shape:
             return
         pace = self.worker_config.pace
@@ -48,7 +48,7 @@ class CertifyingWorker(Worker):
 
     async def columns(self, index: int, image: torch.Tensor, label: int | None) -> Row:
         _, model_started = await seconds_spent()
-        plain = await plain_answer(image)
+        plain = await plain_answer(image, self.smoother)
         certificate = await self.certifier.certify(image, label)
         model_seconds = None
         if self.classifier.device.type == "cpu":  # a GPU works while the host goes on, so it is not timed

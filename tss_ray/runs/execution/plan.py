@@ -1,6 +1,7 @@
 """Opening and checking a job's model and data: all that can go wrong before the first vote."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -10,6 +11,7 @@ from tss_ray.data import Source, open_source
 from tss_ray.errors import InputError, all_mistakes
 from tss_ray.models import InputForm, LoadedModel, load_model, probe_model
 from tss_ray.models.behaviour import Behaviour
+from tss_ray.runs.execution.framing import with_frame
 from tss_ray.runs.execution.task import Plan, Task, WorkerConfig
 
 _IMAGES_TRIED = 16
@@ -23,15 +25,17 @@ def prepare(job: Job, task: Task) -> Plan:
         with checked():
             source = open_source(job.data)
     indexes = job.data.select(len(source))
+    job = with_frame(job, model.form, partial(first_readable, source, indexes))
     form = job.data.input_form(model.form)
     example = first_readable(source, indexes, form)
-    channels, classes = probe_model(model, (example.shape[1], example.shape[2]), prefer_channels=len(example))
+    _, input_height, input_width = job.smoother.input_shape(tuple(example.shape))
+    channels, classes = probe_model(model, (input_height, input_width), prefer_channels=len(example))
     model = with_stored_names(model, source, classes)
     labels = dict(zip(indexes, source.labels(indexes, model.class_names, classes), strict=True))
     form = replace(form, channels=channels)
     shape = (channels, *example.shape[1:])
     job = job.model_copy(update={"noise": job.smoother.noise_for(shape)})  # so that the run stores it
-    behaviour = Behaviour.of(model.module, shape)
+    behaviour = Behaviour.of(model.module, (channels, input_height, input_width))
     worker_config = WorkerConfig(task, job, source, form, model.digest, shape, behaviour=behaviour)
     return Plan(worker_config, model, classes, indexes, labels)
 

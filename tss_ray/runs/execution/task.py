@@ -111,16 +111,21 @@ class WorkerConfig:
     def folder(self) -> Place:
         return self.task.folder(self.job)
 
+    @property
+    def input_shape(self) -> tuple[int, ...] | None:
+        """Of the model's input for the example image."""
+        return self.shape and self.job.smoother.input_shape(self.shape)
+
     def images_at_once(self, on_gpu: bool, batch_size: int | None = None) -> int:
         """How many images a worker serves in lock-step."""
         if self.job.images_at_once:
             return self.job.images_at_once
-        if not self.shape:
+        if not self.input_shape:
             return 1
         if on_gpu:
             votes = self.forecast.votes if self.forecast else _USUAL_VOTES
             votes_a_round = max(votes / _ROUNDS_AN_IMAGE, _LEAST_ROUND)
-            batch = batch_size or default_batch_size(math.prod(self.shape), on_gpu)
+            batch = batch_size or default_batch_size(math.prod(self.input_shape), on_gpu)
             # A GPU wants one full batch at work, and one being planned.
             wanted = min(2 * math.ceil(batch / votes_a_round), _MOST_AT_ONCE_ON_GPU)
         elif self.forecast and self.forecast.seconds:
