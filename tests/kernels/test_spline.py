@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from tss_kernels import affine, reference, spline_coefficients, spline_warp
 
-SHAPES = [(1, 2, 2), (2, 2, 3), (1, 3, 31), (3, 9, 14), (5, 17, 8), (1, 70, 45)]
+SHAPES = [(1, 2, 2), (2, 2, 3), (1, 3, 31), (3, 9, 14), (5, 17, 8), (1, 45, 70)]
 IDENTITY = np.eye(2, 3)[None]
 
 

@@ -8,7 +8,6 @@ from tss_kernels.geometry import Floats
 from tss_kernels.ops.spline_coefficients import spline_coefficients
 from tss_kernels.ops.spline_coefficients.cpu import spline_coefficients as fill_coefficients
 from tss_kernels.ops.spline_warp import cpu
-from tss_kernels.spline import mirrored
 
 
 def spline_warp(images: torch.Tensor, matrices: Floats, backend: Backend | None = None) -> torch.Tensor:
@@ -26,14 +25,12 @@ def spline_warp(images: torch.Tensor, matrices: Floats, backend: Backend | None 
         return gpu.spline_warp(*triton_arguments(spline_coefficients(images, "triton"), matrices), images.dtype)
 
     pixels = images.detach().cpu().contiguous().numpy()
-    rows = mirrored(np.arange(-2, height + 2), height).astype(np.uint64)
-    columns = mirrored(np.arange(-2, width + 2), width).astype(np.uint64)
     out = np.empty((len(matrices), *pixels.shape[1:]), pixels.dtype)
     coefficients = np.empty(pixels.shape[1:])  # of one image at a time, so that small ones stay in the cache
     for n, matrix in enumerate(matrices):
         if n < len(pixels):
             fill_coefficients(pixels[n], coefficients)
-        cpu.spline_warp(coefficients, matrix, rows, columns, out[n])
+        cpu.spline_warp(coefficients, matrix, out[n])
     return torch.from_numpy(out).to(images.device)
 
 

@@ -6,33 +6,61 @@ from numpy.typing import NDArray
 from tss_kernels.geometry import Floats
 from tss_kernels.shared.bilinear.cpu import apply_matrix, float_cell_of, helper, kernel
 
+_STRIP = 64  # the output's columns at a time, so that the coefficients under a slanted row are cached for the next
+
 
 @kernel
-def spline_warp(coefficients: Floats, matrix: Floats, rows: NDArray, columns: NDArray, out: NDArray) -> None:
-    """Fill `out` [C, H, W]. `rows` and `columns` are mirrored indexes, from two before the image to two after it."""
+def spline_warp(coefficients: Floats, matrix: Floats, out: NDArray) -> None:
+    """Fill `out` [C, H, W] from one image's coefficients."""
     channels, height, width = out.shape
-    y = np.empty(width)
-    x = np.empty(width)
-    row_cells = np.empty(width, np.uint32)
-    column_cells = np.empty(width, np.uint32)
-    row_weights = np.empty((6, width))
-    column_weights = np.empty((6, width))
-    for i in range(height):
-        for j in range(width):
-            y[j], x[j] = apply_matrix(matrix, i - (height - 1) / 2, j - (width - 1) / 2)
-        _fill_weights(y, height, row_cells, row_weights)
-        _fill_weights(x, width, column_cells, column_weights)
-        for channel in range(channels):
-            plane = coefficients[channel]
-            for j in range(width):
-                total = 0.0
-                for down in range(6):
-                    row = rows[row_cells[j] + down]
-                    across = 0.0
-                    for right in range(6):
-                        across += column_weights[right, j] * plane[row, columns[column_cells[j] + right]]
-                    total += row_weights[down, j] * across
-                out[channel, i, j] = total
+    y = np.empty(_STRIP)
+    x = np.empty(_STRIP)
+    rows = np.empty(_STRIP, np.int32)
+    columns = np.empty(_STRIP, np.int32)
+    row_weights = np.empty((6, _STRIP))
+    column_weights = np.empty((6, _STRIP))
+    for left in range(0, width, _STRIP):
+        for i in range(height):
+            for j in range(_STRIP):
+                y[j], x[j] = apply_matrix(matrix, i - (height - 1) / 2, left + j - (width - 1) / 2)
+            _fill_weights(y, height, rows, row_weights)
+            _fill_weights(x, width, columns, column_weights)
+            for channel in range(channels):
+                line = out[channel, i, left : left + _STRIP]
+                _fill_line(coefficients[channel], rows, columns, row_weights, column_weights, line)
+
+
+@helper
+def _fill_line(
+    plane: Floats, rows: NDArray, columns: NDArray, row_weights: Floats, column_weights: Floats, line: NDArray
+) -> None:
+    """Sum the 6 × 6 weighted coefficients around each point's cell. Most cells need no mirroring, and skip it."""
+    height, width = plane.shape
+    for j in range(len(line)):
+        top = rows[j] - 2
+        left = columns[j] - 2
+        total = 0.0
+        if 0 <= top <= height - 6 and 0 <= left <= width - 6:
+            for down in range(6):
+                row = np.uint64(top + down)
+                across = 0.0
+                for right in range(6):
+                    across += column_weights[right, j] * plane[row, np.uint64(left + right)]
+                total += row_weights[down, j] * across
+        else:
+            for down in range(6):
+                row = _mirrored(top + down, height)
+                across = 0.0
+                for right in range(6):
+                    across += column_weights[right, j] * plane[row, _mirrored(left + right, width)]
+                total += row_weights[down, j] * across
+        line[j] = total
+
+
+@helper
+def _mirrored(index: int, size: int) -> np.uint64:
+    """`spline.mirrored`, for an index that is at most two beyond the line."""
+    return np.uint64(abs(size - 1 - abs(size - 1 - abs(index))))
 
 
 @helper
