@@ -21,13 +21,15 @@ TOLERANCES = {
     "ring synthesis": _FLOAT64,
     "step bound": _FLOAT64,
     "affine speed": _FLOAT64,
+    "spline coefficients": 1e-11,
+    "spline warp": 1e-11,
 }
 
 
 def deviations(
     backend: Backend, device: str, is_rotation: bool, shape: tuple[int, int, int] = (3, 9, 14)
 ) -> dict[str, float]:
-    """Each check's largest deviation: absolute for the plain warps, and relative to the largest value for the others.
+    """Each check's largest deviation: absolute for plain warps and splines, else relative to the largest value.
 
     Call it with both values of `is_rotation` to cover every check in TOLERANCES.
     """
@@ -57,7 +59,7 @@ def deviations(
     }
     if is_rotation:
         return found | _steered_deviations(backend, image.double(), poses, steps)
-    return found | _affine_deviations(backend, image)
+    return found | _affine_deviations(backend, image) | _spline_deviations(backend, image)
 
 
 def _noisy_warp_deviation(
@@ -121,6 +123,19 @@ def _affine_deviations(backend: Backend, image: torch.Tensor) -> dict[str, float
     return {
         "affine warp": _absolute(warped.cpu().numpy(), reference.affine_warp(exact, matrices)),
         "affine speed": _relative(grams, reference.affine_grams(exact, boxes)),
+    }
+
+
+def _spline_deviations(backend: Backend, image: torch.Tensor) -> dict[str, float]:
+    """In float64, to show any loss of precision. The matrix reaches into the mirror images on every side."""
+    image = image[:2].double()
+    exact = image.cpu().numpy()
+    matrices = np.array([[[1.7, 0.9, 1.3], [-0.8, 1.4, -0.6]]])
+    coefficients = tss_kernels.spline_coefficients(image[0], backend)
+    warped = tss_kernels.spline_warp(image[None], matrices, backend)
+    return {
+        "spline coefficients": _absolute(coefficients.cpu().numpy(), reference.spline_coefficients(exact[0])),
+        "spline warp": _absolute(warped.cpu().numpy(), reference.spline_warp(exact, matrices)),
     }
 
 

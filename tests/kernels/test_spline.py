@@ -64,6 +64,15 @@ def test_float32_images_are_rounded_once():
     assert torch.equal(warped, spline_warp(image.double(), some_matrices()).float())
 
 
+def test_results_stay_on_the_images_device(cuda):
+    images = torch.from_numpy(random_images(1, 2, 9, 14))
+    coefficients = spline_coefficients(images.cuda())
+    warped = spline_warp(images.cuda(), some_matrices())
+    assert coefficients.is_cuda and warped.is_cuda
+    assert torch.allclose(coefficients.cpu(), spline_coefficients(images), rtol=0, atol=1e-12)
+    assert torch.allclose(warped.cpu(), spline_warp(images, some_matrices()), rtol=0, atol=1e-11)
+
+
 def test_each_output_depends_on_its_own_arguments_alone():
     matrices = some_matrices()
     images = torch.from_numpy(random_images(len(matrices), 3, 37, 21)).to(memory_format=torch.channels_last)

@@ -13,7 +13,7 @@ def interpret():
     import numpy as np
     import torch
 
-    from tss_kernels import geometry, selfcheck, trial_launch, warp
+    from tss_kernels import geometry, selfcheck, spline_warp, trial_launch, warp
 
     value = torch.zeros(1, dtype=torch.float64)
     trial_launch.increment(value)
@@ -25,7 +25,10 @@ def interpret():
     images = torch.rand(3, 2, 7, 9, generator=torch.Generator().manual_seed(0))
     poses = geometry.rotation_poses([10, -70, 133])
     one_a_pose = warp(images, poses, True, "triton") - warp(images, poses, True, "numba")
-    print(json.dumps([*found, {"warp": float(np.abs(one_a_pose.numpy()).max())}]))
+    matrices = np.random.default_rng(0).normal(scale=100, size=(2, 2, 3))
+    one_a_matrix = spline_warp(images[:2], matrices, "triton") - spline_warp(images[:2], matrices, "numba")
+    batches = {"warp": one_a_pose.abs().max().item(), "spline warp": one_a_matrix.abs().max().item()}
+    print(json.dumps([*found, batches]))
 
 
 def all_kernels():
@@ -45,19 +48,20 @@ def compile_for(architecture):
 
     from tss_kernels.ops.affine_warp.gpu import affine_kernel
     from tss_kernels.ops.interpolation_errors.gpu import POINT_BLOCK
+    from tss_kernels.ops.spline_warp.gpu import spline_kernel
     from tss_kernels.ops.warp.gpu import warp_kernel
     from tss_kernels.shared.bilinear.gpu import BLOCK
 
-    integers = {"image_stride", "points", "planes", "axes", "channels", "height", "width"}
+    integers = {"image_stride", "points", "planes", "axes", "channels", "height", "width", "size", "length", "stride"}
     # Triton turns an integer argument of 1 into a constant, so gray images get a build of their own.
     variants = [
-        {"is_rotation": True, "channels": 1, "planes": 1, "axes": 1},
+        {"is_rotation": True, "channels": 1, "planes": 1, "axes": 1, "stride": 1},
         {"is_rotation": True},
         {"is_rotation": False},
     ]
     for kernel in all_kernels():
         pixels = {"image", "images", "noise"}
-        if kernel in (warp_kernel, affine_kernel):
+        if kernel in (warp_kernel, affine_kernel, spline_kernel):
             pixels.add("out")
         for variant in variants:
             values = {"block": BLOCK, "point_block": POINT_BLOCK, **variant}
