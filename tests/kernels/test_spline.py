@@ -64,6 +64,8 @@ def test_float32_images_are_rounded_once():
     assert torch.equal(warped, spline_warp(image.double(), some_matrices()).float())
 
 
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Triton cannot run")
 def test_results_stay_on_the_images_device(cuda):
     images = torch.from_numpy(random_images(1, 2, 9, 14))
     coefficients = spline_coefficients(images.cuda())
