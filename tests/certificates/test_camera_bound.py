@@ -187,7 +187,6 @@ def test_each_alias_is_under_its_own_bound_at_the_ends_of_a_wide_cell(cycles, an
             scale = least_scale * zooms[1] / zoom
             shares.append(true_alias_norm(frequency, alias, angle, zoom, scale, blur, side=80) / alias_bound)
     assert 0.25 < max(shares) <= 1, max(shares)
-    print(max(shares))
 
 
 @pytest.mark.parametrize("decay, zoom", [(0.3, 1.0), (3.0, 0.7), (1.0, 0.3)])
