@@ -4,7 +4,8 @@ import torch
 from scipy import ndimage
 
 from tss_kernels import gaussian_view, reference
-from tss_kernels.ops.gaussian_view import CUT_OFF, relative_error
+from tss_kernels.ops.gaussian_view import CUT_OFF, LARGEST_COORDINATE, LARGEST_DEVIATION, relative_error
+from tss_kernels.ops.gaussian_view.accuracy import most_taps
 
 
 def frames_of(shape):
@@ -45,3 +46,81 @@ def test_numba_is_within_the_bound(shape):
     frames = frames_of(shape)
     views = views_of([0.1, 0.45, 1.2, 2, 2.7, 3.6])
     assert_within_the_bound(gaussian_view(frames, *views, (19, 35)), frames, *views, (19, 35))
+
+
+def harsh_frames(height, width):
+    """Channels that cancel, that round the same way at every step, and that span many powers of ten."""
+    random = np.random.default_rng(0)
+    rows, columns = np.mgrid[:height, :width]
+    planes = [
+        (-1.0) ** (rows + columns),
+        np.full((height, width), 1 - 2.0**-24),
+        10 ** random.uniform(-15, 15, (height, width)) * random.choice([-1, 1], (height, width)),
+        random.random((height, width)) < 0.003,
+    ]
+    return torch.tensor(np.array([planes, planes]), dtype=torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("deviations", "size", "shift"),
+    [
+        ([0.1, 0.101, 2.5, 7], (9, 34), 10),
+        ([0.1, 0.101, 2.5, 7], (9, 34), 0.99 * LARGEST_COORDINATE),
+        ([40, LARGEST_DEVIATION], (1, 1), 10),
+    ],
+)
+def test_numba_is_within_the_bound_on_harsh_frames(deviations, size, shift):
+    frames = harsh_frames(61, 83)
+    views = views_of(deviations, shift=shift)
+    assert_within_the_bound(gaussian_view(frames, *views, size), frames, *views, size)
+
+
+@pytest.mark.parametrize("scale", [0, 0.01, 500])
+def test_the_views_pixels_may_lie_at_any_distance_from_each_other(scale):
+    frames = frames_of((3, 40, 50))
+    views = views_of([0.8, 2.2], scale)
+    assert_within_the_bound(gaussian_view(frames, *views, (3, 40)), frames, *views, (3, 40))
+
+
+# At 2.091 and 20.001 the tap before the last comes within a hair of the cut-off.
+@pytest.mark.parametrize("deviation", [0.1, 0.62, 2, 2.091, 2.4999, 20.001])
+def test_each_weight_is_as_accurate_as_the_bound_assumes(deviation):
+    """One bright pixel leaves the two weights, their factor before rounding, and one product."""
+    reach = CUT_OFF * deviation
+    frame = torch.zeros(1, 1, 2 * most_taps(deviation) + 3, 2 * most_taps(deviation) + 3)
+    frame[0, 0, most_taps(deviation) + 1, most_taps(deviation) + 1] = 1
+    points = 20_000
+    step = 2.1 * reach / points
+    found = gaussian_view(frame, [0], [[[0, step, 0], [0, -step, 0]]], [deviation], (1, points)).numpy().ravel()
+    distances = step * (np.arange(points) - (points - 1) / 2)
+    expected = np.exp(-((distances / deviation) ** 2)) / (2 * np.pi * deviation**2) * (abs(distances) <= reach)
+    assert np.all(abs(found - expected) <= 4 * 2.0**-24 * expected)
+
+
+def test_a_view_is_the_same_in_any_batch_and_from_any_layout():
+    frames = frames_of((3, 30, 41))
+    sources, matrices, deviations = views_of([1, 2, 1.5])
+    together = gaussian_view(
+        frames.contiguous(memory_format=torch.channels_last), sources, matrices, deviations, (5, 6)
+    )
+    assert torch.equal(together[1:2], gaussian_view(frames[1:], [0], matrices[1:2], deviations[1:2], (5, 6)))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"images": torch.ones(1, 1, 4, 4).double()}, "float32 frames"),
+        ({"images": torch.ones(1, 1, 1, 4)}, "2 × 2"),
+        ({"sources": [1]}, "index of one of the 1 frames"),
+        ({"sources": [0, 0]}, "for each view"),
+        ({"matrices": np.full((1, 2, 3), np.nan)}, "finite"),
+        ({"matrices": np.full((1, 2, 3), LARGEST_COORDINATE)}, "must stay within"),
+        ({"deviations": [0.09]}, "each deviation"),
+        ({"deviations": [np.nan]}, "each deviation"),
+        ({"size": (0, 2)}, "positive"),
+    ],
+)
+def test_bad_arguments_are_refused(change, message):
+    good = {"images": torch.ones(1, 1, 4, 4), "sources": [0], "matrices": np.ones((1, 2, 3)), "deviations": [1]}
+    with pytest.raises(ValueError, match=message):
+        gaussian_view(**good | {"size": (2, 2)} | change)

@@ -18,7 +18,7 @@ from tss_kernels.ops.gaussian_view.accuracy import (
 )
 from tss_kernels.shared.bilinear.reference import Indexes
 
-__all__ = ["CUT_OFF", "LARGEST_DEVIATION", "LEAST_DEVIATION", "gaussian_view", "relative_error"]
+__all__ = ["CUT_OFF", "LARGEST_COORDINATE", "LARGEST_DEVIATION", "LEAST_DEVIATION", "gaussian_view", "relative_error"]
 
 
 def gaussian_view(

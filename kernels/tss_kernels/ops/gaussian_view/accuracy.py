@@ -5,7 +5,7 @@ import math
 CUT_OFF = 5.5  # in deviations
 LEAST_DEVIATION = 0.1
 LARGEST_DEVIATION = 256.0
-LARGEST_COORDINATE = 2.0**19  # in pixels of the frame
+LARGEST_COORDINATE = 2.0**18  # in pixels of the frame
 LANES = 8  # the columns that the Numba form adds up side by side
 _FLOAT32 = 2.0**-24
 
@@ -22,14 +22,14 @@ def relative_error(deviation: float) -> float:
     within 1 ± u, the ratio above is at most nu / (1 − nu) (Higham, Accuracy and Stability of Numerical Algorithms,
     lemma 3.1). A tap of weight 0 adds an exact 0, and so no factor. These are the factors.
 
-    - 1 for all that is done in float64. A point's distance t from a tap takes at most 8 roundings of numbers under
-      2²⁰, each of at most 2⁻³⁴, so it is off by at most 2⁻³¹. A weight's logarithm has the slope |t| / ρ² ≤ 55, so
-      the two weights together move by under 0.86 u. Evaluating them, and any sums in float64, add under 0.1 u.
+    - 1 for the two weights before they are rounded. A point's distance t from a tap takes at most 8 roundings of
+      float64 numbers under 2¹⁹, each of at most 2⁻³⁵, so it is off by at most 2⁻³². A weight's logarithm has the slope
+      |t| / ρ² ≤ 55, so the two weights together move by under 0.43 u. Each of `weight_table`'s polynomials adds under
+      0.25 u, and all other float64 arithmetic under 0.01 u.
     - 2 for rounding the two weights to float32.
-    - T for the sum down a column in float32: a product and T − 1 additions, in any order, fused or not.
-    - B + 3 for the sum across the columns. In Numba they lie in at most B = ⌈(T + 7) / 8⌉ blocks of 8. Each of the 8
-      lanes takes a product and B − 1 additions, and the lanes are then added in pairs, 3 deep. The other forms take
-      this sum in float64 and round it once.
+    - T for the sum down a column: a product and T − 1 additions, fused or not.
+    - B + 3 for the sum across the columns, which lie in at most B = ⌈(T + 7) / 8⌉ blocks of 8. Each of the 8 lanes
+      takes a product and B − 1 additions, and the lanes are then added in pairs, 3 deep.
 
     Two things are left to the caller. A tap within 1e-9 of the cut-off may be counted or not. And float32 has no
     relative accuracy under 2⁻¹²⁶, so underflow can add an absolute error, which is under 1e-30.
