@@ -1,5 +1,6 @@
 """The `attack:` section of a job (docs/attacks.md)."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -82,10 +83,21 @@ class AttackSpec(Spec):
         return [threat, *(_widened(threat, wider) for wider in self.beyond)]
 
 
+def in_geometry_of(threat: Threat, given: Any) -> Any:
+    """An `attack` section as it is written, with `beyond` in a camera threat's geometry, where a shift is a share."""
+    if threat.geometry != "camera" or not isinstance(given, Mapping) or not given.get("beyond"):
+        return given
+    sets = given["beyond"] if isinstance(given["beyond"], list | tuple) else [given["beyond"]]
+    beyond = [{"geometry": "camera", **wider} if isinstance(wider, Mapping) else wider for wider in sets]
+    return {**given, "beyond": beyond}
+
+
 def _widened(threat: Threat, wider: Threat) -> Threat:
     """`threat` with the ranges that `wider` gives, each of which must include the threat's."""
     if wider.padding not in ("wrap", threat.padding):
         raise InputError("attack.beyond: padding cannot differ from the threat's; leave it out")
+    if wider.geometry and (wider.geometry == "camera") != (threat.geometry == "camera"):
+        raise InputError("attack.beyond: geometry cannot differ from the threat's; leave it out")
     for key in wider.keys:
         if key not in threat.keys:
             raise InputError(f"attack.beyond: {key} is not a key of the threat; {suggest(key, threat.keys)}")

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.registry import check_request
-from tss_ray.config.attack_section import AttackSpec
+from tss_ray.config.attack_section import AttackSpec, in_geometry_of
 from tss_ray.config.threats_section import read_threats
 from tss_ray.config.train_section import TrainSpec
 from tss_ray.config.tune_section import TuneSpec
@@ -82,6 +82,11 @@ class Job(Options):
     @classmethod
     def _auto_is_empty(cls, given: Any) -> Any:
         return {} if isinstance(given, str) and given.lower() == "auto" else given
+
+    @field_validator("attack", mode="before")
+    @classmethod
+    def _beyond_in_the_threats_geometry(cls, given: Any, info: ValidationInfo) -> Any:
+        return in_geometry_of(info.data["threat"], given) if "threat" in info.data else given
 
     @property
     def wants_noise(self) -> bool:

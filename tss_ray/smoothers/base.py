@@ -81,6 +81,7 @@ class Smoother(ABC):
     noise_keys: ClassVar[Mapping[str, NoiseKey]] = {}
     # One sentence for the report, where the model sees other than a noisy copy. The report then shows an input too.
     description: ClassVar[str] = ""
+    has_gradients: ClassVar[bool] = True  # whether they pass through `add_noise`, as the ℓ₂ attack needs
 
     @classmethod
     @abstractmethod

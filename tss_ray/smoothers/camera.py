@@ -70,6 +70,7 @@ class CameraSmoother(Smoother):
 
     name = "camera"
     geometries = ("camera",)
+    has_gradients = False
     noise_keys: ClassVar[Mapping[str, NoiseKey]] = NOISE_KEYS
     description = (
         "The model sees the middle of the frame, blurred and through a slightly random pose. The certificate is about "

@@ -1,6 +1,7 @@
 """The task of `tss attack`."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -27,7 +28,9 @@ from tss_ray.runs.reader import StoredRun, read_run
 from tss_ray.runs.writer import RunWriter
 from tss_ray.sampling.descent import ascent_direction
 from tss_ray.sampling.loop import run_alone
+from tss_ray.sampling.votes import size_of
 from tss_ray.storage import Place, as_place
+from tss_ray.threats.threat import Threat
 
 _PASSES_PER_PREDICTION = 20
 _MAX_WARNINGS = 20
@@ -62,21 +65,25 @@ class Attack(Task):
     def _time_one_batch(self, plan: Plan, device: str) -> Pilot:
         """Forecasts an image's time from one batch of votes. A whole attack on a large model would take minutes."""
         job = plan.job
+        spec = job.attack or AttackSpec()
         image = first_readable(plan.source, plan.indexes, plan.form)
         voter = AttackWorker(plan.worker_config, device, plan.model).voter(image, "smoothed")
         classifier = voter.classifier
         no_attack = job.threat.identity
-        batch_size = classifier.batch_size_for(image.numel())
+        batch_size = classifier.batch_size_for(math.prod(voter.smoother.input_shape(image.shape)))
+        # As in a search, each point gets only a few votes. Warping a frame can cost more than those.
+        votes = min(spec.votes, batch_size)
+        points = {key: values.repeat(batch_size // votes, axis=0) for key, values in no_attack.items()}
         warnings = []
         with one_torch_thread(), classifier.evaluating():
             answers, _ = run_alone(classifier, voter.measure(no_attack, 1, 0))  # this warms the kernels up too
             label = int(answers[0])
             started = time.perf_counter()
-            run_alone(classifier, voter.measure(no_attack, batch_size, label))
-            seconds_per_pass = (time.perf_counter() - started) / batch_size
+            run_alone(classifier, voter.measure(points, votes, label))
+            seconds_per_pass = (time.perf_counter() - started) / (votes * size_of(points))
             if job.threat.ball and ascent_direction(voter, no_attack, label, copies=batch_size) is None:
                 warnings.append("The model gives no gradient, so its ℓ₂ changes are random, which is a weak attack.")
-        passes = estimate_passes(job.attack or AttackSpec(), job.threat)
+        passes = estimate_passes(spec, job.threat)
         if self.corruptions:
             passes += len(self.corruptions.sets) * _PASSES_PER_PREDICTION
         return Pilot(seconds_per_pass * passes, warnings, {}, votes_an_image=passes)
@@ -107,7 +114,12 @@ def attack(job: Job, engine: Engine, observer: Observer) -> StoredRun:
 def checked_task(job: Job) -> tuple[Attack, dict[str, Any]]:
     """Returns the task, with all that it reads opened and checked, and its fingerprint."""
     spec = job.attack or AttackSpec()
-    spec.sets(job.threat)  # a bad `beyond` is refused before the model is loaded
+    ball = Threat.hull(*spec.sets(job.threat)).ball  # a bad `beyond` is refused before the model is loaded
+    if ball and spec.methods and not job.smoother.has_gradients:
+        raise InputError(
+            f"threat.{ball}: the ℓ₂ attack needs gradients, and the {job.smoother.name} classifier gives none; "
+            "leave that key out, or use geometry: affine"
+        )
     plan = prepare(job, Attack())
     if job.require and job.require.empirical_accuracy:
         if set(plan.labels.values()) == {None}:

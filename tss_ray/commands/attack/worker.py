@@ -61,7 +61,7 @@ class AttackWorker(Worker):
         for model in self._spec.models:
             if model == "smoothed":
                 outcomes[model] = await self._attack_smoothed(index, image, label)
-            elif "smoothed" in outcomes and not self.job.noise.keys:  # without noise the two models are one
+            elif "smoothed" in outcomes and not self.job.noise.scaled_keys:  # without noise the two models are one
                 outcomes[model] = replace(outcomes["smoothed"], samples=0)
             else:
                 outcomes[model] = await self._attack(self.voter(image, model), label, self._sets)

@@ -33,7 +33,7 @@ def describe(manifest: dict[str, Any]) -> dict[str, Any]:
             {"threat": named, "words": Threat.parse(named, "threat").in_words()} for named in threats_named(manifest)
         ],
         "limits": _limits(smoother),
-        "smoothed": bool(smoother.noise.keys),
+        "smoothed": bool(smoother.noise.scaled_keys),
         "noise_settings": setting_keys(),
         "exact": exact,
         "lead": exact and manifest.get("lead_required", False),
@@ -80,7 +80,7 @@ def _describe_list(manifest: dict[str, Any]) -> dict[str, Any]:
     return {
         "threats": [{"threat": manifest["job"]["threats"], "words": f"any one of {words}"}],
         "limits": [_ONE_AT_A_TIME, *(_with_scope(limit, members) for limit in limits)],
-        "smoothed": bool(job.get("noise")),
+        "smoothed": any(member["smoothed"] for member in members.values()),
         "noise_settings": setting_keys(),
         "exact": exact,
         "lead": exact and manifest.get("lead_required", False),

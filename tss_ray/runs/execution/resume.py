@@ -132,7 +132,7 @@ def _answer_change(plan: Plan, rows: pa.Table) -> str | None:
     """
     answered = np.flatnonzero(rows["plain_prediction"].is_valid())
     sample = rows.take(answered[:: len(answered) // _IMAGES_ASKED_AGAIN + 1]).to_pylist()
-    images = [plan.source.read(row["index"], plan.form) for row in sample]
+    images = [plan.job.smoother.without_noise(plan.source.read(row["index"], plan.form)[None])[0] for row in sample]
     predictions = [row["plain_prediction"] for row in sample]
     place = first_changed(without_denoiser(plan.model.module), images, predictions)
     if place is None:
