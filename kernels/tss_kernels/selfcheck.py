@@ -7,9 +7,11 @@ import tss_kernels
 from tss_kernels import affine, reference
 from tss_kernels.backends import Backend
 from tss_kernels.geometry import Floats, Steps, rotation_poses, scaling_poses
+from tss_kernels.ops.gaussian_view import relative_error
 
 _FLOAT32 = 2.0**-24
 _FLOAT64 = 1e-10
+_VIEW_DEVIATIONS = (0.3, 0.45)
 # The largest deviation that each check allows, by the name that `tss doctor` prints.
 TOLERANCES = {
     "warp": _FLOAT32,
@@ -23,6 +25,7 @@ TOLERANCES = {
     "affine speed": _FLOAT64,
     "spline coefficients": 1e-11,
     "spline warp": 1e-11,
+    "gaussian view": relative_error(min(_VIEW_DEVIATIONS)),
 }
 
 
@@ -58,7 +61,7 @@ def deviations(
         "interpolation error": _interpolation_deviation(backend, image, poses, steps),
     }
     if is_rotation:
-        return found | _steered_deviations(backend, image.double(), poses, steps)
+        return found | _steered_deviations(backend, image.double(), poses, steps) | _view_deviations(backend, image)
     return found | _affine_deviations(backend, image) | _spline_deviations(backend, image)
 
 
@@ -137,6 +140,17 @@ def _spline_deviations(backend: Backend, image: torch.Tensor) -> dict[str, float
         "spline coefficients": _absolute(coefficients.cpu().numpy(), reference.spline_coefficients(exact[0])),
         "spline warp": _absolute(warped.cpu().numpy(), reference.spline_warp(exact, matrices)),
     }
+
+
+def _view_deviations(backend: Backend, image: torch.Tensor) -> dict[str, float]:
+    """Views of two frames, which reach into the mirror images. No pixel is negative, so the proof's bound applies."""
+    frames = torch.stack([image[:2], 1 - image[:2]])
+    sources = np.array([1, 0])
+    matrices = np.array([[[1.7, 0.9, 1.3], [-0.8, 1.4, -0.6]], [[-3.1, 2.2, 0.4], [-2.3, -2.9, 5.1]]])
+    views = (sources, matrices, np.array(_VIEW_DEVIATIONS), (7, 10))
+    found = tss_kernels.gaussian_view(frames, *views, backend)
+    expected = reference.gaussian_view(frames.cpu().double().numpy(), *views)
+    return {"gaussian view": _relative(found.cpu().numpy(), expected)}
 
 
 def _absolute(actual: Floats, expected: Floats) -> float:

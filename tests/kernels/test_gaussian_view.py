@@ -97,6 +97,16 @@ def test_each_weight_is_as_accurate_as_the_bound_assumes(deviation):
     assert np.all(abs(found - expected) <= 4 * 2.0**-24 * expected)
 
 
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Triton cannot run")
+def test_views_on_a_gpu_stay_there_and_are_within_the_bound(cuda):
+    frames = harsh_frames(61, 83)
+    views = views_of([0.1, 2.091, 2.5, 7])
+    found = gaussian_view(frames.cuda(), *views, (9, 34))
+    assert found.is_cuda
+    assert_within_the_bound(found.cpu(), frames, *views, (9, 34))
+
+
 def test_a_view_is_the_same_in_any_batch_and_from_any_layout():
     frames = frames_of((3, 30, 41))
     sources, matrices, deviations = views_of([1, 2, 1.5])

@@ -25,7 +25,7 @@ def probe(argument, **environment):
 @pytest.mark.slow
 def test_interpreted_kernels_match_the_reference():
     cases = json.loads(probe("interpret", TRITON_INTERPRET="1"))
-    assert len(cases) == 11
+    assert len(cases) == 13
     for case in cases:
         assert all(deviation <= selfcheck.TOLERANCES[kernel] for kernel, deviation in case.items()), case
 
@@ -34,7 +34,7 @@ def test_interpreted_kernels_match_the_reference():
 @pytest.mark.slow
 def test_kernels_compile_without_spills(architecture, tmp_path):
     log = probe(architecture, TRITON_INTERPRET="0", TRITON_DUMP_PTXAS_LOG="1", TRITON_CACHE_DIR=str(tmp_path))
-    assert re.findall(r"(\d+) bytes spill stores, (\d+) bytes spill loads", log) == [("0", "0")] * 30
+    assert re.findall(r"(\d+) bytes spill stores, (\d+) bytes spill loads", log) == [("0", "0")] * 33
 
 
 @pytest.mark.gpu

@@ -6,7 +6,7 @@
 import numpy as np
 import torch
 
-from tss_kernels.backends import Backend, check_indexable
+from tss_kernels.backends import Backend, check_indexable, triton_arguments, uses_triton
 from tss_kernels.geometry import Floats
 from tss_kernels.ops.gaussian_view import cpu
 from tss_kernels.ops.gaussian_view.accuracy import (
@@ -43,10 +43,15 @@ def gaussian_view(
     deviations = np.asarray(deviations, np.float64)
     _check_shapes(images, sources, matrices, deviations, size)
     _check_ranges(images, sources, matrices, deviations, size)
-    frames = images.detach().cpu().contiguous().numpy()
+    if uses_triton(images, backend):
+        from tss_kernels.ops.gaussian_view import gpu
+
+        return gpu.gaussian_view(*triton_arguments(images, sources.astype(np.int64), matrices, deviations), size)
+
+    pixels = images.detach().cpu().contiguous().numpy()
     out = np.empty((len(sources), images.shape[1], *size), np.float32)
     for view, source, matrix, deviation in zip(out, sources, matrices, deviations, strict=True):
-        cpu.gaussian_view(frames[source], matrix, deviation, view)
+        cpu.gaussian_view(pixels[source], matrix, deviation, view)
     return torch.from_numpy(out).to(images.device)
 
 

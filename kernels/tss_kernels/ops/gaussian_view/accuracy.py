@@ -20,7 +20,7 @@ def relative_error(deviation: float) -> float:
 
     Let u = 2⁻²⁴, ρ be the deviation and T = `most_taps(ρ)`. If each term of a sum is multiplied by at most n factors
     within 1 ± u, the ratio above is at most nu / (1 − nu) (Higham, Accuracy and Stability of Numerical Algorithms,
-    lemma 3.1). A tap of weight 0 adds an exact 0, and so no factor. These are the factors.
+    lemma 3.1). A tap of weight 0 adds an exact 0, and so no factor. These are Numba's factors.
 
     - 1 for the two weights before they are rounded. A point's distance t from a tap takes at most 8 roundings of
       float64 numbers under 2¹⁹, each of at most 2⁻³⁵, so it is off by at most 2⁻³². A weight's logarithm has the slope
@@ -30,6 +30,9 @@ def relative_error(deviation: float) -> float:
     - T for the sum down a column: a product and T − 1 additions, fused or not.
     - B + 3 for the sum across the columns, which lie in at most B = ⌈(T + 7) / 8⌉ blocks of 8. Each of the 8 lanes
       takes a product and B − 1 additions, and the lanes are then added in pairs, 3 deep.
+
+    Triton needs only 2. It works in float64 and rounds once. Its distances are as good, and its recurrence gives a
+    weight under T² < 2²³ errors of a last place, which add under 0.1 u on each axis.
 
     Two things are left to the caller. A tap within 1e-9 of the cut-off may be counted or not. And float32 has no
     relative accuracy under 2⁻¹²⁶, so underflow can add an absolute error, which is under 1e-30.
