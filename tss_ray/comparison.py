@@ -166,7 +166,9 @@ def _refuse_unlike(old_run: Run, new_run: Run) -> None:
     old = _attack_settings(old_run)
     new = _attack_settings(new_run)
     if not (old["methods"] and new["methods"]):
-        raise InputError("a run with attack.methods: [] measures corruptions alone, and has no verdicts to compare")
+        raise InputError(
+            "a run with attack.methods: [] measures software or corruptions alone, and has no verdicts to compare"
+        )
     for key in old:
         if old[key] != new[key]:
             values = f"{json.dumps(old[key])} in one and {json.dumps(new[key])} in the other"

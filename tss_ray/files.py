@@ -10,6 +10,7 @@ from pathlib import Path
 PARTIAL = ".partial"
 
 MEMBERS = "threats"  # the folder in a job's `out` that holds a run for each of its `threats`
+SOFTWARE = "software"  # the one that holds what `attack.software` measures
 
 
 def write_whole(path: Path, content: bytes, scratch: Path | None = None) -> None:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from tss_ray.commands import train as training
-from tss_ray.commands.attack import task as attacks
+from tss_ray.commands.attack import command as attacks
+from tss_ray.commands.attack.task import Attack
 from tss_ray.commands.certify.noise_search import choose_noise
 from tss_ray.commands.certify.task import Certification
 from tss_ray.config.in_memory import InputCopies
@@ -117,7 +118,7 @@ def attack(
         observer, **keys: As for `run`. A broken certificate is a warning.
 
     Returns:
-        The attack, which is stored in `OUT/attack`.
+        The attack, which is stored in `OUT/attack`. With `attack.software` alone, the measurement in `OUT/software`.
 
     Example:
         >>> tss.attack("job.yaml", ["attack.starts=20"]).summary["empirical_accuracy"]
@@ -127,10 +128,10 @@ def attack(
         settings = read_job(_with_keys(job, keys), overrides, certifying=False, copies=copies)
         settings = _with_stored_noise(settings)
         first_member = next(iter(settings.members().values())) if settings.threats else None
-        task = attacks.checked_task(first_member)[0] if first_member else attacks.Attack()
+        task = attacks.checked_main_task(first_member) if first_member else Attack()
 
         def run_one(member: Job) -> StoredRun:
-            return attacks.attack(member, engine_for(member), observer)
+            return attacks.attack_and_measure(member, engine_for(member), observer)
 
         return _run_threats(settings, task, run_one, observer)
 

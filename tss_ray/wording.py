@@ -208,6 +208,16 @@ def attacked_models(description: dict[str, Any], manifest: dict[str, Any]) -> li
     return models if description["smoothed"] else models[-1:]
 
 
+def software_scope(figures: dict[str, Any]) -> str:
+    """What the counts in a summary's `software` are of."""
+    text = f"An image kept its answer if it got its class at every point tried, up to {figures['points']:,} of them."
+    if figures["certified"]:
+        text += f" Certified means against {printable(figures['certified_against'])}."
+    if figures["errors"]:
+        text += f" Images that ended in an error are left out: {figures['errors']:,}."
+    return text
+
+
 def unmet_phrase(summary: dict[str, Any]) -> str:
     """Each requirement that a certification or an attack has missed."""
     missed = summary.get("unmet") or {}

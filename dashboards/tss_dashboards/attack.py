@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from tss_dashboards import broken, requirement, unchanged
+from tss_dashboards import broken, requirement, software, unchanged
 from tss_dashboards.blocks import COLOURS, Block, Chart, Headline, Note, Section, Table
 from tss_dashboards.charts import named_axis, share_axis, share_bars
 from tss_dashboards.cost import cost_blocks
@@ -28,6 +28,8 @@ _NOT_COMPARED = (
 
 
 def section(title: str, run: RunData) -> Section:
+    if software.is_measurement(run):
+        return software.section(title, run)
     compared = run.summary["certification"] or {}
     blocks = [
         *broken.notes(run),
@@ -40,6 +42,7 @@ def section(title: str, run: RunData) -> Section:
         verdicts_table(run, _counts(run), _models(run)),
         *_methods_table(run),
         *_corruptions_table(run),
+        *software.blocks(run),
         *cost_blocks(run, _VERDICTS),
         *image_blocks(run, "broken"),
         settings_table(run),

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tss_dashboards import attack, broken, requirement, tuning
+from tss_dashboards import attack, broken, requirement, software, tuning
 from tss_dashboards.blocks import Block, Chart, Section, Table
 from tss_dashboards.certification import certified_count
 from tss_dashboards.charts import bars, named_axis, share_axis, share_bars
@@ -25,7 +25,7 @@ def side_by_side(runs: Runs) -> list[Section]:
     }
     blocks: list[Block] = []
     for kind, compare in comparisons.items():
-        alike = {title: run for title, run in runs.items() if run.kind == kind}
+        alike = {title: run for title, run in runs.items() if run.kind == kind and not software.is_measurement(run)}
         if len(alike) > 1:
             blocks += compare(alike)
     about = "Figures compare directly only where the threat and the images are the same"

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tss_ray.wording import noise_phrase, printable
 
-_INNER_FOLDER = re.compile(r"attack|tune|winner-\d+|threats")
+_INNER_FOLDER = re.compile(r"attack|software|tune|winner-\d+|threats")
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ def settings_table(run: RunData) -> Table:
         rows.append(["Why this noise", why])
     if run.kind == "attack":
         effort = run.manifest["fingerprint"]["attack"]
-        rows.append(["Attack", ", ".join(f"{key} {effort[key]}" for key in ("starts", "steps", "votes"))])
+        shown = ("software_points",) if "software" in effort else ("starts", "steps", "votes")
+        rows.append(["Attack", ", ".join(f"{key} {effort[key]}" for key in shown)])
     else:
         rows.append(["Method", job["method"] + (" (exact)" if run.description["exact"] else "")])
     keys = ("alpha", "seed", "max_samples", "anchors", "steps", "precision")

@@ -2,6 +2,8 @@
 
 import json
 from collections import Counter
+from itertools import groupby
+from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
@@ -9,27 +11,28 @@ from tss_ray.cli.arguments import JobArguments
 from tss_ray.cli.gate import exit_status, requirement_lines
 from tss_ray.cli.summary import Lines, of_finished, under_heading
 from tss_ray.cli.terminal import Terminal, first_error
+from tss_ray.commands.attack.command import main_folder
 from tss_ray.commands.attack.comparison import contradiction_in_words
-from tss_ray.commands.attack.rows import ALL_METHODS, BROKEN
-from tss_ray.commands.attack.task import Attack
+from tss_ray.commands.attack.rows import ABSTAINED, ALL_METHODS, BROKEN, CHANGED, KEPT, NOT_ATTACKED
+from tss_ray.config.job import Job
 from tss_ray.config.job_file import read_job
 from tss_ray.launch import attack
 from tss_ray.results import Run
-from tss_ray.wording import attacked_models, duration, threat_in_words
+from tss_ray.wording import attacked_models, duration, software_scope, threat_in_words
 
 _LISTED_CONTRADICTIONS = 5
 
 
 class _AttackTerminal(Terminal):
     def headline(self, verdicts: Counter[str]) -> str:
-        return f"{verdicts[BROKEN]:,} broken"
+        return "measuring" if verdicts[NOT_ATTACKED] else f"{verdicts[BROKEN]:,} broken"
 
 
 def attack_and_report(arguments: JobArguments, as_json: bool = False) -> int:
     """Returns the exit status."""
     with _AttackTerminal.beside_json(as_json) as (terminal, stdout):
         job = read_job(arguments.file, arguments.overrides, certifying=False)
-        run = terminal.run(lambda: attack(job, observer=terminal), Attack().folder(job))
+        run = terminal.run(lambda: attack(job, observer=terminal), main_folder(job))
         if run is None:
             return 1
         for threat_run in run.threats.values() if job.threats else [run]:
@@ -38,7 +41,17 @@ def attack_and_report(arguments: JobArguments, as_json: bool = False) -> int:
             terminal.table(closing_lines)
         if as_json:
             print(json.dumps(run.summary | {"out": str(run.out)}), file=stdout)
-    return exit_status(run.summary)
+    return exit_status(run.summary) or int(_measurement_is_incomplete(job, run))
+
+
+def _measurement_is_incomplete(job: Job, run: Run) -> bool:
+    """Whether one was asked for, and was stopped or has errors. What it found never counts."""
+    for name, member in job.members().items():
+        if member.attack and member.attack.software:
+            figures = run.threats.get(name, run).summary.get("software")
+            if not figures or figures["errors"]:
+                return True
+    return False
 
 
 def _all_threats_lines(run: Run) -> Lines:
@@ -54,6 +67,7 @@ def _attack_lines(run: Run) -> Lines:
         *_accuracy_lines(run, models),
         *_corruption_lines(run.summary["corruptions"], models),
         *_certification_lines(run),
+        *_software_lines(run.summary["software"]),
         *_detail_lines(run),
         *_broken_certificate_lines(run),
     ]
@@ -104,6 +118,26 @@ def _certification_lines(run: Run) -> Lines:
         for verdict in ("certified", "refuted", "undecided")
     ]
     return [*lines, ("  broken", ", ".join(counts))]
+
+
+def _software_lines(figures: dict[str, Any] | None) -> Lines:
+    if not figures or not figures["results"]:
+        return []
+    lines = [("Other software", figures["note"]), ("", software_scope(figures))]
+    for name, results in groupby(figures["results"], key=itemgetter("name")):
+        lines += under_heading(f"  {name}", [_kept_phrase(result, figures) for result in results])
+    return lines
+
+
+def _kept_phrase(result: dict[str, Any], figures: dict[str, Any]) -> str:
+    if figures["certified"]:
+        counts, images = result["certified"], f"{figures['certified']:,} certified images"
+    else:
+        counts, images = result["all"], f"{figures['images']:,} images"
+    parts = [f"{result['model']}: {counts[KEPT]:,} of {images} kept their answer"]
+    parts += [f"{counts[outcome]:,} {outcome}" for outcome in (ABSTAINED, CHANGED) if counts[outcome]]
+    is_of_some = 0 < figures["certified"] < figures["images"]
+    return ", ".join(parts) + (f" ({result['all'][KEPT]:,} of all {figures['images']:,} kept it)" if is_of_some else "")
 
 
 def _detail_lines(run: Run) -> Lines:

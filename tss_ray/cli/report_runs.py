@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from tss_dashboards.runs import Break, RunData
 from tss_ray.commands.attack.broken import Breaks, outcome_of
+from tss_ray.files import SOFTWARE
 from tss_ray.identity import CLASSIFIER
 from tss_ray.results import Run, load
 from tss_ray.runs.migration import up_to_date
@@ -47,9 +48,17 @@ def _runs_in(out: str) -> list[Run]:
         for member in runs[0].threats.values():
             if member.out / "attack" not in known:
                 runs += _run_at(str(member.out / "attack"))
-    runs += _run_at(_inside(out, "tune"))
+    runs += _measurements_in(out, runs) + _run_at(_inside(out, "tune"))
     winners = [_winner_of(run) for run in runs]
     return runs + [run for winner in winners if winner for run in _runs_in(winner)]
+
+
+def _measurements_in(out: str, shown: list[Run]) -> list[Run]:
+    """The measurement of each threat under other software, unless an attack's section has its figures."""
+    folders = dict.fromkeys([out, *(str(member.out) for run in shown[:1] for member in run.threats.values())])
+    in_attacks = [(run.out.parent, run.manifest["software"]) for run in shown if run.manifest.get("software")]
+    runs = [run for folder in folders for run in _run_at(_inside(folder, SOFTWARE))]
+    return [run for run in runs if not run.threats and (run.out.parent, run.manifest.get("software")) not in in_attacks]
 
 
 def _inside(out: str, name: str) -> str:

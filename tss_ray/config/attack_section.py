@@ -1,11 +1,12 @@
 """The `attack:` section of a job (docs/attacks.md)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from tss_ray.config.software_section import Software, has_warp, without_warps
 from tss_ray.errors import InputError
 from tss_ray.spec import Spec, Whole, resolve_path, suggest
 from tss_ray.threats.threat import Threat
@@ -32,8 +33,10 @@ class AttackSpec(Spec):
     corruptions: Path | None = None
     corruption_names: tuple[str, ...] | None = Field(default=None, min_length=1)
     severities: tuple[Annotated[Whole, Field(ge=1, le=5)], ...] | None = Field(default=None, min_length=1)
+    software: tuple[Software, ...] | None = Field(default=None, min_length=1)
+    software_points: Whole = Field(default=8, ge=1, le=1000)
 
-    @field_validator("beyond", "corruption_names", "severities", mode="before")
+    @field_validator("beyond", "corruption_names", "severities", "software", mode="before")
     @classmethod
     def _accept_single_value(cls, given: Any) -> Any:
         return given if given is None or isinstance(given, list | tuple) else [given]
@@ -49,6 +52,11 @@ class AttackSpec(Spec):
                 raise ValueError(f"{name!r} is unknown; {suggest(name, known)}")
         return [name for name in known if name in names]
 
+    @field_validator("software")
+    @classmethod
+    def _each_once(cls, entries: tuple[Software, ...] | None) -> tuple[Software, ...] | None:
+        return entries and tuple(dict.fromkeys(entries))
+
     @field_validator("certification", mode="before")
     @classmethod
     def _path_as_text(cls, given: Any) -> Any:
@@ -60,8 +68,8 @@ class AttackSpec(Spec):
     def _refuse_unused_settings(self) -> Self:
         if self.corruptions is None and (self.corruption_names or self.severities):
             raise ValueError("corruption_names and severities need corruptions, the folder that holds the files")
-        if not self.methods and (self.beyond or self.corruptions is None):
-            raise ValueError("methods may be empty only to measure corruptions alone")
+        if not self.methods and (self.beyond or not (self.corruptions or self.software)):
+            raise ValueError("methods may be empty only to measure software or corruptions alone")
         return self
 
     def resolved(self, base: Path) -> Self:
@@ -76,7 +84,13 @@ class AttackSpec(Spec):
         names_a_run = self.certification and self.certification != NO_CERTIFICATION
         beyond = tuple(wider for wider in self.beyond if set(wider.keys) <= set(threat.keys))
         certification = f"{self.certification}/{folder}" if names_a_run else self.certification
-        return self.model_copy(update={"beyond": beyond, "certification": certification})
+        software = without_warps(self.software) if self.software and not has_warp(threat) else self.software
+        return self.model_copy(update={"beyond": beyond, "certification": certification, "software": software or None})
+
+    def check_warps(self, threats: Iterable[Threat]) -> None:
+        """InputError if other software's warp would have nothing to do in any of the job's threats."""
+        if any(entry.warp for entry in self.software or ()) and not any(map(has_warp, threats)):
+            raise InputError("attack.software: a warp needs a threat with rotation, scaling, shear or shift")
 
     def sets(self, threat: Threat) -> list[Threat]:
         """What is attacked: the job's threat, then each wider set."""

@@ -132,6 +132,8 @@ class Job(Options):
             for wider in self.attack.beyond if self.attack else ():
                 if not any(set(wider.keys) <= set(threat.keys) for threat in self.threats.values()):
                     raise InputError(f"attack.beyond: none of the threats has {' and '.join(wider.keys)}")
+        if self.attack:
+            self.attack.check_warps(self.threats.values() if self.threats else [self.threat])
         if self.model.denoiser and self.threat.padding != "wrap":
             raise InputError(f"model.denoiser: padding: {self.threat.padding} has no noise for it to remove")
         for name, member in self.members().items():

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tss_ray.files import MEMBERS
+from tss_ray.files import MEMBERS, SOFTWARE
 from tss_ray.runs.reader import StoredRun
 from tss_ray.runs.rows import ERROR, Row
 from tss_ray.storage import Place
@@ -22,7 +22,9 @@ def list_kind(kind: str) -> str:
 
 def member_folder(folder: Place, kind: str, name: str) -> Place:
     """The folder of one threat's run, given the list's. As for one threat, an attack lies inside its certification."""
-    return folder / MEMBERS / name if kind == "certify" else folder.parent / MEMBERS / name / kind
+    if kind == "certify":
+        return folder / MEMBERS / name
+    return folder.parent / MEMBERS / name / (SOFTWARE if folder.name == SOFTWARE else kind)
 
 
 def list_state(manifest: dict[str, Any], members: Mapping[str, StoredRun]) -> str:

@@ -86,10 +86,10 @@ class CameraWarp(Transformation):
 
     def apply(self, images: torch.Tensor, values: Any) -> torch.Tensor:
         columns = {key: torch.as_tensor(column).cpu().double().numpy() for key, column in values.items()}
-        return spline_warp(images, _matrices(columns, side=min(images.shape[-2:])))
+        return spline_warp(images, warp_matrices(columns, side=min(images.shape[-2:])))
 
 
-def _matrices(values: Mapping[str, Floats], side: int) -> Floats:
+def warp_matrices(values: Mapping[str, Floats], side: int) -> Floats:
     """[N, 2, 3]: from a pixel of the attacked frame to its point in the scene, both measured from the centre."""
     count = len(next(iter(values.values())))
     linear = {key: values.get(key, np.full(count, affine.IDENTITY[key])) for key in ("scaling", "rotation")}

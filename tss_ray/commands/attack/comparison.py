@@ -67,6 +67,11 @@ class StoredCertificates:
             return within_radius.hull(self.threat) if is_certified else within_radius
         return self.threat if is_certified else None
 
+    def certifies(self, index: int, target: int) -> bool:
+        """Says whether the image is certified as that class."""
+        stored = self.by_index.get(index)
+        return stored is not None and (stored.verdict, stored.target) == ("certified", target)
+
     def compare(self, attack: StoredRun) -> dict[str, Any]:
         """Returns figures over the `images` that both runs finished, and the `contradictions`: broken certificates."""
         columns = ["index", "name", "label", "target", "verdict", "breaks"]
@@ -106,7 +111,7 @@ class StoredCertificates:
 
 def _certification(plan: Plan, spec: AttackSpec) -> StoredRun | None:
     """Opens the run that `attack.certification` names, or else the one in the job's `out`."""
-    if spec.certification == NO_CERTIFICATION or "smoothed" not in spec.models or not spec.methods:
+    if spec.certification == NO_CERTIFICATION or "smoothed" not in spec.models:
         return None
     is_named = spec.certification is not None
     out = as_place(spec.certification or plan.job.out)

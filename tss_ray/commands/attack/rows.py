@@ -7,13 +7,17 @@ from typing import Any
 import pyarrow as pa
 
 from tss_ray.runs.requirements import required_of, unmet
-from tss_ray.runs.rows import ERROR, Row
+from tss_ray.runs.rows import ERROR, Row, added_column
 from tss_ray.stats.confidence import rate_interval
 
 BROKEN = "broken"
 HELD = "held"
 NOT_ATTACKED = "not attacked"
 ALL_METHODS = "all"
+# What became of an answer under other software.
+KEPT = "kept"
+ABSTAINED = "abstained"
+CHANGED = "changed"
 
 _BREAK = pa.struct(
     [
@@ -30,6 +34,15 @@ _CORRUPTED = pa.struct(
         ("label", pa.int64()),
         ("prediction", pa.int64()),
         ("plain_prediction", pa.int64()),
+    ]
+)
+_UNDER_SOFTWARE = pa.struct(
+    [
+        ("name", pa.string()),
+        ("model", pa.string()),
+        ("outcome", pa.string()),
+        ("prediction", pa.int64()),
+        ("point", pa.string()),  # JSON: where the answer was not kept
     ]
 )
 SCHEMA = pa.schema(
@@ -51,6 +64,7 @@ SCHEMA = pa.schema(
         ("corruptions", pa.list_(_CORRUPTED)),
         ("picture", pa.binary()),  # these two for broken images only
         ("witness_picture", pa.binary()),
+        added_column("software", pa.list_(_UNDER_SOFTWARE)),  # in a measurement only
     ]
 )
 PREDICTIONS = {"smoothed": "prediction", "plain": "plain_prediction"}
@@ -65,6 +79,7 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
     `sets` has, for the threat and then each wider set, {"threat": …, MODEL: {METHOD or "all": the share that held}}.
     `corruptions` has {"name", "severity", MODEL: accuracy} for each corrupted set.
     `certification` is None, or the comparison that `comparison.StoredCertificates.compare` describes.
+    `software` is None, or what `measurement.figures_of` returns.
     """
     settings = manifest["fingerprint"]["attack"]
     models = settings["models"]
@@ -100,6 +115,7 @@ def summarise(table: pa.Table, selected: int, manifest: dict[str, Any]) -> dict[
         ],
         "corruptions": _corruption_accuracies(rows, models, selected),
         "certification": manifest.get("certification"),
+        "software": manifest.get("software"),
         "median_samples": float(median(samples)) if samples else None,
         "mean_samples": fmean(samples) if samples else None,
         "seconds": manifest.get("seconds"),

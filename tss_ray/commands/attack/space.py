@@ -1,5 +1,7 @@
 """The points of a threat as vectors of numbers: where attacks start, and where they may step."""
 
+from itertools import product
+
 import numpy as np
 
 from tss_ray.sampling.streams import NoiseStream
@@ -31,6 +33,11 @@ class SearchSpace:
             for (key, domain), key_quantiles in zip(self._domains.items(), quantiles, strict=True)
         ]
         return np.unique(np.column_stack(values), axis=0)
+
+    def corners(self) -> Floats:
+        """Returns the vectors at which every key is at an end of its set."""
+        ends = [domain.grid(self.threat[key], 2) for key, domain in self._domains.items()]
+        return np.array([np.hstack(values) for values in product(*ends)])
 
     def neighbours(self, vectors: Floats) -> Floats:
         """Returns [vectors, moves, coordinates]: a step up and a step down in each coordinate that can move."""

@@ -32,7 +32,7 @@ from tss_ray.sampling.votes import size_of
 from tss_ray.storage import Place, as_place
 from tss_ray.threats.threat import Threat
 
-_PASSES_PER_PREDICTION = 20
+PASSES_PER_PREDICTION = 20
 _MAX_WARNINGS = 20
 
 
@@ -81,12 +81,16 @@ class Attack(Task):
             started = time.perf_counter()
             run_alone(classifier, voter.measure(points, votes, label))
             seconds_per_pass = (time.perf_counter() - started) / (votes * size_of(points))
-            if job.threat.ball and ascent_direction(voter, no_attack, label, copies=batch_size) is None:
+            seeks_l2 = spec.methods and job.threat.ball
+            if seeks_l2 and ascent_direction(voter, no_attack, label, copies=batch_size) is None:
                 warnings.append("The model gives no gradient, so its ℓ₂ changes are random, which is a weak attack.")
-        passes = estimate_passes(spec, job.threat)
-        if self.corruptions:
-            passes += len(self.corruptions.sets) * _PASSES_PER_PREDICTION
+        passes = self.passes(job)
         return Pilot(seconds_per_pass * passes, warnings, {}, votes_an_image=passes)
+
+    def passes(self, job: Job) -> float:
+        """Roughly forecasts an image's forward passes."""
+        corrupted_sets = len(self.corruptions.sets) if self.corruptions else 0
+        return estimate_passes(job.attack or AttackSpec(), job.threat) + corrupted_sets * PASSES_PER_PREDICTION
 
     def worker(self, worker_config: WorkerConfig, device: str) -> AttackWorker:
         worker = AttackWorker(worker_config, device)
@@ -121,17 +125,23 @@ def checked_task(job: Job) -> tuple[Attack, dict[str, Any]]:
             "leave that key out, or use geometry: affine"
         )
     plan = prepare(job, Attack())
-    if job.require and job.require.empirical_accuracy:
-        if set(plan.labels.values()) == {None}:
-            raise InputError("require.empirical_accuracy needs labels, and these images have none")
-        if not spec.methods:
-            raise InputError("require.empirical_accuracy needs an attack, and attack.methods is empty")
+    check_requirement(plan)
     corruptions = None
     if spec.corruptions:
         corrupted_sets = find_corruptions(spec.corruptions, spec.corruption_names, spec.severities)
         corruptions = Corruptions.open(corrupted_sets, plan.source, plan.indexes, plan.model.class_names, plan.classes)
-    task = Attack(StoredCertificates.find(plan, spec), corruptions)
+    task = Attack(StoredCertificates.find(plan, spec) if spec.methods else None, corruptions)
     return task, plan.fingerprint | task.settings(job)
+
+
+def check_requirement(plan: Plan) -> None:
+    """InputError if the job requires an empirical accuracy that it cannot measure."""
+    job = plan.job
+    if job.require and job.require.empirical_accuracy:
+        if set(plan.labels.values()) == {None}:
+            raise InputError("require.empirical_accuracy needs labels, and these images have none")
+        if job.attack and not job.attack.methods:
+            raise InputError("require.empirical_accuracy needs an attack, and attack.methods is empty")
 
 
 def _store_comparison(run: StoredRun, certificates: StoredCertificates | None, observer: Observer) -> StoredRun:
