@@ -5,7 +5,7 @@ zoom and shift, so an attack's pose adds to the random one, and the pixel noise 
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple
@@ -15,10 +15,9 @@ import torch
 
 from tss_kernels import gaussian_view, to_device
 from tss_ray.errors import InputError
-from tss_ray.smoothers.base import NoiseSettings, Shape, Smoother, VoteSites
+from tss_ray.smoothers.base import Shape, Smoother, VoteSites
 from tss_ray.smoothers.camera_keys import ANGLE, NOISE_KEYS, SHIFT, VIEW, VIEW_BLUR, ZOOM
 from tss_ray.smoothers.field_of_view import FieldOfView, PoseNoise, Size, widest_field
-from tss_ray.smoothers.scales import rounded, widest_range
 from tss_ray.stats.laws import GAUSSIAN
 from tss_ray.threats.combinations import GAIN, OFFSET
 from tss_ray.threats.noise import PIXEL, Draws, Noise, NoiseKey
@@ -144,18 +143,6 @@ class CameraSmoother(Smoother):
     def noise_for(self, shape: Shape) -> Noise:
         self.field(shape)  # it refuses a frame that is too small
         return self.noise.model_copy(update={VIEW_BLUR: self._blur})
-
-    @classmethod
-    def noises_to_try(cls, threats: Sequence[Threat]) -> list[list[NoiseSettings]]:
-        if threats[0].geometry != "camera":
-            return []
-        fixed = {}
-        for key in POSE_KEYS:
-            if key == SHIFT and any(SHIFT in threat.keys for threat in threats):
-                fixed[key] = 0.01
-            elif width := widest_range(threats, key):
-                fixed[key] = rounded(width / 6)
-        return [[fixed | {PIXEL: scale} for scale in (0.01, 0.02, 0.04)]]
 
     @cached_property
     def paths(self) -> list[str]:

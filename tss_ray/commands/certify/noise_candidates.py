@@ -9,7 +9,8 @@ import torch
 from tss_ray.certificates.bounds.chain import remembering_chains
 from tss_ray.certificates.method import DEFAULT_VOTES
 from tss_ray.certificates.registry import least_votes
-from tss_ray.commands.certify.suggestions import suggest_splitting
+from tss_ray.commands.certify.camera_noise import camera_noise
+from tss_ray.commands.certify.suggestions import CHEAP_VOTES, HEADROOM, suggest_splitting
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError
 from tss_ray.smoothers import SMOOTHERS
@@ -18,8 +19,6 @@ from tss_ray.threats.noise import PIXEL
 
 NoiseSeries = list[NoiseSettings]  # noises of one kind, from weak to strong
 
-HEADROOM = 4  # a noise is preferred if the budget is this many times what it costs when every vote wins
-_CHEAP_VOTES = 2500
 _MILD_PIXEL_NOISE = 0.25
 
 
@@ -29,14 +28,14 @@ def candidate_noises(job: Job) -> list[NoiseSeries]:
     candidates = []
     for smoother in SMOOTHERS.values():
         for series in smoother.noises_to_try(threats):
-            if certifiable := [noise for noise in series if _is_certifiable(job, noise)]:
+            if certifiable := [noise for noise in series if is_certifiable(job, noise)]:
                 candidates.append(certifiable)
     if not candidates:
         job.with_noise({PIXEL: 1})  # this raises the error that says why
     return candidates
 
 
-def _is_certifiable(job: Job, noise: NoiseSettings) -> bool:
+def is_certifiable(job: Job, noise: NoiseSettings) -> bool:
     try:
         job.with_noise(noise)
     except InputError:
@@ -96,11 +95,13 @@ class VoteCosts:
 @remembering_chains()
 def first_guess(job: Job, image: torch.Tensor) -> NoiseSettings:
     """Chooses a noise for a model that is yet to be trained: a mild and cheap one, or else the weakest that fits."""
+    if job.threat.geometry == "camera":
+        return camera_noise(job, [image]).noise
     costs = VoteCosts(job, image)
     candidates = candidate_noises(job)
     budget = job.max_samples or DEFAULT_VOTES
     limits_by_preference = [
-        (min(_CHEAP_VOTES, budget / HEADROOM), _MILD_PIXEL_NOISE),
+        (min(CHEAP_VOTES, budget / HEADROOM), _MILD_PIXEL_NOISE),
         (budget / HEADROOM, math.inf),
         (budget, math.inf),
     ]

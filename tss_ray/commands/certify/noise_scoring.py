@@ -4,7 +4,8 @@ No label is read: a vote wins if it is the plain model's answer on the clean ima
 the run's and reach no certificate, so whichever noise they favour, the certificates' level is still alpha.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -28,6 +29,8 @@ _MIN_VOTES = 12  # for an image: once over all the corners, and once more at the
 _MAX_VOTES = 48
 _MAX_CORNERS = 12
 
+Examined = TypeVar("Examined")
+
 
 class Example(NamedTuple):
     image: torch.Tensor
@@ -44,7 +47,9 @@ class NoiseScorer:
         passes = _SECONDS_PER_NOISE / seconds_per_vote / len(job.smoothers)
         images = min(int(np.clip(passes / _MIN_VOTES, _MIN_IMAGES, _MAX_IMAGES)), len(plan.indexes))
         self._votes = int(np.clip(passes / images, _MIN_VOTES, _MAX_VOTES))
-        self.examples = _read_examples(plan, classifier, images)
+        self.examples = read_evenly(
+            plan, images, lambda image: Example(image, run_alone(classifier, plain_answer(image, job.smoother)))
+        )
         self.vote_errors: list[InputError] = []
 
     def typical_image(self) -> torch.Tensor:
@@ -87,19 +92,18 @@ class NoiseScorer:
         return ModelVoter(self._classifier, image, smoother, stream, DEFAULT_VOTES, smoothed)
 
 
-def _read_examples(plan: Plan, classifier: Classifier, count: int) -> list[Example]:
-    """Reads and classifies evenly spaced images. Those that fail are left out, unless all do."""
-    examples = []
+def read_evenly(plan: Plan, count: int, examine: Callable[[torch.Tensor], Examined]) -> list[Examined]:
+    """Reads and examines up to `count` evenly spaced images. Those that fail are left out, unless all do."""
+    results = []
     errors = []
-    for position in np.linspace(0, len(plan.indexes) - 1, count).round().astype(int).tolist():
+    for position in np.unique(np.linspace(0, len(plan.indexes) - 1, count).round().astype(int)).tolist():
         try:
-            image = plan.source.read(plan.indexes[position], plan.form)
-            examples.append(Example(image, run_alone(classifier, plain_answer(image, plan.job.smoother))))
+            results.append(examine(plan.source.read(plan.indexes[position], plan.form)))
         except InputError as error:
             errors.append(error)
-    if not examples:
+    if not results:
         raise errors[0]
-    return examples
+    return results
 
 
 def _corners(smoother: Smoother) -> Points:

@@ -11,10 +11,12 @@ import numpy as np
 
 from tss_ray.certificates.bounds.chain import remembering_chains
 from tss_ray.certificates.method import DEFAULT_VOTES
+from tss_ray.commands.certify.camera_noise import camera_noise
 from tss_ray.commands.certify.driver_memory import guarded_memory
-from tss_ray.commands.certify.noise_candidates import HEADROOM, NoiseSeries, VoteCosts, candidate_noises
-from tss_ray.commands.certify.noise_scoring import NoiseScorer
+from tss_ray.commands.certify.noise_candidates import NoiseSeries, VoteCosts, candidate_noises, is_certifiable
+from tss_ray.commands.certify.noise_scoring import NoiseScorer, read_evenly
 from tss_ray.commands.certify.pilot import MEASURING
+from tss_ray.commands.certify.suggestions import HEADROOM
 from tss_ray.commands.certify.task import Certification
 from tss_ray.config.fetching import fetched
 from tss_ray.config.job import Job
@@ -28,8 +30,9 @@ from tss_ray.runs.execution.plan import prepare
 from tss_ray.runs.execution.task import Plan
 from tss_ray.runs.execution.worker import one_torch_thread
 from tss_ray.smoothers.base import NoiseSettings
+from tss_ray.smoothers.camera_keys import VIEW
 from tss_ray.smoothers.scales import rounded
-from tss_ray.threats.noise import is_setting, setting_keys
+from tss_ray.threats.noise import PIXEL, Noise, is_setting, setting_keys
 from tss_ray.wording import noise_phrase
 
 _SEARCH_SECONDS = 90  # after this, only the first noise of each remaining series is still tried
@@ -39,6 +42,8 @@ _COST_OF_DOUBLING = 0.01  # a noise that takes twice the votes must certify this
 _PAST_THE_PEAK = 0.05  # a series is abandoned once its score has fallen this far
 _WIN_RATE_MARGIN = 0.2  # the span of win rates over which an image goes from surely lost to surely certified
 _MIN_CERTIFIABLE_IMAGES = 0.5  # expected among those tried, for a noise to be worth a run
+_FRAMES_MEASURED = 8
+_STRONG_PIXEL_NOISE = 0.06  # it costs a stock model several points
 
 
 class NothingCertifiable(InputError):
@@ -74,11 +79,38 @@ class Trial:
 
 def choose_noise(job: Job, observer: Observer) -> tuple[Job, dict[str, Any]]:
     """Returns the job with a noise, perhaps with a smaller budget too, and the record of the search."""
+    if job.threat.geometry == "camera":
+        return _choose_camera_noise(job, observer)
     candidates = candidate_noises(job)
     plan = prepare(job, Certification())
     device = pilot_device(job)
     with guarded_memory(plan, device):
         return _choose_noise(plan.job, plan, candidates, device, observer)
+
+
+def _choose_camera_noise(job: Job, observer: Observer) -> tuple[Job, dict[str, Any]]:
+    """The noise that the model was trained on, if that suits the job, or else one that the frames' bounds give."""
+    plan = prepare(job, Certification())
+    settings = job.noise.model_dump() | {VIEW: plan.job.noise[VIEW]}  # a default blur is still open to choice
+    job = plan.job.model_copy(update={"noise": Noise.parse(settings, "noise")})
+
+    noise = trained_noise(fetched(job.model))
+    why = "The model was trained on it."
+    if not (noise and is_certifiable(job, noise)):
+        with guarded_memory(plan, "cpu"), one_torch_thread():
+            frames = read_evenly(plan, _FRAMES_MEASURED, lambda frame: frame)
+            noise, distance, votes = camera_noise(job, frames)
+        why = (
+            f"It is a mild noise for this threat, and takes about {votes:,.0f} votes an image if all win. The pixel "
+            f"noise covers the aliasing, which is at most {distance:.2g} on most of {len(frames)} frames."
+        )
+        if noise[PIXEL] > _STRONG_PIXEL_NOISE:
+            observer.warn(
+                f"These frames alias so much under this threat that they need a pixel noise of {noise[PIXEL]:g}, which "
+                "costs a model accuracy unless it was trained on it. Zoom out less, or use a larger frame (data.resize)."
+            )
+    observer.note(f"Noise: {noise_phrase(noise, setting_keys())}. {why}")
+    return job.with_noise(noise), {"why": why, "trials": []}
 
 
 def _choose_noise(

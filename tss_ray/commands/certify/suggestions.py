@@ -10,6 +10,9 @@ from tss_ray.config.job import Job
 from tss_ray.errors import InputError
 from tss_ray.smoothers import Smoother, smoother_for
 
+HEADROOM = 4  # a noise is preferred if the budget is this many times what it costs when every vote wins
+CHEAP_VOTES = 2500  # no stronger noise is chosen only to take fewer
+
 _NOISE_FACTORS = (1.5, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 _THREAT_FACTORS = (0.75, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01)  # on every range
 

@@ -7,10 +7,12 @@ import torch
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError
 from tss_ray.models import InputForm
-from tss_ray.smoothers.camera_keys import VIEW
+from tss_ray.smoothers.camera_keys import VIEW, ZOOM
 from tss_ray.threats.noise import Noise
 
-FRAME_MULTIPLE = 4  # of the view, on each side
+# Of the view, on each side. Zooming aliases more than turning does, and aliasing falls fast as the frame grows.
+_FRAME_MULTIPLE = 4
+_FRAME_MULTIPLE_WITH_ZOOM = 5
 _LARGEST_FRAME_SIDE = 4096
 
 
@@ -28,7 +30,9 @@ def with_frame(job: Job, model_form: InputForm, read_example: Callable[[InputFor
         return job
 
     _, height, width = job.smoother.input_shape((1, 1, 1))
-    multiple = min(FRAME_MULTIPLE, _LARGEST_FRAME_SIDE // max(height, width))
+    zooms = any(ZOOM in member.threat.keys for member in job.members().values())
+    multiple = _FRAME_MULTIPLE_WITH_ZOOM if zooms else _FRAME_MULTIPLE
+    multiple = min(multiple, _LARGEST_FRAME_SIDE // max(height, width))
     frame = (multiple * height, multiple * width)
     squashes = isinstance(model_form.resize, tuple)  # the model is used to whole images, and not to their centres
     data = job.data.model_copy(update={"resize": frame if squashes else min(frame), "crop": frame})
