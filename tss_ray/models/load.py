@@ -219,10 +219,10 @@ def _input_form(form: InputForm, spec: ModelSpec, mean: tuple[float, ...], std: 
         raise InputError(f"model.channels is {channels}, but {spec.source} takes {form.channels}")
     if spec.input_size is None or spec.input_size == form.size:
         return replace(form, channels=channels)
-    return replace(form, channels=channels, size=spec.input_size, resize=_resize_for(spec.input_size, form))
+    return replace(form, channels=channels, size=spec.input_size, resize=resize_for(spec.input_size, form))
 
 
-def _resize_for(size: tuple[int, int], form: InputForm) -> int | tuple[int, int] | None:
+def resize_for(size: tuple[int, int], form: InputForm) -> int | tuple[int, int] | None:
     """The resize before a crop to another size, such that the crop keeps the same share of the image."""
     if form.resize is None or not form.size:
         return None

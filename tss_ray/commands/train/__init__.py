@@ -5,6 +5,7 @@ The work starts at `driver.train`.
 - `images` chooses the training images, less those of `holdout`, and `batches` shuffles and reads them.
 - `start` builds the network that training starts from.
 - `augmentation` applies the threat and the noise, `learner` takes one step, and `loop` takes them all.
+  `camera_augmentation` does the first of these for `geometry: camera`.
 - `card` describes the model in its file, and `storage` writes that file and the state to resume from.
 """
 

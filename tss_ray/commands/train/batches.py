@@ -28,8 +28,20 @@ Window = dict[int, np.ndarray]  # the images that are in memory, by position; un
 
 
 class Batch(NamedTuple):
-    images: torch.Tensor
+    """Labelled images. They stay as compact as they are in their window until `images` is read."""
+
+    stored: list[np.ndarray]
     labels: torch.Tensor
+
+    @property
+    def images(self) -> torch.Tensor:
+        return torch.from_numpy(np.stack([_as_floats(image) for image in self.stored]))
+
+    def in_parts(self, max_values: int) -> Iterator["Batch"]:
+        """Yields the batch in parts of at most that many pixel values, or else of one image."""
+        step = max(max_values // self.stored[0].size, 1)
+        for start in range(0, len(self.stored), step):
+            yield Batch(self.stored[start : start + step], self.labels[start : start + step])
 
 
 class Batches:
@@ -143,8 +155,7 @@ class Batches:
         readable = [position for position in positions.tolist() if position in window]
         if not readable:
             return None
-        images = np.stack([_as_floats(window[position]) for position in readable])
-        return Batch(torch.from_numpy(images), self._labels[readable])
+        return Batch([window[position] for position in readable], self._labels[readable])
 
 
 def _as_floats(image: np.ndarray) -> np.ndarray:

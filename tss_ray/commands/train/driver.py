@@ -11,6 +11,7 @@ from tss_ray.commands.certify.noise_candidates import first_guess
 from tss_ray.commands.train import storage
 from tss_ray.commands.train.augmentation import Augmentation
 from tss_ray.commands.train.batches import NO_LABEL, Batches
+from tss_ray.commands.train.camera_augmentation import augmentation_for
 from tss_ray.commands.train.card import check_storable, make_card, warn_of_seen_holdout
 from tss_ray.commands.train.images import TrainingImages
 from tss_ray.commands.train.learner import DenoiserLearner, Learner
@@ -51,13 +52,15 @@ def train(
     source_model = starting_spec(job, settings)  # this is checked before the data, which may be a download
     images = TrainingImages.open(settings, job.data, observer)
     start = open_starting_model(job, settings, images)
+    job = start.job
     network = start.network
     for warning in (*images.source.warnings, *network.warnings):
         observer.warn(warning)
+    example = images.examples(start.image_form)[0]
     if job.wants_noise and not settings.noise and settings.augment != "none":
-        job = _with_guessed_noise(job, images.examples(network.form)[0], observer)
+        job = _with_guessed_noise(job, example, observer)
 
-    augmentation = Augmentation(job, settings)
+    augmentation = augmentation_for(job, settings, tuple(example.shape))
     labels = images.source.labels(images.indexes, network.class_names, start.classes)
     fingerprint = _fingerprint(settings, start, augmentation, images.digest(labels))
     if storage.is_finished(output, fingerprint):
@@ -81,7 +84,7 @@ def train(
             index: NO_LABEL if label is None else label for index, label in zip(images.indexes, labels, strict=True)
         }
         batches = Batches(
-            images.source, labels_by_index, network.form, settings.batch_size, settings.seed, observer.warn
+            images.source, labels_by_index, start.image_form, settings.batch_size, settings.seed, observer.warn
         )
         learner_class = DenoiserLearner if settings.denoiser else Learner
         learner = learner_class(network, settings, augmentation, chosen_device)

@@ -18,6 +18,7 @@ from tss_ray.models.seeding import fixed_seeds
 
 _PIXEL_WEIGHT = 20  # of a denoiser's mean squared error, beside the cross-entropy
 _DEFAULT_RATES = {"adamw": 1e-3, "sgd": 1e-2}
+_VALUES_AT_ONCE = 2**22  # of the images that are augmented together, unless the model's own batch is larger
 
 
 class Diverged(InputError):
@@ -129,9 +130,7 @@ class Learner:
             self._scaler.load_state_dict(state["scaler"])
 
     def _step(self, batch: Batch, seeds: np.random.SeedSequence) -> tuple[float, float]:
-        images = batch.images.to(self._device)
-        labels = self._labels(images, batch.labels.to(self._device))
-        attacked, noisy = self._augmentation.before_and_after_noise(images, seeds)
+        labels, attacked, noisy = self._augmented(batch, seeds)
         with torch.enable_grad():
             with (
                 fixed_seeds(int(seeds.generate_state(1)[0]), self._device),
@@ -149,6 +148,30 @@ class Learner:
         self._scaler.update()
         accuracy = (logits.argmax(dim=2) == labels).float().mean().item()
         return loss_value, accuracy
+
+    def _augmented(
+        self, batch: Batch, seeds: np.random.SeedSequence
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Returns the labels, and the copies before and after the noise.
+
+        Images that are larger than the model's input, as a camera's frames are, are taken a few at a time.
+        """
+        input_values = len(batch.labels) * math.prod(self._augmentation.input_shape(batch.stored[0].shape))
+        labels, attacked, noisy = [], [], []
+        for part in batch.in_parts(max(input_values, _VALUES_AT_ONCE)):
+            images = part.images.to(self._device)
+            labels.append(self._labels(images, part.labels.to(self._device)))
+            before, after = self._augmentation.before_and_after_noise(images, seeds)
+            attacked.append(before)
+            noisy.append(after)
+        return torch.cat(labels), self._joined(attacked), self._joined(noisy)
+
+    def _joined(self, parts: list[torch.Tensor]) -> torch.Tensor:
+        """Joins the parts of a batch, so that the first copies of all its images still come before the second."""
+        if len(parts) == 1:
+            return parts[0]
+        by_copy = [part.unflatten(0, (self._augmentation.copies, -1)) for part in parts]
+        return torch.cat(by_copy, dim=1).flatten(0, 1)
 
     def _trainable_model(self, network: Network) -> PixelsToLogits:
         return network.as_pixels_to_logits()
@@ -178,7 +201,8 @@ class DenoiserLearner(Learner):
         if not (labels == NO_LABEL).any():
             return labels
         with torch.no_grad():
-            return labels.where(labels != NO_LABEL, self._frozen(images.clone()).argmax(dim=1))
+            answers = self._frozen(self._augmentation.without_noise(images).clone()).argmax(dim=1)
+        return labels.where(labels != NO_LABEL, answers)
 
     def _forward(self, noisy: torch.Tensor, attacked: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | float]:
         cleaned = self._model(noisy).float()

@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from tss_ray.commands.train.images import TrainingImages
 from tss_ray.config.fetching import fetched
 from tss_ray.config.job import Job
@@ -13,10 +15,11 @@ from tss_ray.errors import InputError
 from tss_ray.models import InputForm, ModelSpec, probe_model
 from tss_ray.models.architectures import ARCHITECTURES
 from tss_ray.models.checkpoints import untrained
-from tss_ray.models.load import as_loaded, load_network, with_settings
+from tss_ray.models.load import as_loaded, load_network, resize_for, with_settings
 from tss_ray.models.network import Network
 from tss_ray.models.rebuilding import rebuild, with_new_head
 from tss_ray.models.seeding import fixed_seeds
+from tss_ray.runs.execution.framing import with_frame
 from tss_ray.runs.execution.plan import with_stored_names
 from tss_ray.storage import as_place
 
@@ -34,12 +37,16 @@ class StartingModel:
     classes: int
     identity: str  # changes with the code, and with the weights of a model that is fine-tuned
     new_head: bool
+    job: Job  # with its frame and view, if its geometry has them
+    image_form: InputForm  # that the training images are read in; the network's own, unless they are frames
 
     def fingerprint(self, settings: TrainSpec) -> dict[str, Any]:
         """Records what decides the trained weights, apart from the images, the threat and the noise."""
         preprocessing = asdict(self.network.form) | {"mean": self.network.mean, "std": self.network.std}
         if self.network.channel_order == "bgr":
             preprocessing["channel_order"] = "bgr"
+        if self.image_form != self.network.form:
+            preprocessing["frame"] = {"size": self.image_form.size, "resize": self.image_form.resize}
         return {
             "model": self.identity,
             "preprocessing": preprocessing,
@@ -84,7 +91,7 @@ def open_starting_model(job: Job, settings: TrainSpec, images: TrainingImages) -
     """Loads or builds the network, and gives it a new last layer if its classes are not the data's."""
     spec = starting_spec(job, settings)
     if settings.denoiser:
-        return _for_a_denoiser(spec, job, images)
+        return _for_a_denoiser(spec, job, settings, images)
     given_names = job.model.class_names() if _model_is_the_output(job, settings) else None
     given_names = given_names or spec.class_names()
     if given_names:
@@ -94,7 +101,8 @@ def open_starting_model(job: Job, settings: TrainSpec, images: TrainingImages) -
         names, classes = images.classes()
     from_scratch = bool(settings.architecture)
     with fixed_seeds(settings.seed):
-        network = _with_complete_form(_load_network(spec, settings, images, classes), job, images)
+        network = _load_network(spec, settings, images, classes)
+        job, network, image_form = _with_sizes(network, job, settings, images)
         # Fresh weights need not be the same on another machine, or with another torch.
         identity = network.code.hex() if settings.architecture else as_loaded(network).digest
         model_names = None if from_scratch else network.class_names
@@ -112,18 +120,18 @@ def open_starting_model(job: Job, settings: TrainSpec, images: TrainingImages) -
             "does not change; build the model for that many classes"
         )
     new_head = not keeps_head and not from_scratch
-    return StartingModel(replace(network, class_names=names), classes, identity, new_head)
+    return StartingModel(replace(network, class_names=names), classes, identity, new_head, job, image_form)
 
 
-def _for_a_denoiser(spec: ModelSpec, job: Job, images: TrainingImages) -> StartingModel:
-    network = _with_complete_form(load_network(fetched(spec)), job, images)
+def _for_a_denoiser(spec: ModelSpec, job: Job, settings: TrainSpec, images: TrainingImages) -> StartingModel:
+    job, network, image_form = _with_sizes(load_network(fetched(spec)), job, settings, images)
     loaded = as_loaded(network)
     classes = _count_outputs(network)
     stored = replace(loaded, stored_names=None if spec.classes else network.stored_names)
     names = with_stored_names(stored, images.source, classes).class_names
-    return StartingModel(
-        replace(network, class_names=names), classes, f"a denoiser for {loaded.digest}", new_head=False
-    )
+    identity = f"a denoiser for {loaded.digest}"
+    network = replace(network, class_names=names)
+    return StartingModel(network, classes, identity, new_head=False, job=job, image_form=image_form)
 
 
 def _load_network(spec: ModelSpec, settings: TrainSpec, images: TrainingImages, classes: int) -> Network:
@@ -148,10 +156,32 @@ def _load_network(spec: ModelSpec, settings: TrainSpec, images: TrainingImages, 
     return network
 
 
-def _with_complete_form(network: Network, job: Job, images: TrainingImages) -> Network:
-    """Fills in the network's channels and input size from the training images."""
+def _with_sizes(
+    network: Network, job: Job, settings: TrainSpec, images: TrainingImages
+) -> tuple[Job, Network, InputForm]:
+    """Returns the job with its frame, the network with its channels and input size, and the training images' form."""
+    job = with_frame(job, network.form, lambda form: _example(images, form))
     sets_its_size = images.spec.resize or images.spec.crop
-    form = (images.spec if sets_its_size else job.data).input_form(network.form)
+    image_form = (images.spec if sets_its_size else job.data).input_form(network.form)
+    example = _example(images, image_form)
+    _, height, width = example.shape
+    image_form = replace(image_form, size=(height, width))
+
+    _, input_height, input_width = job.smoother.input_shape(tuple(example.shape))
+    input_size = (input_height, input_width)
+    channels, _ = probe_model(as_loaded(replace(network, class_names=None)), input_size, len(example))
+    image_form = replace(image_form, channels=channels)
+    if input_size == image_form.size:
+        return job, replace(network, form=image_form), image_form
+
+    # The images are frames. The model's file must not record their size, which is no use to another geometry.
+    model_form = replace(network.form, channels=channels, size=input_size, resize=resize_for(input_size, network.form))
+    # Without noise, the model is trained as a stock model is, on images of its own size.
+    return job, replace(network, form=model_form), model_form if settings.augment == "none" else image_form
+
+
+def _example(images: TrainingImages, form: InputForm) -> torch.Tensor:
+    """Returns the example that has most channels. InputError unless all the examples have one size."""
     examples = images.examples(form)
     sizes = sorted({(image.shape[1], image.shape[2]) for image in examples})
     if len(sizes) > 1:
@@ -159,8 +189,7 @@ def _with_complete_form(network: Network, job: Job, images: TrainingImages) -> N
             f"train.data: the images differ in size ({sizes[0][0]} × {sizes[0][1]}, {sizes[-1][0]} × {sizes[-1][1]}); "
             "set model.input_size, or data.resize and data.crop"
         )
-    channels, _ = probe_model(as_loaded(replace(network, class_names=None)), sizes[0], max(map(len, examples)))
-    return replace(network, form=replace(form, channels=channels, size=sizes[0]))
+    return max(examples, key=len)
 
 
 def _count_outputs(network: Network) -> int:
