@@ -8,8 +8,9 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from tss_ray.data import DataSpec
-from tss_ray.spec import Spec, Whole
-from tss_ray.threats.noise import Scale, laws_of
+from tss_ray.smoothers.camera_keys import VIEW
+from tss_ray.spec import Spec, Whole, at_key
+from tss_ray.threats.noise import NOISE_KEYS, NoiseKey, Scale, laws_of
 
 MAX_TRIALS = 10_000
 _GRID_STEPS = 5
@@ -89,9 +90,19 @@ class TuneSpec(Spec):
     def _keys_of_noise(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             raise ValueError("needs keys of noise with the values to try, as in {pixel: [0.06, 0.12, 0.25]}")
-        for key in given:
+        choices = {}
+        for key, values in given.items():
             laws_of(key)
-        return given
+            with at_key(key):
+                choices[key] = _without_units(values, NOISE_KEYS[key]) if key in NOISE_KEYS else values
+        return choices
+
+    @field_validator("noise")
+    @classmethod
+    def _views_are_listed(cls, noise: dict[str, Choices]) -> dict[str, Choices]:
+        if VIEW in noise and not (noise[VIEW].scale and all(side.is_integer() for side in noise[VIEW].levels)):
+            raise ValueError(f"{VIEW} needs a list of the sides to try, in whole pixels, such as [160, 224]")
+        return noise
 
     @model_validator(mode="after")
     def _trials_are_for_optuna(self) -> Self:
@@ -102,3 +113,13 @@ class TuneSpec(Spec):
     def resolved(self, base: Path) -> Self:
         """The same settings with absolute paths, relative ones taken from `base`."""
         return self.model_copy(update={"data": self.data and self.data.resolved(base)})
+
+
+def _without_units(given: Any, key: NoiseKey) -> Any:
+    """The choices with each scale that is text, such as 2% or 5°, read as `noise` would read it."""
+    if isinstance(given, Mapping):
+        scales = {name: _without_units(given[name], key) for name in ("scale", "low", "high") if name in given}
+        return {**given, **scales}
+    if isinstance(given, list | tuple):
+        return [_without_units(each, key) for each in given]
+    return key.read(given) if isinstance(given, str) else given

@@ -6,6 +6,7 @@ from tss_ray.commands.certify.noise_candidates import first_guess
 from tss_ray.commands.certify.task import Certification
 from tss_ray.commands.train.images import TrainingImages
 from tss_ray.commands.train.start import open_starting_model
+from tss_ray.commands.tune.preparation import framed
 from tss_ray.commands.tune.trained import training_settings
 from tss_ray.config.job import Job
 from tss_ray.config.tune_section import TuneSpec
@@ -13,7 +14,7 @@ from tss_ray.errors import InputError
 from tss_ray.runs.execution.engine import Observer
 from tss_ray.runs.execution.plan import first_readable, prepare
 from tss_ray.smoothers.scales import rounded
-from tss_ray.threats.noise import Noise, setting_keys
+from tss_ray.threats.noise import NOISE_KEYS, Noise, setting_keys
 from tss_ray.wording import noise_phrase
 
 # What each key's scale is multiplied by.
@@ -27,7 +28,8 @@ def with_default_space(job: Job, observer: Observer) -> Job:
     """Fills in `tune.noise`. The result depends on no vote, so a resumed study gets the same."""
     spec = job.tune or TuneSpec.parse({})
     if job.wants_noise:
-        job = job.with_noise(first_guess(job, _example_image(job, spec)))
+        job, image = _with_example(job, spec)
+        job = job.with_noise(first_guess(job, image))
     keys = job.noise.scaled_keys
     if not keys:
         raise InputError(f"there is nothing to tune: a threat with padding: {job.threat.padding} needs no noise")
@@ -42,15 +44,16 @@ def with_default_space(job: Job, observer: Observer) -> Job:
 def _scaled(noise: Noise, key: str, factor: float) -> float:
     """Multiplies a key's scale, within what that key allows."""
     scale = max(rounded(factor * noise.scale(key)), _SMALLEST_SCALE)
-    transformation = noise.transformations.get(key)
-    return scale if transformation is None else min(scale, transformation.largest_noise)
+    largest = NOISE_KEYS[key].largest if key in NOISE_KEYS else noise.transformations[key].largest_noise
+    return min(scale, largest)
 
 
-def _example_image(job: Job, spec: TuneSpec) -> torch.Tensor:
+def _with_example(job: Job, spec: TuneSpec) -> tuple[Job, torch.Tensor]:
+    """Returns the job with its frame and view, if its geometry has them, and one of its images."""
     if not spec.train:
         plan = prepare(job, Certification())
-        return first_readable(plan.source, plan.indexes, plan.form)
+        return framed(job, plan), first_readable(plan.source, plan.indexes, plan.form)
     settings = training_settings(job, min_holdout=0)
     images = TrainingImages.open(settings, job.data, Observer())
     start = open_starting_model(job, settings, images)
-    return images.examples(start.network.form)[0]
+    return start.job, images.examples(start.image_form)[0]

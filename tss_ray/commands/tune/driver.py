@@ -44,9 +44,11 @@ def run_study(job: Job, search: Search, engine: Engine, observer: Observer) -> S
     if not (job.tune and job.tune.noise):
         job = with_default_space(job, observer)
     assert job.tune
-    space = NoiseSpace(job, job.tune)
+    spec = job.tune
+    prepared = prepare_study(job, spec, observer)
+    job = prepared.job
+    space = NoiseSpace(job, spec)
     out = folder.study_folder(job)
-    prepared = prepare_study(job, job.tune, observer)
     if prepared.caveat:
         observer.warn(prepared.caveat)
     with RunWriter.locked(out, SCHEMA) as writer, contextlib.ExitStack() as stack:
@@ -65,7 +67,7 @@ def run_study(job: Job, search: Search, engine: Engine, observer: Observer) -> S
                 winner = _winning_job(job, trial)
                 folder.write_winner(job, winner)
                 recorder.write(winner={"trial": trial["trial"], "job": folder.WINNER_JOB, "out": winner.out.name})
-                if job.tune.certify_winner:
+                if spec.certify_winner:
                     recorder.manifest["winner"]["test"] = _certify(winner, trial, engine, observer)
             recorder.finished = True
     return read_run(out, KIND, SCHEMA)

@@ -1,6 +1,7 @@
 """A study with its model and images opened and checked: all that can go wrong before the first trial."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tss_ray.certificates.plugin_checks import plugin_entry
@@ -16,7 +17,8 @@ from tss_ray.config.tune_section import TuneSpec
 from tss_ray.errors import InputError
 from tss_ray.models import ModelCard, ModelSpec, read_card
 from tss_ray.runs.execution.engine import Observer
-from tss_ray.runs.execution.plan import prepare
+from tss_ray.runs.execution.framing import with_frame
+from tss_ray.runs.execution.plan import first_readable, prepare
 from tss_ray.runs.execution.task import Plan
 from tss_ray.storage import as_place, local_copy
 
@@ -39,6 +41,7 @@ _NOT_IN_FINGERPRINT = {"trials", "certify_winner", "data", "images"}
 class PreparedStudy:
     """A study that is ready for its first trial."""
 
+    job: Job  # as it was given, but with its frame and view, if its geometry has them
     runner: TrialRunner
     fingerprint: dict[str, Any]
     caveat: str | None  # why the validation figures may be too high
@@ -47,7 +50,7 @@ class PreparedStudy:
 
 def prepare_study(job: Job, spec: TuneSpec, observer: Observer) -> PreparedStudy:
     prepared = _for_training(job, spec, observer) if spec.train else _for_fixed_model(job, spec, observer)
-    settings = job.as_json()
+    settings = prepared.job.as_json()
     fingerprint = prepared.fingerprint | {key: settings.get(key) for key in _JOB_KEYS_IN_FINGERPRINT}
     fingerprint |= plugin_entry(*job.smoothers)
     if job.threats:
@@ -57,15 +60,21 @@ def prepare_study(job: Job, spec: TuneSpec, observer: Observer) -> PreparedStudy
     return replace(prepared, fingerprint=fingerprint)
 
 
+def framed(job: Job, plan: Plan) -> Job:
+    """Returns the job with the plan's frame and view. The plan's own job has other defaults filled in too."""
+    return with_frame(job, plan.model.form, partial(first_readable, plan.source, plan.indexes))
+
+
 def _for_fixed_model(job: Job, spec: TuneSpec, observer: Observer) -> PreparedStudy:
     """Prepares trials that share the job's model. So far, the fingerprint is only the model's."""
     plan = prepare(job, Certification())
-    job = plan.job
+    job = framed(job, plan)
     card = _card(job.model)
     selection = ValidationSelection.choose(job, spec, card.holdout if card else 0)
     validation = Validation.read(selection, job, plan.form, plan.model.class_names, plan.classes, observer)
     caveat = _training_overlap_caveat(job, validation, card, "the model")
-    return PreparedStudy(TrialRunner(job, validation, plan.model.digest), {"model": plan.model.digest}, caveat, plan)
+    runner = TrialRunner(plan.job, validation, plan.model.digest)
+    return PreparedStudy(job, runner, {"model": plan.model.digest}, caveat, plan)
 
 
 def _for_training(job: Job, spec: TuneSpec, observer: Observer) -> PreparedStudy:
@@ -76,6 +85,7 @@ def _for_training(job: Job, spec: TuneSpec, observer: Observer) -> PreparedStudy
     settings = training_settings(job, min_holdout=0 if spec.data else len(selection.indexes))
     images = TrainingImages.open(settings, job.data, observer)
     start = open_starting_model(job, settings, images)
+    job = start.job
     form = job.data.input_form(start.network.form)
     validation = Validation.read(selection, job, form, start.network.class_names, start.classes, observer)
     if spec.data:
@@ -84,7 +94,7 @@ def _for_training(job: Job, spec: TuneSpec, observer: Observer) -> PreparedStudy
     if not settings.architecture:
         caveat = _training_overlap_caveat(job, validation, _card(source_model), "the model that trials start from")
     runner = TrialRunner(job.model_copy(update={"train": settings}), validation, model_digest=None)
-    return PreparedStudy(runner, training_fingerprint(settings, start, images), caveat, plan=None)
+    return PreparedStudy(job, runner, training_fingerprint(settings, start, images), caveat, plan=None)
 
 
 def _refuse_training_images(validation: Validation, images: TrainingImages) -> None:

@@ -87,7 +87,7 @@ class NoiseSpace:
     @cached_property
     def _grid(self) -> list[str]:
         """Every noise, nearest to the job's first, since ASHA can only stop a trial that comes after a better one."""
-        job_scales = {key: scale for key, (_, scale) in self._job_noise.items()}
+        job_scales = {key: scale for key, (_, scale) in self._job_noise.items() if not isinstance(scale, list)}
 
         def distance(point: NoisePoint) -> float:
             return sum(abs(math.log(scale / job_scales[key])) for key, (_, scale) in point.items() if key in job_scales)
@@ -104,10 +104,11 @@ def noise_in_words(noise: Mapping[str, Any]) -> str:
     phrases = []
     for key, value in noise.items():
         distribution, scale = noise_parts(value)
-        phrases.append(f"{key} {scale:g} ({distribution})" if distribution else f"{key} {scale:g}")
+        number = " × ".join(map(str, scale)) if isinstance(scale, list) else f"{scale:g}"
+        phrases.append(f"{key} {number} ({distribution})" if distribution else f"{key} {number}")
     return ", ".join(phrases)
 
 
-def noise_parts(value: Any) -> tuple[str | None, float]:
-    """Splits the value of one key of `noise` into its distribution, if it names one, and its scale."""
+def noise_parts(value: Any) -> tuple[str | None, Any]:
+    """Splits one key of `noise` into its distribution, if it names one, and its scale or a setting's value."""
     return (value["distribution"], value["scale"]) if isinstance(value, Mapping) else (None, value)

@@ -106,6 +106,7 @@ class TrialRunner:
         for index in self.validation.indexes:
             checkpoint()
             image = self.validation.source.read(index, self.validation.form)
+            job.smoother.noise_for(tuple(image.shape))  # a noise that cannot be used on this size is not too small
             try:
                 votes = max(least_votes(image, smoother, job) for smoother in job.smoothers)
             except InputError:  # more cells than any budget could clear

@@ -21,7 +21,8 @@ def worker_fault(runner: TrialRunner, device: str) -> str | None:
         module = load_model(fetched(runner.job.model)).module if runner.model_digest else None
         for index in indexes[:: max(len(indexes) // _IMAGES, 1)]:
             try:
-                _classify(module, runner.validation.source.read(index, runner.validation.form), device)
+                image = runner.validation.source.read(index, runner.validation.form)
+                _classify(module, runner.job.smoother.without_noise(image[None])[0], device)
             except InputError as error:
                 errors.append(error)
             else:
