@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from tss_ray.bench.certificates import AlwaysRight
-from tss_ray.bench.free_votes import certify_without_inputs
+from tss_ray.bench.own_work import certify_without_inputs
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
 from tss_ray.certificates.pooled.cells import Cells

@@ -3,10 +3,14 @@ import json
 import pytest
 import torch
 
+from support.camera_jobs import camera_job
 from support.jobs import run_tss, write_job
 from support.toys import speckle
-from tss_ray.bench import free_model, free_votes, kernels
+from tss_ray.bench import certificates, free_model, free_votes, kernels
 from tss_ray.bench.figures import Figure
+from tss_ray.commands.certify.task import Certification
+from tss_ray.config.job_file import read_job
+from tss_ray.runs.execution.plan import prepare
 
 
 @pytest.mark.parametrize("shape", [(1, 12, 12), (3, 9, 9)])
@@ -16,6 +20,19 @@ def test_each_baseline_computes_what_its_kernel_does(shape):
     for name, (ours, plain) in pairs.items():
         expected = plain().double()  # first, because a kernel may overwrite its noise
         assert torch.allclose(torch.as_tensor(ours()).double(), expected, atol=1e-5), name
+
+
+def test_the_views_baseline_computes_what_its_kernel_does():
+    ours, plain = kernels.view_pair(speckle(3, 112, 112), (26, 28), 3)
+    assert torch.allclose(ours(), plain(), atol=1e-5)
+
+
+def test_a_camera_job_is_measured_in_bare_passes_and_not_against_the_paper(tmp_path):
+    plan = prepare(read_job(camera_job(tmp_path)), Certification())
+    figures = {each.name: each for each in certificates.measure(plan, torch.device("cpu"), 2, 1, compiled=False)}
+    assert "certifying" in figures and "method: paper" not in figures
+    for name in ("making a vote's input", "an image's reading, bounds and planning"):
+        assert (figures[name].baseline, len(figures[name].values)) == ("one bare pass", 2) and figures[name].ratio > 0
 
 
 def test_a_ratio_is_of_totals_with_quantiles_of_the_pairs():
@@ -36,7 +53,7 @@ def test_the_command_writes_a_table_and_json_without_ray(tmp_path):
     )
     figures = {each["name"]: each for each in result["figures"]}
     assert figures["method: paper"]["ratio"]["of_totals"] > 10 and figures["certifying"]["count"] == 2
-    assert len(figures) == 20 and not (tmp_path / "out").exists()
+    assert len(figures) == 25 and not (tmp_path / "out").exists()
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from tss_ray.api import path_length
+from tss_ray.bench import own_work
 from tss_ray.bench.figures import Figure, timed
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
@@ -46,7 +47,10 @@ def measure(plan: Plan, device: torch.device, images: int, paper_images: int, co
     find_pace(eager.classifier, shape, job.batch_size, job.channels_last)
     bare = _BarePasses(worker_config.classifier(str(device)), examples[0][0], eager.smoother)
 
-    yield from _cost_when_all_win(eager, examples[:images])
+    perfect = replace(eager, classifier=Classifier(AlwaysRight(), eager.classifier.device))
+    _warm_up(perfect, (examples[0][0], 0))
+    yield from own_work.measure(plan, perfect, images, bare.seconds)
+    yield from _cost_when_all_win(perfect, examples[:images])
     has_warp = lone_warp(job.threat, job.noise) is not None
     if has_warp and choose(examples[0][0], eager.smoother, options).name == Pooled.name:
         yield _votes_along_the_path(eager, examples[:images])
@@ -56,7 +60,8 @@ def measure(plan: Plan, device: torch.device, images: int, paper_images: int, co
         find_pace(with_compiled_model.classifier, shape, eager.classifier.batch_size, eager.classifier.channels_last)
         with_compiled_model.classifier.compile(shape)
         yield _against_bare_passes("certifying, compiled", with_compiled_model, bare, examples[:images])
-    if paper_images and (has_warp or not job.smoother.paths):
+    paper_has_the_geometry = job.threat.geometry != "camera"
+    if paper_images and paper_has_the_geometry and (has_warp or not job.smoother.paths):
         yield from _paper_against_auto(eager, examples[:paper_images])
 
 
@@ -123,9 +128,7 @@ def _votes_along_the_path(certifier: Certifier, examples: list[Example]) -> Figu
     return Figure("votes a σ of path when all win", "votes", costs)
 
 
-def _cost_when_all_win(certifier: Certifier, examples: list[Example]) -> Iterator[Figure]:
-    perfect = replace(certifier, classifier=Classifier(AlwaysRight(), certifier.classifier.device))
-    _warm_up(perfect, (examples[0][0], 0))
+def _cost_when_all_win(perfect: Certifier, examples: list[Example]) -> Iterator[Figure]:
     runs = [_certify(perfect, (image, 0)) for image, _ in examples]
     yield Figure("votes when all win", "votes", _votes_of(runs))
     yield Figure("all work but the model's, when all win", "s", _seconds_of(runs))

@@ -8,7 +8,6 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -16,12 +15,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import tss_kernels
 from tss_ray.bench.certificates import AlwaysRight, empty_cache
 from tss_ray.bench.figures import Figure, timed
+from tss_ray.bench.own_work import certify_without_inputs
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.options import Options
-from tss_ray.certificates.result import Certificate
 from tss_ray.models.classifier import Classifier
 from tss_ray.sampling.loop import lock_step, run_alone
-from tss_ray.sampling.sample_requests import Answers
 from tss_ray.smoothers import parse_smoother
 
 # Each has a threat, a noise and a `method`.
@@ -52,23 +50,10 @@ def measure(device: torch.device, count: int) -> Iterator[Figure]:
         with empty_cache(), _counting_device_calls() as calls:
             lock_step(classifier, [certifier.certify(image, 0) for image in images])
         yield Figure(f"{name}: planning and geometry", "s", [seconds for seconds, _ in plans])
-        yield Figure(f"{name}: noise draws an image", "calls", [blocks for _, (_, blocks) in plans])
+        blocks = [sum(len(request.blocks) for request in requests) for _, (_, requests) in plans]
+        yield Figure(f"{name}: noise draws an image", "calls", blocks)
         for kind in ("launches", "read-backs"):
             yield Figure(f"{name}: {kind} an image", "calls", [calls[kind] / count])
-
-
-def certify_without_inputs(certifier: Certifier, image: torch.Tensor) -> tuple[Certificate, int]:
-    """Certifies an image by answering that every vote wins. Also returns how many blocks of votes were asked for."""
-    work = certifier.certify(image, 0)
-    reply = None
-    blocks = 0
-    try:
-        while True:
-            request = work.send(reply)
-            blocks += len(request.blocks)
-            reply = Answers(np.zeros(sum(block.size for block in request.blocks), dtype=np.int64), None)
-    except StopIteration as end:
-        return end.value, blocks
 
 
 @contextmanager

@@ -7,15 +7,20 @@ import numpy as np
 import torch
 
 import tss_kernels
+from tss_kernels import affine
 from tss_kernels.geometry import Steps, rotation_poses
 from tss_ray.api import path_length
 from tss_ray.bench import plain
 from tss_ray.bench.figures import Figure, timed
+from tss_ray.runs.execution.framing import FRAME_MULTIPLE
+from tss_ray.smoothers.camera import DEFAULT_BLUR
 
 SHAPES = ((1, 28, 28), (3, 32, 32), (3, 224, 224))
 _SIGMA = 0.12
 _STEP_PIXELS = 0.1  # how far a step moves the image's edge
 _MAX_COUNT = 1000
+_VIEW_SHARE = 0.7  # of the frame's side
+_VIEW_DEGREES = 5
 
 Pair = tuple[Callable[[], Any], Callable[[], Any]]
 
@@ -44,6 +49,19 @@ def pairs(image: torch.Tensor, count: int) -> dict[str, Pair]:
     }
 
 
+def view_pair(frame: torch.Tensor, size: tuple[int, int], count: int) -> Pair:
+    """Returns a call of the camera classifier's kernel and one of its plain version, on `count` views of a frame."""
+    scale = _VIEW_SHARE * frame.shape[-1] / size[-1]
+    angles = np.linspace(-_VIEW_DEGREES, _VIEW_DEGREES, count)
+    matrices = affine.matrices({"scaling": np.full(count, 1 / scale), "rotation": angles})
+    deviation = DEFAULT_BLUR * scale
+    sources = np.zeros(count, dtype=np.int64)
+    return (
+        lambda: tss_kernels.gaussian_view(frame[None], sources, matrices, np.full(count, deviation), size),
+        lambda: plain.gaussian_view(frame, matrices, deviation, size),
+    )
+
+
 def measure(device: torch.device, repeats: int) -> Iterator[Figure]:
     images = [torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(device) for shape in SHAPES]
     values_at_once = 2**22 if device.type == "cpu" else 2**26
@@ -52,9 +70,18 @@ def measure(device: torch.device, repeats: int) -> Iterator[Figure]:
         for name, pair in pairs(image, count).items():
             kernel_times, plain_times = _time_in_turns(pair, device, repeats)
             yield Figure(f"{name}, {_size_of(image)}, {count} at once", "s", kernel_times, "plain torch", plain_times)
+        yield _view_figure(image, count // FRAME_MULTIPLE**2 + 1, repeats)
     largest = images[-1]
     seconds = [timed(lambda: path_length(largest, {"rotation": 30}), device)[0] for _ in range(repeats)]
     yield Figure(f"path length, {_size_of(largest)}, ±30°", "s", seconds)
+
+
+def _view_figure(image: torch.Tensor, count: int, repeats: int) -> Figure:
+    """Times views of the image's size, of a frame of the default size."""
+    _, height, width = image.shape
+    frame = image.repeat(1, FRAME_MULTIPLE, FRAME_MULTIPLE)
+    kernel_times, plain_times = _time_in_turns(view_pair(frame, (height, width), count), image.device, repeats)
+    return Figure(f"camera view, {_size_of(image)}, {count} at once", "s", kernel_times, "plain torch", plain_times)
 
 
 def _time_in_turns(pair: Pair, device: torch.device, repeats: int) -> tuple[list[float], list[float]]:

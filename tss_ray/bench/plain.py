@@ -1,12 +1,16 @@
-"""The kernels as one would write them in torch alone, for rotation. They are baselines, and certify nothing."""
+"""The kernels in torch alone, with the warps for rotation only. They are baselines, and certify nothing."""
 
 import itertools
+import math
 
 import torch
 from torch.nn import functional
 
 from tss_kernels.geometry import Floats, Steps
+from tss_kernels.ops.gaussian_view import CUT_OFF
 from tss_ray.transformations.rotation import disk_mask
+
+_PIXELS_AT_ONCE = 1024  # of a view, so that their squares of the frame stay in the cache
 
 
 def warp(image: torch.Tensor, poses: Floats) -> torch.Tensor:
@@ -23,6 +27,25 @@ def noisy_warp(
 ) -> torch.Tensor:
     noisy = torch.add(warp(image, poses) + shifts.float().view(-1, 1, 1, 1), noise, alpha=sigma)
     return (noisy * disk_mask(*image.shape[1:], image.device)).contiguous(memory_format=torch.channels_last)
+
+
+def gaussian_view(frame: torch.Tensor, matrices: Floats, deviation: float, size: tuple[int, int]) -> torch.Tensor:
+    """Weighs the square of the frame around each pixel of each view. The views must stay inside the frame."""
+    reach = math.ceil(CUT_OFF * deviation)
+    squares = frame.unfold(1, 2 * reach, 1).unfold(2, 2 * reach, 1)
+    axes = [torch.arange(side, dtype=torch.float64, device=frame.device) - (side - 1) / 2 for side in size]
+    maps = torch.from_numpy(matrices).to(frame.device)
+    centre = (maps.new_tensor(frame.shape[1:]) - 1) / 2
+    points = torch.cartesian_prod(*axes) @ maps[:, :, :2].mT + maps[:, None, :, 2] + centre
+    taps = torch.arange(2 * reach, device=frame.device)
+    pixels = []
+    for part in points.flatten(0, 1).split(_PIXELS_AT_ONCE if frame.is_cpu else 64 * _PIXELS_AT_ONCE):
+        corners = part.floor().long() - reach + 1
+        distances = ((corners - part).float()[:, :, None] + taps) / deviation
+        weights = (-(distances**2) / 2).exp() * (distances.abs() <= CUT_OFF) / (deviation * math.sqrt(2 * math.pi))
+        around = squares[:, corners[:, 0], corners[:, 1]]
+        pixels.append(torch.einsum("cpyx,py,px->cp", around, weights[:, 0], weights[:, 1]))
+    return torch.cat(pixels, dim=1).view(len(frame), len(matrices), *size).transpose(0, 1)
 
 
 def path_speeds(image: torch.Tensor, steps: Steps) -> torch.Tensor:
