@@ -13,6 +13,7 @@ from tss_ray.errors import InputError
 from tss_ray.results import Run, load
 from tss_ray.runs.requirements import BROKEN_CERTIFICATES
 from tss_ray.runs.rows import ERROR, Row
+from tss_ray.wording import OTHER_GEOMETRY
 
 LEVEL = 0.01  # the most chance that the votes alone show a drop
 
@@ -160,7 +161,10 @@ def _refuse_unlike(old_run: Run, new_run: Run) -> None:
         )
     if _threats(old_run) != _threats(new_run):
         words = [run.description["threats"][0]["words"] for run in (old_run, new_run)]
-        raise InputError(f"the runs have different threats, so their verdicts do not compare: {' and '.join(words)}")
+        message = f"the runs have different threats, so their verdicts do not compare: {' and '.join(words)}"
+        if _is_camera(old_run) != _is_camera(new_run):
+            message += f". {OTHER_GEOMETRY}"
+        raise InputError(message)
     if _command(new_run) != "attack":
         return
     old = _attack_settings(old_run)
@@ -191,6 +195,10 @@ def _first_member(run: Run) -> Run:
 
 def _threats(run: Run) -> Any:
     return run.manifest["job"].get("threats") or run.manifest["job"]["threat"]
+
+
+def _is_camera(run: Run) -> bool:
+    return bool(_first_member(run).manifest["job"]["threat"].get("geometry") == "camera")
 
 
 def _attack_settings(run: Run) -> dict[str, Any]:

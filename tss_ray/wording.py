@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 UNCHANGED = "unchanged image"
+OTHER_GEOMETRY = "The camera geometry is another threat than the bilinear ones, even over the same ranges"
 # Why an image is not certified, by the keys of a summary's `limited_by`.
 LIMITERS = {
     "model": "the model is wrong anyway",

@@ -88,6 +88,7 @@ class PicturePair:
     picture: str  # a `data:` URL
     witness_picture: str | None  # likewise; None where no change is to blame
     row_in: str | None  # the key of the section whose table of images has its row, if there is one yet
+    outline: tuple[float, float] | None = None  # a box on the image's middle: height and width over its longer side
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from tss_dashboards import attack, broken, requirement, software, tuning
-from tss_dashboards.blocks import Block, Chart, Section, Table
+from tss_dashboards.blocks import Block, Chart, Note, Section, Table
 from tss_dashboards.certification import certified_count
 from tss_dashboards.charts import bars, named_axis, share_axis, share_bars
 from tss_dashboards.phrases import ABSENT, INTERVALS, percent, share_cells, whole
 from tss_dashboards.radii import radius_chart
 from tss_dashboards.runs import RunData
-from tss_ray.wording import attacked_models, printable, significance_level, threat_in_words
+from tss_ray.wording import OTHER_GEOMETRY, attacked_models, printable, significance_level, threat_in_words
 
 Runs = dict[str, RunData]
 
@@ -28,6 +28,9 @@ def side_by_side(runs: Runs) -> list[Section]:
         alike = {title: run for title, run in runs.items() if run.kind == kind and not software.is_measurement(run)}
         if len(alike) > 1:
             blocks += compare(alike)
+    is_camera = {run.job["threat"].get("geometry") == "camera" for run in runs.values() if "threat" in run.job}
+    if blocks and len(is_camera) > 1:
+        blocks.insert(0, Note(f"{OTHER_GEOMETRY}.", "warning", "The threats differ"))
     about = "Figures compare directly only where the threat and the images are the same"
     return [Section("Side by side", about, blocks)] if blocks else []
 

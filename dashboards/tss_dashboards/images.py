@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tss_dashboards import unchanged
-from tss_dashboards.blocks import Block, Gallery, Images, PicturePair
+from tss_dashboards.blocks import Block, Gallery, Images, Note, PicturePair
 from tss_dashboards.charts import label
 from tss_dashboards.phrases import rounded_down
 from tss_dashboards.runs import RunData
@@ -218,16 +218,42 @@ def row_in(run: RunData, index: int) -> str | None:
 
 def model_input_blocks(run: RunData) -> list[Block]:
     """The gallery of what the model is given in a vote, where the pilot stored any such pictures."""
+    examples = run.pilot_figures.get("seen", ())
     pairs = []
-    for example in run.pilot_figures.get("seen", ()):
+    for example in examples:
         clean = picture_url(base64.b64decode(example["picture"]))
         model_input = picture_url(base64.b64decode(example["input"]))
         if clean and model_input:
             index = example["index"]
             name = printable(example["name"])
-            pairs.append(PicturePair(index, name, "", "one vote", clean, model_input, row_in(run, index)))
+            row = row_in(run, index)
+            pairs.append(PicturePair(index, name, "", "one vote", clean, model_input, row, _outline(example)))
     note = "Left, the image; right, what the model is given in one vote, clipped to [0, 1] for display."
-    return [Gallery("What the model sees", pairs, note)] if pairs else []
+    if not pairs:
+        return []
+    if not pairs[0].outline:
+        return [Gallery("What the model sees", pairs, note)]
+    note += " The box is the view without noise; each vote moves it a little."
+    return [_field_of_view_note(examples[0]), Gallery("What the model sees", pairs, note)]
+
+
+def _outline(example: dict[str, Any]) -> tuple[float, float] | None:
+    if "seen_size" not in example:
+        return None
+    height, width = example["seen_size"]
+    longer_side = max(example["size"])
+    return round(height / longer_side, 4), round(width / longer_side, 4)
+
+
+def _field_of_view_note(example: dict[str, Any]) -> Note:
+    height, width = example["size"]
+    seen_height, seen_width = example["seen_size"]
+    share = seen_height * seen_width / (height * width)
+    text = (
+        f"Of a frame of {height} by {width} pixels, the model sees the middle {seen_height:.0f} by {seen_width:.0f}, "
+        f"which is {share:.0%} of its area. The plain model is given the same view."
+    )
+    return Note(text, title="Field of view")
 
 
 def picture_url(picture: bytes | None) -> str | None:

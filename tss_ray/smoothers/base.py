@@ -124,6 +124,10 @@ class Smoother(ABC):
         """The shape of the model's input, for an image of this shape."""
         return shape
 
+    def seen_size(self, shape: Shape) -> tuple[float, float] | None:
+        """The height and width of the middle part of such an image that the model sees, or None if it sees all."""
+        return None
+
     def for_export(self, shape: Shape) -> "Smoother":
         """The same smoother, with an `add_noise` that torch.export can trace and that ONNX can run.
 

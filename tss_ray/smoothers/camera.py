@@ -140,6 +140,10 @@ class CameraSmoother(Smoother):
     def input_shape(self, shape: Shape) -> Shape:
         return shape[0], *self._view_size
 
+    def seen_size(self, shape: Shape) -> tuple[float, float]:
+        field = self.field(shape)
+        return field.scale * field.view[0], field.scale * field.view[1]
+
     def noise_for(self, shape: Shape) -> Noise:
         self.field(shape)  # it refuses a frame that is too small
         return self.noise.model_copy(update={VIEW_BLUR: self._blur})
