@@ -33,7 +33,7 @@ _LEAST_PIXEL_NOISE = 0.015  # it costs stock models nothing, and leaves room for
 _MILD_PIXEL_NOISE = 0.03  # beyond this, more votes are cheaper than more noise
 _COVERED_SHARE = 0.75  # of the frames; the others take more votes
 _WIDER_BLUR = 0.8
-_WORTH_A_WIDER_BLUR = 0.75  # the pixel noise that is left with it, as a share of that without
+_WORTH_A_WIDER_BLUR = 0.75  # the aliasing that is left with it, as a share of that without
 
 
 class CameraNoise(NamedTuple):
@@ -83,12 +83,12 @@ def _widest_shift(threats: list[Threat]) -> float | None:
 
 
 def _with_pixel_noise(job: Job, pose_noise: NoiseSettings, frames: list[torch.Tensor]) -> CameraNoise:
-    """Adds the pixel noise that the frames' aliasing needs, and a wider blur if that saves much of it."""
+    """Adds the pixel noise that the frames' aliasing needs, and a wider blur if that removes much of the aliasing."""
     choice = _for_aliasing(job, pose_noise, frames)
     if choice.distance <= _MILD_PIXEL_NOISE / 2 or VIEW_BLUR in job.noise.keys:
         return choice
     blurred = _for_aliasing(job, pose_noise | {VIEW_BLUR: _WIDER_BLUR}, frames)
-    return blurred if blurred.noise[PIXEL] <= _WORTH_A_WIDER_BLUR * choice.noise[PIXEL] else choice
+    return blurred if blurred.distance <= _WORTH_A_WIDER_BLUR * choice.distance else choice
 
 
 def _for_aliasing(job: Job, noise: NoiseSettings, frames: list[torch.Tensor]) -> CameraNoise:
@@ -103,10 +103,9 @@ def _for_aliasing(job: Job, noise: NoiseSettings, frames: list[torch.Tensor]) ->
             "(data.resize) or noise.view_blur, or zoom out less"
         )
     noise = noise | {PIXEL: rounded(max(_LEAST_PIXEL_NOISE, min(2 * distance, _MILD_PIXEL_NOISE), distance))}
+    typical_frame = frames[distances.index(distance)]
     try:
-        votes = FIRST_LOOK + max(
-            method.forecast() for method in _methods(job, noise, frames[distances.index(distance)])
-        )
+        votes = FIRST_LOOK + max(method.forecast() for method in _methods(job, noise, typical_frame))
     except TooManyCells:
         votes = math.inf
     return CameraNoise(noise, distance, votes)

@@ -101,13 +101,13 @@ def _choose_camera_noise(job: Job, observer: Observer) -> tuple[Job, dict[str, A
             frames = read_evenly(plan, _FRAMES_MEASURED, lambda frame: frame)
             noise, distance, votes = camera_noise(job, frames)
         why = (
-            f"It is a mild noise for this threat, and takes about {votes:,.0f} votes an image if all win. The pixel "
-            f"noise covers the aliasing, which is at most {distance:.2g} on most of {len(frames)} frames."
+            f"An image takes about {votes:,.0f} votes if all win. The pixel noise covers the aliasing, which is at "
+            f"most {distance:.2g} on three quarters of the {len(frames)} frames that were measured."
         )
         if noise[PIXEL] > _STRONG_PIXEL_NOISE:
             observer.warn(
                 f"These frames alias so much under this threat that they need a pixel noise of {noise[PIXEL]:g}, which "
-                "costs a model accuracy unless it was trained on it. Zoom out less, or use a larger frame (data.resize)."
+                "few models stand unless trained on it. Zoom out less, or use a larger frame (data.resize)."
             )
     observer.note(f"Noise: {noise_phrase(noise, setting_keys())}. {why}")
     return job.with_noise(noise), {"why": why, "trials": []}

@@ -11,7 +11,7 @@ from tss_ray.smoothers.camera_keys import VIEW, ZOOM
 from tss_ray.threats.noise import Noise
 
 # Of the view, on each side. Zooming aliases more than turning does, and aliasing falls fast as the frame grows.
-_FRAME_MULTIPLE = 4
+FRAME_MULTIPLE = 4
 _FRAME_MULTIPLE_WITH_ZOOM = 5
 _LARGEST_FRAME_SIDE = 4096
 
@@ -31,7 +31,7 @@ def with_frame(job: Job, model_form: InputForm, read_example: Callable[[InputFor
 
     _, height, width = job.smoother.input_shape((1, 1, 1))
     zooms = any(ZOOM in member.threat.keys for member in job.members().values())
-    multiple = _FRAME_MULTIPLE_WITH_ZOOM if zooms else _FRAME_MULTIPLE
+    multiple = _FRAME_MULTIPLE_WITH_ZOOM if zooms else FRAME_MULTIPLE
     multiple = min(multiple, _LARGEST_FRAME_SIDE // max(height, width))
     frame = (multiple * height, multiple * width)
     squashes = isinstance(model_form.resize, tuple)  # the model is used to whole images, and not to their centres
