@@ -12,13 +12,13 @@ from tss_kernels.geometry import Steps, rotation_poses
 from tss_ray.api import path_length
 from tss_ray.bench import plain
 from tss_ray.bench.figures import Figure, timed
-from tss_ray.runs.execution.framing import FRAME_MULTIPLE
 from tss_ray.smoothers.camera import DEFAULT_BLUR
 
 SHAPES = ((1, 28, 28), (3, 32, 32), (3, 224, 224))
 _SIGMA = 0.12
 _STEP_PIXELS = 0.1  # how far a step moves the image's edge
 _MAX_COUNT = 1000
+_FRAME_MULTIPLE = 4  # of the view, on each side
 _VIEW_SHARE = 0.7  # of the frame's side
 _VIEW_DEGREES = 5
 
@@ -70,16 +70,16 @@ def measure(device: torch.device, repeats: int) -> Iterator[Figure]:
         for name, pair in pairs(image, count).items():
             kernel_times, plain_times = _time_in_turns(pair, device, repeats)
             yield Figure(f"{name}, {_size_of(image)}, {count} at once", "s", kernel_times, "plain torch", plain_times)
-        yield _view_figure(image, count // FRAME_MULTIPLE**2 + 1, repeats)
+        yield _view_figure(image, count // _FRAME_MULTIPLE**2 + 1, repeats)
     largest = images[-1]
     seconds = [timed(lambda: path_length(largest, {"rotation": 30}), device)[0] for _ in range(repeats)]
     yield Figure(f"path length, {_size_of(largest)}, ±30°", "s", seconds)
 
 
 def _view_figure(image: torch.Tensor, count: int, repeats: int) -> Figure:
-    """Times views of the image's size, of a frame of the default size."""
+    """Times views of the image's size, of a frame that is tiled with it."""
     _, height, width = image.shape
-    frame = image.repeat(1, FRAME_MULTIPLE, FRAME_MULTIPLE)
+    frame = image.repeat(1, _FRAME_MULTIPLE, _FRAME_MULTIPLE)
     kernel_times, plain_times = _time_in_turns(view_pair(frame, (height, width), count), image.device, repeats)
     return Figure(f"camera view, {_size_of(image)}, {count} at once", "s", kernel_times, "plain torch", plain_times)
 
