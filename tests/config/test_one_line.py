@@ -171,7 +171,10 @@ def test_a_search_that_finds_nothing_stops_and_its_commands_run(tmp_path, capsys
     assert certify_and_report(words) == 2
     text = capsys.readouterr().out
     assert message in text and "best balance" not in text
-    fit, other, anyway = (shlex.split(line)[2:] for line in text.splitlines() if line.lstrip().startswith("tss "))
+    fit, other, attack, anyway = (
+        shlex.split(line)[2:] for line in text.splitlines() if line.lstrip().startswith("tss ")
+    )
+    assert read_job(None, attack, certifying=False).attack.models == ("plain",)
     assert tss.run(None, anyway).summary["certified"] == 0
     if cause == "threat":
         assert tss.run(None, [*other, "max_samples=2000"]).summary["certified"] == 2

@@ -6,6 +6,7 @@ import shlex
 from tss_ray.certificates.method import DEFAULT_VOTES
 from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.cli.arguments import JobArguments
+from tss_ray.commands.certify.alternatives import Alternative, alternatives
 from tss_ray.commands.certify.noise_search import NothingCertifiable
 from tss_ray.config.job import Job
 from tss_ray.data.spec import NAMED_SETS
@@ -29,13 +30,18 @@ def next_steps(arguments: JobArguments, job: Job, run: Run) -> list[str]:
         return _shipping_steps(arguments, run)
     main_cause = max(limited_by, key=limited_by.__getitem__)
     if main_cause in ("budget", "margin"):
-        return _more_votes_steps(arguments, run)
-    return _training_steps(arguments, job, main_cause)
+        steps = _more_votes_steps(arguments, run)
+    else:
+        steps = _training_steps(arguments, job, main_cause)
+    if main_cause == "model" or 2 * summary["certified"] >= summary["images"]:
+        return steps
+    steps = _alternative_steps(arguments, _alternatives_after(job, run)) + steps
+    return steps if summary["certified"] else steps + _attack_steps(arguments)
 
 
 def steps_without_a_run(arguments: JobArguments, job: Job, refusal: NothingCertifiable) -> list[str]:
     """As `next_steps`, where `noise: auto` found nothing to certify."""
-    steps = _training_steps(arguments, job, refusal.cause)
+    steps = _alternative_steps(arguments, refusal.others) + _training_steps(arguments, job, refusal.cause)
     if refusal.cause == "threat":
         steps += ["Or to try half the threat:", arguments.shell_command("certify", _half_the_threat(job))]
     else:
@@ -43,7 +49,26 @@ def steps_without_a_run(arguments: JobArguments, job: Job, refusal: NothingCerti
         command = arguments.shell_command("certify", f"max_samples={budget}")
         steps += ["Or to try weaker noises, which take more votes:", command]
     anyway = arguments.shell_command("certify", f"noise={json.dumps(refusal.noise)}", f"max_samples={refusal.budget}")
-    return [*steps, "Or to run anyway:", anyway]
+    return [*steps, *_attack_steps(arguments), "Or to run anyway:", anyway]
+
+
+def _alternatives_after(job: Job, run: Run) -> list[Alternative]:
+    """The pilot knows the images' size, unless it is from an earlier release."""
+    threat_run = next(iter(run.threats.values()), run)
+    size = threat_run.manifest.get("pilot", {}).get("figures", {}).get("image_size")
+    return alternatives(job, tuple(size)) if size else []
+
+
+def _alternative_steps(arguments: JobArguments, others: list[Alternative]) -> list[str]:
+    steps = []
+    for other in others:
+        steps += [f"{other.reason}. To certify that:", arguments.shell_command("certify", *other.overrides)]
+    return steps
+
+
+def _attack_steps(arguments: JobArguments) -> list[str]:
+    command = arguments.shell_command("attack", "attack.models=plain")
+    return ["Or to measure the plain model under the threat, which proves nothing:", command]
 
 
 def _half_the_threat(job: Job) -> str:

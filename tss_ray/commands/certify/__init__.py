@@ -4,8 +4,8 @@ The work starts at `task.Certification`, which `runs.execution.driver.run_task` 
 
 1. With `noise: auto`, `noise_search` chooses among `noise_candidates`, which `noise_scoring` tries on a few images.
    With `geometry: camera`, `camera_noise` computes it.
-2. `pilot` tries the job on a few images. It gets its warnings from `advice` and `suggestions`, its time estimate from
-   `timing`, and the report's pictures from `pilot_pictures`. `driver_memory` guards both of these stages.
+2. `pilot` tries the job on a few images. It gets its warnings from `advice`, `suggestions` and `alternatives`, its
+   time estimate from `timing`, and the report's pictures from `pilot_pictures`. `driver_memory` guards both stages.
 3. `worker` turns each image into a row.
 4. `rows` has the columns and the summary, and `diagnosis` says what limited the run.
 

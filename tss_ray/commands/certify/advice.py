@@ -17,6 +17,7 @@ _DIM_PIXEL = 0.25  # the most that 14 bits reach in a 16-bit file
 _NEAR_CHANCE = 0.2  # of the way from chance to a perfect accuracy
 _TOO_NOISY = 0.8  # a noise that leaves at most this share of the clean accuracy is too strong for the model
 _MIN_IMAGES_LOST = 3  # to the noise, for that warning
+_MANY_CHANGED = 1 / 3  # of the answers
 _MAX_SWAPPED_IMAGES = 64  # that are tried with their channels in the other order
 _SIGNIFICANCE = 0.05
 
@@ -37,6 +38,12 @@ def accuracy_counts(observations: list[Observation]) -> dict[str, int]:
         "plain_right": sum(image.clean_prediction == image.label for image in observations),
         "noisy_right": sum(image.noisy_prediction == image.label for image in observations),
     }
+
+
+def noise_changes_many_answers(observations: list[Observation]) -> bool:
+    """Says whether the noise is too much for the model. It needs no labels, and serves for only a few images too."""
+    changed = sum(image.noisy_prediction != image.clean_prediction for image in observations)
+    return changed >= _MANY_CHANGED * len(observations)
 
 
 def advice(plan: Plan, observations: list[Observation]) -> list[str]:

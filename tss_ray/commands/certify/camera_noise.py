@@ -17,6 +17,7 @@ from tss_ray.commands.certify.suggestions import CHEAP_VOTES, HEADROOM, suggest_
 from tss_ray.config.job import Job
 from tss_ray.errors import InputError
 from tss_ray.smoothers.base import NoiseSettings
+from tss_ray.smoothers.camera import DEFAULT_BLUR
 from tss_ray.smoothers.camera_keys import ANGLE, SHIFT, VIEW_BLUR, ZOOM
 from tss_ray.smoothers.scales import rounded, widest_range
 from tss_ray.threats.combinations import GAIN, OFFSET
@@ -84,8 +85,10 @@ def _widest_shift(threats: list[Threat]) -> float | None:
 
 def _with_pixel_noise(job: Job, pose_noise: NoiseSettings, frames: list[torch.Tensor]) -> CameraNoise:
     """Adds the pixel noise that the frames' aliasing needs, and a wider blur if that removes much of the aliasing."""
-    choice = _for_aliasing(job, pose_noise, frames)
-    if choice.distance <= _MILD_PIXEL_NOISE / 2 or VIEW_BLUR in job.noise.keys:
+    if VIEW_BLUR in job.noise.keys:
+        return _for_aliasing(job, pose_noise, frames)
+    choice = _for_aliasing(job, pose_noise | {VIEW_BLUR: DEFAULT_BLUR}, frames)
+    if choice.distance <= _MILD_PIXEL_NOISE / 2:
         return choice
     blurred = _for_aliasing(job, pose_noise | {VIEW_BLUR: _WIDER_BLUR}, frames)
     return blurred if blurred.distance <= _WORTH_A_WIDER_BLUR * choice.distance else choice

@@ -11,6 +11,7 @@ import numpy as np
 
 from tss_ray.certificates.bounds.chain import remembering_chains
 from tss_ray.certificates.method import DEFAULT_VOTES
+from tss_ray.commands.certify.alternatives import Alternative, alternatives
 from tss_ray.commands.certify.camera_noise import camera_noise
 from tss_ray.commands.certify.driver_memory import guarded_memory
 from tss_ray.commands.certify.noise_candidates import NoiseSeries, VoteCosts, candidate_noises, is_certifiable
@@ -49,19 +50,21 @@ _STRONG_PIXEL_NOISE = 0.06  # it costs a stock model several points
 class NothingCertifiable(InputError):
     """No noise that was tried is worth a run."""
 
-    def __init__(self, finding: str, cause: str, noise: NoiseSettings, budget: int) -> None:
-        super().__init__(finding, cause, noise, budget)
+    def __init__(self, finding: str, cause: str, noise: NoiseSettings, budget: int, others: list[Alternative]) -> None:
+        super().__init__(finding, cause, noise, budget, others)
         self.finding = finding
         self.cause = cause  # "noise" or "threat"
         self.noise = noise  # the best that was tried
         self.budget = budget  # the votes that it was judged by
+        self.others = others  # threats that the model may pass
 
     def __str__(self) -> str:
         other = "narrow the threat" if self.cause == "threat" else "raise max_samples, which allows a weaker noise"
-        return (
-            f"{self.finding} Fit a denoiser with `tss train` and train.denoiser=true, or {other}. "
-            f"To run anyway, set noise={json.dumps(self.noise)}"
+        advice = (
+            f"{self.finding} Fit a denoiser with `tss train` and train.denoiser=true, or {other}. `tss attack` "
+            f"measures the model without a proof. To run anyway, set noise={json.dumps(self.noise)}"
         )
+        return "\n".join([advice, *map(str, self.others)])
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,7 @@ def _choose_noise(
         if _needs_measuring(job):
             observer.note(f"  First {MEASURING}")
 
+        others = alternatives(job, (shape[1], shape[2]))
         training_noise = trained_noise(fetched(job.model))
         search = _Search(job, _quick_budget(job, seconds_per_vote, classifier), scorer, observer)
         search.run(candidates, training_noise)
@@ -134,10 +138,10 @@ def _choose_noise(
             search = _Search(job, job.max_samples, scorer, observer)
             search.run(candidates, training_noise)
         if not search.trials:
-            raise search.costs.over_budget_error(candidates)
+            raise InputError("\n".join(map(str, [search.costs.over_budget_error(candidates), *others])))
         best = search.best
         if not search.is_promising(best):
-            raise search.nothing_certifiable_error()
+            raise search.nothing_certifiable_error(others)
 
     why = (
         f"Of {len(search.trials)} noises tried, it has the best balance of images certified and votes spent: about "
@@ -148,7 +152,8 @@ def _choose_noise(
     if search.job.max_samples != job.max_samples:
         why += f" max_samples is lowered to {search.job.max_samples:,}, so that no image takes long on this machine."
     observer.note(f"Noise: {noise_phrase(best.noise, setting_keys())}. {why}")
-    return search.job.with_noise(best.noise), {"why": why, "trials": [asdict(trial) for trial in search.trials]}
+    record = {"why": why, "share": best.share, "trials": [asdict(trial) for trial in search.trials]}
+    return search.job.with_noise(best.noise), record
 
 
 def _needs_measuring(job: Job) -> bool:
@@ -200,7 +205,7 @@ class _Search:
     def is_promising(self, trial: Trial) -> bool:
         return trial.share * len(self._scorer.examples) >= _MIN_CERTIFIABLE_IMAGES
 
-    def nothing_certifiable_error(self) -> InputError:
+    def nothing_certifiable_error(self, others: list[Alternative]) -> InputError:
         """Says why no trial is promising. It blames the threat only if that defeats the plain model on most images."""
         images = len(self._scorer.examples)
         errors = self._scorer.vote_errors
@@ -220,7 +225,7 @@ class _Search:
             f"noise: auto tried {len(self.trials)} noises on {images} images, and none looks certifiable within "
             f"{self._budget:,} votes, so the run was not started. {why}"
         )
-        return NothingCertifiable(finding, cause, self.best.noise, self._budget)
+        return NothingCertifiable(finding, cause, self.best.noise, self._budget, others if cause == "noise" else [])
 
     def _try_series(self, series: NoiseSeries) -> None:
         """Tries ever stronger noises, from the weakest that the budget allows, until they stop gaining."""

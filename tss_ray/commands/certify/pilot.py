@@ -17,7 +17,8 @@ from tss_ray.certificates.options import MAX_VOTES
 from tss_ray.certificates.plugin_checks import FalseDeclaration, check_plugins
 from tss_ray.certificates.pooled.resolution import TooManyCells
 from tss_ray.certificates.registry import choose, least_votes
-from tss_ray.commands.certify.advice import MIN_IMAGES, Observation, accuracy_counts, advice
+from tss_ray.commands.certify.advice import MIN_IMAGES, Observation, accuracy_counts, advice, noise_changes_many_answers
+from tss_ray.commands.certify.alternatives import alternatives
 from tss_ray.commands.certify.driver_memory import guarded_memory
 from tss_ray.commands.certify.pilot_pictures import extreme_pictures, model_input_picture
 from tss_ray.commands.certify.suggestions import suggest_changes, within_budget
@@ -42,6 +43,7 @@ _VOTES_PER_IMAGE = 8
 _KEPT_IMAGES = 4  # for the forecast and the report
 _LARGE_IMAGE = 3 * 64 * 64  # values; the forecast measures only one image that has more
 _VOTES_WHEN_HOPELESS = 1000  # that an image is taken to spend, where the budget cannot certify it
+_POOR_SHARE = 0.5  # of the images that look certifiable; under it, other threats are offered
 
 Note = Callable[[str], None]
 
@@ -55,14 +57,18 @@ class _Sample:
     errors: list[InputError] = field(default_factory=list)
 
 
-def run_pilot(plan: Plan, in_a_list: bool, note: Note) -> Pilot:
-    """Tries the job on a few images. `in_a_list` says that it is one of a job's `threats`."""
+def run_pilot(plan: Plan, in_a_list: bool, note: Note, expected_share: float = 1) -> Pilot:
+    """Tries the job on a few images.
+
+    `in_a_list` says that it is one of a job's `threats`. `expected_share` of the images looked certifiable to the
+    search that chose the noise.
+    """
     device = pilot_device(plan.job)
     with guarded_memory(plan, device):
-        return _run_pilot(plan, device, in_a_list, note)
+        return _run_pilot(plan, device, in_a_list, note, expected_share)
 
 
-def _run_pilot(plan: Plan, device: str, in_a_list: bool, note: Note) -> Pilot:
+def _run_pilot(plan: Plan, device: str, in_a_list: bool, note: Note, expected_share: float) -> Pilot:
     """Does the work of `run_pilot`, in a frame of its own so that the model is released when it returns."""
     note("Pilot: trying the model on a few images")
     worker = CertifyingWorker(plan.worker_config, device, plan.model)
@@ -82,9 +88,13 @@ def _run_pilot(plan: Plan, device: str, in_a_list: bool, note: Note) -> Pilot:
 
     observations = list(sample.observations.values())
     figures = accuracy_counts(observations) | _pictures(worker, sample.images, in_a_list)
+    _, height, width = images[0].shape
+    figures["image_size"] = [height, width]
     warnings = advice(plan, observations)
     if budget_warning:
         warnings.append(budget_warning)
+    if budget_warning or expected_share < _POOR_SHARE or noise_changes_many_answers(observations):
+        warnings += map(str, alternatives(plan.job, (height, width), in_a_list))
     if errors := sample.errors:
         warnings.append(f"{len(errors)} of the pilot's images failed and will be error rows. The first: {errors[0]}")
     return Pilot(forecast.seconds, warnings, figures, pace, forecast.votes, mean_seconds)

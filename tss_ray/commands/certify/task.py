@@ -39,7 +39,7 @@ class Certification(Task):
             raise InputError(
                 f"require.{accuracies[0]} needs labels, and these images have none; use require.certified_share"
             )
-        return run_pilot(plan, self.in_a_list, note)
+        return run_pilot(plan, self.in_a_list, note, (self.noise_search or {}).get("share", 1))
 
     def worker(self, worker_config: WorkerConfig, device: str) -> CertifyingWorker:
         worker = CertifyingWorker(worker_config, device)
