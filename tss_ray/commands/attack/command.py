@@ -34,7 +34,8 @@ def attack_and_measure(job: Job, engine: Engine, observer: Observer) -> StoredRu
     run = _with_figures(attack(job, engine, observer), None)  # an earlier attempt's may be of other images
     if measurement is None:
         return run
-    observer.next_stage()
+    if isinstance(observer, Observer):  # any object with `note`, `warn` and `progress` may watch
+        observer.next_stage()
     return _with_figures(run, _measure(job, measurement, engine, observer).manifest["software"])
 
 
