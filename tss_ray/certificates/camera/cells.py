@@ -1,4 +1,4 @@
-"""The cells that cover a camera threat, and the loss lower bounds between them (docs/camera-pose.md, "The bound")."""
+"""A camera threat's cells, and the loss lower bounds between them (docs/camera-pose-proof.md, "The bound")."""
 
 import math
 from dataclasses import dataclass
