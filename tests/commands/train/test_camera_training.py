@@ -68,7 +68,14 @@ def test_a_fine_tuned_model_learns_from_views_under_a_guessed_noise_and_is_certi
     file = train(job)
     noise = read_card(file).noise
     assert (noise["view"], noise.scaled_keys) == (8, ["rotation", "pixel"])
-    assert tss.run(job.as_json() | {"noise": noise.model_dump()}, [f"model.weights={file}"]).summary["certified"] == 4
+    run = tss.run(job.as_json(), [f"model.weights={file}"])
+    assert (run.manifest["job"]["noise"], run.summary["certified"]) == (noise.model_dump(), 4)
+
+
+def test_noise_auto_takes_the_noise_and_the_blur_that_the_model_was_trained_on(make_job):
+    job = make_job({"noise": {"rotation": 3, "pixel": 0.03, "view_blur": 0.8}})
+    run = tss.run(job.as_json() | {"noise": "auto"}, [f"model.weights={train(job)}", "data.limit=1"])
+    assert run.manifest["job"]["noise"] == {"rotation": 3, "pixel": 0.03, "view": 8, "view_blur": 0.8}
 
 
 def test_a_frame_that_the_job_sets_is_not_the_models_size(make_job, tmp_path):

@@ -18,7 +18,7 @@ from tss_ray.models.seeding import fixed_seeds
 
 _PIXEL_WEIGHT = 20  # of a denoiser's mean squared error, beside the cross-entropy
 _DEFAULT_RATES = {"adamw": 1e-3, "sgd": 1e-2}
-_VALUES_AT_ONCE = 2**22  # of the images that are augmented together, unless the model's own batch is larger
+_VALUES_AT_ONCE = 2**23  # of the frames that are augmented together
 
 
 class Diverged(InputError):
@@ -156,9 +156,10 @@ class Learner:
 
         Images that are larger than the model's input, as a camera's frames are, are taken a few at a time.
         """
-        input_values = len(batch.labels) * math.prod(self._augmentation.input_shape(batch.stored[0].shape))
+        shape = batch.stored[0].shape
+        parts = [batch] if self._augmentation.input_shape(shape) == shape else batch.in_parts(_VALUES_AT_ONCE)
         labels, attacked, noisy = [], [], []
-        for part in batch.in_parts(max(input_values, _VALUES_AT_ONCE)):
+        for part in parts:
             images = part.images.to(self._device)
             labels.append(self._labels(images, part.labels.to(self._device)))
             before, after = self._augmentation.before_and_after_noise(images, seeds)
