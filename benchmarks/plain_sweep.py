@@ -1,33 +1,58 @@
 """Count the images of a run that its plain model gets right on a dense grid over the threat.
 
-python benchmarks/plain_sweep.py OUT [VALUES_A_KEY]
+python benchmarks/plain_sweep.py OUT [VALUES ...]     (how many values each key takes: one number, or one for each key)
 """
 
+import itertools
+import statistics
 import sys
 
+import numpy as np
 import torch
 
 import tss_ray as tss
-from tss_ray.certificates.witness_search import grid
 from tss_ray.commands.certify.task import Certification
 from tss_ray.config.job_file import read_job
 from tss_ray.models.denoiser import without_denoiser
 from tss_ray.runs.execution.plan import prepare
+from tss_ray.smoothers import VoteSites
+from tss_ray.threats.threat import Threat
+from tss_ray.transformations.base import Points
+
+BATCH = 4
 
 
-def main(out: str, values: str = "9") -> None:
+def batches_of_points(threat: Threat, counts: list[int]) -> list[Points]:
+    """The grid in a shuffled order, so that an image which fails somewhere is soon found out."""
+    counts = np.broadcast_to(counts, len(threat.keys)).tolist()
+    axes = [threat.domains[key].grid(threat[key], count) for key, count in zip(threat.keys, counts, strict=True)]
+    points = list(itertools.product(*axes))
+    np.random.default_rng(0).shuffle(points)
+    batches = [points[start : start + BATCH] for start in range(0, len(points), BATCH)]
+    return [dict(zip(threat.keys, map(np.array, zip(*batch, strict=True)), strict=True)) for batch in batches]
+
+
+@torch.inference_mode()
+def main(out: str, *values: str) -> None:
     run = tss.load(out)
-    job = read_job(run.manifest["job"])
-    plan = prepare(job, Certification())
-    points = grid(job.threat, levels=int(values))
+    plan = prepare(read_job(run.manifest["job"]), Certification())
+    smoother = plan.job.smoother
     model = without_denoiser(plan.model.module)
-    right = 0
+    batches = batches_of_points(smoother.threat, [int(count) for count in values or [9]])
+    sizes = [len(batch[smoother.threat.keys[0]]) for batch in batches]
+
+    right = set()
     for index, label in plan.labels.items():
-        attacked = job.smoother.threat.apply(plan.source.read(index, plan.form)[None], points)
-        with torch.inference_mode():
-            if all((model(batch).argmax(dim=1) == label).all() for batch in attacked.split(8)):
-                right += 1
-    print(f"{right} right at all {len(attacked)} points, {run.summary['certified']} certified, of {len(run.indexes)}")
+        image = plan.source.read(index, plan.form)
+        sites = (VoteSites.on(image, batch, np.ones(size, int)) for batch, size in zip(batches, sizes, strict=True))
+        if all((model(smoother.plain_inputs(each)).argmax(dim=1) == label).all() for each in sites):
+            right.add(index)
+
+    certified = {row["index"]: row["samples"] for row in run.table.to_pylist() if row["verdict"] == "certified"}
+    print(f"Of {len(plan.labels)} images, the plain model is right at all {sum(sizes)} points on {len(right)}.")
+    if certified:
+        print(f"{len(certified)} are certified, in a median of {statistics.median(certified.values()):.0f} votes.")
+        print(f"{len(right & certified.keys())} are both.")
 
 
 if __name__ == "__main__":

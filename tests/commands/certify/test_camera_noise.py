@@ -46,4 +46,5 @@ def test_a_list_gets_one_noise_and_a_frame_and_resumes_with_them(tmp_path):
     assert set(stored["noise"]) == {"rotation", "scaling", "shift", "pixel", "view", "view_blur"}
     assert stored["noise"]["view"] == 10 and stored["data"]["crop"] == [50, 50]
     second = tss.run(job)
+    assert second.threats["roll"].manifest["fingerprint"]["preprocessing"]["interpolation"] == "bicubic"
     assert second.summary["certified"] == 2 and second.manifest["job"]["noise"] == stored["noise"]

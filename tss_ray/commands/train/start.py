@@ -19,7 +19,7 @@ from tss_ray.models.load import as_loaded, load_network, resize_for, with_settin
 from tss_ray.models.network import Network
 from tss_ray.models.rebuilding import rebuild, with_new_head
 from tss_ray.models.seeding import fixed_seeds
-from tss_ray.runs.execution.framing import with_frame
+from tss_ray.runs.execution.framing import for_geometry, with_frame
 from tss_ray.runs.execution.plan import with_stored_names
 from tss_ray.storage import as_place
 
@@ -162,7 +162,7 @@ def _with_sizes(
     """Returns the job with its frame, the network with its channels and input size, and the training images' form."""
     job = with_frame(job, network.form, lambda form: _example(images, form))
     sets_its_size = images.spec.resize or images.spec.crop
-    image_form = (images.spec if sets_its_size else job.data).input_form(network.form)
+    image_form = for_geometry(job, (images.spec if sets_its_size else job.data).input_form(network.form))
     example = _example(images, image_form)
     _, height, width = example.shape
     image_form = replace(image_form, size=(height, width))

@@ -17,7 +17,7 @@ from tss_ray.config.tune_section import TuneSpec
 from tss_ray.errors import InputError
 from tss_ray.models import ModelCard, ModelSpec, read_card
 from tss_ray.runs.execution.engine import Observer
-from tss_ray.runs.execution.framing import with_frame
+from tss_ray.runs.execution.framing import for_geometry, with_frame
 from tss_ray.runs.execution.plan import first_readable, prepare
 from tss_ray.runs.execution.task import Plan
 from tss_ray.storage import as_place, local_copy
@@ -86,7 +86,7 @@ def _for_training(job: Job, spec: TuneSpec, observer: Observer) -> PreparedStudy
     images = TrainingImages.open(settings, job.data, observer)
     start = open_starting_model(job, settings, images)
     job = start.job
-    form = job.data.input_form(start.network.form)
+    form = for_geometry(job, job.data.input_form(start.network.form))
     validation = Validation.read(selection, job, form, start.network.class_names, start.classes, observer)
     if spec.data:
         _refuse_training_images(validation, images)

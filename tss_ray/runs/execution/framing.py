@@ -1,6 +1,7 @@
 """The defaults of a job with `geometry: camera`: the view that the model sees, and the frame that is attacked."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
@@ -37,6 +38,11 @@ def with_frame(job: Job, model_form: InputForm, read_example: Callable[[InputFor
     squashes = isinstance(model_form.resize, tuple)  # the model is used to whole images, and not to their centres
     data = job.data.model_copy(update={"resize": frame if squashes else min(frame), "crop": frame})
     return job.model_copy(update={"data": data})
+
+
+def for_geometry(job: Job, form: InputForm) -> InputForm:
+    """The form to read the job's images in. A frame is bicubic, since coarser enlargements alias far more."""
+    return replace(form, interpolation="bicubic") if job.threat.geometry == "camera" else form
 
 
 def _model_input_size(

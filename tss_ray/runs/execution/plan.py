@@ -11,7 +11,7 @@ from tss_ray.data import Source, open_source
 from tss_ray.errors import InputError, all_mistakes
 from tss_ray.models import InputForm, LoadedModel, load_model, probe_model
 from tss_ray.models.behaviour import Behaviour
-from tss_ray.runs.execution.framing import with_frame
+from tss_ray.runs.execution.framing import for_geometry, with_frame
 from tss_ray.runs.execution.task import Plan, Task, WorkerConfig
 
 _IMAGES_TRIED = 16
@@ -26,7 +26,7 @@ def prepare(job: Job, task: Task) -> Plan:
             source = open_source(job.data)
     indexes = job.data.select(len(source))
     job = with_frame(job, model.form, partial(first_readable, source, indexes))
-    form = job.data.input_form(model.form)
+    form = for_geometry(job, job.data.input_form(model.form))
     example = first_readable(source, indexes, form)
     _, input_height, input_width = job.smoother.input_shape(tuple(example.shape))
     channels, classes = probe_model(model, (input_height, input_width), prefer_channels=len(example))
