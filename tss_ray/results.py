@@ -175,7 +175,8 @@ class Run(StoredRun):
             raise InputError(
                 f"{self.out} is not fit to ship: {'; '.join(faults.values())}. --force exports it all the same"
             )
-        from tss_ray.commands.export.classifier import export_classifier  # it imports torch
+        from tss_ray.commands.certify.deployment import image_shape  # these two import torch
+        from tss_ray.commands.export.classifier import export_classifier
 
         if votes is None:
             votes = (self.summary.get("deployment") or {}).get("votes", _USUAL_VOTES)
@@ -183,7 +184,7 @@ class Run(StoredRun):
         first = next(iter(self.threats.values()), self).manifest  # a list's own has no shape
         if not first.get("behaviour"):
             raise InputError(f"{self.out} does not record its images' shape; run its job again, which adds that")
-        shape = tuple(first["behaviour"]["shape"])
+        shape = image_shape(first, classifier.smoother)
         sentences = [
             *(f"Exported by force, although {fault}." for fault in faults.values()),
             guarantee(self.description, self.manifest),

@@ -43,7 +43,7 @@ class SmoothedClassifier(nn.Module):
     """`model` under the noise, and the disk mask, that `certify` uses for this threat.
 
     It runs on the model's device, always in eval mode. It samples, so it may abstain on a certified image whose win
-    rate is near a half.
+    rate is near a half. With `geometry: camera` it takes frames, and refuses an image as small as the model's input.
 
     Args:
         model, threat, noise: As for `certify`.

@@ -16,6 +16,7 @@ import torch
 from tss_kernels import gaussian_view, to_device
 from tss_ray.errors import InputError
 from tss_ray.smoothers.base import Shape, Smoother, VoteSites
+from tss_ray.smoothers.camera_export import traceable_view
 from tss_ray.smoothers.camera_keys import ANGLE, NOISE_KEYS, SHIFT, VIEW, VIEW_BLUR, ZOOM
 from tss_ray.smoothers.field_of_view import FieldOfView, PoseNoise, Size, widest_field
 from tss_ray.stats.laws import GAUSSIAN
@@ -144,6 +145,9 @@ class CameraSmoother(Smoother):
         field = self.field(shape)
         return field.scale * field.view[0], field.scale * field.view[1]
 
+    def for_export(self, shape: Shape) -> Smoother:
+        return _ExportedCamera(self.threat, self.noise)
+
     def noise_for(self, shape: Shape) -> Noise:
         self.field(shape)  # it refuses a frame that is too small
         return self.noise.model_copy(update={VIEW_BLUR: self._blur})
@@ -209,12 +213,19 @@ class CameraSmoother(Smoother):
         return torch.add(inputs, draws.pixels(*inputs.shape), alpha=self.noise.pixel)
 
 
+class _ExportedCamera(CameraSmoother):
+    """Only its `add_noise` is used, so it is never given `sources`."""
+
+    def _look(self, images: torch.Tensor, views: Views, sources: np.ndarray | None = None) -> torch.Tensor:
+        return traceable_view(images, views.matrices, views.deviations, self.field(images.shape))
+
+
 def _views(
     field: FieldOfView, scales: torch.Tensor, degrees: torch.Tensor, drawn_shifts: torch.Tensor, shifts: torch.Tensor
 ) -> Views:
     """The maps q → L (q + u) + a. The drawn shift u is in the view's pixels, and the attack's a in the frame's."""
     angles = degrees * (math.pi / 180)
-    cosines = scales * angles.cos()
+    cosines = scales * (1 - 2 * (angles / 2).sin().square())  # older ONNX Runtimes have no cosine in float64
     sines = scales * angles.sin()
     side = min(field.frame)
     drawn_down, drawn_right = (-side / field.scale * drawn_shifts).split(1, dim=1)

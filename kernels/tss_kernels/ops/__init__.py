@@ -1,4 +1,4 @@
-"""One folder for each operation, and the same four files in each.
+"""One folder for each operation, and the same four files in each, beside any helpers of its own.
 
 - `__init__.py`: the public function. It checks the arguments and calls one of the two fast forms.
 - `reference.py`: plain float64 NumPy. Read it first: it is the definition that the fast forms are tested against.

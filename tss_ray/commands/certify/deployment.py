@@ -54,6 +54,19 @@ def shared_classifier(members: list[SmoothedClassifier]) -> SmoothedClassifier:
     return shared
 
 
+def image_shape(manifest: dict[str, Any], smoother: Smoother) -> tuple[int, int, int]:
+    """The shape of the run's images after the resize and crop, or of one of them if they had several.
+
+    The stored behaviour has the shape of the model's input, which a smoother may make smaller than the image.
+    """
+    channels, *input_size = manifest["behaviour"]["shape"]
+    crop = manifest["fingerprint"]["preprocessing"]["size"]
+    for height, width in [crop] if crop else manifest.get("sizes") or []:
+        if smoother.input_shape((channels, height, width)) == (channels, *input_size):
+            return channels, height, width
+    return channels, input_size[0], input_size[1]
+
+
 def _unchanged_model(manifest: dict[str, Any]) -> LoadedModel:
     section = manifest["job"]["model"]
     model = load_model(ModelSpec.parse(section, "model"))

@@ -12,6 +12,7 @@ from tss_ray.errors import InputError
 from tss_ray.models.classifier import NOT_FINITE, Classifier
 
 _PIXEL_ERROR = 1e-4  # relative to the largest pixel
+_MAX_GROWTH = 448  # in pixels, of a trial image's side; a multiple of a large frame would fill the memory
 _MAX_STEPS = 32  # a file with more is too slow to run for a check
 
 
@@ -33,7 +34,9 @@ def check_preprocessor(run: Runner, preprocessor: Preprocessor, shape: ImageShap
     """Checks that images of several sizes and ranges are prepared, or refused, as the run would."""
     channels, height, width = shape
     random = torch.Generator().manual_seed(0)
-    for size in (shape, (channels, 2 * height + 1, 3 * width), (3, 2 * height + 7, width // 2 + 5)):
+    taller = height + min(height, _MAX_GROWTH)
+    wider = width + min(2 * width, _MAX_GROWTH)
+    for size in (shape, (channels, taller + 1, wider), (3, taller + 7, width // 2 + 5)):
         levels = torch.randint(256, size, generator=random, dtype=torch.uint8)
         images = [levels / 255, torch.rand(size, generator=random), levels.float()]
         for image, exported in zip(images, run(torch.stack(images))[0], strict=True):

@@ -43,7 +43,7 @@ def export_classifier(
 ) -> bytes:
     """Returns a file that maps images [B, C, H, W] to vote shares [B, classes].
 
-    `shape` is after the resize and crop. `about_the_run` starts the file's metadata.
+    `shape` is an image's after the resize and crop. `about_the_run` starts the file's metadata.
     """
     if isinstance(votes, bool) or not isinstance(votes, int) or not 1 <= votes <= MAX_VOTES:
         raise InputError(f"votes must be a whole number from 1 to {MAX_VOTES:,}, not {votes!r}")
