@@ -46,7 +46,7 @@ def gaussian_view(
     if uses_triton(images, backend):
         from tss_kernels.ops.gaussian_view import gpu
 
-        return gpu.gaussian_view(*triton_arguments(images, sources.astype(np.int64), matrices, deviations), size)
+        return gpu.gaussian_view(size, *triton_arguments(images, sources.astype(np.int64), matrices, deviations))
 
     pixels = images.detach().cpu().contiguous().numpy()
     out = np.empty((len(sources), images.shape[1], *size), np.float32)

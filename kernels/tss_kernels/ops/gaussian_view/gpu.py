@@ -13,7 +13,7 @@ _CUT_OFF = tl.constexpr(CUT_OFF)
 
 
 def gaussian_view(
-    images: torch.Tensor, sources: torch.Tensor, matrices: torch.Tensor, deviations: torch.Tensor, size: tuple[int, int]
+    size: tuple[int, int], images: torch.Tensor, sources: torch.Tensor, matrices: torch.Tensor, deviations: torch.Tensor
 ) -> torch.Tensor:
     """Launch the kernel once for all the views, and return [views, C, *size]."""
     _, channels, height, width = images.shape

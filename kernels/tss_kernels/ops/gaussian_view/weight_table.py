@@ -56,7 +56,7 @@ def weight_table(deviation: float) -> WeightTable:
     gaussian[tap >= np.where(gaps > last_gap, taps - 1, taps)[:, None, None]] = 0
     rounded = gaussian.astype(np.float32)
     width = 1 / _PIECES_PER_DEVIATION
-    terms = [
+    terms: list[NDArray] = [
         gaussian * z * (3 - z * z) * (width**3 / 6),
         gaussian * (z * z - 1) * (width**2 / 2),
         gaussian * z * -width,
