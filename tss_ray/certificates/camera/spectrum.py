@@ -93,7 +93,7 @@ def _binned(half_power: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
     return half + half.flip(0, 1)
 
 
-def _bin_members(cycles_per_pixel: Floats) -> Floats:
+def _bin_members(cycles_per_pixel: np.ndarray) -> Floats:
     """[bins, frequencies]: 1 where the bin holds the frequency."""
     bins = np.rint(2 * _HIGHEST_BIN * cycles_per_pixel) + _HIGHEST_BIN
     return (np.arange(len(FREQUENCIES))[:, None] == bins).astype(np.float64)

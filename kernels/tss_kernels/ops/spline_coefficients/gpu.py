@@ -31,7 +31,7 @@ def spline_coefficients(planes: torch.Tensor) -> torch.Tensor:
 def _impulse_response() -> Floats:
     """The coefficients of a line with one lit pixel, from -REACH to REACH, by partial fractions."""
     distances = abs(np.arange(-REACH, REACH + 1))
-    return sum(120 * z ** (distances + 1) / (4 * z**3 + 78 * z**2 + 132 * z + 26) for z in POLES)
+    return np.sum([120 * z ** (distances + 1) / (4 * z**3 + 78 * z**2 + 132 * z + 26) for z in POLES], axis=0)
 
 
 @triton.jit

@@ -22,7 +22,8 @@ def spline_warp(images: torch.Tensor, matrices: Floats, backend: Backend | None 
     if uses_triton(images, backend):
         from tss_kernels.ops.spline_warp import gpu
 
-        return gpu.spline_warp(*triton_arguments(spline_coefficients(images, "triton"), matrices), images.dtype)
+        splines, device_matrices = triton_arguments(spline_coefficients(images, "triton"), matrices)
+        return gpu.spline_warp(splines, device_matrices, images.dtype)
 
     pixels = images.detach().cpu().contiguous().numpy()
     out = np.empty((len(matrices), *pixels.shape[1:]), pixels.dtype)
