@@ -98,7 +98,7 @@ def transform(
             factor), `clip`, `l2` (the change) and `bits`.
 
     Returns:
-        A new tensor of the image's shape.
+        A new tensor of the image's shape. With `geometry: camera` it is never in half precision.
 
     Example:
         >>> tss.transform(image, rotation=12, brightness=-0.1)
@@ -121,7 +121,9 @@ def transform(
     points = {key: _values(transformations[key], value, batch) for key, value in given.items()}
     at_least_float32 = batch.to(torch.promote_types(batch.dtype, torch.float32))
     attacked = registry.apply_all(at_least_float32, points, transformations, borders)
-    return attacked.reshape(pixels.shape).to(pixels.dtype, copy=True)
+    # The camera certificate's little pixel noise could not cover a rounding to half precision.
+    dtype = attacked.dtype if borders.camera else pixels.dtype
+    return attacked.reshape(pixels.shape).to(dtype, copy=True)
 
 
 def path_length(image: torch.Tensor, threat: Any) -> float:

@@ -10,16 +10,18 @@ from scipy.special import ndtr
 from torch import nn
 
 import tss_ray as tss
-from support.camera import FixedDraws, camera, harsh_frames
+from support.camera import FixedDraws, camera, harsh_frames, vote_input
 from support.simulation import SimulatedVoter, settled
 from support.toys import Recorder, always_right
-from tss_ray.certificates.camera.method import Camera
+from tss_ray.certificates.camera.method import Camera, _AnchoredTest
 from tss_ray.certificates.certifier import Certifier
 from tss_ray.certificates.counterexample import CounterexampleTest
 from tss_ray.certificates.options import Options
 from tss_ray.errors import InputError
 from tss_ray.models.classifier import Classifier
 from tss_ray.sampling.loop import run_alone
+from tss_ray.sampling.sample_requests import Block, SampleRequest, block_groups
+from tss_ray.sampling.streams import NoiseStream
 
 GRAY = torch.full((1, 48, 48), 0.5)
 NOISE = {"rotation": 3, "pixel": 0.02, "view": 12}
@@ -186,6 +188,37 @@ def test_votes_on_attacked_frames_are_no_evidence():
     assert settled(Camera(GRAY, smoother, Options()).prove(voter, counterexamples, 0)).verdict == "undecided"
 
 
+def test_no_number_of_wins_on_attacked_frames_clears_a_cell():
+    smoother = camera({"rotation": 1}, rotation=5)
+    cells = Camera(GRAY, smoother, Options()).cells
+    test = _AnchoredTest(SimulatedVoter(None, budget=5000), cells, 0, 0.001, smoother.anchors_at)
+    test.start(cells)
+    test.count_at_centres(np.arange(cells.count), np.full(cells.count, 1000), np.zeros(cells.count, dtype=np.int64))
+    assert test.reachable and not test.e_process.cleared.any()
+    with pytest.raises(ValueError, match="no evidence"):
+        test.start(cells)
+
+
+def test_a_draw_that_zooms_in_too_far_for_the_kernel_is_answered():
+    smoother = camera({"scaling": 0.1}, view=2, view_blur=0.3, scaling=0.3)
+    frame = GRAY[:, :9, :9]
+    drawn = {"scaling": 1.5}
+    assert smoother.add_noise(frame[None], 1, FixedDraws(smoother, drawn)).isfinite().all()
+    assert vote_input(smoother, frame, {"scaling": 1.1}, drawn).isfinite().all()
+
+
+@pytest.mark.parametrize(
+    "side, zooms, noise, message",
+    [
+        (24, [3.8, 4], {"view": 16, "view_blur": 0.3}, "blur of 0.0.*use a larger frame"),
+        (800, [0.25, 0.3], {"view": 1}, "blur of .*use a smaller frame"),
+    ],
+)
+def test_good_draws_beyond_the_kernels_limits_are_refused(side, zooms, noise, message):
+    with pytest.raises(InputError, match=message):
+        Camera(torch.zeros(1, side, side), camera({"scaling": zooms}, scaling=0.05, **noise), Options()).forecast()
+
+
 def test_a_frame_that_aliases_too_much_is_not_certified_by_the_plan_of_a_smooth_one():
     smoother = camera({"rotation": 20}, view=24, rotation=4, pixel=0.01)
     classifier = Classifier(always_right(), "cpu")
@@ -211,6 +244,24 @@ def test_the_deployed_classifier_draws_the_noise_that_the_bounds_assume():
         noise = {"pixel": 0.0001, "view": 12} | {key: scale}
         tss.SmoothedClassifier(recorder, {"geometry": "camera", "rotation": 0}, noise, seed=0)(frame[None])
         assert float(measure(recorder.inputs).std()) == pytest.approx(scale, rel=0.08), key
+
+
+def test_frames_that_share_a_batch_get_the_inputs_that_each_would_get_alone():
+    smoother = camera({"rotation": 20, "brightness": 0.1}, rotation=3, brightness=0.1, shift=0.01)
+    cpu = torch.device("cpu")
+
+    def request(index, frame, anchored):
+        points = {"rotation": np.array([5.0, -9.0]) * index, "brightness": np.array([0.1, -0.02]) / index}
+        block = Block(
+            points, np.array([index, 2]), index + 2, anchors=smoother.anchors_at(points) if anchored else None
+        )
+        return SampleRequest(frame, [block], smoother, NoiseStream.for_image(frame, 0, cpu))
+
+    frames = {1: ramp(), 2: harsh_frames((1, 48, 48))["white noise"]}
+    for anchored in (True, False):
+        (together,) = block_groups([request(*each, anchored) for each in frames.items()], cpu)
+        alone = [next(block_groups([request(*each, anchored)], cpu)).inputs(cpu) for each in frames.items()]
+        assert torch.equal(together.inputs(cpu), torch.cat(alone))
 
 
 def test_the_classifier_of_a_noise_never_changes():

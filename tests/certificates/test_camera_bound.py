@@ -12,10 +12,11 @@ import tss_ray as tss
 from support.camera import FixedDraws, camera, harsh_frames, vote_input
 from tss_kernels import affine
 from tss_ray.certificates.camera.aliasing import AliasBound, _far_sums, tabulated_aliases, theta
-from tss_ray.certificates.camera.distance import distance_bound
+from tss_ray.certificates.camera.distance import DistanceBound, _cut_off_weight, distance_bound
 from tss_ray.certificates.camera.spectrum import Spectrum
 from tss_ray.certificates.witness_search import grid
 from tss_ray.sampling.votes import pick, size_of
+from tss_ray.transformations.camera import warp_matrices
 
 CPU = torch.device("cpu")
 EVERYTHING = {
@@ -141,6 +142,70 @@ def test_the_bound_holds_on_small_frames_that_alias_most(threat, noise):
     assert max(shares.values()) > 0.1, "the bound is too loose here for this test to catch a mistake in it"
 
 
+def stripes_that_alias_to_gray(channels=1):
+    """At a zoom of 0.4 their period is one pixel, so an alias and its conjugate add in phase. One channel has them."""
+    frame = torch.full((channels, 121, 121), 0.5)
+    frame[-1] += torch.cos(0.8 * math.pi * torch.arange(121)) / 2
+    return frame
+
+
+def patch_of_stripes():
+    """It lies inside the narrowest view of a good draw, and its mirror images lie beyond the attack's reach."""
+    offsets = torch.arange(241) - 120
+    window = torch.exp(-((offsets / 25) ** 2))
+    return 0.5 + (window[:, None] * window * torch.cos(2 * math.pi * 0.64 * offsets))[None] / 2
+
+
+@pytest.mark.parametrize(
+    "frame, threat, noise",
+    [
+        (stripes_that_alias_to_gray(channels=2), {"scaling": [0.4, 0.4]}, {"view": 55}),
+        (stripes_that_alias_to_gray(), {"scaling": [0.4, 0.4], "contrast": [2, 2]}, {"view": 55, "contrast": 0.3}),
+        (patch_of_stripes(), {"scaling": [0.7, 0.7]}, {"view": 61, "scaling": 0.2}),
+    ],
+    ids=["channels and reach", "both gains", "the drawn zoom"],
+)
+def test_the_bound_holds_on_frames_that_nearly_reach_it(frame, threat, noise):
+    """Most frames stay far under the bound, and would hide the loss of a factor of 2."""
+    smoother = camera(threat, **noise)
+    assert 0.4 < largest_true_distance(smoother, frame) / bound_for(smoother, frame) <= 1
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+def test_the_bound_covers_the_attack_on_a_frame_of_any_precision(dtype):
+    smoother = camera({"rotation": 10, "brightness": 0.1}, view_blur=1, rotation=3, brightness=0.1)
+    frame = torch.full((1, 64, 64), 0.5)
+    attack = {"rotation": 5, "brightness": 0.0604}
+    attacked = tss.transform(frame.to(dtype), geometry="camera", **attack)
+    deployed = smoother.add_noise(attacked[None], 1, FixedDraws(smoother, {}))[0]
+    assert (deployed - vote_input(smoother, frame, attack, {})).norm() <= bound_for(smoother, frame)
+
+
+def test_the_finite_scene_holds_all_that_a_vote_reads_for_a_good_draw():
+    smoother = camera({"rotation": [0, 30], "scaling": [0.5, 1], "shift": 0.25}, rotation=1, scaling=0.01, shift=0.01)
+    field = smoother.field((100, 160))
+    matrices = warp_matrices(grid(smoother.threat, levels=7), side=100)
+    corners = np.array([[-49.5, -49.5, 49.5, 49.5], [-79.5, 79.5, -79.5, 79.5], [1, 1, 1, 1]])
+    cut_off = 5.5 * field.blur * field.largest_scale / 0.5
+    assert np.all(
+        np.abs(matrices @ corners).max(axis=(0, 2)) + cut_off <= DistanceBound(smoother.threat, field, CPU)._reach()
+    )
+
+
+@pytest.mark.parametrize("deviation", [0.1, 0.4, 2, 30])
+def test_the_weight_beyond_the_cut_off_is_under_its_bound(deviation):
+    places = (np.arange(-400, 401) + np.linspace(0, 1, 41)[:, None]) / deviation
+    weights = np.exp(-(places**2) / 2) / (deviation * math.sqrt(2 * math.pi))
+    whole = weights.sum(axis=1)
+    inside = np.where(np.abs(places) < 5.5, weights, 0).sum(axis=1)
+    assert 0 < (np.outer(whole, whole) - np.outer(inside, inside)).max() <= _cut_off_weight(deviation)
+
+
+def test_the_bound_is_infinite_where_the_far_aliases_have_none():
+    spectrum = Spectrum.of(torch.ones(1, 8, 8), (4, 4))
+    assert AliasBound((0, 0), (0.25, 0.25), least_scale=0.1, blur=0.3, device=CPU)(spectrum) == math.inf
+
+
 def test_the_bound_covers_an_offset_under_weights_that_do_not_add_up_to_one():
     smoother = camera({"brightness": [0, 5]}, view=20, view_blur=0.4, brightness=1)
     black = torch.zeros(1, 32, 32)
@@ -187,6 +252,22 @@ def test_each_alias_is_under_its_own_bound_at_the_ends_of_a_wide_cell(cycles, an
             scale = least_scale * zooms[1] / zoom
             shares.append(true_alias_norm(frequency, alias, angle, zoom, scale, blur, side=80) / alias_bound)
     assert 0.25 < max(shares) <= 1, max(shares)
+
+
+def test_an_alias_that_falls_on_one_pixel_of_a_sharp_view_is_under_its_bound():
+    """A dot's alias is narrower than the view's pixels, so its samples can hold far more than its integral does."""
+    zoom, scale, blur = 0.3, 10, 0.3
+    dot = torch.zeros(1, 121, 121)
+    dot[0, 60, 60] = 1
+    bounds = AliasBound((0, 0), (zoom, zoom), scale, blur, CPU).tabulated_norms(Spectrum.of(dot, (20, 20)))[0]
+
+    frequencies, step = np.linspace(-30, 30, 6001, retstep=True)
+    spline = (
+        np.sinc(frequencies / (2 * np.pi)) ** 6 * 120 / (66 + 52 * np.cos(frequencies) + 2 * np.cos(2 * frequencies))
+    )
+    remainders = frequencies - 2 * np.pi * zoom * tabulated_aliases()[:12, :, None]
+    at_the_dot = (np.exp(-((blur * scale * remainders) ** 2) / 2) @ spline * step / (2 * np.pi)).prod(axis=1)
+    assert 0.7 < max(at_the_dot / bounds[:12].numpy()) <= 1
 
 
 @pytest.mark.parametrize("decay, zoom", [(0.3, 1.0), (3.0, 0.7), (1.0, 0.3)])

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from tss_kernels import gaussian_view, to_device
+from tss_kernels.ops.gaussian_view import LARGEST_DEVIATION, LEAST_DEVIATION
 from tss_ray.errors import InputError
 from tss_ray.smoothers.base import Shape, Smoother, VoteSites
 from tss_ray.smoothers.camera_export import traceable_view
@@ -232,7 +233,9 @@ def _views(
     down, right = (-side * shifts).split(1, dim=1)
     first_row = [cosines, sines, cosines * drawn_down + sines * drawn_right + down]
     second_row = [-sines, cosines, cosines * drawn_right - sines * drawn_down + right]
-    return Views(torch.cat(first_row + second_row, dim=1).view(-1, 2, 3), field.blur * scales[:, 0])
+    # The certificate refuses a threat under which a good draw, or a vote at its total pose, could reach these limits.
+    deviations = (field.blur * scales[:, 0]).clamp(LEAST_DEVIATION, LARGEST_DEVIATION)
+    return Views(torch.cat(first_row + second_row, dim=1).view(-1, 2, 3), deviations)
 
 
 def _in_parts(sites: VoteSites) -> Iterator[VoteSites]:

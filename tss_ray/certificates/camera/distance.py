@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from scipy.special import ndtr
 
-from tss_kernels.ops.gaussian_view import CUT_OFF, relative_error
+from tss_kernels.ops.gaussian_view import CUT_OFF, LARGEST_DEVIATION, LEAST_DEVIATION, relative_error
 from tss_ray.certificates.camera.aliasing import AliasBound, theta, zoom_bands
 from tss_ray.certificates.camera.spectrum import Spectrum
-from tss_ray.smoothers.camera_keys import ANGLE, SHIFT, ZOOM
+from tss_ray.errors import InputError
+from tss_ray.smoothers.camera_keys import ANGLE, SHIFT, VIEW_BLUR, ZOOM
 from tss_ray.smoothers.field_of_view import FieldOfView, turned_extents
 from tss_ray.threats.combinations import GAIN, largest_offset
 from tss_ray.threats.threat import Threat
@@ -37,6 +38,21 @@ class DistanceBound:
     threat: Threat
     field: FieldOfView
     device: torch.device
+
+    def __post_init__(self) -> None:
+        """The smoother clamps a blur that the kernel cannot make, so no pose that the proof covers may need one."""
+        least = self.field.blur * min(self.field.least_scale, self.least_scale)
+        largest = max(self.field.blur * self.field.largest_scale, self._largest_vote_deviation)
+        if least < LEAST_DEVIATION:
+            raise InputError(
+                f"zoomed in, the view would have a blur of {least:.2g} of the frame's pixels, under the limit of "
+                f"{LEAST_DEVIATION:g}; use a larger frame or noise.{VIEW_BLUR}, or zoom in less"
+            )
+        if largest > LARGEST_DEVIATION:
+            raise InputError(
+                f"the view would have a blur of {largest:.0f} of the frame's pixels, over the limit of "
+                f"{LARGEST_DEVIATION:g}; use a smaller frame or a larger view"
+            )
 
     def __call__(self, frame: torch.Tensor) -> float:
         """In ℓ₂, between the two inputs before their pixel noise. It is infinite where nothing can be said."""
