@@ -30,6 +30,7 @@ _NEAR_SEARCH = 6  # nodes of the table on each side
 _FAR_SEARCH = 1
 _NODE_SPACING = 0.45  # over √(3A)
 _LARGEST_DEVIATION = 3.5  # a wider blur is bounded as if it were this one, which keeps the table small
+_POSE_CELLS = 400  # about the most of one table; each takes 43 kB
 _ZOOM_RATIO = 1.08  # of the zooms that share a table
 _SQUARES = 64  # along each axis, that `_far_sums` adds up one by one
 _QUARTER_TURN = 90  # it maps the aliases onto one another
@@ -56,7 +57,7 @@ class AliasBound:
     """
 
     def __init__(self, angles: Range, zooms: Range, least_scale: float, blur: float, device: torch.device) -> None:
-        variance = min(blur * least_scale, _LARGEST_DEVIATION) ** 2
+        variance = min(min(blur * least_scale, _LARGEST_DEVIATION) ** 2, _largest_variance(angles, zooms))
         self._decay = 3 * variance / 4  # D
         self._penalty_rate = 3 * variance  # A · D / τ²
         self._sampling_factor = theta(math.pi**2 * variance / least_scale**2) / least_scale  # √Θ / scale
@@ -174,6 +175,12 @@ def tabulated_aliases() -> Floats:
 class _PoseCells(NamedTuple):
     matrices: Floats  # [cells, 2, 2]: zoom · R(angle) at each centre
     radius: float  # no pose of a cell takes a unit vector further than this from where its centre does
+
+
+def _largest_variance(angles: Range, zooms: Range) -> float:
+    """The blur's variance at which these poses take `_POSE_CELLS`. A wider blur needs finer cells."""
+    area = math.radians(min(angles[1] - angles[0], _QUARTER_TURN)) * zooms[1] * (zooms[1] - zooms[0])
+    return _POSE_CELLS * (_NODE_SPACING / (2 * math.pi)) ** 2 / (3 * area) if area else math.inf
 
 
 def _pose_cells(angles: Range, zooms: Range, width: float) -> _PoseCells:
