@@ -45,7 +45,7 @@ def test_the_report_says_what_the_model_sees_and_what_is_left_out(runs, tmp_path
 def test_a_witness_is_shown_through_the_cameras_warp(runs):
     run, _ = runs
     row = run.table.to_pylist()[0]
-    frame = open_source(read_job(run.manifest["job"]).data).read(0, InputForm(1, (32, 64), (32, 64)))
+    frame = open_source(read_job(run.manifest["job"]).data).read(0, InputForm(1, (32, 64), (32, 64), "bicubic"))
     witness = json.loads(row["witness"])
     assert (row["verdict"], witness["geometry"]) == ("refuted", "camera")
     assert row["witness_picture"] == thumbnail(tss.transform(frame, **witness))

@@ -134,7 +134,7 @@ def test_the_search_its_training_and_the_deployed_classifier(cuda, tmp_path, ste
 
 
 def test_the_doctor_and_the_benchmark(cuda, tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "SHAPES", [(1, 8, 8)])
+    monkeypatch.setattr(kernels, "SHAPES", [(1, 28, 28)])
     job = write_job(tmp_path, 2, threat={"rotation": 1}, batch_size=64, channels_last=True)
     bench([str(job)], ["kernels", "certificates"], Effort(1, 1, 1, compiled=False), "cuda", tmp_path / "bench.json")
     assert json.loads((tmp_path / "bench.json").read_text())["hardware"]["gpu"] and examine() == 0

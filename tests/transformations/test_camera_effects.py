@@ -270,7 +270,7 @@ def test_rounding_counts_beside_rotation(noise):
     [
         ({"shear": 3, "geometry": "paper"}, {}, "threat.geometry: the paper's geometry has no shear"),
         ({"rotation": 3, "scaling": 0.1, "geometry": "paper"}, {}, "as two warps; use geometry: affine"),
-        ({"rotation": 3, "geometry": "afine"}, {}, "should be paper or affine"),
+        ({"rotation": 3, "geometry": "afine"}, {}, "should be paper, affine or camera"),
         ({"translation": 3, "haze": 0.1}, {"translation": 2}, "use shift in its place"),
         ({"motion_blur": {"lenght": 3}}, {}, "did you mean length"),
         ({"motion_blur": {"angle": 3}}, {}, "needs length"),

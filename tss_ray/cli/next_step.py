@@ -68,7 +68,7 @@ def _alternative_steps(arguments: JobArguments, others: list[Alternative]) -> li
 
 def _attack_steps(arguments: JobArguments) -> list[str]:
     command = arguments.shell_command("attack", "attack.models=plain")
-    return ["Or to measure the plain model under the threat, which proves nothing:", command]
+    return ["Or to attack the plain model, which measures it but proves nothing:", command]
 
 
 def _half_the_threat(job: Job) -> str:

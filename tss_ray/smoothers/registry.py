@@ -19,11 +19,15 @@ def register_smoother(kind: SmootherClass) -> SmootherClass:
     return kind
 
 
+def smoothers_of(threat: Threat) -> list[type[Smoother]]:
+    """Those that exist in the threat's geometry."""
+    return [kind for kind in SMOOTHERS.values() if (threat.geometry or "paper") in kind.geometries]
+
+
 def smoother_for(threat: Threat, noise: Noise) -> Smoother:
     """It can be trained on and attacked, even where no certificate covers it."""
-    geometry = threat.geometry or "paper"
-    kinds = [kind for kind in SMOOTHERS.values() if geometry in kind.geometries]
-    _refuse_keys_of_other_geometries(noise, kinds, geometry)
+    kinds = smoothers_of(threat)
+    _refuse_keys_of_other_geometries(noise, kinds, threat.geometry or "paper")
     chosen = [kind for kind in kinds if kind.is_chosen_by(threat, noise)]
     if len(chosen) != 1:
         names = " and ".join(kind.name for kind in chosen) or "none"

@@ -33,7 +33,7 @@ def test_one_step_and_one_certificate_for_each_of_the_papers_architectures(
 ):
     data = {"source": write_images("two.npz", 2, shape=shape), "limit": 1}
     model = {"source": str(tmp_path / "m.safetensors"), "input_size": size}  # 224 would take most of a minute
-    rest = {"model": model, "data": data, "max_samples": 30, "alpha": 0.05}
+    rest = {"model": model, "data": data, "max_samples": 30, "alpha": 0.05, "batch_size": 2, "channels_last": False}
     rest |= {"threat": {"brightness": 0.001}, "noise": {"brightness": 0.05}}
     job, steps = make_job(rest, architecture=name, epochs=1, optimizer="sgd", learning_rate=1e-4), stop_after(None)
     assert load(train(job, **steps)).form.size == (size, size)

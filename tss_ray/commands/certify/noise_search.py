@@ -95,7 +95,7 @@ def _choose_camera_noise(job: Job, observer: Observer) -> tuple[Job, dict[str, A
     """The noise that the model was trained on, if that suits the job, or else one that the frames' bounds give."""
     plan = prepare(job, Certification())
     settings = job.noise.model_dump() | {VIEW: plan.job.noise[VIEW]}  # a default blur is still open to choice
-    job = plan.job.model_copy(update={"noise": Noise.parse(settings, "noise")})
+    job = job.model_copy(update={"noise": Noise.parse(settings, "noise")})
 
     noise = trained_noise(fetched(job.model))
     why = "The model was trained on it."

@@ -6,8 +6,9 @@ import numpy as np
 
 from tss_ray.runs.migration import threats_named
 from tss_ray.smoothers import Smoother, smoother_for
+from tss_ray.smoothers.registry import smoothers_of
 from tss_ray.threats.combinations import only_shifts
-from tss_ray.threats.noise import Noise, setting_keys
+from tss_ray.threats.noise import Noise, is_setting
 from tss_ray.threats.threat import Threat
 from tss_ray.transformations.base import Transformation
 from tss_ray.transformations.compound_domains import Box
@@ -34,7 +35,7 @@ def describe(manifest: dict[str, Any]) -> dict[str, Any]:
         ],
         "limits": _limits(smoother),
         "smoothed": bool(smoother.noise.scaled_keys),
-        "noise_settings": setting_keys(),
+        "noise_settings": [key for kind in smoothers_of(threat) for key in kind.noise_keys if is_setting(key)],
         "exact": exact,
         "lead": exact and manifest.get("lead_required", False),
         "size": threat.domains[first_key].size_within(threat[first_key]),
@@ -81,7 +82,7 @@ def _describe_list(manifest: dict[str, Any]) -> dict[str, Any]:
         "threats": [{"threat": manifest["job"]["threats"], "words": f"any one of {words}"}],
         "limits": [_ONE_AT_A_TIME, *(_with_scope(limit, members) for limit in limits)],
         "smoothed": any(member["smoothed"] for member in members.values()),
-        "noise_settings": setting_keys(),
+        "noise_settings": next(iter(members.values()))["noise_settings"],
         "exact": exact,
         "lead": exact and manifest.get("lead_required", False),
         "size": 0.0,

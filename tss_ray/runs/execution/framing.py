@@ -12,7 +12,7 @@ from tss_ray.smoothers.camera_keys import VIEW, ZOOM
 from tss_ray.threats.noise import Noise
 
 # Of the view, on each side. Zooming aliases more than turning does, and aliasing falls fast as the frame grows.
-FRAME_MULTIPLE = 4
+_FRAME_MULTIPLE = 4
 _FRAME_MULTIPLE_WITH_ZOOM = 5
 _LARGEST_FRAME_SIDE = 4096
 
@@ -31,8 +31,7 @@ def with_frame(job: Job, model_form: InputForm, read_example: Callable[[InputFor
         return job
 
     _, height, width = job.smoother.input_shape((1, 1, 1))
-    zooms = any(ZOOM in member.threat.keys for member in job.members().values())
-    multiple = _FRAME_MULTIPLE_WITH_ZOOM if zooms else FRAME_MULTIPLE
+    multiple = _FRAME_MULTIPLE_WITH_ZOOM if _zooms(job) else _FRAME_MULTIPLE
     multiple = min(multiple, _LARGEST_FRAME_SIDE // max(height, width))
     frame = (multiple * height, multiple * width)
     squashes = isinstance(model_form.resize, tuple)  # the model is used to whole images, and not to their centres
@@ -43,6 +42,13 @@ def with_frame(job: Job, model_form: InputForm, read_example: Callable[[InputFor
 def for_geometry(job: Job, form: InputForm) -> InputForm:
     """The form to read the job's images in. A frame is bicubic, since coarser enlargements alias far more."""
     return replace(form, interpolation="bicubic") if job.threat.geometry == "camera" else form
+
+
+def _zooms(job: Job) -> bool:
+    """The noise decides where there is one, so that a classifier has one frame, whatever it is tested against."""
+    if job.wants_noise:
+        return any(ZOOM in member.threat.keys for member in job.members().values())
+    return ZOOM in job.noise.keys
 
 
 def _model_input_size(

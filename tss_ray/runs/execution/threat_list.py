@@ -28,17 +28,17 @@ _SHARED = ("model", "preprocessing", "noise", "precision", "alpha", "seed")  # o
 
 def run_each_threat(job: Job, task: Task, run: Callable[[Job], StoredRun], observer: Observer) -> dict[str, StoredRun]:
     """Call `run` on the job of each threat in turn, and return the runs by name."""
-    members = job.members()
     out = task.folder(job)
     runs = {}
     plan = prepare(job, task)
-    first = _for_member(plan, next(iter(plan.job.members().values())))
+    members = plan.job.members()  # with the defaults that they share, such as the frame
+    first = _for_member(plan, next(iter(members.values())))
     manifest = {
         "format": FORMAT,
         "kind": list_kind(task.kind),
         "state": "running",
         RECORDS_ITS_END: True,
-        "job": as_given(job.as_json()),
+        "job": as_given(plan.job.as_json()),
         "fingerprint": {key: first.fingerprint[key] for key in _SHARED},
         "selection": {"start": plan.indexes.start, "stop": plan.indexes.stop, "step": plan.indexes.step},
         "labelled": plan.labelled,
