@@ -1,4 +1,4 @@
-"""The jobs behind docs/paper-table.md."""
+"""The jobs behind the tables of docs/paper-table.md and docs/camera-pose.md."""
 
 import runpy
 from pathlib import Path
@@ -29,6 +29,14 @@ def test_each_recipe_has_the_papers_threat_and_images_and_a_job_that_trains_its_
             assert job.data == papers.data and job.model.weights in trained, name
     for source in {job.model.source for name, job in recipes.items() if not name.startswith("imagenet")}:
         assert load_model(ModelSpec(source=source)).digest
+
+
+def test_each_row_of_the_camera_table_is_a_job_with_its_own_noise_and_folder():
+    paths = [path for path in (ROOT / "jobs" / "camera").glob("*.yaml") if path.stem != "base"]
+    assert len(paths) == 5
+    for path in paths:
+        job = read_job(path)
+        assert (job.smoother.name, job.wants_noise, job.out.name) == ("camera", False, path.stem)
 
 
 def test_the_recipes_for_a_gpu_train_over_all_of_the_papers_threat():

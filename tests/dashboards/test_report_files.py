@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from itertools import pairwise
 from pathlib import Path
+from typing import ClassVar
 
 import pyarrow as pa
 import pytest
@@ -245,13 +246,15 @@ def test_a_new_smoothers_setting_is_not_called_a_sigma_even_where_it_is_not_regi
     job = {"threat": {"rotation": [-5, 5]}, "noise": {"pixel": 0.5, "taps": 3}, "method": "auto", "radius": None}
 
     class Tapped(AdditiveSmoother):
+        noise_keys: ClassVar = {"taps": NoiseKey(is_scale=False)}
+
         @classmethod
         def is_chosen_by(cls, threat, noise):
             return "taps" in noise.keys
 
     with monkeypatch.context() as registered:
         registered.setitem(SMOOTHERS, "tapped", Tapped)
-        registered.setitem(NOISE_KEYS, "taps", NoiseKey(is_scale=False))
+        registered.setitem(NOISE_KEYS, "taps", Tapped.noise_keys["taps"])
         description = describe({"job": job, "fingerprint": {}})
     out = stored.certification("run", [stored.row(0, win_rates=None)], job=job, description=description)
     assert "| Noise | pixel σ = 0.5, taps 3 |" in markdown(out)
