@@ -1,14 +1,21 @@
 import contextlib
+import gc
 
 import pytest
 import torch
 from hypothesis import settings
 
 from support.pretend_cuda import pretend_cuda
+from tss_ray.system.process import tune_process
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the suite runs one process a core
+tune_process()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no later collection walks through all that was imported
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -5,6 +5,8 @@ import sys
 from importlib import import_module
 from pkgutil import iter_modules
 
+from tss_ray.system.process import tune_process
+
 SHAPES = [(1, 2, 2), (1, 12, 12), (3, 9, 14), (2, 17, 8), (5, 4, 3)]
 VIEWS = [(0.1, 250_000.123, (13, 21)), (1.3, 0.123, (9, 1))]  # a deviation, a shift and a size
 
@@ -90,4 +92,5 @@ def compile_for(architecture):
 
 
 if __name__ == "__main__":
+    tune_process()
     interpret() if sys.argv[1] == "interpret" else compile_for(int(sys.argv[1]))

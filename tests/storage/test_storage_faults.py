@@ -95,7 +95,6 @@ def test_a_failed_write_blames_the_right_party_and_keeps_the_old_file(tmp_path, 
 
 
 def test_a_full_disk_ends_any_command_with_one_line_and_status_1(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(main, "tune_process", lambda: None)  # it would change this process for good
     with pytest.raises(SystemExit, match=r"^1$"):
         main.main(check=failing_with(errno.ENOSPC))
     assert capsys.readouterr().err == "Error: [Errno 28] No space left on device\n"
