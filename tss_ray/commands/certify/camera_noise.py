@@ -26,7 +26,7 @@ from tss_ray.threats.threat import Threat
 
 # For each key: the σ that stock models stand, and the largest share of the range's width that is worth taking.
 # That share is smaller for the keys whose noise narrows the view.
-_POSE_SCALES = {ANGLE: (6.0, 0.3), ZOOM: (0.08, 0.3), SHIFT: (0.02, 1.0), GAIN: (0.2, 1.0), OFFSET: (0.15, 1.0)}
+_POSE_SCALES = {ANGLE: (6.0, 0.5), ZOOM: (0.08, 0.5), SHIFT: (0.02, 1.0), GAIN: (0.15, 1.0), OFFSET: (0.15, 1.0)}
 _POSE_FACTORS = (1, 1.25, 1.5, 2)  # on all of those, for a threat that would take too many votes
 _LEAST_SHIFT_WIDTH = 0.002
 
