@@ -78,7 +78,8 @@ def test_a_node_that_joins_does_all_but_the_hard_image_without_the_users_disk(cl
     scene.node = cluster.start_node(scene.hidden)
     wait_for((scene.shared / "holding-node").exists, scene, scene.name)
     wait_for(lambda: len(stored_indexes(scene.out)) == IMAGES - 2, scene, scene.name)
-    assert set(range(IMAGES)) - set(stored_indexes(scene.out)) == {6, 12}
+    light, white = sorted(set(range(IMAGES)) - set(stored_indexes(scene.out)))
+    assert light in (6, 7) and white == 12  # Ray may deliver the head's two waiting blocks in either order
     away.rename(scene.desk)
 
 
