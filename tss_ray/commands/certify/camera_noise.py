@@ -95,7 +95,7 @@ def _with_pixel_noise(job: Job, pose_noise: NoiseSettings, frames: list[torch.Te
 
 
 def _for_aliasing(job: Job, noise: NoiseSettings, frames: list[torch.Tensor]) -> CameraNoise:
-    """Twice the bound makes aliasing cost few votes. The bound itself about triples them."""
+    """With a pixel noise of twice the bound, aliasing adds half to the votes. With the bound itself it triples them."""
     distances = [
         max(method.distance for method in _methods(job, noise | {PIXEL: _LEAST_PIXEL_NOISE}, frame)) for frame in frames
     ]
